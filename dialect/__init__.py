@@ -1,0 +1,1 @@
+"""The tile dialect: its ops, their verifiers, and the layout algebra."""

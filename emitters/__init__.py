@@ -1,0 +1,1 @@
+"""Waits, wait states, assembly text and code objects."""

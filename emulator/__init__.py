@@ -1,0 +1,1 @@
+"""Runs CDNA code objects on the CPU, checks them, and models their cycles."""

@@ -1,0 +1,1 @@
+"""Passes that take the tile dialect to per-thread MLIR, and that to machine IR."""

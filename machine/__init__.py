@@ -1,0 +1,1 @@
+"""Targets, the opcode table, and machine IR with its printer and parser."""

@@ -1,0 +1,1 @@
+"""Register allocation: liveness, spilling, assignment and an independent checker."""

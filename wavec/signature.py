@@ -1,0 +1,76 @@
+"""What compiled code assumes of a tensor argument.
+
+A launch classifies each tensor, and a kernel is compiled once for each class. The code object carries the
+class as the argument's type name, so a launch can refuse a tensor that the code would get wrong.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# Offsets within a tile fit in 32 bits when its rows are less than this many bytes apart.
+REGULAR_STRIDE_LIMIT = 1 << 20
+WIDE_ALIGNMENT = 16
+
+_TYPE_NAME = re.compile(r"(\w+)\[([ura]*)\]@(\d+)")
+
+
+@dataclass(frozen=True)
+class TensorClass:
+    """Written as `bfloat16[aru]@16`: the element type, a letter for each axis, and the alignment.
+
+    An axis is `u` if its stride is one element, `r` (regular) if its stride is at least the length of the
+    `u` axis and under `REGULAR_STRIDE_LIMIT` bytes, and `a` if its stride may be anything.
+    """
+
+    dtype: str  # NumPy's or ml_dtypes' name
+    axes: str
+    alignment: int  # bytes that divide the address and, from rank 2, other strides and the `u` axis's length
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{self.axes}]@{self.alignment}"
+
+    @classmethod
+    def parse(cls, type_name: str) -> "TensorClass | None":
+        """The class that a type name spells, or None for a name from another compiler."""
+        match = _TYPE_NAME.fullmatch(type_name)
+        return cls(match[1], match[2], int(match[3])) if match else None
+
+    @classmethod
+    def common(cls, dtype: str, rank: int) -> "TensorClass":
+        """The class of an aligned row-major tensor."""
+        return cls(dtype, "u".rjust(rank, "r") if rank else "", WIDE_ALIGNMENT)
+
+    def accepts(self, actual: "TensorClass") -> bool:
+        """Whether code compiled for this class is right for a tensor of class `actual`."""
+        return (
+            (self.dtype, len(self.axes)) == (actual.dtype, len(actual.axes))
+            and self.alignment <= actual.alignment
+            and all(needed in ("a", found) for needed, found in zip(self.axes, actual.axes, strict=True))
+        )
+
+
+def classify(
+    dtype: str, itemsize: int, address: int, shape: Sequence[int], strides: Sequence[int]
+) -> tuple[TensorClass, tuple[int, ...]]:
+    """The class of a tensor with these strides in bytes, and the strides in bytes to pass for it.
+
+    The two sets of strides differ on axes of length 0 or 1, whose own strides mean nothing.
+    """
+    contiguous = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] == itemsize]
+    trivial = [axis for axis, size in enumerate(shape) if size <= 1]
+    unit = (contiguous or trivial or [None])[-1]
+    row_bytes = itemsize if unit is None else itemsize * max(shape[unit], 1)
+    passed = tuple(
+        itemsize if axis == unit else strides[axis] if size > 1 else row_bytes
+        for axis, size in enumerate(shape)
+    )
+    axes = "".join(
+        "u" if axis == unit else "r" if row_bytes <= stride < REGULAR_STRIDE_LIMIT else "a"
+        for axis, stride in enumerate(passed)
+    )
+    low_bits = address | (row_bytes if len(shape) > 1 else 0)
+    for axis, stride in enumerate(passed):
+        low_bits |= 0 if axis == unit else stride
+    alignment = next((size for size in (WIDE_ALIGNMENT, 4) if low_bits % size == 0), 1)
+    return TensorClass(dtype, axes, max(alignment, itemsize)), passed
