@@ -1,0 +1,173 @@
+"""Machine IR: a wave's instructions in SSA form, over values of one dword each.
+
+Tuples. A register operand is a tuple of values. Any values of one bank may stand in a tuple, in any
+order, more than once, and in many tuples: the allocator makes them consecutive and aligned, and copies
+only where it must. So building, slicing and shuffling dwords takes no instruction.
+
+Banks. Selection makes only `Bank.S` and `Bank.V` values, and obeys the limits on literals and the
+constant bus. A lane mask is a tuple of two `Bank.S` values. The back end moves values to AGPRs.
+
+Special registers. SCC is implicit, and M0, EXEC and VCC are `Special` operands or implicit; the opcode
+table says which. A reader of SCC, M0 or VCC sees the last writer above it, which must be in its block,
+and should be directly above it. Name VCC only for `v_div_fmas`: the allocator gives it to lane masks.
+
+Blocks. The graph is the wave's, not a lane's. Blocks are listed in layout order, each after those that
+dominate it. A loop is a run of blocks, entered at its first; its last block holds the one edge back.
+Edges carry arguments for their target's parameters, and may be critical.
+
+Divergence. Selection narrows and restores EXEC itself, properly nested. A vector value is defined only
+in the lanes that were on where it was made, and a parameter only in those on along the edge taken.
+No instruction keeps the lanes that are off, except the `masked` form of an opcode. So the arms of a
+divergent branch merge through `v_cndmask_b32` once EXEC is restored, and a divergent loop restores
+EXEC and merges its values likewise before each turn. Scalar instructions run even when EXEC is zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum
+from typing import NamedTuple
+
+from wavec.errors import Location
+from wavec.machine.opcodes import Opcode
+from wavec.machine.targets import Target
+
+
+class Bank(StrEnum):
+    S = "s"
+    V = "v"
+    A = "a"
+    LANE = "lane"  # a spilled scalar, in one lane of a VGPR
+    SCRATCH = "scratch"  # a spilled vector, in private memory
+
+
+class Special(StrEnum):
+    EXEC = "exec"
+    EXEC_LO = "exec_lo"
+    EXEC_HI = "exec_hi"
+    M0 = "m0"
+    VCC = "vcc"
+    FLAT_SCRATCH_LO = "flat_scratch_lo"
+    FLAT_SCRATCH_HI = "flat_scratch_hi"
+    OFF = "off"  # an address operand that is left out
+
+
+class Value:
+    """One dword: a scalar, or one in each lane. After allocation it stands for `register`."""
+
+    __slots__ = ("bank", "register")
+
+    def __init__(self, bank: Bank, register: int = -1) -> None:
+        self.bank = bank
+        self.register = register
+
+
+Registers = tuple[Value, ...]
+# An int is a bit pattern. A float is an inline constant in the operand's own type.
+Operand = Registers | Special | int | float
+
+
+def new_values(bank: Bank, count: int = 1) -> Registers:
+    return tuple([Value(bank) for _ in range(count)])
+
+
+class Access(NamedTuple):
+    """What a memory instruction may touch. Different names never overlap; no name overlaps all."""
+
+    buffer: str = ""  # in global memory
+    lds: str = ""
+    readonly: bool = False  # nothing writes this global memory while the kernel runs
+    unordered: bool = False  # conflicts with no LDS access between the barriers around it
+    asynchronous: bool = False  # a load into LDS that only `async_wait` waits for
+
+
+ANY_MEMORY = Access()
+
+
+@dataclass(slots=True, eq=False)
+class Instruction:
+    """Its assembly is `opcode defs, uses modifiers`, leaving out uses that are tied to a def."""
+
+    opcode: Opcode
+    defs: tuple[Operand, ...] = ()
+    uses: tuple[Operand, ...] = ()
+    modifiers: str = ""  # as the assembler spells them: "offen offset:16 nt"
+    location: Location | None = None
+    access: Access = ANY_MEMORY
+    negate: int = 0  # bit i: uses[i] is negated
+    absolute: int = 0  # bit i: the magnitude of uses[i] is taken
+    pin: Bank | None = None  # the bank that the author chose for an MFMA's accumulator
+
+    def reads(self) -> list[Value]:
+        return [value for operand in self.uses if type(operand) is tuple for value in operand]
+
+    def writes(self) -> list[Value]:
+        return [value for operand in self.defs if type(operand) is tuple for value in operand]
+
+
+@dataclass(slots=True, eq=False)
+class Edge:
+    """An argument is a bit pattern or a value; a scalar may be passed to a vector parameter."""
+
+    target: Block
+    arguments: list[Value | int] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """Ends in `s_endpgm` (no edge), `s_branch` (one) or `s_cbranch_*` (the edge taken, then the other)."""
+
+    parameters: list[Value] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)
+    edges: list[Edge] = field(default_factory=list)
+    no_copies: bool = False  # on a loop's first block: register copies in the loop are an error
+
+
+class Input(Enum):
+    """What the hardware puts in registers at launch."""
+
+    KERNARG = "kernarg"  # two scalars: the address of the arguments
+    WORKGROUP_X = "workgroup_x"
+    WORKGROUP_Y = "workgroup_y"
+    WORKGROUP_Z = "workgroup_z"
+    WORKITEM = "workitem"  # one vector: x | y << 10 | z << 20, and just x in a 1-D block
+
+
+class Argument(NamedTuple):
+    """An entry of the metadata's `.args`. Selection lays them out and loads them."""
+
+    name: str
+    kind: str  # "global_buffer", "by_value", "hidden_block_count_x", ...
+    offset: int
+    size: int
+    type_name: str = ""
+    is_const: bool = False
+    is_restrict: bool = False
+
+
+class Spill(NamedTuple):
+    location: Location | None  # of the value's definition
+    source: Bank
+    home: Bank
+
+
+@dataclass(slots=True, eq=False)
+class Function:
+    name: str
+    target: Target
+    block_size: tuple[int, int, int] = (64, 1, 1)
+    blocks: list[Block] = field(default_factory=list)
+    inputs: dict[Input, Registers] = field(default_factory=dict)  # unused ones are dropped
+    arguments: list[Argument] = field(default_factory=list)
+    lds_bytes: int = 0
+    waves_per_simd: int = 1  # the occupancy asked for; the block's size may call for more
+    no_spills: bool = False
+    location: Location | None = None
+    # Set by register allocation:
+    scratch_bytes: int = 0
+    spills: list[Spill] = field(default_factory=list)
+
+    def instructions(self) -> Iterator[Instruction]:
+        for block in self.blocks:
+            yield from block.instructions
