@@ -1,0 +1,49 @@
+"""What a launch on the emulator takes and gives back. Importing this does not import numba."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Triple = tuple[int, int, int]
+
+
+class Region(NamedTuple):
+    """A range of host memory that a kernel may touch. Pointers are host addresses."""
+
+    address: int
+    size: int
+    name: str = ""
+    writable: bool = True
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the emulator runs a kernel, and what it looks for."""
+
+    checks: bool = True  # waits, wait states and LDS races; bounds are always checked
+    seed: int | None = None  # shuffles the order of waves and workgroups
+    max_instructions: int = 50_000_000  # of one wave
+    global_races: bool = False  # find races on global memory between workgroups
+    stop_on_nan: bool = False  # stop at the first NaN that an instruction makes or reads
+    buffer_bounds: Literal["silicon", "manual"] = "silicon"  # "manual" leaves out the scalar offset
+    threads: int | None = None  # by default, one for each core
+    progress: bool = True  # show a bar on a terminal, once a launch has run for two seconds
+    workgroups: tuple[Triple, ...] | None = None  # run only these
+    trace: bool = False  # record what each wave executes: choose a few `workgroups`
+
+
+class WaveTrace(NamedTuple):
+    """What one wave executed. Row `i` of the last two is its `i`-th LDS or vector memory instruction."""
+
+    instructions: NDArray[np.int32]  # indices into the decoded program, in order
+    addresses: NDArray[np.uint64]  # [accesses, 64]: LDS byte addresses (before offsets), or global ones
+    lanes: NDArray[np.uint64]  # [accesses]: the mask of lanes that were on and in range
+
+
+@dataclass(frozen=True)
+class Report:
+    instructions: int  # wave instructions executed
+    opcodes: dict[str, int]  # how often each was executed
+    traces: dict[Triple, list[WaveTrace]] = field(default_factory=dict)
