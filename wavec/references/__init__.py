@@ -1,0 +1,1 @@
+"""What each op means, in plain float64 NumPy. These are also the `reference` back end."""

@@ -1,0 +1,105 @@
+"""Attention on `[batch, heads, tokens, dim]` arrays, one head at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.references import dropout
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """Attention with one choice of options. With none given, it is softmax(Q·Kᵀ/√D)·V."""
+
+    scale: float | None = None
+    window: tuple[int, int] = (-1, -1)  # keys seen left and right of the diagonal; causal is (-1, 0)
+    bottom_right: bool = True  # the corner that the diagonal passes through
+    softcap: float = 0.0
+    mask: Array | None = None  # boolean or additive; broadcasts to [batch, heads, queries, keys]
+    alibi_slopes: Array | None = None  # broadcasts to [batch, heads]
+    dropout_p: float = 0.0
+    seed: int = 0
+    offset: int = 0
+
+    def forward(self, q: Array, k: Array, v: Array) -> tuple[Array, Array]:
+        """The output and the log-sum-exp of each row of scores."""
+        q, k, v = _widen(q, k, v)
+        out, lse = np.zeros((*q.shape[:3], v.shape[3])), np.zeros(q.shape[:3])
+        for head, kv_head in _heads(q, k):
+            scores, _ = self._scores(q, k, head, kv_head)
+            lse[head] = np.logaddexp.reduce(scores, axis=1)
+            out[head] = (_softmax(scores, lse[head]) * self._dropout(q, k, head)) @ v[kv_head]
+        return out, lse
+
+    def backward(
+        self, do: Array, q: Array, k: Array, v: Array, o: Array, lse: Array, dlse: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The gradients of q, k and v, given those of the output and, if it was used, the log-sum-exp."""
+        do, q, k, v, o, lse = _widen(do, q, k, v, o, lse)
+        dq, dk, dv = np.zeros(q.shape), np.zeros(k.shape), np.zeros(v.shape)
+        delta = (do * o).sum(axis=3) - (0 if dlse is None else dlse)
+        for head, kv_head in _heads(q, k):
+            scores, derivative = self._scores(q, k, head, kv_head)
+            weights, kept = _softmax(scores, lse[head]), self._dropout(q, k, head)
+            dweights = do[head] @ v[kv_head].T * kept
+            dproducts = weights * (dweights - delta[head][:, None]) * derivative
+            dq[head] = dproducts @ k[kv_head]
+            dk[kv_head] += dproducts.T @ q[head]
+            dv[kv_head] += (weights * kept).T @ do[head]
+        return dq, dk, dv
+
+    def probabilities(self, q: Array, k: Array, lse: Array) -> Array:
+        """The softmax of the scores, negated where dropout removes an entry."""
+        q, k = _widen(q, k)
+        signed = np.zeros((*q.shape[:3], k.shape[2]))
+        for head, kv_head in _heads(q, k):
+            weights = _softmax(self._scores(q, k, head, kv_head)[0], lse[head])
+            signed[head] = np.where(self._dropout(q, k, head) > 0, weights, -weights)
+        return signed
+
+    def _scores(
+        self, q: Array, k: Array, head: tuple[int, int], kv_head: tuple[int, int]
+    ) -> tuple[Array, Array | float]:
+        """What the softmax is taken of, and its derivative by Q·Kᵀ."""
+        queries, keys = q.shape[2], k.shape[2]
+        scale = q.shape[3] ** -0.5 if self.scale is None else self.scale
+        scores, derivative = q[head] @ k[kv_head].T * scale, scale
+        if self.softcap:
+            squashed = np.tanh(scores / self.softcap)
+            scores, derivative = squashed * self.softcap, scale * (1 - squashed**2)
+        diagonal = np.arange(queries)[:, None] + (keys - queries if self.bottom_right else 0)
+        distance = np.arange(keys) - diagonal
+        if self.alibi_slopes is not None:
+            scores -= float(np.broadcast_to(self.alibi_slopes, q.shape[:2])[head]) * abs(distance)
+        if self.mask is not None:
+            mask = np.broadcast_to(self.mask, (*q.shape[:3], keys))[head]
+            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(float)
+        left, right = (np.inf if bound < 0 else bound for bound in self.window)
+        return np.where((-left <= distance) & (distance <= right), scores, -np.inf), derivative
+
+    def _dropout(self, q: Array, k: Array, head: tuple[int, int]) -> Array:
+        """What dropout multiplies each weight by."""
+        if not self.dropout_p:
+            return np.ones(())
+        index = head[0] * q.shape[1] + head[1]
+        draws = dropout.random_bytes(self.seed, self.offset, index, q.shape[2], k.shape[2])
+        return (draws <= dropout.keep_threshold(self.dropout_p)) * dropout.keep_scale(self.dropout_p)
+
+
+def _widen(*arrays: Array) -> list[Array]:
+    return [array.astype(np.float64) for array in arrays]
+
+
+def _heads(q: Array, k: Array) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    """The index of each query head, with that of the key head it reads."""
+    return [((b, h), (b, h // (q.shape[1] // k.shape[1]))) for b, h in np.ndindex(q.shape[:2])]
+
+
+def _softmax(scores: Array, lse: Array) -> Array:
+    """A row with no key has an infinite `lse`, and gets zeros."""
+    weights: Array = np.exp(scores - np.where(np.isinf(lse), np.inf, lse)[:, None])
+    return weights

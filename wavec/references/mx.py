@@ -1,0 +1,90 @@
+"""The OCP microscaling formats: blocks of 32 narrow floats that share a power-of-two scale."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+BLOCK = 32
+SCALE_BIAS = 127
+NAN_SCALE = 0xFF
+
+
+class Format(NamedTuple):
+    bits: int
+    element: type[np.generic]
+
+
+FORMATS = {
+    "fp4": Format(4, ml_dtypes.float4_e2m1fn),
+    "fp6_e2m3": Format(6, ml_dtypes.float6_e2m3fn),
+    "fp6_e3m2": Format(6, ml_dtypes.float6_e3m2fn),
+    "fp8_e4m3": Format(8, ml_dtypes.float8_e4m3fn),
+    "fp8_e5m2": Format(8, ml_dtypes.float8_e5m2),
+}
+
+
+def pack(codes: Array, bits: int) -> Array:
+    """Codes of `bits` bits along the last axis, as a little-endian stream of bytes."""
+    stream = np.unpackbits(codes[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(_merge(stream), axis=-1, bitorder="little")
+
+
+def unpack(packed: Array, bits: int) -> Array:
+    """The inverse of `pack`: one code a byte."""
+    stream = np.unpackbits(packed, axis=-1, bitorder="little")
+    return np.packbits(_split(stream, bits), axis=-1, bitorder="little")[..., 0]
+
+
+def quantize(x: Array, format: str) -> tuple[Array, Array]:
+    """Packed codes and scales, by OCP's floor rule. A block with an infinity or a NaN becomes NaN."""
+    bits, element = FORMATS[format]
+    limits = ml_dtypes.finfo(element)
+    blocks = _split(x.astype(np.float64), BLOCK)
+    finite = np.isfinite(blocks).all(axis=-1, keepdims=True)
+    blocks = np.where(finite, blocks, 0)
+    largest = np.maximum(abs(blocks).max(axis=-1, keepdims=True), 2.0**-SCALE_BIAS)
+    exponent = np.clip(_floor_log2(largest) - (limits.maxexp - 1), -SCALE_BIAS, SCALE_BIAS)
+    scaled = np.clip(np.ldexp(blocks, -exponent), float(limits.min), float(limits.max))
+    spacing = np.ldexp(1.0, np.maximum(_floor_log2(scaled), limits.minexp) - limits.nmant)
+    codes = (np.rint(scaled / spacing) * spacing).astype(element).view(np.uint8)
+    scales = np.where(finite, exponent + SCALE_BIAS, NAN_SCALE).astype(np.uint8)
+    return pack(_merge(codes), bits), scales[..., 0]
+
+
+def dequantize(packed: Array, scales: Array, format: str) -> Array:
+    bits, element = FORMATS[format]
+    elements = unpack(packed, bits).view(element).astype(np.float64)
+    factors = np.where(scales == NAN_SCALE, np.nan, np.ldexp(1.0, scales.astype(int) - SCALE_BIAS))
+    return _merge(_split(elements, BLOCK) * factors[..., None])
+
+
+def scaled_matmul(
+    a: Array, a_scale: Array, b: Array, b_scale: Array, a_format: str = "fp4", b_format: str = "fp4"
+) -> Array:
+    """A·Bᵀ."""
+    return dequantize(a, a_scale, a_format) @ dequantize(b, b_scale, b_format).T
+
+
+def scaled_matmul_backward(
+    dc: Array, a: Array, a_scale: Array, b: Array, b_scale: Array, a_format: str, b_format: str
+) -> tuple[Array, Array]:
+    """The gradients of the values that A and B stand for."""
+    dc = dc.astype(np.float64)
+    return dc @ dequantize(b, b_scale, b_format), dc.T @ dequantize(a, a_scale, a_format)
+
+
+def _floor_log2(x: Array) -> Array:
+    exponent: Array = np.frexp(x)[1] - 1
+    return exponent
+
+
+def _split(x: Array, size: int) -> Array:
+    return x.reshape(*x.shape[:-1], x.shape[-1] // size, size)
+
+
+def _merge(x: Array) -> Array:
+    return x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
