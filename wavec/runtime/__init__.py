@@ -1,0 +1,1 @@
+"""Loading and launching code objects. Nothing here imports the compiler."""
