@@ -1,0 +1,93 @@
+"""Creates and reads MLIR ops by name, at the ambient insertion point and location."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from wavec.dialect.mlir import ir, source_location
+from wavec.errors import CompileError
+
+
+def create(
+    name: str,
+    operands: Sequence[ir.Value] = (),
+    results: Sequence[ir.Type] = (),
+    attributes: dict[str, Any] | None = None,
+    regions: int = 0,
+) -> ir.Operation:
+    """A new op. Attributes may be Python values; those that are None or False are left out."""
+    converted = {
+        key: to_attribute(item)
+        for key, item in (attributes or {}).items()
+        if item is not None and item is not False
+    }
+    return ir.Operation.create(name, results, operands, converted, regions=regions).operation
+
+
+def value(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: Any) -> ir.Value:
+    """The result of a new op that has one."""
+    return create(name, operands, [result], attributes).result
+
+
+def constant(number: float, scalar_type: ir.Type) -> ir.Value:
+    if isinstance(scalar_type, ir.FloatType):
+        return value("arith.constant", [], scalar_type, value=ir.FloatAttr.get(scalar_type, number))
+    return value("arith.constant", [], scalar_type, value=ir.IntegerAttr.get(scalar_type, int(number)))
+
+
+def to_attribute(item: Any) -> ir.Attribute:
+    match item:
+        case True:
+            return ir.UnitAttr.get()
+        case int():
+            return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), item)
+        case str():
+            return ir.StringAttr.get(item)
+        case tuple() | list():
+            return ir.DenseI64ArrayAttr.get(list(item))
+    return item
+
+
+def attribute(op: ir.Operation, name: str, default: Any = None) -> Any:
+    """An op's attribute as a Python value."""
+    attributes = op.attributes
+    if name not in attributes:
+        return default
+    match found := attributes[name]:
+        case ir.UnitAttr():
+            return True
+        case ir.IntegerAttr() | ir.StringAttr() | ir.FloatAttr() | ir.BoolAttr():
+            return found.value
+        case ir.DenseI64ArrayAttr():
+            return tuple(found)
+    return found
+
+
+def definition(result: ir.Value) -> ir.Operation | None:
+    """The op that computes a value, or None for a block argument."""
+    owner = result.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def children(block: ir.Block) -> list[ir.Operation]:
+    return [op.operation for op in block]
+
+
+def blocks(op: ir.Operation) -> list[ir.Block]:
+    return [block for region in op.regions for block in region]
+
+
+def walk(op: ir.Operation) -> Iterator[ir.Operation]:
+    """Every op inside `op`, in program order, each before those inside it."""
+    for block in blocks(op):
+        for child in children(block):
+            yield child
+            if len(child.regions):
+                yield from walk(child)
+
+
+def users(result: ir.Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in result.uses]
+
+
+def error_at(op: ir.Operation, message: str) -> CompileError:
+    return CompileError(message, source_location(op.location))

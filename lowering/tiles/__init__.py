@@ -1,0 +1,3 @@
+"""Passes from the tile dialect to per-thread upstream MLIR."""
+
+TILE_PASSES = ()
