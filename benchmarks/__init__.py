@@ -1,0 +1,1 @@
+"""Benchmarks. Each is a module, run from the root of the checkout: `python -m benchmarks.NAME`."""

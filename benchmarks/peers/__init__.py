@@ -1,0 +1,1 @@
+"""Other people's kernels, and how to launch them."""
