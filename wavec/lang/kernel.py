@@ -1,0 +1,129 @@
+"""A kernel: a Python function, and what it declares about itself. Nothing here needs MLIR."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, TypeVar, overload
+
+from wavec.errors import CompileError, Location
+from wavec.lang import dtypes, source
+from wavec.lang.dtypes import DType
+from wavec.lang.fingerprint import fingerprint
+from wavec.lang.parameters import REQUIRED, Parameter, parameters_of
+from wavec.options import Options
+from wavec.signature import TensorClass
+from wavec.targets import WAVE_SIZE
+
+WAVE_COUNTS = (1, 2, 4, 8, 16)
+
+Result = TypeVar("Result")
+
+
+@dataclass(eq=False)
+class Kernel:
+    """The fields after `function` are the keywords of `@kernel`.
+
+    Each function among them takes, by name, whichever constants, sizes and arguments it needs.
+    """
+
+    function: FunctionType
+    waves: int | Callable[..., int] = 4
+    waves_per_simd: int | Callable[..., int | None] | None = None
+    no_spills: bool | Callable[..., bool] = False
+    grid: Callable[..., int | Sequence[int]] | None = None  # gives workgroups
+    sizes: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # a small and a large default for each
+    inputs: Callable[..., Mapping[str, Any]] | None = None  # gives every argument, outputs included
+    reference: Callable[..., Mapping[str, Any]] | None = None  # gives what the outputs should hold
+    tolerance: float | None = None  # of the reference, as a fraction of an output's largest magnitude
+    tuning: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # values to try for each constant
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.function, FunctionType):
+            raise CompileError(f"@wl.kernel takes a function and keywords, not {self.function!r}")
+        self.name: str = self.function.__name__
+        self.location: Location = source.location_of(self.function)
+        self.parameters: tuple[Parameter, ...] = parameters_of(self.function, self.location)
+        source.text_of(self.function)  # before the file can change
+
+    @property
+    def arguments(self) -> tuple[Parameter, ...]:
+        """The tensors and scalars that a launch passes, in order."""
+        return tuple(parameter for parameter in self.parameters if parameter.kind != "constant")
+
+    @property
+    def constants(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for parameter in self.parameters if parameter.kind == "constant")
+
+    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A value for every constant. A constant whose default is an element type may be given its name."""
+        bound = {parameter.name: parameter.default for parameter in self.constants}
+        for name, value in given.items():
+            if name not in bound:
+                known = ", ".join(bound) or "none"
+                raise CompileError(f"{self.name} has no constant {name!r}; it has {known}", self.location)
+            by_name = isinstance(bound[name], DType) and isinstance(value, str)
+            bound[name] = dtypes.named(value) if by_name else value
+        if missing := [name for name, value in bound.items() if value is REQUIRED]:
+            raise CompileError(f"{self.name} needs a value for {', '.join(missing)}", self.location)
+        return bound
+
+    def call(self, declared: Result | Callable[..., Result], values: Mapping[str, Any]) -> Result:
+        """A declaration's value: itself, or the result of calling it with the `values` that it names."""
+        if not callable(declared):
+            return declared
+        chosen: dict[str, Any] = {}
+        for name, parameter in inspect.signature(declared).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                chosen |= values
+            elif name in values:
+                chosen[name] = values[name]
+            elif parameter.default is REQUIRED:
+                message = f"a declaration of {self.name} takes {name!r}, which is not among {list(values)}"
+                raise CompileError(message, self.location)
+        return declared(**chosen)
+
+    def block_size(self, constants: Mapping[str, Any]) -> int:
+        """Threads in a workgroup."""
+        waves = self.call(self.waves, self.bind(constants))
+        if waves not in WAVE_COUNTS:
+            raise CompileError(f"waves must be one of {WAVE_COUNTS}, not {waves!r}", self.location)
+        return waves * WAVE_SIZE
+
+    def fingerprint(self, constants: Mapping[str, Any]) -> str:
+        """A digest of the source, and of the helpers, globals and constants that it uses."""
+        return fingerprint(
+            self.function, self.waves, self.waves_per_simd, self.no_spills, self.bind(constants)
+        )
+
+    def build(
+        self,
+        constants: Mapping[str, Any],
+        classes: Mapping[str, TensorClass | None],
+        overlap: bool,
+        target: str,
+        options: Options,
+    ) -> Any:
+        """An MLIR module in the tile dialect, in a context of its own.
+
+        `classes` has an entry for each tensor. One whose class is None is not an argument of the result.
+        """
+        from wavec.lang.module import build_module
+
+        return build_module(self, self.bind(constants), classes, overlap, target, options)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        raise CompileError(f"launch a kernel with wavec.compile({self.name}).launch(...)", self.location)
+
+
+@overload
+def kernel(function: Callable[..., None], /, **declarations: Any) -> Kernel: ...
+@overload
+def kernel(**declarations: Any) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(function: Any = None, /, **declarations: Any) -> Any:
+    """Makes a function a kernel. The keywords are the fields of `Kernel`."""
+    if function is None:
+        return lambda function: kernel(function, **declarations)
+    if unknown := declarations.keys() - Kernel.__dataclass_fields__.keys():
+        raise CompileError(f"@wl.kernel has no keyword {min(unknown)!r}", source.location_of(function))
+    return Kernel(function, **declarations)

@@ -1,0 +1,85 @@
+"""A kernel's parameters, as its annotations declare them."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from wavec.errors import CompileError, Location
+from wavec.lang import dtypes
+from wavec.lang.dtypes import DType
+from wavec.signature import TensorClass
+
+REQUIRED = inspect.Parameter.empty
+unaligned = "unaligned"
+
+_PYTHON_SCALARS = {bool: dtypes.bool_, int: dtypes.i32, float: dtypes.f32}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A tensor may be passed as None, which the kernel sees at compile time."""
+
+    name: str
+    kind: Literal["tensor", "scalar", "constant"]
+    dtype: DType | None = None
+    rank: int | None = None
+    unaligned: bool = False
+    default: Any = REQUIRED
+
+    def cap(self, actual: TensorClass) -> TensorClass:
+        """The class to compile for, given a tensor of class `actual`."""
+        if not self.unaligned:
+            return actual
+        axes = actual.axes[:-1].replace("u", "a") + actual.axes[-1:].replace("r", "a")
+        return TensorClass(actual.dtype, axes, dtypes.named(actual.dtype).itemsize)
+
+
+@dataclass(frozen=True)
+class _Annotation:
+    parameter: Parameter
+
+    def __getitem__(self, details: Any) -> "_Annotation":
+        """`Tensor[bf16, 2, unaligned]`: any of an element type, a rank and `unaligned`."""
+        parameter = self.parameter
+        for detail in details if isinstance(details, tuple) else (details,):
+            if parameter.kind == "tensor" and isinstance(detail, DType):
+                parameter = replace(parameter, dtype=detail)
+            elif parameter.kind == "tensor" and isinstance(detail, int):
+                parameter = replace(parameter, rank=detail)
+            elif parameter.kind == "tensor" and detail == unaligned:
+                parameter = replace(parameter, unaligned=True)
+            else:
+                raise CompileError(f"a {parameter.kind}'s annotation cannot hold {detail!r}")
+        return _Annotation(parameter)
+
+    def __or__(self, other: None) -> "_Annotation":
+        return self
+
+
+# These are `Any` so that type checkers accept them as annotations.
+Tensor: Any = _Annotation(Parameter("", "tensor"))
+Const: Any = _Annotation(Parameter("", "constant"))
+
+
+def parameters_of(function: Callable[..., Any], location: Location) -> tuple[Parameter, ...]:
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except (NameError, AttributeError) as error:
+        raise CompileError(f"cannot read the kernel's annotations: {error}", location) from None
+    return tuple(_declared(parameter, location) for parameter in signature.parameters.values())
+
+
+def _declared(parameter: inspect.Parameter, location: Location) -> Parameter:
+    name, annotation = parameter.name, parameter.annotation
+    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        raise CompileError(f"a kernel's parameter {name!r} cannot be {parameter.kind.description}", location)
+    if typing.get_origin(annotation) is typing.Union:
+        annotation = typing.get_args(annotation)[0]
+    if isinstance(annotation, _Annotation):
+        return replace(annotation.parameter, name=name, default=parameter.default)
+    dtype = _PYTHON_SCALARS.get(annotation, annotation)
+    if isinstance(dtype, DType) and (not dtype.is_float or dtype.bits >= 16):
+        return Parameter(name, "scalar", dtype, default=parameter.default)
+    raise CompileError(f"annotate {name!r} as wl.Tensor, wl.Const or a scalar type such as wl.i32", location)
