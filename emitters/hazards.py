@@ -1,0 +1,143 @@
+"""How many wait states the hardware needs between two instructions that share a register.
+
+The figures are the larger of the ISA manuals' and LLVM's, with three later corrections to LLVM: a wide
+store's data needs time whether or not it has a scalar offset, only one and the same MFMA opcode forwards
+its accumulator, and the longest MFMA of CDNA4 needs 20.
+"""
+
+from typing import NamedTuple
+
+from wavec.machine.ir import Instruction
+from wavec.machine.opcodes import Unit
+from wavec.machine.registers import EXEC, M0, SCALARS, VCC, VECTORS, footprint, mask_of
+
+_LANE_ACCESS = ("v_readlane", "v_writelane", "v_readfirstlane")
+_PARTIAL_WRITERS = ("v_cvt_scalef32", "v_cvt_sr_", "v_fma_mixhi", "v_mad_mixhi")
+
+
+class Issued(NamedTuple):
+    instruction: Instruction
+    reads: int
+    writes: int
+    guarded: int  # the registers that a later instruction may have to wait for
+    reach: int  # the most wait states that it can call for
+
+
+def mfma_passes(instruction: Instruction, generation: int) -> int:
+    opcode = instruction.opcode
+    passes = opcode.cycles[generation - 2] // 4
+    if "f8f6f4" in opcode.name:
+        formats = dict(each.split(":") for each in instruction.modifiers.split())
+        if min(int(formats.get("cbsz", 0)), int(formats.get("blgp", 0))) < 2:  # an FP8 operand
+            return 2 * passes
+    return passes
+
+
+def mfma_result_wait(instruction: Instruction, generation: int) -> int:
+    """Wait states before anything but another MFMA's accumulator operand may touch an MFMA's result."""
+    passes = 16 if "f64" in instruction.opcode.name else mfma_passes(instruction, generation)
+    return passes + 3 + (generation == 4 and passes > 2)
+
+
+def _wide_data(instruction: Instruction) -> int:
+    data = [instruction.uses[index] for index in instruction.opcode.data]
+    return mask_of(operand for operand in data if type(operand) is tuple and len(operand) > 2)
+
+
+def describe(instruction: Instruction, generation: int) -> Issued:
+    reads, writes = footprint(instruction)
+    unit = instruction.opcode.unit
+    if unit is Unit.VALU:
+        reach = 5 if writes & SCALARS else 3 if instruction.opcode.name.startswith("v_dot") else 2
+        return Issued(instruction, reads, writes, writes, reach)
+    if unit is Unit.MFMA:
+        guarded = writes | mask_of(instruction.uses[2:3])
+        return Issued(instruction, reads, writes, guarded, mfma_result_wait(instruction, generation))
+    if unit is Unit.VMEM and instruction.opcode.data:
+        return Issued(instruction, reads, writes, writes | _wide_data(instruction), 2)
+    return Issued(instruction, reads, writes, writes & (M0 | VECTORS), 2)
+
+
+def wait_states(first: Issued, second: Issued, generation: int) -> int:
+    unit = first.instruction.opcode.unit
+    if unit is Unit.VALU:
+        return max(
+            _after_vector_write(first, second, generation), _after_scalar_write(first, second, generation)
+        )
+    if unit is Unit.MFMA:
+        return _after_mfma(first, second, generation)
+    consumer = second.instruction.opcode
+    if first.writes & M0 and consumer.reads_m0:
+        return 1
+    if first.writes & VECTORS & (second.reads | second.writes) and consumer.name.endswith("_dpp"):
+        return 2
+    if unit is Unit.VMEM and _wide_data(first.instruction) & second.writes:
+        return 2 if generation > 2 and consumer.unit in (Unit.VALU, Unit.MFMA) else 1
+    return 0
+
+
+def _writes_part(instruction: Instruction) -> bool:
+    """Whether a result goes to part of a dword. Any use of op_sel outside packed arithmetic may do so."""
+    name, modifiers = instruction.opcode.name, instruction.modifiers
+    if name.endswith("_sdwa"):
+        return "dst_sel:" in modifiers and "dst_sel:DWORD" not in modifiers
+    return name.startswith(_PARTIAL_WRITERS) or ("op_sel" in modifiers and not name.startswith("v_pk_"))
+
+
+def _after_vector_write(first: Issued, second: Issued, generation: int) -> int:
+    written = first.writes & VECTORS
+    if not written & (second.reads | second.writes):
+        return 0
+    producer, consumer = first.instruction.opcode, second.instruction.opcode
+    if producer.name.startswith("v_dot"):
+        accumulates = consumer is producer and not written & mask_of(second.instruction.uses[:2])
+        return 0 if accumulates else 3
+    read = written & second.reads
+    if consumer.name.endswith("_dpp"):  # it also reads its result, for the lanes that it leaves alone
+        return 2
+    if read and (consumer.unit is Unit.MFMA or consumer.name.startswith("v_permlane")):
+        return 2
+    if generation == 2 or consumer.unit not in (Unit.VALU, Unit.MFMA):
+        return 0
+    if read and producer.transcendental and not consumer.transcendental:
+        return 1
+    return int(bool(read and consumer.name.startswith(_LANE_ACCESS)) or _writes_part(first.instruction))
+
+
+def _after_scalar_write(first: Issued, second: Issued, generation: int) -> int:
+    written = first.writes & SCALARS
+    if not written:
+        return 0
+    consumer = second.instruction.opcode
+    if consumer.unit is Unit.VMEM:
+        return 5 if written & (second.reads | EXEC) else 0
+    if consumer.unit not in (Unit.VALU, Unit.MFMA):
+        return 0
+    if written & EXEC:
+        return 5
+    if not written & second.reads:
+        return 0
+    if consumer.reads_vcc and written & VCC:
+        return 4
+    if consumer.name.startswith(_LANE_ACCESS) and written & mask_of(second.instruction.uses[1:2]):
+        return 4
+    return 2 if generation > 2 or consumer.unit is Unit.MFMA else 0
+
+
+def _after_mfma(first: Issued, second: Issued, generation: int) -> int:
+    producer, consumer = first.instruction, second.instruction
+    passes = mfma_passes(producer, generation)
+    if consumer.opcode.unit is not Unit.MFMA:
+        if first.writes & (second.reads | second.writes):
+            return first.reach
+        return passes - 1 if first.guarded & second.writes else 0
+    if first.writes & mask_of(consumer.uses[:2] + consumer.uses[3:]):
+        return first.reach
+    if not first.writes & second.reads:
+        return 0
+    if "f64" in producer.opcode.name + consumer.opcode.name:
+        return first.reach
+    alike = consumer.opcode is producer.opcode and mfma_passes(consumer, generation) == passes
+    if alike and consumer.uses[2] == producer.defs[0]:
+        return 2 if passes == 2 and generation > 2 else 0
+    return passes + generation - 2

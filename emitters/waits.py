@@ -1,0 +1,188 @@
+"""Inserts counted `s_waitcnt`s, after allocation and to a fixed point, so that every path is covered.
+
+Each counter has a queue of the operations in flight, newest last. An entry is a bit mask of what the
+operation stands in the way of: the registers it will write, and the tags below. An instruction waits
+until no entry that meets its own mask is left. Scalar loads return in any order, so they have no queue.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
+from heapq import heappop, heappush
+from itertools import zip_longest
+from operator import or_
+from typing import NamedTuple
+
+from wavec.machine.flow import Flow
+from wavec.machine.ir import Block, Function, Instruction
+from wavec.machine.opcodes import OPCODES, Unit
+from wavec.machine.registers import MASK_BITS, footprint
+from wavec.options import Options
+
+MAX_VMCNT, MAX_LGKMCNT = 63, 15
+
+_REGISTERS = (1 << MASK_BITS) - 1
+_GLOBAL = 1 << MASK_BITS  # any global access that is not asynchronous
+_LDS = _GLOBAL << 1  # any LDS access, and any load into LDS that is not asynchronous
+_ASYNC = _LDS << 1  # an asynchronous load; shifted left by each mark that follows it
+_GROUPS = 64
+_ANY_ASYNC = _ASYNC * ((1 << _GROUPS) - 1)
+_OLDEST_ASYNC = _ASYNC << _GROUPS - 1
+_ARRAYS = _ASYNC << _GROUPS  # from here up, two bits for each LDS array: being filled, being accessed
+
+# Cycles after which an LDS read has surely returned. Waiting for it along with an older one saves a wait.
+_LDS_SETTLED = 160
+
+
+class _State(NamedTuple):
+    vector: tuple[int, ...] = ()
+    lds: tuple[int, ...] = ()
+    scalar: int = 0
+
+
+class _Step(NamedTuple):
+    instruction: Instruction
+    needs: int
+    blocks: int  # its entry in the queue of its unit
+
+
+def _join(first: _State, second: _State) -> _State:
+    def overlay(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(x | y for x, y in zip_longest(reversed(a), reversed(b), fillvalue=0))[::-1]
+
+    vector, lds = overlay(first.vector, second.vector), overlay(first.lds, second.lds)
+    return _State(vector, lds, first.scalar | second.scalar)
+
+
+def _union(masks: Iterable[int]) -> int:
+    return reduce(or_, masks, 0)
+
+
+def _count(queue: list[int], needs: int) -> int | None:
+    """How many of the newest entries may stay in flight; None if all may."""
+    return next((count for count, entry in enumerate(reversed(queue)) if entry & needs), None)
+
+
+def _push(queue: list[int], entry: int, most: int) -> None:
+    queue.append(entry)
+    if len(queue) > most:  # a count of `most` means "do not wait", so older entries share the last count
+        queue[:2] = [queue[0] | queue[1]]
+
+
+def _after_mark(entry: int) -> int:
+    groups = entry & _ANY_ASYNC
+    return entry ^ groups | groups << 1 & _ANY_ASYNC | groups & _OLDEST_ASYNC
+
+
+def _wait(vmcnt: int | None, lgkmcnt: int | None, beside: Instruction) -> Instruction:
+    counts = {"vmcnt": vmcnt, "lgkmcnt": lgkmcnt}
+    text = " ".join(f"{name}({count})" for name, count in counts.items() if count is not None)
+    return Instruction(OPCODES["s_waitcnt"], modifiers=text, location=beside.location)
+
+
+def insert_waits(function: Function, options: Options) -> None:
+    flow = Flow(function)
+    steps = _steps(function)
+    _settle_before_loops(flow, steps)
+    states = {0: _State()}
+    work = [0]
+    while work:
+        index = heappop(work)
+        block = function.blocks[index]
+        leaving = _run(block, steps[index], states[index], options.force_waits)
+        for edge in block.edges:
+            target = flow.number[edge.target]
+            joined = _join(states.get(target, leaving), leaving)
+            if joined != states.get(target):
+                states[target] = joined
+                if target not in work:
+                    heappush(work, target)
+
+
+def _steps(function: Function) -> list[list[_Step]]:
+    names = sorted({each.access.lds for each in function.instructions()} - {""})
+    filled = {name: _ARRAYS << 2 * index for index, name in enumerate(names, 1)}
+    filled[""] = _union(filled.values()) | _ARRAYS
+    return [
+        [_step(each, filled[each.access.lds]) for each in block.instructions] for block in function.blocks
+    ]
+
+
+def _step(instruction: Instruction, filled: int) -> _Step:
+    opcode = instruction.opcode
+    reads, writes = footprint(instruction)
+    needs, blocks, accessed = reads | writes, writes, filled << 1
+    if opcode.fills_lds and instruction.access.asynchronous:
+        blocks |= _ASYNC
+    elif opcode.fills_lds:
+        needs, blocks = needs | accessed, blocks | filled | _LDS | _GLOBAL
+    elif opcode.unit is Unit.VMEM:
+        blocks |= _GLOBAL
+    elif opcode.unit is Unit.LDS and (opcode.loads or opcode.stores):
+        needs, blocks = needs | filled, blocks | accessed | _LDS
+    elif opcode.name == "lds_barrier":
+        needs = _LDS
+    elif opcode.name == "barrier":
+        needs = _LDS | _GLOBAL
+    elif opcode.name == "async_wait":
+        newest = instruction.uses[0]
+        assert isinstance(newest, int)
+        needs = _ANY_ASYNC & -(_ASYNC << min(newest + 1, _GROUPS - 1))
+    elif opcode.name == "s_endpgm":  # the LDS may go to another workgroup
+        needs = _ANY_ASYNC | filled
+    return _Step(instruction, needs, blocks)
+
+
+def _settle_before_loops(flow: Flow, steps: list[list[_Step]]) -> None:
+    """What a loop reads but does not load is waited for before it, lest each turn drain the counter."""
+    for loop in flow.loops:
+        if loop.preheader is None:
+            continue
+        body = [step for index in range(loop.first, loop.last + 1) for step in steps[index]]
+        loads = (Unit.VMEM, Unit.LDS)
+        loaded = _union(step.blocks for step in body if step.instruction.opcode.unit in loads)
+        settled = _union(step.needs for step in body) & _REGISTERS & ~loaded
+        branch = steps[loop.preheader][-1]
+        steps[loop.preheader][-1] = branch._replace(needs=branch.needs | settled)
+
+
+def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State:
+    """Rewrites a block for the state in which it is entered, and returns the state in which it is left."""
+    vector, lds, scalar = list(state.vector), list(state.lds), state.scalar
+    pending = _union(vector + lds) | scalar
+    issued: list[int] = []  # when this block's LDS operations were
+    clock = 0
+    block.instructions = instructions = []
+    for instruction, needs, blocks in steps:
+        if needs & pending:
+            vmcnt = _count(vector, needs)
+            lgkmcnt = 0 if scalar & needs else _count(lds, needs)
+            while lgkmcnt and lgkmcnt <= len(issued) and clock - issued[-lgkmcnt] >= _LDS_SETTLED:
+                lgkmcnt -= 1
+            instructions.append(_wait(vmcnt, lgkmcnt, instruction))
+            if vmcnt is not None:
+                del vector[: len(vector) - vmcnt]
+            if lgkmcnt is not None:
+                del lds[: len(lds) - lgkmcnt]
+            if lgkmcnt == 0:
+                scalar = 0
+            pending = _union(vector + lds) | scalar
+        instructions.append(instruction)
+        opcode = instruction.opcode
+        clock += opcode.cycles[-1] // 2 if opcode.unit is Unit.MFMA else 4
+        if opcode.unit is Unit.VMEM:
+            _push(vector, blocks, MAX_VMCNT)
+        elif opcode.unit is Unit.LDS:
+            _push(lds, blocks, MAX_LGKMCNT)
+            issued.append(clock)
+        elif opcode.unit is Unit.SMEM:
+            scalar |= blocks
+        else:
+            if opcode.name == "async_mark":
+                vector = list(map(_after_mark, vector))
+                pending = _union(vector + lds) | scalar
+            continue
+        pending |= blocks
+        if force:
+            instructions.append(_wait(0, 0, instruction))
+            vector, lds, scalar, pending = [], [], 0, 0
+    return _State(tuple(vector), tuple(lds), scalar)

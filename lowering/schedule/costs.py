@@ -1,0 +1,66 @@
+"""What the scheduler expects instructions to cost, in cycles as one wave sees them."""
+
+from typing import NamedTuple
+
+from wavec.emitters.hazards import mfma_passes, mfma_result_wait
+from wavec.lowering.schedule.graph import Node
+from wavec.machine.ir import Bank, Instruction
+from wavec.machine.occupancy import SIMDS
+from wavec.machine.opcodes import Unit
+from wavec.machine.targets import Target
+from wavec.targets import WAVE_SIZE
+
+ISSUE = 4  # a wave issues at most one instruction in this many cycles
+_MEMORY_LATENCY = {Unit.SMEM: 96, Unit.LDS: 112, Unit.VMEM: 600}
+_VMEM_BYTES_PER_CYCLE = 64
+
+
+class Cost(NamedTuple):
+    issue: int  # until the wave can issue again
+    busy: int  # until its unit takes another instruction
+    latency: int  # until its result is there
+    wait_states: int  # before most uses of its result
+
+
+def _bytes(instruction: Instruction) -> int:
+    opcode = instruction.opcode
+    data = [*instruction.defs[:1], *(instruction.uses[index] for index in opcode.data)]
+    dwords = max((len(operand) for operand in data if type(operand) is tuple), default=1)
+    return 4 * WAVE_SIZE * (4 if opcode.fills_lds and "x4" in opcode.name else dwords)
+
+
+def cost_of(node: Node, target: Target) -> Cost:
+    instruction, unit, generation = node.instructions[-1], node.unit, target.generation
+    if unit is Unit.VALU:
+        opcode = instruction.opcode
+        cycles = opcode.cycles[generation - 2]
+        writes_scalar = bool(node.writes) and node.writes[-1].bank is Bank.S
+        return Cost(cycles, cycles, cycles, 2 if writes_scalar else int(opcode.transcendental))
+    if unit is Unit.MFMA:
+        cycles = ISSUE * mfma_passes(instruction, generation)
+        return Cost(ISSUE, cycles, cycles, mfma_result_wait(instruction, generation))
+    if unit in _MEMORY_LATENCY:
+        # The waves on the other SIMDs do the same at about the same time.
+        rate = 4 * target.lds_banks if unit is Unit.LDS else _VMEM_BYTES_PER_CYCLE
+        busy = ISSUE if unit is Unit.SMEM else SIMDS * _bytes(instruction) // rate
+        return Cost(ISSUE, busy, _MEMORY_LATENCY[unit] + busy, 0)
+    cycles = ISSUE * len(node.instructions)
+    return Cost(cycles, cycles, cycles, 0)
+
+
+def separation(first: Node, cost: Cost, second: Node) -> tuple[int, int]:
+    """Cycles and wait states between two nodes, of which the second depends on the first."""
+    opcode = second.instructions[0].opcode
+    if not second.inputs.get(first):
+        if second.unit is Unit.CONTROL and first.unit is Unit.LDS and opcode.name.endswith("barrier"):
+            return cost.latency, 0
+        return 0, int(opcode.reads_m0 and first.unit is Unit.SALU)
+    if first.unit is Unit.MFMA and second.unit is Unit.MFMA:
+        accumulates = second.instructions[0].uses[2] == first.instructions[0].defs[0]
+        return cost.latency, 0 if accumulates else cost.wait_states
+    if first.unit is Unit.VALU:
+        if second.unit is Unit.MFMA or opcode.name.endswith(("_dpp", "_swap_b32")):
+            return cost.latency, 2
+        if second.unit is Unit.VMEM:
+            return cost.latency, 5 if cost.wait_states == 2 else 0
+    return cost.latency, cost.wait_states

@@ -1,0 +1,202 @@
+"""The dependences between the instructions of a block."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from wavec.machine.flow import Flow, writes_exec
+from wavec.machine.ir import Block, Function, Instruction, Special, Value
+from wavec.machine.opcodes import Unit
+
+
+class Node:
+    """An instruction, or a run of them that SCC holds together. Sets of nodes are dicts, to keep order."""
+
+    __slots__ = ("index", "inputs", "instructions", "reads", "rivals", "successors", "unit", "writes")
+
+    def __init__(self, index: int, instructions: list[Instruction]) -> None:
+        self.index = index
+        self.instructions = instructions
+        self.unit = instructions[-1].opcode.unit
+        self.reads = instructions[0].reads()
+        self.writes = instructions[0].writes()
+        for instruction in instructions[1:]:
+            self.reads += [value for value in instruction.reads() if value not in self.writes]
+            self.writes += instruction.writes()
+        if len(self.reads) > 1:
+            self.reads = list(dict.fromkeys(self.reads))
+        self.inputs: dict[Node, bool] = {}  # what must come first, and whether it passes a register
+        self.successors: list[Node] = []
+        self.rivals: list[Node] = []  # what should come first, so that this may take over its register
+
+
+class Graph:
+    """Nodes in program order. The branch that ends the block is left out, as `ending`."""
+
+    def __init__(self, block: Block, live_out: set[Value], heirs: dict[Value, Value]) -> None:
+        *runs, self.ending = _runs(block.instructions)
+        self.nodes = [Node(index, run) for index, run in enumerate(runs)]
+        self.live_out = live_out.union(*(instruction.reads() for instruction in self.ending))
+        self.live_out.difference_update(*(instruction.writes() for instruction in self.ending))
+        self.writer: dict[Value, Node] = {}
+        self.readers: dict[Value, list[Node]] = defaultdict(list)
+        order = _Ordering()
+        for node in self.nodes:
+            for instruction in node.instructions:
+                order.add(node, instruction)
+            for value in node.reads:
+                self.readers[value].append(node)
+                if value in self.writer:
+                    node.inputs[self.writer[value]] = True
+            for value in node.writes:
+                self.writer[value] = node
+            node.inputs.pop(node, None)
+            for earlier in node.inputs:
+                earlier.successors.append(node)
+        self._find_rivals(heirs)
+
+    def _find_rivals(self, heirs: dict[Value, Value]) -> None:
+        for node in self.nodes:
+            displaced = overwritten(node.instructions[0])
+            if heirs:
+                displaced += [heirs[value] for value in node.writes if value in heirs]
+            if displaced:
+                readers = self.readers
+                rivals = {reader: None for value in displaced for reader in readers.get(value, ())}
+                node.rivals = [rival for rival in rivals if rival is not node and rival not in node.inputs]
+
+    def instructions(self, order: list[Node]) -> list[Instruction]:
+        return [instruction for node in order for instruction in node.instructions] + self.ending
+
+
+def _runs(instructions: list[Instruction]) -> list[list[Instruction]]:
+    runs: list[list[Instruction]] = []
+    writer = 0
+    for instruction in instructions:
+        if instruction.opcode.reads_scc:
+            runs[writer:] = [[*(each for run in runs[writer:] for each in run), instruction]]
+        else:
+            runs.append([instruction])
+        if instruction.opcode.writes_scc:
+            writer = len(runs) - 1
+    return runs
+
+
+def _shared_operands(instruction: Instruction) -> list[tuple[Value, Value]]:
+    """Each result with the value whose register it would take: a tied use's, or an accumulator's."""
+    opcode = instruction.opcode
+    pairs: list[tuple[Value, Value]] = []
+    for result, use in ((0, 2),) if opcode.unit is Unit.MFMA else opcode.ties:
+        written, read = instruction.defs[result], instruction.uses[use]
+        if type(written) is tuple and type(read) is tuple:
+            pairs += zip(written, read, strict=True)
+    return pairs
+
+
+def overwritten(instruction: Instruction) -> list[Value]:
+    opcode = instruction.opcode
+    return (
+        [old for _, old in _shared_operands(instruction)] if opcode.ties or opcode.unit is Unit.MFMA else []
+    )
+
+
+def loop_heirs(function: Function, flow: Flow) -> dict[Value, Value]:
+    """For each value that should get the register of a loop's parameter, that parameter."""
+    heirs: dict[Value, Value] = {}
+    for loop in flow.loops:
+        header = function.blocks[loop.first]
+        sources: dict[Value, list[Value | int]] = defaultdict(list)
+        for block in flow.body(loop):
+            for instruction in block.instructions:
+                if instruction.opcode.ties or instruction.opcode.unit is Unit.MFMA:
+                    for new, old in _shared_operands(instruction):
+                        sources[new].append(old)
+            for edge in block.edges:
+                for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+                    sources[parameter].append(argument)
+        carried = [(parameter, sources.pop(parameter)) for parameter in header.parameters]
+        for parameter, values in carried:
+            for value in values:
+                if isinstance(value, Value) and value in sources:
+                    values += sources.pop(value)
+                elif isinstance(value, Value):
+                    heirs[value] = parameter
+    return heirs
+
+
+class _Resource:
+    """Something that is read and written by name, where the empty name overlaps all."""
+
+    def __init__(self) -> None:
+        self.writers: dict[str, Node] = {}
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+
+    def access(self, node: Node, name: str, writes: bool) -> None:
+        for other in (name, "") if name else {**self.writers, **self.readers}:
+            if other in self.writers:
+                node.inputs.setdefault(self.writers[other], False)
+            for reader in self.readers.get(other, ()) if writes else ():
+                node.inputs.setdefault(reader, False)
+        if not writes:
+            self.readers[name].append(node)
+        elif name:
+            self.writers[name] = node
+            self.readers.pop(name, None)
+        else:
+            self.writers, self.readers = {"": node}, defaultdict(list)
+
+
+class _Ordering:
+    """Adds the dependences that pass through memory, barriers and special registers."""
+
+    def __init__(self) -> None:
+        self.fence: Node | None = None
+        self.since_fence: list[Node] = []
+        self.memory, self.lds, self.special = _Resource(), _Resource(), _Resource()
+        # Barriers and marks "write" these, and what they hold back "reads" them.
+        self.barriers, self.marks = _Resource(), _Resource()
+        self.async_wait: Node | None = None
+
+    def add(self, node: Node, instruction: Instruction) -> None:
+        opcode = instruction.opcode
+        if self.fence:
+            node.inputs.setdefault(self.fence, False)
+        self.since_fence.append(node)
+        if opcode.fence or writes_exec(instruction):
+            for earlier in self.since_fence:
+                node.inputs.setdefault(earlier, False)
+            self.fence, self.since_fence = node, []
+        for operand in instruction.defs:
+            if type(operand) is Special:
+                self.special.access(node, operand, writes=True)
+        if opcode.reads_m0 or Special.M0 in instruction.uses:
+            self.special.access(node, Special.M0, writes=False)
+        if opcode.reads_vcc or Special.VCC in instruction.uses:
+            self.special.access(node, Special.VCC, writes=False)
+        if opcode.unit is Unit.CONTROL:
+            self._synchronise(node, opcode.name)
+        elif opcode.loads or opcode.stores:
+            self._access(node, instruction)
+
+    def _synchronise(self, node: Node, name: str) -> None:
+        self.marks.access(node, "", writes=True)
+        if name == "async_wait":
+            self.async_wait = node
+        elif name != "async_mark":
+            self.barriers.access(node, "", writes=True)
+        if name == "barrier":
+            self.memory.access(node, "", writes=True)
+
+    def _access(self, node: Node, instruction: Instruction) -> None:
+        opcode, access = instruction.opcode, instruction.access
+        in_lds = opcode.unit is Unit.LDS
+        if not in_lds and not access.readonly:
+            self.memory.access(node, access.buffer, opcode.stores)
+        if in_lds or opcode.fills_lds or opcode.stores:
+            self.barriers.access(node, "", writes=False)
+            if self.async_wait:
+                node.inputs.setdefault(self.async_wait, False)
+        if opcode.fills_lds:
+            self.marks.access(node, "", writes=False)
+        if (in_lds or opcode.fills_lds) and not access.unordered:
+            self.lds.access(node, access.lds, opcode.stores or opcode.fills_lds)

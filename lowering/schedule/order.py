@@ -1,0 +1,133 @@
+"""Orders each block so that it needs few registers.
+
+MFMAs, global accesses, stores and barriers keep the author's order. Everything else waits until one of
+them needs it, or until it frees more registers than it takes. So "all the exponentials, then all the
+conversions" becomes a few of each before each MFMA, and an LDS read stands just before its first use.
+"""
+
+from wavec.lowering.schedule.graph import Graph, Node, loop_heirs
+from wavec.machine.flow import Flow, live_sets
+from wavec.machine.ir import Bank, Function
+from wavec.machine.opcodes import Unit
+
+_FAR = 2048  # instructions between rivals; looking further would cost quadratic time
+
+
+def order_instructions(function: Function) -> None:
+    flow = Flow(function)
+    heirs = loop_heirs(function, flow)
+    for block, live_out in zip(function.blocks, live_sets(function, flow), strict=True):
+        if len(block.instructions) > 2:
+            graph = Graph(block, live_out, heirs)
+            block.instructions = graph.instructions(_Orderer(graph).run())
+
+
+def _is_anchor(node: Node) -> bool:
+    if node.unit is Unit.LDS:
+        return node.instructions[0].opcode.stores
+    return node.unit is not Unit.VALU and node.unit is not Unit.SALU
+
+
+class _Orderer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        nodes, live_out = graph.nodes, graph.live_out
+        self.order: list[Node] = []
+        self.done = [False] * len(nodes)
+        self.waiting_for = [len(node.inputs) for node in nodes]
+        self.unread = {
+            value: len(readers)
+            for value, readers in graph.readers.items()
+            if value.bank is not Bank.S and value not in live_out
+        }
+        self.takes = [
+            len([v for v in node.writes if v in self.unread or (v in live_out and v.bank is not Bank.S)])
+            for node in nodes
+        ]
+        self.frees = [0] * len(nodes)  # values that no other node has yet to read
+        for value, count in self.unread.items():
+            self.frees[graph.readers[value][0].index] += count == 1
+        self.pressure = 0  # vector registers, from the start of the block
+
+    def run(self) -> list[Node]:
+        nodes = self.graph.nodes
+        last_reads = [0] * len(nodes)
+        for value in self.unread:
+            last_reads[self.graph.readers[value][-1].index] += 1
+        original_pressure = 0
+        deferred = 0
+        for node in nodes:
+            if _is_anchor(node) or not node.successors:
+                # Putting work off must never cost more registers than the author's order does.
+                while self.pressure > original_pressure and deferred < node.index:
+                    self._demand(nodes[deferred])
+                    deferred += 1
+                self._demand(node)
+            original_pressure += self.takes[node.index] - last_reads[node.index]
+        return self.order
+
+    def _demand(self, root: Node) -> None:
+        done = self.done
+        if done[root.index]:
+            return
+        path = {root: self._wanted(root)}
+        while path:
+            node, wanted = next(reversed(path.items()))
+            while wanted and done[wanted[-1].index]:
+                wanted.pop()
+            if not wanted:
+                del path[node]
+                if not done[node.index]:
+                    self._emit(node)
+                continue
+            earlier = wanted.pop()
+            if earlier in node.inputs or self._can_precede(earlier, path):
+                path[earlier] = self._wanted(earlier)
+
+    def _wanted(self, node: Node) -> list[Node]:
+        """What to place before a node, the first of them last."""
+        wanted = [each for each in node.inputs if not self.done[each.index]]
+        if node.rivals:
+            # A global load that the author issues early stays early: its latency costs more than a copy.
+            horizon = node.index + (0 if node.unit is Unit.VMEM else _FAR)
+            wanted += [rival for rival in node.rivals if rival.index < horizon]
+        if len(wanted) > 1:
+            wanted.sort(key=lambda each: (each.unit is not Unit.LDS, -each.index))
+        return wanted
+
+    def _can_precede(self, rival: Node, path: dict[Node, list[Node]]) -> bool:
+        """Whether a node depends on none of those that are waiting for it."""
+        reached, seen = [rival], {rival}
+        for node in reached:
+            if node in path:
+                return False
+            fresh = [each for each in node.inputs if not self.done[each.index] and each not in seen]
+            seen.update(fresh)
+            reached += fresh
+        return True
+
+    def _emit(self, first: Node) -> None:
+        done, unread, frees, waiting_for = self.done, self.unread, self.frees, self.waiting_for
+        queue = [first]
+        for node in queue:
+            if done[node.index]:
+                continue
+            done[node.index] = True
+            self.order.append(node)
+            self.pressure += self.takes[node.index] - frees[node.index]
+            changed = list(node.successors)
+            for successor in changed:
+                waiting_for[successor.index] -= 1
+            for value in node.reads:
+                if value in unread:
+                    unread[value] -= 1
+                    if unread[value] == 1:
+                        last = next(each for each in self.graph.readers[value] if not done[each.index])
+                        frees[last.index] += 1
+                        changed.append(last)
+            for other in changed:
+                index = other.index
+                pays = other.unit is Unit.VALU and frees[index] > self.takes[index]
+                ready = pays and not waiting_for[index]
+                if ready and all(done[rival.index] for rival in other.rivals):
+                    queue.append(other)

@@ -1,0 +1,78 @@
+"""The loops of a function, read off its layout, and the values that flow between its blocks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wavec.machine.ir import Block, Edge, Function, Instruction, Special, Value
+
+
+@dataclass(slots=True, eq=False)
+class Loop:
+    first: int  # block numbers, inclusive
+    last: int
+    parent: Loop | None
+    depth: int
+    preheader: int | None  # the only block that enters the loop, if there is just one
+
+
+class Flow:
+    """Block numbers, incoming edges, and the innermost loop around each block."""
+
+    def __init__(self, function: Function) -> None:
+        self.blocks = function.blocks
+        self.number = {block: index for index, block in enumerate(self.blocks)}
+        self.incoming: list[list[tuple[int, Edge]]] = [[] for _ in self.blocks]
+        for index, block in enumerate(self.blocks):
+            for edge in block.edges:
+                self.incoming[self.number[edge.target]].append((index, edge))
+        self.loops: list[Loop] = []
+        self.loop_of: list[Loop | None] = []
+        loop = None
+        for index, edges in enumerate(self.incoming):
+            while loop and loop.last < index:
+                loop = loop.parent
+            last = max((source for source, _ in edges), default=-1)
+            if last >= index:
+                entries = [source for source, _ in edges if source < index]
+                preheader = entries[0] if len(entries) == 1 else None
+                loop = Loop(index, last, loop, loop.depth + 1 if loop else 1, preheader)
+                self.loops.append(loop)
+            self.loop_of.append(loop)
+
+    def depth(self, index: int) -> int:
+        loop = self.loop_of[index]
+        return loop.depth if loop else 0
+
+    def frequency(self, index: int) -> int:
+        """A guess at how often a block runs."""
+        return 1 << 4 * self.depth(index)
+
+    def body(self, loop: Loop) -> list[Block]:
+        return self.blocks[loop.first : loop.last + 1]
+
+
+def live_sets(function: Function, flow: Flow) -> list[set[Value]]:
+    """The values live at the end of each block, its edges' arguments included."""
+    live_in: list[set[Value]] = [set() for _ in function.blocks]
+    live_out: list[set[Value]] = [set() for _ in function.blocks]
+    for index in reversed(range(len(function.blocks))):
+        block, live = function.blocks[index], live_out[index]
+        for edge in block.edges:
+            live |= live_in[flow.number[edge.target]]
+            live.update([argument for argument in edge.arguments if isinstance(argument, Value)])
+        instructions = block.instructions
+        read = {v for each in instructions for use in each.uses if type(use) is tuple for v in use}
+        written = {v for each in instructions for made in each.defs if type(made) is tuple for v in made}
+        live_in[index] = (live | read).difference(written, block.parameters)
+    for loop in flow.loops:  # what is live into a loop is live all through it
+        for index in range(loop.first, loop.last + 1):
+            live_out[index] |= live_in[loop.first]
+    return live_out
+
+
+def writes_exec(instruction: Instruction) -> bool:
+    return instruction.opcode.writes_exec or not _EXEC_NAMES.isdisjoint(instruction.defs)
+
+
+_EXEC_NAMES = frozenset((Special.EXEC, Special.EXEC_LO, Special.EXEC_HI))

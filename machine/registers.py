@@ -1,0 +1,81 @@
+"""Physical registers: their values, their names, and sets of them as bit masks."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from wavec.machine.ir import Bank, Function, Instruction, Operand, Registers, Special, Value
+
+ADDRESSABLE = {Bank.S: 102, Bank.V: 256, Bank.A: 256}
+VCC_NUMBER = 106
+
+_FIRST_BIT = {Bank.S: 0, Bank.V: 128, Bank.A: 384}
+MASK_BITS = 640
+SCALARS = (1 << 128) - 1
+VECTORS = (1 << MASK_BITS) - 1 - SCALARS
+VCC, M0, EXEC = 3 << VCC_NUMBER, 1 << 124, 3 << 126
+
+_masks: dict[Operand, int] = {
+    Special.VCC: VCC,
+    Special.M0: M0,
+    Special.EXEC: EXEC,
+    Special.EXEC_LO: 1 << 126,
+    Special.EXEC_HI: 1 << 127,
+}
+
+
+@cache
+def physical(bank: Bank, first: int, count: int = 1) -> Registers:
+    """Consecutive registers. Equal requests give the same values, so operands compare with `==`."""
+    if count == 1:
+        registers: Registers = (Value(bank, first),)
+    else:
+        registers = tuple(physical(bank, first + index, 1)[0] for index in range(count))
+    _masks[registers] = ((1 << count) - 1) << (_FIRST_BIT[bank] + first)
+    return registers
+
+
+def register(bank: Bank, number: int) -> Registers:
+    return physical(bank, number, 1)
+
+
+@cache
+def register_name(registers: Registers) -> str:
+    bank, first = registers[0].bank, registers[0].register
+    if bank is Bank.S and first >= VCC_NUMBER:
+        return "vcc" if len(registers) == 2 else ("vcc_lo", "vcc_hi")[first - VCC_NUMBER]
+    return f"{bank}{first}" if len(registers) == 1 else f"{bank}[{first}:{first + len(registers) - 1}]"
+
+
+def mask_of(operands: Iterable[Operand]) -> int:
+    mask = 0
+    for operand in operands:
+        mask |= _masks.get(operand, 0)
+    return mask
+
+
+def footprint(instruction: Instruction) -> tuple[int, int]:
+    """The registers that an allocated instruction reads and writes, but for the implicit read of EXEC."""
+    opcode = instruction.opcode
+    reads, writes = mask_of(instruction.uses), mask_of(instruction.defs)
+    if opcode.reads_m0:
+        reads |= M0
+    if opcode.reads_vcc:
+        reads |= VCC
+    return reads, writes | EXEC if opcode.writes_exec else writes
+
+
+def registers_used(function: Function) -> dict[Bank, int]:
+    """How many registers of each bank an allocated function needs, leaving VCC out."""
+    operands = set[Operand](function.inputs.values())
+    for instruction in function.instructions():
+        operands.update(instruction.defs, instruction.uses)
+    mask = mask_of(operands)
+    return {
+        bank: (mask >> _FIRST_BIT[bank] & (1 << count) - 1).bit_length()
+        for bank, count in ADDRESSABLE.items()
+    }
+
+
+def alignment(bank: Bank, width: int) -> int:
+    """What the first register of a tuple must be a multiple of."""
+    return 1 if width == 1 else 4 if bank is Bank.S and width > 2 else 2

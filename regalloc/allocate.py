@@ -1,0 +1,126 @@
+"""Register allocation: spill, coalesce, pack and rewrite, with more room each time that one fails."""
+
+from wavec.machine.abi import USER_SGPRS, initialises_scratch, input_registers, scratch_prologue
+from wavec.machine.ir import Bank, Function, Special, Value
+from wavec.machine.occupancy import scalar_budget, split_budget, vector_budget
+from wavec.machine.opcodes import Unit
+from wavec.machine.registers import VCC_NUMBER
+from wavec.options import Options
+from wavec.regalloc.checker import check_allocation
+from wavec.regalloc.coalesce import coalesce
+from wavec.regalloc.liveness import Liveness
+from wavec.regalloc.moves import Mover
+from wavec.regalloc.packing import pack
+from wavec.regalloc.report import pressure_error
+from wavec.regalloc.rewrite import rewrite
+from wavec.regalloc.snapshot import Snapshot
+from wavec.regalloc.spill import spill
+
+_REGISTER_BANKS = (Bank.S, Bank.V, Bank.A)  # in the order of spilling: each may add to the next
+
+
+def allocate_registers(function: Function, options: Options) -> None:
+    snapshot = Snapshot(function)
+    allocator = _Allocator(function, options)
+    while not allocator.attempt():
+        snapshot.restore()
+        allocator.liveness = Liveness(function)
+    if options.check_allocation:
+        check_allocation(snapshot, allocator.budget)
+    if initialises_scratch(function):
+        function.blocks[0].instructions[:0] = scratch_prologue(function)
+
+
+class _Allocator:
+    def __init__(self, function: Function, options: Options) -> None:
+        self.function = function
+        self.liveness = Liveness(function)
+        vectors = split_budget(vector_budget(function, options), max(self.liveness.pressure(Bank.A)))
+        self.budget = {Bank.S: scalar_budget(options), **vectors}
+        self.reserved = dict.fromkeys(_REGISTER_BANKS, 0)  # for spare registers and lanes
+        self.slack = dict.fromkeys(_REGISTER_BANKS, 0)  # left free by spilling, so that tuples fit
+        self.hoist = True
+
+    def _limit(self, bank: Bank) -> int:
+        return self.budget[bank] - self.reserved[bank]
+
+    def attempt(self) -> bool:
+        function = self.function
+        liveness = self._spill()
+        groups = coalesce(liveness, self.hoist)
+        wishes = _wishes(function)
+        counts = {}
+        for bank in Bank:
+            limit = (
+                self._limit(bank) if bank in self.budget else sum(v.bank is bank for v in groups.intervals)
+            )
+            count = pack(liveness, groups, bank, limit, wishes)
+            if count is None:
+                self._make_room(liveness, bank)
+                return False
+            counts[bank] = count
+        # Inputs stay where they arrived until the moves at the entry are done.
+        counts[Bank.S] = max(counts[Bank.S], USER_SGPRS + len(input_registers(function)) - 2)
+        counts[Bank.V] = max(counts[Bank.V], 1)
+        mover = Mover(counts, function.target.generation)
+        unwanted_copies = rewrite(function, mover)
+        short = [bank for bank, needed in mover.needs.items() if needed > self.budget[bank]]
+        for bank in short:
+            self.reserved[bank] = max(self.reserved[bank] + 1, mover.needs[bank] - counts[bank])
+        if short:
+            return False
+        if unwanted_copies:
+            raise unwanted_copies
+        function.scratch_bytes = 4 * counts[Bank.SCRATCH]
+        return True
+
+    def _spill(self) -> Liveness:
+        function, liveness = self.function, self.liveness
+        function.spills = []
+        for bank in _REGISTER_BANKS:
+            limit = max(self._limit(bank) - self.slack[bank], 0)
+            if max(liveness.pressure(bank)) <= limit:
+                continue
+            refusal = None
+            if function.no_spills or self._limit(bank) <= 0:
+                problem = "asserts no spills, but does not fit" if function.no_spills else "does not fit"
+                refusal = pressure_error(liveness, bank, self.budget[bank], f"{function.name} {problem}")
+            function.spills += spill(liveness, bank, limit, self.budget[Bank.A] - self.slack[Bank.A])
+            if refusal and function.spills:
+                raise refusal
+            liveness = Liveness(function)
+        return liveness
+
+    def _make_room(self, liveness: Liveness, bank: Bank) -> None:
+        if self.hoist:
+            self.hoist = False
+        elif self.slack[bank] < self._limit(bank):
+            unused = self._limit(bank) - max(liveness.pressure(bank))
+            self.slack[bank] = max(2 * self.slack[bank], unused + 2)
+        else:
+            problem = f"{self.function.name} does not fit, even with every value spilled"
+            raise pressure_error(Liveness(self.function), bank, self.budget[bank], problem)
+
+
+def _wishes(function: Function) -> dict[Value, int]:
+    """Inputs would stay where they arrive. In VCC, a comparison and its selects take half the bytes."""
+    wishes: dict[Value, int] = {}
+    other_uses: set[Value] = set()
+    for instruction in function.instructions():
+        if Special.VCC in instruction.defs:
+            wishes.clear()
+            break
+        name = instruction.opcode.name
+        if name.startswith("v_cmp_"):
+            wishes.update(dict.fromkeys(instruction.writes()[:1], VCC_NUMBER))
+        if wishes and instruction.opcode.unit is not Unit.SALU:
+            for operand in instruction.uses[:2] if name == "v_cndmask_b32" else instruction.uses:
+                if type(operand) is tuple and operand[0].bank is Bank.S:
+                    other_uses.update(operand)
+    wishes = {value: number for value, number in wishes.items() if value not in other_uses}
+    arrival = input_registers(function)
+    for kind, values in function.inputs.items():
+        for value, register in zip(values, arrival[kind], strict=True):
+            if value.bank is register.bank:
+                wishes[value] = register.register
+    return wishes

@@ -1,0 +1,177 @@
+"""Chooses which values live in AGPRs. Only MFMAs and memory instructions can name those."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wavec.machine.flow import writes_exec
+from wavec.machine.ir import Bank, Block, Function, Instruction, Operand, Value
+from wavec.machine.occupancy import vector_budget
+from wavec.machine.opcodes import Unit
+from wavec.machine.registers import ADDRESSABLE
+from wavec.options import Options
+from wavec.regalloc.edits import copy, renamed
+from wavec.regalloc.liveness import ACCUMULATOR, Liveness
+from wavec.regalloc.moves import constant_of
+
+_HEADROOM = 32  # VGPRs that the scheduler would like to have spare
+_MARGIN = 8  # registers left for the gaps between short-lived tuples
+_REUSE = 64  # instructions for which a VGPR copy of an AGPR is kept
+
+
+@dataclass(eq=False)
+class _Web:
+    """Values that are in one bank or the other together."""
+
+    values: list[Value] = field(default_factory=list)
+    pin: Bank | None = None
+    accumulates: bool = False
+    frequency: int = 0  # of its busiest MFMA
+    copies: list[int] = field(default_factory=list)  # the frequency of each that AGPRs would call for
+
+    def cost(self) -> int:
+        """Copies that run as often as its MFMAs do."""
+        return sum(frequency for frequency in self.copies if frequency >= self.frequency)
+
+
+def _flexible_uses(instruction: Instruction) -> tuple[int, ...]:
+    """The uses that may be AGPRs. The first def may be too, if the unit is any but the ALUs."""
+    opcode = instruction.opcode
+    if opcode.unit is Unit.MFMA:
+        return 0, 1, ACCUMULATOR
+    if opcode.unit is Unit.LDS or opcode.unit is Unit.VMEM:
+        return (*opcode.data, *(use % len(instruction.uses) for _, use in opcode.ties))
+    return ()
+
+
+def _defines_flexibly(instruction: Instruction) -> bool:
+    return instruction.opcode.unit is Unit.MFMA or instruction.opcode.loads
+
+
+def choose_banks(function: Function, options: Options) -> None:
+    mfmas = [each for each in function.instructions() if each.opcode.unit is Unit.MFMA]
+    agprs = vector_budget(function, options) - ADDRESSABLE[Bank.V]
+    pinned = any(each.pin is Bank.A for each in mfmas)
+    if not pinned and not (mfmas and agprs > 0):
+        return
+    liveness = Liveness(function)
+    vgprs = np.array(liveness.pressure(Bank.V))
+    if pinned or vgprs.max() > ADDRESSABLE[Bank.V] - _HEADROOM:
+        _move_webs(liveness, vgprs, agprs)
+        for block in function.blocks:
+            _insert_copies(block)
+
+
+def _move_webs(liveness: Liveness, vgprs: np.ndarray, limit: int) -> None:
+    """Accumulators go first, then whatever evens the two banks out, the cheapest first."""
+    agprs = np.zeros_like(vgprs)
+    webs = [web for web in _webs(liveness) if web.frequency and web.pin is not Bank.V]
+    webs.sort(key=lambda web: (not web.pin, web.cost() / len(web.values), not web.accumulates))
+    for web in webs:
+        intervals = np.array([each for value in web.values for each in liveness.intervals[value]])
+        start, end = intervals.min(), intervals.max()
+        starts, ends = (np.bincount(each - start, minlength=end - start + 1) for each in intervals.T)
+        live = np.cumsum(starts - ends)[:-1]
+        vgpr_peak, agpr_peak = vgprs[start:end][live > 0].max(), (agprs[start:end] + live).max()
+        if web.cost():
+            wanted = vgpr_peak > ADDRESSABLE[Bank.V] - _MARGIN and agpr_peak <= limit - _MARGIN
+        elif web.accumulates:
+            wanted = agpr_peak <= limit
+        else:
+            crowded = vgpr_peak > ADDRESSABLE[Bank.V] - 2 * _HEADROOM
+            wanted = crowded and limit - agpr_peak >= max(ADDRESSABLE[Bank.V] - vgpr_peak, _MARGIN)
+        if wanted or web.pin:
+            vgprs[start:end] -= live
+            agprs[start:end] += live
+            for value in web.values:
+                value.bank = Bank.A
+
+
+def _webs(liveness: Liveness) -> list[_Web]:
+    function = liveness.function
+    web_of: dict[Value, _Web] = {}
+
+    def join(*operands: Operand) -> None:
+        values = [value for each in operands if type(each) is tuple for value in each if value.bank is Bank.V]
+        for value in values:
+            if value not in web_of:
+                web_of[value] = _Web([value])
+        webs = sorted(dict.fromkeys(map(web_of.__getitem__, values)), key=lambda web: -len(web.values))
+        for web in webs[1:]:
+            webs[0].values += web.values
+            web_of.update(dict.fromkeys(web.values, webs[0]))
+
+    fixed = {value for values in function.inputs.values() for value in values}
+    for block in function.blocks:
+        for instruction in block.instructions:
+            uses = [instruction.uses[index] for index in _flexible_uses(instruction)]
+            if instruction.opcode.unit is Unit.MFMA:
+                join(uses.pop(0))
+                join(uses.pop(0))
+            if _defines_flexibly(instruction):
+                join(*instruction.defs[:1], *uses)
+            elif uses:
+                join(*uses)
+            elif constant_of(instruction) is not None:
+                fixed.update(instruction.writes())
+        for edge in block.edges:
+            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+                if isinstance(argument, Value) and argument not in fixed:
+                    join((parameter, argument))
+    for index, block in enumerate(function.blocks):
+        _weigh(block, liveness.flow.frequency(index), web_of)
+    return list(dict.fromkeys(web_of.values()))
+
+
+def _weigh(block: Block, frequency: int, web_of: dict[Value, _Web]) -> None:
+    copied: set[Value] = set()
+    for instruction in block.instructions:
+        flexible = _flexible_uses(instruction)
+        for index, operand in enumerate(instruction.uses):
+            if type(operand) is tuple and index not in flexible:
+                copied.update(operand)
+        if not _defines_flexibly(instruction):
+            copied.update(instruction.writes())
+        elif instruction.opcode.unit is Unit.MFMA:
+            for operand in (*instruction.uses[:2], instruction.defs[0]):
+                assert type(operand) is tuple
+                web = web_of[operand[0]]
+                web.frequency = max(web.frequency, frequency)
+            web.accumulates, web.pin = True, instruction.pin or web.pin
+    for value in copied.intersection(web_of):
+        web_of[value].copies.append(frequency)
+
+
+def _insert_copies(block: Block) -> None:
+    instructions: list[Instruction] = []
+    in_vgprs: dict[Value, tuple[Value, int]] = {}  # a recent copy, and where it was last used
+
+    def read(value: Value, user: Instruction) -> Value:
+        if value.bank is not Bank.A:
+            return value
+        vgpr, position = in_vgprs.get(value, (None, 0))
+        if vgpr is None or len(instructions) - position > _REUSE:
+            vgpr = Value(Bank.V)
+            instructions.append(copy(vgpr, value, user))
+        in_vgprs[value] = (vgpr, len(instructions))
+        return vgpr
+
+    for instruction in block.instructions:
+        if any(value.bank is Bank.A for value in instruction.reads()):
+            flexible = _flexible_uses(instruction)
+            instruction.uses = tuple(
+                tuple([read(value, instruction) for value in operand])
+                if type(operand) is tuple and index not in flexible
+                else operand
+                for index, operand in enumerate(instruction.uses)
+            )
+        instructions.append(instruction)
+        if not _defines_flexibly(instruction):
+            results = {value: Value(Bank.V) for value in instruction.writes() if value.bank is Bank.A}
+            for value, vgpr in results.items():
+                instruction.defs = renamed(instruction.defs, value, vgpr)
+                instructions.append(copy(value, vgpr, instruction))
+                in_vgprs[value] = (vgpr, len(instructions))
+        if writes_exec(instruction):
+            in_vgprs.clear()
+    block.instructions = instructions

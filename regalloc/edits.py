@@ -1,0 +1,22 @@
+"""Small changes to SSA code that the allocator's passes share."""
+
+from wavec.machine.ir import Block, Instruction, Operand, Value
+from wavec.machine.opcodes import OPCODES
+
+_COPY = OPCODES["copy"]
+
+
+def copy(destination: Value, source: Value, beside: Instruction) -> Instruction:
+    return Instruction(_COPY, ((destination,),), ((source,),), location=beside.location)
+
+
+def insert_before(blocks: list[Block], additions: dict[Instruction, list[Instruction]]) -> None:
+    for block in blocks if additions else ():
+        block.instructions = [new for old in block.instructions for new in (*additions.get(old, ()), old)]
+
+
+def renamed(operands: tuple[Operand, ...], old: Value, new: Value) -> tuple[Operand, ...]:
+    return tuple(
+        tuple([new if value is old else value for value in operand]) if type(operand) is tuple else operand
+        for operand in operands
+    )

@@ -1,0 +1,91 @@
+"""Where each value is live, as intervals of points along the layout.
+
+An instruction has three points: copies that its operands need are written at the first, it reads at the
+second, and it writes at the third. A block has one such slot of its own at its start, where its
+parameters are written. Arguments are read at the block's last point.
+"""
+
+from itertools import accumulate
+
+from wavec.machine.flow import Flow, Loop, live_sets
+from wavec.machine.ir import Bank, Function, Instruction, Value
+from wavec.machine.opcodes import Unit
+
+Interval = tuple[int, int]  # half-open
+SLOT = 3
+READ, WRITE = 1, 2
+ACCUMULATOR = 2  # the index of an MFMA's operand C
+
+
+def outlasting_uses(instruction: Instruction) -> list[Value]:
+    """The values that an early-clobbering instruction still reads after it has begun to write."""
+    uses = instruction.uses
+    if instruction.opcode.unit is Unit.MFMA:
+        exempt = [ACCUMULATOR]
+    else:
+        exempt = [use % len(uses) for _, use in instruction.opcode.ties]
+    return [
+        value
+        for index, operand in enumerate(uses)
+        if type(operand) is tuple and index not in exempt
+        for value in operand
+    ]
+
+
+class Liveness:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.flow = Flow(function)
+        sizes = (SLOT * (len(block.instructions) + 1) for block in function.blocks)
+        self.starts = list(accumulate(sizes, initial=0))  # of each block, then the end of the last
+        self.intervals: dict[Value, list[Interval]] = {}  # in order, the definition's first
+        live_out = live_sets(function, self.flow)
+        for index in range(len(function.blocks)):
+            self._add_block(index, live_out[index])
+
+    def _add_block(self, index: int, live_out: set[Value]) -> None:
+        block, start, point = self.function.blocks[index], self.starts[index], self.starts[index + 1]
+        intervals = self.intervals
+        ends = dict.fromkeys(live_out, point)
+        for instruction in reversed(block.instructions):
+            written, point = point - 1, point - SLOT
+            for operand in instruction.defs:
+                if type(operand) is tuple:
+                    for value in operand:
+                        intervals[value] = [(written, ends.pop(value, written + 1))]
+            if instruction.opcode.early_clobber or instruction.opcode.unit is Unit.MFMA:
+                for value in outlasting_uses(instruction):
+                    ends.setdefault(value, written + 1)
+            for operand in instruction.uses:
+                if type(operand) is tuple:
+                    for value in operand:
+                        if value not in ends:
+                            ends[value] = written
+        inputs = [value for values in self.function.inputs.values() for value in values if index == 0]
+        for value in block.parameters + inputs:
+            intervals[value] = [(start, ends.pop(value, start + 1))]
+        for value, end in ends.items():
+            earlier = intervals[value]
+            if earlier[-1][1] == start:
+                earlier[-1] = (earlier[-1][0], end)
+            else:
+                earlier.append((start, end))
+
+    def slot(self, block: int, position: int) -> int:
+        """The first point of an instruction."""
+        return self.starts[block] + SLOT * (position + 1)
+
+    def hoisted(self, loop: Loop) -> Interval:
+        """The life of a value made just before the branch into a loop, for use in it."""
+        assert loop.preheader is not None
+        return self.starts[loop.preheader + 1] - SLOT, self.starts[loop.last + 1]
+
+    def pressure(self, bank: Bank) -> list[int]:
+        """How many values of a bank are live at each point."""
+        steps = [0] * (self.starts[-1] + 1)
+        for value, intervals in self.intervals.items():
+            if value.bank is bank:
+                for start, end in intervals:
+                    steps[start] += 1
+                    steps[end] -= 1
+        return list(accumulate(steps))

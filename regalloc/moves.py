@@ -1,0 +1,122 @@
+"""The instructions that move a dword between any two places, and their order in a parallel move."""
+
+from collections import Counter
+
+from wavec.errors import Location
+from wavec.machine.ir import Access, Bank, Instruction, Operand, Special
+from wavec.machine.opcodes import OPCODES
+from wavec.machine.registers import register
+from wavec.targets import WAVE_SIZE
+
+Place = tuple[Bank, int]
+Source = Place | int
+
+SPARES = 2  # registers of a bank: one for a dword in transit, one to break a cycle
+_SCRATCH_WINDOW = 4096  # bytes that the immediate offset reaches
+_SCRATCH = Access(buffer="<scratch>")
+_DIRECT: dict[tuple[Bank, Bank | None], str] = {  # by destination and source; None is a constant
+    (Bank.S, Bank.S): "s_mov_b32",
+    (Bank.S, None): "s_mov_b32",
+    (Bank.V, Bank.V): "v_mov_b32",
+    (Bank.V, Bank.S): "v_mov_b32",
+    (Bank.V, None): "v_mov_b32",
+    (Bank.V, Bank.A): "v_accvgpr_read_b32",
+    (Bank.A, Bank.A): "v_accvgpr_mov_b32",
+    (Bank.A, Bank.V): "v_accvgpr_write_b32",
+    (Bank.A, Bank.S): "v_accvgpr_write_b32",
+}
+_CONSTANT_MOVES = {"s_mov_b32", "v_mov_b32", "v_accvgpr_write_b32"}
+
+
+def constant_of(instruction: Instruction) -> int | None:
+    """The bit pattern that an instruction moves into a value, if that is all it does."""
+    if instruction.opcode.name in _CONSTANT_MOVES and type(instruction.defs[0]) is tuple:
+        source = instruction.uses[0]
+        return source if type(source) is int else None
+    return None
+
+
+def is_inline(bits: int) -> bool:
+    return -16 <= bits <= 64
+
+
+class Mover:
+    """Emits moves. Spare registers, and the VGPRs that hold lanes, lie above those that values have."""
+
+    def __init__(self, counts: dict[Bank, int], generation: int) -> None:
+        self.generation = generation
+        self.first_lanes = counts[Bank.V]
+        self.first_spare = {
+            Bank.S: counts[Bank.S],
+            Bank.V: counts[Bank.V] - (-counts[Bank.LANE] // WAVE_SIZE),
+        }
+        self.needs = dict(self.first_spare)  # how many registers, with the spares that were used
+        self.location: Location | None = None
+
+    def _spare(self, bank: Bank, index: int = 0) -> Place:
+        number = self.first_spare[bank] + index
+        self.needs[bank] = max(self.needs[bank], number + 1)
+        return bank, number
+
+    def _make(self, name: str, defs: tuple[Operand, ...], *uses: Operand) -> Instruction:
+        return Instruction(OPCODES[name], defs, uses, location=self.location)
+
+    def move(self, to: Place, source: Source) -> list[Instruction]:
+        if to == source:
+            return []
+        bank, origin = to[0], None if isinstance(source, int) else source[0]
+        inline = isinstance(source, int) and is_inline(source)
+        name = _DIRECT.get((bank, Bank.S if inline else origin))
+        if name:
+            operand = source if isinstance(source, int) else register(*source)
+            return [self._make(name, (register(*to),), operand)]
+        if not isinstance(source, int):
+            if (bank, origin) == (Bank.LANE, Bank.S):
+                lanes, lane = self._lane(to)
+                return [self._make("v_writelane_b32", (lanes,), register(*source), lane, lanes)]
+            if (bank, origin) == (Bank.S, Bank.LANE):
+                return [self._make("v_readlane_b32", (register(*to),), *self._lane(source))]
+            if bank is Bank.SCRATCH and origin in (Bank.V, Bank.A):
+                return self._scratch("scratch_store_dword", (), (register(*source),), to[1])
+            if origin is Bank.SCRATCH and bank in (Bank.V, Bank.A):
+                return self._scratch("scratch_load_dword", (register(*to),), (), source[1])
+        transit = self._spare(Bank.S if Bank.LANE in (bank, origin) else Bank.V)
+        return self.move(transit, source) + self.move(to, transit)
+
+    def _lane(self, place: Place) -> tuple[Operand, int]:
+        number, lane = divmod(place[1], WAVE_SIZE)
+        return register(Bank.V, self.first_lanes + number), lane
+
+    def _scratch(
+        self, name: str, defs: tuple[Operand, ...], data: tuple[Operand, ...], slot: int
+    ) -> list[Instruction]:
+        offset = 4 * slot % _SCRATCH_WINDOW
+        base: Operand = Special.OFF
+        setup = []
+        if offset != 4 * slot or self.generation == 2:  # CDNA2 has no form without an address register
+            spare = self._spare(Bank.S)
+            base, setup = register(*spare), self.move(spare, 4 * slot - offset)
+        uses = (Special.OFF, *data, base)
+        return [*setup, Instruction(OPCODES[name], defs, uses, f"offset:{offset}", self.location, _SCRATCH)]
+
+    def parallel(self, moves: dict[Place, Source]) -> list[Instruction]:
+        """Gives each place what its source held before any of the moves."""
+        pending = {to: source for to, source in moves.items() if to != source}
+        readers = Counter(pending.values())
+        ready = [to for to in reversed(pending) if not readers[to]]
+        instructions = []
+        while pending:
+            if not ready:  # only cycles are left
+                to, source = next(iter(pending.items()))
+                assert not isinstance(source, int)
+                spare = self._spare(Bank.S if source[0] in (Bank.S, Bank.LANE) else Bank.V, 1)
+                instructions += self.move(spare, source)
+                pending[to] = spare
+                ready.append(source)
+            to = ready.pop()
+            source = pending.pop(to)
+            instructions += self.move(to, source)
+            readers[source] -= 1
+            if not readers[source] and not isinstance(source, int) and source in pending:
+                ready.append(source)
+        return instructions

@@ -1,0 +1,139 @@
+"""Gives each group its registers: first fit, with the groups that did not fit going first next time."""
+
+from bisect import bisect_right
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from wavec.machine.ir import Bank, Value
+from wavec.machine.registers import VCC_NUMBER
+from wavec.regalloc.groups import Groups
+from wavec.regalloc.liveness import Interval, Liveness
+
+_CHUNK = 32
+_ATTEMPTS = 12
+_VCC = 1 << VCC_NUMBER
+
+
+class _Timeline:
+    """The registers taken at each point, as bit masks, with summaries that make long intervals cheap."""
+
+    def __init__(self, points: int) -> None:
+        chunks = points // _CHUNK + 1
+        self.at = [0] * (chunks * _CHUNK)
+        self.throughout = [0] * chunks  # not repeated in `at`
+        self.somewhere = [0] * chunks
+
+    def taken(self, start: int, end: int) -> int:
+        first, last = start // _CHUNK, end // _CHUNK
+        if first == last:
+            return reduce(or_, self.at[start:end], self.throughout[first])
+        tail = self.at[last * _CHUNK : end]
+        masks = self.at[start : (first + 1) * _CHUNK] + self.somewhere[first + 1 : last] + tail
+        return reduce(or_, masks, self.throughout[first] | (self.throughout[last] if tail else 0))
+
+    def take(self, start: int, end: int, registers: int) -> None:
+        first, last = start // _CHUNK, (end - 1) // _CHUNK
+        at, somewhere = self.at, self.somewhere
+        for chunk in range(first, last + 1):
+            somewhere[chunk] |= registers
+        if last - first > 1:
+            for chunk in range(first + 1, last):
+                self.throughout[chunk] |= registers
+            at[last * _CHUNK : end] = [mask | registers for mask in at[last * _CHUNK : end]]
+            end = (first + 1) * _CHUNK
+        at[start:end] = [mask | registers for mask in at[start:end]]
+
+
+class _Piece(NamedTuple):
+    """A group, ready to be placed."""
+
+    shape: list[tuple[Interval, int]]  # each interval, and a mask of the offsets taken during it
+    members: list[tuple[Value, int]]
+    width: int
+    bases: int  # a mask of the registers that offset 0 may have
+    wish: int  # and of the one that it would like
+    start: int
+    end: int
+
+
+def _pieces(groups: Groups, bank: Bank, limit: int, wishes: dict[Value, int]) -> list[_Piece]:
+    every = {step: sum(1 << base for base in range(0, limit, step)) for step in (1, 2, 4)}
+    pieces = []
+    seen = set()
+    for value, intervals in groups.intervals.items():
+        if value.bank is not bank:
+            continue
+        wish = 1 << wishes[value] if value in wishes else 0
+        if value not in groups.places:
+            shape = [(interval, 1) for interval in intervals]
+            pieces.append(_Piece(shape, [(value, 0)], 1, every[1], wish, intervals[0][0], intervals[-1][1]))
+            continue
+        group = groups.places[value][0]
+        if group in seen:
+            continue
+        seen.add(group)
+        low = min(group.rows)
+        width = max(group.rows) - low + 1
+        offsets: dict[Interval, int] = {}
+        for offset, row in group.rows.items():
+            for interval in row:
+                offsets[interval] = offsets.get(interval, 0) | 1 << offset - low
+        members = [(member, groups.places[member][1] - low) for member in group.members]
+        bases = every[group.alignment] << (low - group.phase) % group.alignment
+        bases &= (1 << max(limit - width + 1, 0)) - 1
+        if wish == _VCC:
+            fits = width == len(members) == 2 and group.alignment == 2 and low == group.phase
+            wish = wish if fits else 0
+        else:
+            wish = wish >> groups.places[value][1] - low & bases
+        start, end = min(offsets)[0], max(end for _, end in offsets)
+        pieces.append(_Piece(list(offsets.items()), members, width, bases, wish, start, end))
+    return pieces
+
+
+def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, wishes: dict[Value, int]) -> int | None:
+    """Sets the register of each value of a bank. Returns how many it took, or None if they do not fit."""
+    pieces = _pieces(groups, bank, limit, wishes)
+    starts = liveness.starts
+
+    def rank(piece: _Piece) -> tuple[int, int, int]:
+        if piece.wish and piece.start == 0:  # an input
+            return -1, 0, 0
+        local = piece.end <= starts[bisect_right(starts, piece.start)]
+        return local, -piece.width, piece.start if local else piece.start - piece.end
+
+    pieces.sort(key=rank)
+    for _ in range(_ATTEMPTS):
+        placed, left_over, count = _first_fit(pieces, starts[-1])
+        if not left_over:
+            return count
+        pieces = left_over + placed
+    return None
+
+
+def _first_fit(pieces: list[_Piece], points: int) -> tuple[list[_Piece], list[_Piece], int]:
+    timeline = _Timeline(points)
+    placed, left_over = [], []
+    count = 0
+    for piece in pieces:
+        blocked = 0
+        for (start, end), offsets in piece.shape:
+            taken = timeline.taken(start, end)
+            while offsets:
+                lowest = offsets & -offsets
+                blocked |= taken >> lowest.bit_length() - 1
+                offsets ^= lowest
+        free = piece.wish & ~blocked or piece.bases & ~blocked
+        if not free:
+            left_over.append(piece)
+            continue
+        base = (free & -free).bit_length() - 1
+        for (start, end), offsets in piece.shape:
+            timeline.take(start, end, offsets << base)
+        for value, offset in piece.members:
+            value.register = base + offset
+        if free & piece.bases:
+            count = max(count, base + piece.width)
+        placed.append(piece)
+    return placed, left_over, count

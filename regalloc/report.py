@@ -1,0 +1,44 @@
+"""Explains to the author why a kernel does not fit in its registers."""
+
+from bisect import bisect_right
+from collections import Counter
+
+from wavec.errors import CompileError, Location
+from wavec.machine.ir import Bank, Value
+from wavec.regalloc.liveness import SLOT, Liveness
+
+BANK_NAMES = {Bank.S: "SGPR", Bank.V: "VGPR", Bank.A: "AGPR", Bank.LANE: "VGPR lane", Bank.SCRATCH: "scratch"}
+_LINES_SHOWN = 6
+
+
+def pressure_error(liveness: Liveness, bank: Bank, limit: int, problem: str) -> CompileError:
+    """Points at the peak of the pressure, and lists the lines that made most of what is live there."""
+    function, name = liveness.function, BANK_NAMES[bank]
+    pressure = liveness.pressure(bank)
+    peak = max(pressure)
+    point = pressure.index(peak)
+    index = bisect_right(liveness.starts, point) - 1
+    position = max((point - liveness.starts[index]) // SLOT - 1, 0)
+    origins: dict[Value, Location | None] = {
+        value: instruction.location
+        for instruction in function.instructions()
+        for value in instruction.writes()
+    }
+    for block in reversed(function.blocks):  # a loop's value is named after its update
+        for edge in block.edges:
+            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+                if isinstance(argument, Value) and argument in origins:
+                    origins.setdefault(parameter, origins[argument])
+    live = Counter(
+        f"{origin.file}:{origin.line}"
+        if (origin := origins.get(value))
+        else "the kernel's inputs and constants"
+        for value, intervals in liveness.intervals.items()
+        if value.bank is bank and any(start <= point < end for start, end in intervals)
+    )
+    lines = [f"{problem}: its peak pressure is {peak} {name}s, here, and the budget is {limit}"]
+    if peak <= limit:
+        lines[0] += ", which is too tight for its aligned tuples"
+    lines += [f"  {count} {name}s from {origin}" for origin, count in live.most_common(_LINES_SHOWN)]
+    location = function.blocks[index].instructions[position].location
+    return CompileError("\n".join(lines), location or function.location)

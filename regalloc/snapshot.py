@@ -1,0 +1,26 @@
+"""A function's SSA form, kept while allocation rewrites it in place."""
+
+from wavec.machine.ir import Function
+
+
+class Snapshot:
+    """No pass of the allocator changes a list or tuple that it found; it puts another in its place."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.inputs = function.inputs
+        self.blocks = {
+            block: (block.parameters, block.instructions, block.edges) for block in function.blocks
+        }
+        self.arguments = {edge: edge.arguments for block in function.blocks for edge in block.edges}
+        self.operands = {each: (each.defs, each.uses) for each in function.instructions()}
+
+    def restore(self) -> None:
+        self.function.inputs = self.inputs
+        self.function.blocks = list(self.blocks)
+        for block, contents in self.blocks.items():
+            block.parameters, block.instructions, block.edges = contents
+        for edge, arguments in self.arguments.items():
+            edge.arguments = arguments
+        for instruction, operands in self.operands.items():
+            instruction.defs, instruction.uses = operands

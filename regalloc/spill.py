@@ -1,0 +1,216 @@
+"""Lowers the pressure on one bank to a limit, by keeping values elsewhere between their uses.
+
+A spilled value is copied to its home directly after its definition, under the same EXEC, and copied back
+under an EXEC that covers its user's. These copies are ordinary instructions, so the later passes wait
+for any load or MFMA that is still in flight.
+"""
+
+from collections import defaultdict
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+
+from wavec.machine.flow import Loop, writes_exec
+from wavec.machine.ir import Bank, Instruction, Spill, Value
+from wavec.regalloc.edits import copy, insert_before, renamed
+from wavec.regalloc.liveness import SLOT, Liveness
+from wavec.regalloc.moves import constant_of
+
+_REMATERIALISED_COST = 0.1  # beside a reload's
+
+
+class _Use(NamedTuple):
+    instruction: Instruction
+    block: int
+    slot: int
+    epoch: int  # changes with the block and with EXEC
+
+
+def spill(liveness: Liveness, bank: Bank, limit: int, free_agprs: int) -> list[Spill]:
+    """VGPRs go to AGPRs while fewer than `free_agprs` are live. Returns what was not rematerialised."""
+    spiller = _Spiller(liveness, bank, limit)
+    agprs = np.array(liveness.pressure(Bank.A))
+    spills = []
+    for value in spiller.choose():
+        definition = spiller.definitions.get(value)
+        if definition and constant_of(definition[0]) is not None:
+            spiller.evict(value, None)
+            continue
+        home = Bank.LANE if bank is Bank.S else Bank.SCRATCH
+        intervals = liveness.intervals[value]
+        if bank is Bank.V and all(agprs[start:end].max() < free_agprs for start, end in intervals):
+            home = Bank.A
+            for start, end in intervals:
+                agprs[start:end] += 1
+        spiller.evict(value, Value(home))
+        users = [use.instruction for use in spiller.uses[value]]
+        named_by = definition[0] if definition else users[0] if users else liveness.function
+        spills.append(Spill(named_by.location, bank, home))
+    spiller.commit()
+    return spills
+
+
+class _Spiller:
+    def __init__(self, liveness: Liveness, bank: Bank, limit: int) -> None:
+        self.liveness, self.bank, self.limit = liveness, bank, limit
+        self.function = liveness.function
+        self.pressure = np.array(liveness.pressure(bank))
+        self.definitions: dict[Value, tuple[Instruction, Instruction]] = {}  # with the next instruction
+        self.uses: dict[Value, list[_Use]] = defaultdict(list)
+        self.cost: dict[Value, float] = defaultdict(float)
+        self.needed_at: dict[int, set[Value]] = {}  # by slot number
+        self.stores: dict[Instruction, list[Instruction]] = defaultdict(list)
+        self.reloads: dict[Instruction, list[Instruction]] = defaultdict(list)
+        self.homes: dict[Value, Value | int] = {}
+        self._survey()
+
+    def _survey(self) -> None:
+        epoch = 0
+        for index, block in enumerate(self.function.blocks):
+            frequency = self.liveness.flow.frequency(index)
+            epoch += 1
+            for position, instruction in enumerate(block.instructions):
+                slot = self.liveness.slot(index, position)
+                reads, writes = instruction.reads(), instruction.writes()
+                self.needed_at[slot // SLOT] = {*reads, *writes}
+                for value in dict.fromkeys(reads):
+                    self.uses[value].append(_Use(instruction, index, slot, epoch))
+                    self.cost[value] += frequency
+                for value in writes:
+                    self.definitions[value] = (instruction, block.instructions[position + 1])
+                    self.cost[value] += frequency
+                epoch += writes_exec(instruction)
+            for edge in block.edges:
+                for passed in (*edge.arguments, *edge.target.parameters):
+                    if isinstance(passed, Value):
+                        self.cost[passed] += frequency
+
+    def _priority(self, value: Value) -> float:
+        """Values that are long-lived and seldom used go first."""
+        length = sum(end - start for start, end in self.liveness.intervals[value])
+        cheap = value in self.definitions and constant_of(self.definitions[value][0]) is not None
+        return self.cost[value] * (_REMATERIALISED_COST if cheap else 1) / length
+
+    def choose(self) -> list[Value]:
+        """Picks victims at each point that is over the limit. The costliest come first in the result."""
+        intervals = self.liveness.intervals
+        values = [value for value in intervals if value.bank is self.bank]
+        waiting = sorted(
+            ((start, end, number) for number, value in enumerate(values) for start, end in intervals[value]),
+            reverse=True,
+        )
+        candidates: list[tuple[float, int, int]] = []
+        victims: dict[Value, None] = {}
+        for point in np.flatnonzero(self.pressure > self.limit).tolist():
+            while waiting and waiting[-1][0] <= point:
+                _, end, number = waiting.pop()
+                if end > point:
+                    heappush(candidates, (self._priority(values[number]), number, end))
+            needed = self.needed_at.get(point // SLOT, ())
+            passed_over = []
+            while self.pressure[point] > self.limit and candidates:
+                candidate = heappop(candidates)
+                value = values[candidate[1]]
+                if candidate[2] <= point or value in victims:
+                    continue
+                if value in needed:
+                    passed_over.append(candidate)
+                else:
+                    victims[value] = None
+                    self._release(value)
+            for candidate in passed_over:
+                heappush(candidates, candidate)
+        return sorted(victims, key=self._priority, reverse=True)
+
+    def _release(self, value: Value) -> None:
+        intervals = self.liveness.intervals[value]
+        for start, end in intervals:
+            self.pressure[start:end] -= 1
+        if value in self.definitions:
+            self.pressure[intervals[0][0]] += 1
+        for use in self.uses[value]:
+            self.pressure[use.slot : use.slot + SLOT] += 1
+
+    def _hold(self, start: int, end: int) -> bool:
+        """Takes a register over an interval, if there is room."""
+        if start < end and self.pressure[start:end].max() >= self.limit:
+            return False
+        self.pressure[start:end] += 1
+        return True
+
+    def _reach(self, use: _Use, defined: int) -> int:
+        """Until when a value defined at a point must be held for a use: through any loop between them."""
+        end, loop = use.slot, self.liveness.flow.loop_of[use.block]
+        while loop and self.liveness.starts[loop.first] > defined:
+            end, loop = self.liveness.starts[loop.last + 1], loop.parent
+        return end
+
+    def evict(self, value: Value, home: Value | None) -> None:
+        """Rewrites a victim's uses. Each keeps the register of the one before it while there is room."""
+        definition = self.definitions.get(value)
+        defined = self.liveness.intervals[value][0][0]
+        if home is None:
+            assert definition
+            self.homes[value] = constant_of(definition[0]) or 0
+        else:
+            self.homes[value] = home
+            if definition:
+                self.stores[definition[1]].append(copy(home, value, definition[0]))
+        current, held = (value if definition else None), defined + 1
+        scope: Loop | int | None = None  # where `current` may be used: a loop, an epoch, or anywhere
+        for use in self.uses[value]:
+            if home and use.instruction.opcode.name == "copy":
+                use.instruction.uses = ((home,),)
+                continue
+            if isinstance(scope, Loop):
+                usable = use.block <= scope.last
+            else:
+                reach = self._reach(use, defined) if scope is None else use.slot
+                usable = current is not None and scope in (None, use.epoch) and self._hold(held, reach)
+                held = max(held, reach, use.slot + SLOT)
+            if not usable:
+                current, held = Value(self.bank), use.slot + SLOT
+                scope, before = self._reload_site(use, defined)
+                if home:
+                    reload = copy(current, home, use.instruction)
+                else:
+                    assert definition
+                    original = definition[0]
+                    reload = Instruction(original.opcode, ((current,),), original.uses, "", original.location)
+                self.reloads[before].append(reload)
+            assert current
+            use.instruction.uses = renamed(use.instruction.uses, value, current)
+
+    def _reload_site(self, use: _Use, defined: int) -> tuple[Loop | int, Instruction]:
+        loop = self.liveness.flow.loop_of[use.block]
+        if loop and loop.preheader is not None:
+            start, end = self.liveness.hoisted(loop)
+            if defined < start and self._hold(start, end):
+                return loop, self.function.blocks[loop.preheader].instructions[-1]
+        return use.epoch, use.instruction
+
+    def _home(self, value: Value) -> Value:
+        home = self.homes.get(value, value)
+        assert isinstance(home, Value)
+        return home
+
+    def commit(self) -> None:
+        function = self.function
+        for instruction, reloads in self.reloads.items():
+            self.stores[instruction] += reloads
+        insert_before(function.blocks, self.stores)
+        read = {value for instruction in function.instructions() for value in instruction.reads()}
+        unused = {
+            self.definitions[value][0]
+            for value, home in self.homes.items()
+            if isinstance(home, int) and value not in read
+        }
+        function.inputs = {name: tuple(map(self._home, each)) for name, each in function.inputs.items()}
+        for block in function.blocks:
+            block.instructions = [each for each in block.instructions if each not in unused]
+            block.parameters = list(map(self._home, block.parameters))
+            for edge in block.edges:
+                edge.arguments = [
+                    self.homes.get(each, each) if isinstance(each, Value) else each for each in edge.arguments
+                ]

@@ -1,0 +1,162 @@
+"""The compiler as one list of named passes, from the tile dialect to a code object."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from wavec.dialect.mlir import ir
+from wavec.emitters.assembly import emit_assembly
+from wavec.emitters.expand import expand_instructions
+from wavec.emitters.link import assemble
+from wavec.emitters.wait_states import insert_wait_states
+from wavec.emitters.waits import insert_waits
+from wavec.errors import CompileError
+from wavec.lowering import pass_runner
+from wavec.lowering.schedule.interleave import schedule_instructions
+from wavec.lowering.schedule.order import order_instructions
+from wavec.lowering.select import THREAD_PASSES, select_instructions, upgrade_syntax
+from wavec.lowering.tiles import TILE_PASSES
+from wavec.machine.dead_code import remove_dead_code
+from wavec.machine.ir import Bank, Function
+from wavec.machine.printer import print_function
+from wavec.machine.registers import registers_used
+from wavec.machine.targets import TARGETS
+from wavec.options import Options
+from wavec.regalloc.allocate import allocate_registers
+from wavec.regalloc.banks import choose_banks
+from wavec.regalloc.report import BANK_NAMES
+
+MachinePass = Callable[[Function, Options], None]
+
+MLIR_PASSES: dict[str, pass_runner.Pass] = dict((*TILE_PASSES, *THREAD_PASSES))
+SELECT = "select"
+MACHINE_PASSES: dict[str, MachinePass] = {
+    "dead-code": lambda function, _: remove_dead_code(function),
+    "order": lambda function, _: order_instructions(function),
+    "banks": choose_banks,
+    "schedule": schedule_instructions,
+    "allocate": allocate_registers,
+    "expand": lambda function, _: expand_instructions(function),
+    "waits": insert_waits,
+    "wait-states": lambda function, _: insert_wait_states(function),
+}
+_DEFAULTS = Options()
+
+
+class Compiled(NamedTuple):
+    name: str
+    asm: str
+    hsaco: bytes
+    stats: dict[str, Any]
+
+
+def parse_mlir(text: str, filename: str) -> ir.Module:
+    return pass_runner.parse(upgrade_syntax(text), filename)
+
+
+def compile_module(
+    module: ir.Module, kernel_name: str | None, target_name: str, options: Options = _DEFAULTS
+) -> Compiled:
+    """Lowers `module` in place. With no name, it must hold just one kernel."""
+    start = time.perf_counter()
+    _lower(module, target_name, options)
+    return compile_function(_select(module, kernel_name, target_name, options), options, start)
+
+
+def compile_function(
+    function: Function, options: Options = _DEFAULTS, start: float | None = None
+) -> Compiled:
+    """The back end alone, from machine IR as selection makes it."""
+    start = start or time.perf_counter()
+    _run_machine_passes(function, list(MACHINE_PASSES), options)
+    used = registers_used(function)
+    asm, instructions = emit_assembly(function, used)
+    hsaco = assemble(asm, function.target.name)
+    stats = {
+        "vgprs": used[Bank.V],
+        "agprs": used[Bank.A],
+        "sgprs": used[Bank.S],
+        "lds_bytes": function.lds_bytes,
+        "scratch_bytes": function.scratch_bytes,
+        "spills": len(function.spills),
+        "spill_sites": [
+            {"location": str(location or ""), "from": BANK_NAMES[source], "to": BANK_NAMES[home]}
+            for location, source, home in function.spills
+        ],
+        "instructions": instructions,
+        "seconds": time.perf_counter() - start,
+    }
+    return Compiled(function.name, asm, hsaco, stats)
+
+
+def emit_text(
+    module: ir.Module, form: str, kernel_name: str | None, target_name: str, options: Options = _DEFAULTS
+) -> str:
+    """The text of one stage: "tile", "mlir" (per thread) or "machine" (as selected)."""
+    if form != "tile":
+        _lower(module, target_name, options)
+    if form == "machine":
+        return print_function(_select(module, kernel_name, target_name, options))
+    return pass_runner.print_module(module, locations=False)
+
+
+def run_passes(
+    text: str, filename: str, names: Sequence[str], target_name: str, options: Options = _DEFAULTS
+) -> str:
+    """Runs passes on MLIR or machine IR, which names its own target, and returns the result as text."""
+    from wavec.machine.parser import is_machine_ir, parse_function  # a compile has no need of lark
+
+    known = [*MLIR_PASSES, SELECT, *MACHINE_PASSES]
+    if unknown := [name for name in names if name not in known]:
+        raise CompileError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(known)}")
+    from_machine = is_machine_ir(text)
+    split = 0 if from_machine else names.index(SELECT) + 1 if SELECT in names else len(names)
+    for position, name in enumerate(names):
+        if (name in MACHINE_PASSES) != (position >= split):
+            wanted = f"machine IR: put {SELECT!r} before it" if position < split else "MLIR, not machine IR"
+            raise CompileError(f"the pass {name!r} takes {wanted}")
+    if from_machine:
+        function = parse_function(text, filename)
+    else:
+        module = parse_mlir(text, filename)
+        passes = [(name, MLIR_PASSES[name]) for name in names[:split] if name != SELECT]
+        _run_mlir_passes(module, passes, target_name, options)
+        if SELECT not in names:
+            return pass_runner.print_module(module, locations=False)
+        function = _select(module, None, target_name, options)
+    _run_machine_passes(function, names[split:], options)
+    return print_function(function)
+
+
+def _show(name: str, text: str) -> None:
+    print(f"// ----- after {name} -----\n{text}", file=sys.stderr)
+
+
+def _lower(module: ir.Module, target_name: str, options: Options) -> None:
+    _run_mlir_passes(module, (*TILE_PASSES, *THREAD_PASSES), target_name, options)
+
+
+def _run_mlir_passes(
+    module: ir.Module, passes: Sequence[tuple[str, pass_runner.Pass]], target_name: str, options: Options
+) -> None:
+    for batch in [[each] for each in passes] if options.print_after_all else [list(passes)]:
+        pass_runner.run(module, batch, TARGETS[target_name])
+        if options.print_after_all:
+            _show(batch[0][0], pass_runner.print_module(module, locations=True))
+
+
+def _select(module: ir.Module, kernel_name: str | None, target_name: str, options: Options) -> Function:
+    with module.context, module.operation.location:
+        kernel = pass_runner.find_kernel(module, kernel_name)
+        function = select_instructions(kernel, TARGETS[target_name], options)
+    if options.print_after_all:
+        _show(SELECT, print_function(function))
+    return function
+
+
+def _run_machine_passes(function: Function, names: Sequence[str], options: Options) -> None:
+    for name in names:
+        MACHINE_PASSES[name](function, options)
+        if options.print_after_all:
+            _show(name, print_function(function))
