@@ -1,0 +1,35 @@
+"""Every test compiles into a private cache, with the register allocation checked."""
+
+import os
+
+import pytest
+
+from wavec.targets import TARGET_NAMES
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Set through the environment, so that it reaches the processes that tests start."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("WAVEC_BUNDLE", "WAVEC_REGISTRIES", "WAVEC_TARGET"):
+            patch.delenv(name, raising=False)
+        patch.setenv("WAVEC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("WAVEC_OPTIONS", f"{os.environ.get('WAVEC_OPTIONS', '')} check_allocation=true")
+        yield
+
+
+@pytest.fixture(params=TARGET_NAMES)
+def target(request):
+    """Each target in turn. A launch uses an installed GPU of that kind, else the emulator."""
+    return request.param
+
+
+@pytest.fixture
+def backend(target):
+    """Runs `wavec.ops` as kernels for `target`: on an installed GPU of that kind, else the emulator."""
+    import wavec
+    from wavec.runtime.hip import devices
+
+    name = "emulator" if devices.matching(target) is None else "hip"
+    with wavec.use(os.environ.get("WAVEC_BACKEND") or name, target=target) as selection:
+        yield selection.backend

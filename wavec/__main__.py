@@ -1,0 +1,3 @@
+from wavec.cli import main
+
+raise SystemExit(main())

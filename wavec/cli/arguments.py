@@ -1,0 +1,95 @@
+"""The options that several commands share."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING, Any
+
+from wavec.literals import parse_assignment
+from wavec.targets import TARGET_NAMES
+
+if TYPE_CHECKING:
+    from wavec.workloads import Request, Workload
+
+
+def target_name(text: str) -> str:
+    """Takes a name as `rocminfo` prints it, too."""
+    return text.partition(":")[0].lower()
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target", type=target_name, choices=TARGET_NAMES, help="default: the installed GPU, else gfx950"
+    )
+
+
+def add_defines(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-D",
+        dest="defines",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="set a constant, a problem size or a compiler option",
+    )
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="FILE[:KERNEL], or a library kernel such as scaled_gemm or attention_fwd",
+    )
+    add_target(parser)
+    add_defines(parser)
+
+
+def add_workload(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument(
+        "arguments",
+        nargs="*",
+        default=[],
+        metavar="ARGUMENT",
+        help="a number, `none` or a .npy file, in the kernel's order or as NAME=VALUE",
+    )
+    parser.add_argument("--grid", type=_dimensions, metavar="X,Y,Z", help="in workgroups")
+    parser.add_argument("--block", type=_dimensions, metavar="X,Y,Z", help="in threads")
+    parser.add_argument(
+        "--lds-bytes", type=int, default=0, metavar="N", help="beyond what the kernel declares"
+    )
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "-j", "--jobs", type=positive, metavar="N", help="local processes; default: one a core"
+    )
+    group.add_argument("--scheduler", metavar="ADDRESS", help="use the Dask cluster at this address")
+
+
+def defines(args: argparse.Namespace) -> dict[str, Any]:
+    return dict(map(parse_assignment, args.defines))
+
+
+def request(args: argparse.Namespace, large: bool) -> "Request":
+    from wavec.workloads import Request
+
+    launch = tuple(args.arguments), args.grid, args.block, args.lds_bytes
+    return Request(args.source, args.target, defines(args), large, *launch)
+
+
+def workload(args: argparse.Namespace, large: bool) -> "Workload":
+    return request(args, large).open()
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
+
+
+def _dimensions(text: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[,x]\s*|\s+", text.strip("() ,"))
+    if len(sizes) > 3 or not all(size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(f"expected one to three whole numbers, as in 4,2,1, not {text!r}")
+    return tuple(map(int, sizes))

@@ -1,0 +1,1 @@
+"""Gets programs from sources, files, the cache and bundles. It imports the compiler only on a miss."""

@@ -1,0 +1,57 @@
+"""Runs the Python that users write around a kernel, and turns its failures into errors with a line."""
+
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from wavec.errors import CompileError, Error, Location
+
+if TYPE_CHECKING:
+    from wavec.lang.kernel import Kernel
+
+
+@contextmanager
+def users_code(home: Location) -> Iterator[None]:
+    """Blames the innermost line in the file of `home`."""
+    try:
+        yield
+    except SyntaxError as error:
+        location = Location(error.filename or home.file, error.lineno or 1, error.offset or 1)
+        raise CompileError(error.msg, location) from error
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == home.file]
+        location = (
+            Location(home.file, frames[-1].lineno or 1, (frames[-1].colno or 0) + 1) if frames else home
+        )
+        if not isinstance(error, Error):
+            raise CompileError(f"{type(error).__name__}: {error}", location) from error
+        error.location = error.location or location
+        raise
+
+
+def evaluate(kernel: "Kernel", declaration: Any, values: Mapping[str, Any]) -> Any:
+    with users_code(kernel.location):
+        return kernel.call(declaration, values)
+
+
+def problem_sizes(kernel: "Kernel", given: Mapping[str, Any], large: bool) -> dict[str, Any]:
+    return {name: given.get(name, defaults[large]) for name, defaults in kernel.sizes.items()}
+
+
+def declared_inputs(kernel: "Kernel", values: Mapping[str, Any]) -> Mapping[str, Any]:
+    return _by_argument(kernel, "inputs", evaluate(kernel, kernel.inputs, values))
+
+
+def declared_results(kernel: "Kernel", values: Mapping[str, Any]) -> Mapping[str, Any]:
+    return _by_argument(kernel, "reference", evaluate(kernel, kernel.reference, values))
+
+
+def _by_argument(kernel: "Kernel", declaration: str, result: object) -> Mapping[str, Any]:
+    names = [parameter.name for parameter in kernel.arguments]
+    if not (isinstance(result, Mapping) and result and set(result) <= set(names)):
+        found = f"the keys {list(result)}" if isinstance(result, Mapping) else type(result).__name__
+        raise CompileError(
+            f"{declaration}= must give a dict with keys among {names}, not {found}", kernel.location
+        )
+    return result

@@ -1,0 +1,59 @@
+"""The HIP runtime, with every status checked."""
+
+import ctypes
+import os
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from wavec.errors import LaunchError
+
+_LIBRARY = "amdhip64"
+
+
+@cache
+def bindings() -> Any:
+    """hip-python's `hip` module, tied to the HIP library that this process should use."""
+    from rocm.bindings.util import paths
+
+    find = paths.get_library_path
+    path = _torch_library() or find(_LIBRARY)
+    try:
+        ctypes.CDLL(os.fsdecode(path))  # fails sooner than the bindings take to import
+    except OSError as error:
+        raise LaunchError(f"the HIP runtime is not installed ({error})") from error
+    from rocm.bindings import hip
+
+    paths.get_library_path = lambda name, *rest: path if name == _LIBRARY else find(name, *rest)
+    try:
+        hip.has_symbol("hipInit")  # opens the library
+    finally:
+        paths.get_library_path = find
+    return hip
+
+
+def call(name: str, *args: object) -> Any:
+    """Calls a HIP function and returns its result, if it has one."""
+    try:
+        status, *results = getattr(bindings(), name)(*args)
+    except (RuntimeError, ValueError) as error:  # a missing symbol, or a status that hip-python does not know
+        raise failure(name, error) from error
+    if status:
+        raise failure(name, status.name)
+    return results[0] if results else None
+
+
+def failure(name: str, cause: object) -> LaunchError:
+    # Clears the thread's last error, which torch would report as its own at its next launch.
+    with suppress(RuntimeError, ValueError):
+        bindings().hipGetLastError()
+    return LaunchError(f"{name} failed: {cause}")
+
+
+def _torch_library() -> bytes | None:
+    """torch's wheels carry their own HIP runtime, and its streams mean nothing to any other copy."""
+    spec = find_spec("torch")
+    path = Path(spec.origin).parent / "lib" / f"lib{_LIBRARY}.so" if spec and spec.origin else None
+    return bytes(path) if path and path.exists() else None

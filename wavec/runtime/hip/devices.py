@@ -1,0 +1,97 @@
+"""The GPUs of this machine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from wavec.errors import LaunchError
+from wavec.runtime.hip.api import call
+from wavec.targets import TARGET_NAMES
+
+
+class Device(NamedTuple):
+    number: int
+    name: str
+    architecture: str  # such as gfx942:sramecc+:xnack-
+    compute_units: int
+    clock_khz: int
+    memory_bytes: int
+
+    @property
+    def target(self) -> str:
+        return self.architecture.partition(":")[0]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}, {self.architecture}, {self.compute_units} CUs at {self.clock_khz / 1e6:.2f} GHz, "
+            f"{self.memory_bytes / 2**30:.0f} GiB"
+        )
+
+
+def installed() -> tuple[Device, ...]:
+    return _probe()[0]
+
+
+def missing() -> str | None:
+    """Why no GPU can be used, or None if one can."""
+    return _probe()[1]
+
+
+def device(number: int | None = None) -> Device:
+    """The GPU of this number; by default the thread's current one, or else the first that wavec serves."""
+    found, reason = _probe()
+    if reason:
+        raise LaunchError(f"there is no usable GPU: {reason}")
+    if number is None:
+        return next(each for each in _current_first() if each.target in TARGET_NAMES)
+    if not 0 <= number < len(found):
+        raise LaunchError(f"there is no GPU {number}: HIP sees {len(found)}")
+    return found[number]
+
+
+def matching(target: str) -> int | None:
+    return next((each.number for each in _current_first() if each.target == target), None)
+
+
+@contextmanager
+def selected(number: int) -> Iterator[None]:
+    """Makes a GPU the thread's current one, and then puts the caller's back."""
+    previous = call("hipGetDevice")
+    if previous == number:
+        yield
+        return
+    call("hipSetDevice", number)
+    try:
+        yield
+    finally:
+        call("hipSetDevice", previous)
+
+
+def _current_first() -> tuple[Device, ...]:
+    found = installed()
+    return (found[call("hipGetDevice")], *found) if len(found) > 1 else found
+
+
+@cache
+def _probe() -> tuple[tuple[Device, ...], str | None]:
+    try:
+        found = tuple(map(_describe, range(call("hipGetDeviceCount"))))
+    except LaunchError as error:
+        return (), error.message
+    if any(each.target in TARGET_NAMES for each in found):
+        return found, None
+    names = ", ".join(each.target for each in found)
+    return found, f"wavec serves {', '.join(TARGET_NAMES)}, not {names}" if found else "HIP finds no GPU"
+
+
+def _describe(number: int) -> Device:
+    found = call("hipGetDeviceProperties", number)
+    return Device(
+        number,
+        found.name,
+        found.gcnArchName,
+        found.multiProcessorCount,
+        found.clockRate,
+        found.totalGlobalMem,
+    )

@@ -1,0 +1,181 @@
+"""What `wavec.compile` and `wavec.load` return."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wavec.errors import LaunchError
+from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
+from wavec.runtime.binary import Binary
+from wavec.runtime.geometry import Dimensions, Geometry
+from wavec.runtime.launch import Launch, Report
+from wavec.runtime.repeats import Repeats
+from wavec.runtime.selection import current
+from wavec.usage import LaunchUsageError
+
+if TYPE_CHECKING:
+    from wavec.emulator.settings import Settings
+
+
+class Program:
+    """A kernel that is ready to launch. Subclasses hold one binary for each class of arguments."""
+
+    def __init__(self, name: str, target: str) -> None:
+        self.name = name
+        self.target = target
+        self._repeats = Repeats()
+
+    @property
+    def binary(self) -> Binary:
+        """The code for the usual arguments."""
+        raise NotImplementedError
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of a launch's arguments, in order."""
+        return tuple(parameter.name for parameter in self.binary.parameters)
+
+    @cached_property
+    def defaults(self) -> Mapping[str, object]:
+        """The values of the arguments that a launch may leave out."""
+        return {}
+
+    @property
+    def asm(self) -> str:
+        return self.binary.asm
+
+    @property
+    def hsaco(self) -> bytes:
+        return self.binary.hsaco
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        return self.binary.stats
+
+    def launch(
+        self,
+        /,
+        *args: Any,
+        grid: Dimensions | None = None,
+        block: Dimensions | None = None,
+        lds_bytes: int = 0,
+        stream: Any = None,
+        settings: "Settings | None" = None,
+        **named: Any,
+    ) -> Report:
+        """Runs the kernel, which writes its arrays in place.
+
+        `grid` counts workgroups. `stream` is a HIP stream handle or a torch stream, and by default torch's
+        current one. `settings` are the emulator's.
+        """
+        if stream is not None:
+            stream = int(getattr(stream, "cuda_stream", stream))
+        if named or len(args) != len(self.parameters):
+            args = args if self._is_raw(args) else self.arrange(args, named)
+        launch, values = self._repeats.find(args, [grid, block, lds_bytes])
+        if launch is None:
+            args = tuple(_import(arg, stream) for arg in args)
+            launch, values = self._repeats.find(args, [grid, block, lds_bytes])
+        if launch is not None:
+            return launch.run(values, None, stream)
+        # `args` keeps the arrays alive for now; a remembered launch must not.
+        borrowed = [
+            value._replace(owner=None) if isinstance(value, Array) else value
+            for value in self._describe(args)
+        ]
+        launch = self.bind(*borrowed, grid=grid, block=block, lds_bytes=lds_bytes)
+        if launch.on_device:
+            self._repeats.remember(args, [grid, block, lds_bytes], launch)
+        return launch.run(None, settings and current()._replace(settings=settings), stream)
+
+    def bind(
+        self,
+        /,
+        *args: Any,
+        grid: Dimensions | None = None,
+        block: Dimensions | None = None,
+        lds_bytes: int = 0,
+        **named: Any,
+    ) -> Launch:
+        """Makes every check that `launch` makes, and compiles what it would, but runs nothing."""
+        if self._is_raw(args):
+            arrays = {f"array{index}": describe(array) for index, array in enumerate(args[1:])}
+            geometry = Geometry.checked(self.binary.kernel, grid, block, lds_bytes)
+            return Launch(self.binary, arrays, geometry, raw=args[0])
+        arguments = dict(zip(self.parameters, self._describe(self.arrange(args, named)), strict=True))
+        binary = self.binary_for(arguments)
+        grid = self.declared_grid(arguments) if grid is None else grid
+        return Launch(binary, arguments, Geometry.checked(binary.kernel, grid, block, lds_bytes))
+
+    def binary_for(self, arguments: Mapping[str, object]) -> Binary:
+        return self.binary
+
+    def declared_grid(self, arguments: Mapping[str, object]) -> Dimensions | None:
+        return None
+
+    def __repr__(self) -> str:
+        return f"<wavec program {self.name} for {self.target}>"
+
+    def _is_raw(self, args: Sequence[object]) -> bool:
+        return False
+
+    def arrange(self, args: Sequence[object], named: Mapping[str, object]) -> tuple[object, ...]:
+        """One value for each parameter, in order."""
+        names = self.parameters
+        given = {**self.defaults, **dict(zip(names, args, strict=False)), **named}
+        problems = {
+            f"got {len(args)}": len(args) > len(names),
+            **{f"has no argument {name}": name not in names for name in named},
+            **{f"got {name} twice": name in names[: len(args)] for name in named},
+            **{f"got no {name}": name not in given for name in names},
+        }
+        if problem := next((problem for problem, applies in problems.items() if applies), None):
+            raise LaunchUsageError(
+                f"{self.name} takes {len(names)} arguments ({', '.join(names)}), but {problem}"
+            )
+        return tuple(given[name] for name in names)
+
+    def _describe(self, args: Sequence[object]) -> list[object]:
+        described = list(args)
+        for index, value in enumerate(args):
+            try:
+                described[index] = describe(value) if is_array(value) else value
+            except LaunchError as error:
+                name = index + 1 if self._is_raw(args) else self.parameters[index]
+                raise LaunchError(f"argument {name} of {self.name}: {error.message}") from None
+        return described
+
+
+class FixedProgram(Program):
+    """A program with one binary: an MLIR kernel, or a loaded file."""
+
+    def __init__(self, binary: Binary) -> None:
+        super().__init__(binary.kernel.name, binary.kernel.target)
+        self._binary = binary
+
+    @property
+    def binary(self) -> Binary:
+        return self._binary
+
+    def _is_raw(self, args: Sequence[object]) -> bool:
+        """Whether the first argument is the whole argument block, not a structure passed by value."""
+        if not (args and isinstance(args[0], bytes) and all(map(is_array, args[1:]))):
+            return False
+        parameters = self.binary.parameters
+        return len(args) != len(parameters) or len(args[0]) != parameters[0].slot.size
+
+    def arrange(self, args: Sequence[object], named: Mapping[str, object]) -> tuple[object, ...]:
+        """A DSL kernel that was compiled with None for a tensor has no slot for it."""
+        if len(args) > len(self.parameters) and all(p.slot.type_name for p in self.binary.parameters):
+            args = [arg for arg in args if arg is not None]
+        return super().arrange(args, named)
+
+
+def _import(value: object, stream: int | None) -> object:
+    """DLPack arrays are exported once for each launch, on its stream."""
+    is_foreign = hasattr(value, "__dlpack__") and not (
+        is_torch_tensor(value) or isinstance(value, np.ndarray)
+    )
+    return describe(value, stream) if is_foreign else value

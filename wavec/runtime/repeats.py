@@ -1,0 +1,83 @@
+"""Remembers checked launches on device arrays, so that the next one like them only packs and enqueues."""
+
+from collections.abc import Hashable, Sequence
+from itertools import combinations
+from typing import Any
+
+from wavec.runtime.arrays import Array, is_torch_tensor
+from wavec.runtime.launch import Launch
+from wavec.signature import WIDE_ALIGNMENT
+
+_LIMIT = 4096
+_LOW_BITS = WIDE_ALIGNMENT - 1
+_NUMBER_TYPES = frozenset((int, float, bool))
+
+# Arrays i and j have spans that meet when low < address j - address i < high.
+_Pairs = list[tuple[int, int, int, int]]
+
+
+class Repeats:
+    """The key holds all that the checks depend on: types, shapes, strides, alignment and overlap."""
+
+    def __init__(self) -> None:
+        self._tensor_types: set[type] = set()
+        self._pairs: dict[Hashable, tuple[_Pairs, Launch | None]] = {}
+        self._overlapping: dict[Hashable, Launch] = {}
+
+    def find(self, args: Sequence[Any], key: list[Any]) -> tuple[Launch | None, list[Any]]:
+        """A launch like this one, and the values to run it with. Extends `key`, which holds the geometry."""
+        values = []
+        grid_is_declared = key[0] is None  # and so may depend on the numbers
+        try:
+            for arg in args:
+                kind = type(arg)
+                if kind in self._tensor_types:
+                    address = arg.data_ptr()
+                    key += arg.dtype, arg.shape, arg.stride(), arg.get_device(), address & _LOW_BITS
+                    values.append(address)
+                elif kind in _NUMBER_TYPES:
+                    key.append(arg if grid_is_declared else 0)
+                    values.append(arg)
+                elif kind is Array:
+                    key += *arg[1:6], arg.address & _LOW_BITS
+                    values.append(arg.address)
+                elif arg is None:
+                    key.append(None)
+                else:
+                    return None, []
+            pairs, launch = self._pairs[tuple(key)]
+        except (KeyError, TypeError, RuntimeError):  # new, or so odd that the full checks must word the error
+            return None, values
+        for i, j, low, high in pairs:
+            if low < values[j] - values[i] < high:
+                return self._overlapping.get((*key, *_meetings(pairs, values))), values
+        return launch, values
+
+    def remember(self, args: Sequence[Any], geometry: Sequence[Any], launch: Launch) -> None:
+        self._tensor_types.update(type(arg) for arg in args if is_torch_tensor(arg))
+        key = list(geometry)
+        _, values = self.find(args, key)
+        if not values or not all(isinstance(part, Hashable) for part in geometry):
+            return
+        if len(self._pairs) + len(self._overlapping) >= _LIMIT:
+            self._pairs.clear()
+            self._overlapping.clear()
+        pairs = _pairs(launch)
+        if meetings := _meetings(pairs, values):
+            self._pairs.setdefault(tuple(key), (pairs, None))
+            self._overlapping[(*key, *meetings)] = launch
+        else:
+            self._pairs[tuple(key)] = pairs, launch
+
+
+def _pairs(launch: Launch) -> _Pairs:
+    spans = {i: array._replace(address=0).span for i, array in launch.arrays.items()}
+    return [
+        (i, j, spans[i].start - spans[j].stop, spans[i].stop - spans[j].start)
+        for i, j in combinations(spans, 2)
+        if i in launch.written or j in launch.written
+    ]
+
+
+def _meetings(pairs: _Pairs, values: Sequence[Any]) -> list[tuple[int, int, int]]:
+    return [(i, j, distance) for i, j, low, high in pairs if low < (distance := values[j] - values[i]) < high]

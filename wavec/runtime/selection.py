@@ -1,0 +1,94 @@
+"""Which back end and target to use: `wavec.use`, then the environment, then what is installed."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wavec.backends import BACKENDS
+from wavec.errors import Unsupported
+from wavec.literals import parse_assignments
+from wavec.runtime.hip import devices
+from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
+
+if TYPE_CHECKING:
+    from wavec.emulator.settings import Settings
+
+
+class Selection(NamedTuple):
+    """None leaves the choice to wavec."""
+
+    backend: str | None = None
+    target: str | None = None
+    settings: "Settings | None" = None  # of the emulator
+
+    @contextmanager
+    def active(self) -> Iterator["Selection"]:
+        token = _chosen.set(self)
+        try:
+            yield self
+        finally:
+            _chosen.reset(token)
+
+    def emulator_settings(self) -> "Settings":
+        if self.settings is not None:
+            return self.settings
+        from wavec.emulator.settings import Settings
+
+        return _changed(Settings(), parse_assignments(os.environ.get("WAVEC_EMULATOR", "")))
+
+
+_chosen: ContextVar[Selection | None] = ContextVar("wavec.selection", default=None)
+
+
+def current() -> Selection:
+    return _chosen.get() or _from_environment(os.environ.get("WAVEC_BACKEND"), os.environ.get("WAVEC_TARGET"))
+
+
+def use(
+    backend: str | None = None, target: str | None = None, **settings: Any
+) -> AbstractContextManager[Selection]:
+    """Chooses the back end, the target and the emulator's settings for a `with` block in this thread.
+
+    Whatever is left out stays as it is outside the block.
+    """
+    outer = current()
+    return Selection(
+        _one_of(BACKENDS, backend, "the back end") or outer.backend,
+        _one_of(TARGET_NAMES, target, "the target") or outer.target,
+        _changed(outer.emulator_settings(), settings) if settings else outer.settings,
+    ).active()
+
+
+def default_target(device: int | None = None) -> str:
+    """The chosen target, else the installed GPU's, else the newest."""
+    return current().target or (DEFAULT_TARGET if devices.missing() else devices.device(device).target)
+
+
+def plain_name(name: str) -> str:
+    """A back end or target as wavec spells it: `GFX942:sramecc+` is `gfx942`."""
+    return str(name).partition(":")[0].strip().lower()
+
+
+@cache
+def _from_environment(backend: str | None, target: str | None) -> Selection:
+    return Selection(
+        _one_of(BACKENDS, backend, "WAVEC_BACKEND"), _one_of(TARGET_NAMES, target, "WAVEC_TARGET")
+    )
+
+
+def _one_of(names: tuple[str, ...], name: str | None, what: str) -> str | None:
+    if name and plain_name(name) not in names:
+        raise Unsupported(f"{what} is {name!r}, but must be one of {', '.join(names)}")
+    return plain_name(name) if name else None
+
+
+def _changed(settings: "Settings", changes: Mapping[str, Any]) -> "Settings":
+    names = [field.name for field in dataclasses.fields(settings)]
+    for name in changes:
+        if name not in names:
+            raise Unsupported(f"the emulator has no setting {name}; it has {', '.join(names)}")
+    return dataclasses.replace(settings, **changes)

@@ -1,0 +1,15 @@
+"""Errors in how wavec was called. The command line exits with 2 for these, and with 1 for the rest."""
+
+from wavec.errors import CompileError, Error, LaunchError
+
+
+class UsageError(Error):
+    """The call itself is wrong."""
+
+
+class CompileUsageError(UsageError, CompileError):
+    """The source or target that a call names does not exist."""
+
+
+class LaunchUsageError(UsageError, LaunchError):
+    """A call lacks a file, an argument or a grid that the launch needs."""

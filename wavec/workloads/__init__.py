@@ -1,0 +1,5 @@
+"""From a SOURCE to what can be compiled, run, timed, tuned or built."""
+
+from wavec.workloads.workload import Outcome, Request, Workload, open_workload
+
+__all__ = ["Outcome", "Request", "Workload", "open_workload"]
