@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from wavec.references import dropout
 
 Array = NDArray[Any]
+Head = tuple[int, int]  # an index into the first two axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,9 @@ class Attention:
         q, k, v = _widen(q, k, v)
         out, lse = np.zeros((*q.shape[:3], v.shape[3])), np.zeros(q.shape[:3])
         for head, kv_head in _heads(q, k):
-            scores, _ = self._scores(q, k, head, kv_head)
+            scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
             lse[head] = np.logaddexp.reduce(scores, axis=1)
-            out[head] = (_softmax(scores, lse[head]) * self._dropout(q, k, head)) @ v[kv_head]
+            out[head] = (_softmax(scores, lse[head]) * self.kept(scores, q.shape, head)) @ v[kv_head]
         return out, lse
 
     def backward(
@@ -43,8 +44,8 @@ class Attention:
         dq, dk, dv = np.zeros(q.shape), np.zeros(k.shape), np.zeros(v.shape)
         delta = (do * o).sum(axis=3) - (0 if dlse is None else dlse)
         for head, kv_head in _heads(q, k):
-            scores, derivative = self._scores(q, k, head, kv_head)
-            weights, kept = _softmax(scores, lse[head]), self._dropout(q, k, head)
+            scores, derivative = self.scores(q[head] @ k[kv_head].T, q.shape, head)
+            weights, kept = _softmax(scores, lse[head]), self.kept(scores, q.shape, head)
             dweights = do[head] @ v[kv_head].T * kept
             dproducts = weights * (dweights - delta[head][:, None]) * derivative
             dq[head] = dproducts @ k[kv_head]
@@ -57,36 +58,35 @@ class Attention:
         q, k = _widen(q, k)
         signed = np.zeros((*q.shape[:3], k.shape[2]))
         for head, kv_head in _heads(q, k):
-            weights = _softmax(self._scores(q, k, head, kv_head)[0], lse[head])
-            signed[head] = np.where(self._dropout(q, k, head) > 0, weights, -weights)
+            scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
+            weights = _softmax(scores, lse[head])
+            signed[head] = np.where(self.kept(scores, q.shape, head) > 0, weights, -weights)
         return signed
 
-    def _scores(
-        self, q: Array, k: Array, head: tuple[int, int], kv_head: tuple[int, int]
-    ) -> tuple[Array, Array | float]:
-        """What the softmax is taken of, and its derivative by Q·Kᵀ."""
-        queries, keys = q.shape[2], k.shape[2]
-        scale = q.shape[3] ** -0.5 if self.scale is None else self.scale
-        scores, derivative = q[head] @ k[kv_head].T * scale, scale
+    def scores(self, products: Array, q_shape: tuple[int, ...], head: Head) -> tuple[Array, Array | float]:
+        """What the softmax is taken of, from one head's Q·Kᵀ, and its derivative by that."""
+        queries, keys = products.shape
+        scale = q_shape[3] ** -0.5 if self.scale is None else self.scale
+        scores, derivative = products * scale, scale
         if self.softcap:
             squashed = np.tanh(scores / self.softcap)
             scores, derivative = squashed * self.softcap, scale * (1 - squashed**2)
         diagonal = np.arange(queries)[:, None] + (keys - queries if self.bottom_right else 0)
         distance = np.arange(keys) - diagonal
         if self.alibi_slopes is not None:
-            scores -= float(np.broadcast_to(self.alibi_slopes, q.shape[:2])[head]) * abs(distance)
+            scores -= float(np.broadcast_to(self.alibi_slopes, q_shape[:2])[head]) * abs(distance)
         if self.mask is not None:
-            mask = np.broadcast_to(self.mask, (*q.shape[:3], keys))[head]
+            mask = np.broadcast_to(self.mask, (*q_shape[:3], keys))[head]
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(float)
         left, right = (np.inf if bound < 0 else bound for bound in self.window)
         return np.where((-left <= distance) & (distance <= right), scores, -np.inf), derivative
 
-    def _dropout(self, q: Array, k: Array, head: tuple[int, int]) -> Array:
+    def kept(self, scores: Array, q_shape: tuple[int, ...], head: Head) -> Array:
         """What dropout multiplies each weight by."""
         if not self.dropout_p:
             return np.ones(())
-        index = head[0] * q.shape[1] + head[1]
-        draws = dropout.random_bytes(self.seed, self.offset, index, q.shape[2], k.shape[2])
+        index = head[0] * q_shape[1] + head[1]
+        draws = dropout.random_bytes(self.seed, self.offset, index, *scores.shape)
         return (draws <= dropout.keep_threshold(self.dropout_p)) * dropout.keep_scale(self.dropout_p)
 
 
@@ -94,7 +94,7 @@ def _widen(*arrays: Array) -> list[Array]:
     return [array.astype(np.float64) for array in arrays]
 
 
-def _heads(q: Array, k: Array) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+def _heads(q: Array, k: Array) -> list[tuple[Head, Head]]:
     """The index of each query head, with that of the key head it reads."""
     return [((b, h), (b, h // (q.shape[1] // k.shape[1]))) for b, h in np.ndindex(q.shape[:2])]
 

@@ -10,6 +10,7 @@ ROUNDS = 7
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 WORD = 0xFFFFFFFF
+COUNTERS_PER_HEAD = 64
 
 
 def philox(counter: Sequence[ArrayLike], seed: int) -> NDArray[np.uint32]:
@@ -28,9 +29,10 @@ def random_bytes(seed: int, offset: int, head: int, queries: int, keys: int) -> 
     m, n = np.ogrid[:queries, :keys]
     i = m % 32
     lane = n % 32 + 32 * (i // 8 % 2)
-    position = np.uint64((offset + head * 64) % 2**64) + lane.astype(np.uint64)
+    position = np.uint64((offset + head * COUNTERS_PER_HEAD) % 2**64) + lane.astype(np.uint64)
     sixteen = philox((position & WORD, position >> 32, m // 32, n // 32), seed).view(np.uint8)
-    return sixteen[m, n, 8 * (i // 16) + i % 8]
+    chosen: NDArray[np.uint8] = sixteen[m, n, 8 * (i // 16) + i % 8]
+    return chosen
 
 
 def keep_threshold(probability: float) -> int:

@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from wavec.references.rounding import limits
+
 Array = NDArray[Any]
 
 BLOCK = 32
@@ -42,14 +44,14 @@ def unpack(packed: Array, bits: int) -> Array:
 def quantize(x: Array, format: str) -> tuple[Array, Array]:
     """Packed codes and scales, by OCP's floor rule. A block with an infinity or a NaN becomes NaN."""
     bits, element = FORMATS[format]
-    limits = ml_dtypes.finfo(element)
+    info = limits(element)
     blocks = _split(x.astype(np.float64), BLOCK)
     finite = np.isfinite(blocks).all(axis=-1, keepdims=True)
     blocks = np.where(finite, blocks, 0)
     largest = np.maximum(abs(blocks).max(axis=-1, keepdims=True), 2.0**-SCALE_BIAS)
-    exponent = np.clip(_floor_log2(largest) - (limits.maxexp - 1), -SCALE_BIAS, SCALE_BIAS)
-    scaled = np.clip(np.ldexp(blocks, -exponent), float(limits.min), float(limits.max))
-    spacing = np.ldexp(1.0, np.maximum(_floor_log2(scaled), limits.minexp) - limits.nmant)
+    exponent = np.clip(_floor_log2(largest) - (info.maxexp - 1), -SCALE_BIAS, SCALE_BIAS)
+    scaled = np.clip(np.ldexp(blocks, -exponent), float(info.min), float(info.max))
+    spacing = np.ldexp(1.0, np.maximum(_floor_log2(scaled), info.minexp) - info.nmant)
     codes = (np.rint(scaled / spacing) * spacing).astype(element).view(np.uint8)
     scales = np.where(finite, exponent + SCALE_BIAS, NAN_SCALE).astype(np.uint8)
     return pack(_merge(codes), bits), scales[..., 0]

@@ -12,6 +12,11 @@ ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero")
 _ADDED_BEFORE_TRUNCATING = {"nearest_away": 0x8000, "toward_zero": 0}
 
 
+def limits(dtype: DTypeLike) -> Any:
+    """`numpy.finfo`, for the narrow types too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def narrow(x: NDArray[Any], dtype: DTypeLike, rounding: str = "nearest_even") -> NDArray[Any]:
     """`x` as `dtype`. Only bfloat16 has a choice of rounding, which starts from float32."""
     if rounding == "nearest_even" or np.dtype(dtype) != ml_dtypes.bfloat16:

@@ -1,0 +1,64 @@
+"""The transformers example, on a tiny model of SmolLM2's architecture with random weights."""
+
+import copy
+import sys
+from pathlib import Path
+
+import pytest
+
+import wavec
+
+torch = pytest.importorskip("torch")
+with (
+    pytest.MonkeyPatch.context() as patch
+):  # the checkout's `kernels` would hide the one that transformers uses
+    patch.setattr(
+        sys, "path", [path for path in sys.path if Path(path).resolve() != Path(__file__).parents[3]]
+    )
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("transformers.models.llama.modeling_llama")
+example = pytest.importorskip("examples.transformers_llama")
+
+
+@pytest.fixture(scope="module")
+def models():
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=97,
+        hidden_size=192,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=3,
+        num_key_value_heads=1,
+        initializer_range=0.1,
+        pad_token_id=0,
+        eos_token_id=None,
+    )
+    stock = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
+    return stock, example.use_wavec(copy.deepcopy(stock))
+
+
+def prompts(padding):
+    tokens = torch.randint(1, 97, (2, 19), generator=torch.Generator().manual_seed(1))
+    tokens[0, :padding] = 0
+    return {"input_ids": tokens, "attention_mask": (tokens != 0).long()}
+
+
+@pytest.mark.parametrize(("backend", "padding"), [("cpu", 0), ("cpu", 5), ("emulator", 0)])
+def test_training_and_decoding_match_stock_pytorch(models, backend, padding):
+    stock, ours = models
+    batch = prompts(padding)
+    with wavec.use(backend):
+        for name, (theirs, mine) in example.relative_errors(stock, ours, batch).items():
+            assert mine <= 2 * theirs, name
+            assert mine != theirs, "the model did not run on wavec"
+        decoded = ours.generate(
+            **batch, max_new_tokens=3, do_sample=False, output_logits=True, return_dict_in_generate=True
+        )
+    assert wavec.ops.last_plan().backend == backend
+    tokens = decoded.sequences[:, :-1]
+    mask = torch.nn.functional.pad(batch["attention_mask"], (0, 2), value=1)
+    uncached = stock(tokens, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits[
+        :, -3:
+    ]
+    assert (torch.stack(decoded.logits, dim=1) - uncached).norm() <= 0.05 * uncached.norm()

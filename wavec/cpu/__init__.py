@@ -1,0 +1,1 @@
+"""The `cpu` back end: tiled, threaded NumPy, with Numba for the loops between matrix products."""

@@ -1,0 +1,88 @@
+"""The MX formats on `[rows, columns]` arrays: decoded through tables, and multiplied by BLAS."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from wavec.cpu.precision import widen
+from wavec.cpu.threads import parallel_map, row_chunks
+from wavec.references import mx
+from wavec.references.mx import BLOCK, FORMATS, NAN_SCALE, SCALE_BIAS
+from wavec.references.rounding import limits
+
+Array = NDArray[Any]
+
+# With scales this near to 1, no element, product or sum leaves float32's normal range.
+_SAFE_EXPONENT = 32
+
+
+def quantize(x: Array, format: str) -> tuple[Array, Array]:
+    if x.dtype == np.float64:  # ml_dtypes would round twice, by way of float32
+        return mx.quantize(x, format)
+    bits, element = FORMATS[format]
+    limit = np.float32(limits(element).max)
+    codes = np.empty((len(x), x.shape[1] * bits // 8), np.uint8)
+    scales = np.empty((len(x), x.shape[1] // BLOCK), np.uint8)
+
+    def encode(rows: slice) -> None:
+        blocks = widen(x[rows]).reshape(-1, BLOCK)
+        exponent = (blocks.view(np.int32) & 0x7FFFFFFF).max(axis=1) >> 23
+        finite = exponent != NAN_SCALE
+        scale = np.maximum(exponent - (np.frexp(limit)[1] - 1), 0)
+        scaled = blocks * np.ldexp(np.float32(1), SCALE_BIAS - scale)[:, None]
+        scaled[~finite] = 0
+        elements = scaled.clip(-limit, limit).astype(element).view(np.uint8)
+        codes[rows] = _regroup(elements, bits, 8).reshape(codes[rows].shape)
+        scales[rows] = np.where(finite, scale, NAN_SCALE).reshape(scales[rows].shape)
+
+    parallel_map(encode, row_chunks(x))
+    return codes, scales
+
+
+def dequantize(codes: Array, scales: Array, format: str, dtype: DTypeLike = np.float32) -> Array:
+    x = np.empty((len(codes), scales.shape[1] * BLOCK), dtype)
+    values = _values(format).astype(dtype)
+    factors = np.append(np.ldexp(1.0, np.arange(NAN_SCALE) - SCALE_BIAS), np.nan).astype(dtype)
+
+    def decode(rows: slice) -> None:
+        elements = values.take(_regroup(codes[rows], 8, FORMATS[format].bits)).reshape(-1, BLOCK)
+        np.multiply(elements, factors[scales[rows]].reshape(-1, 1), out=x[rows].reshape(-1, BLOCK))
+
+    parallel_map(decode, row_chunks(x))
+    return x
+
+
+def scaled_matmul(a: Array, a_scale: Array, b: Array, b_scale: Array, a_format: str, b_format: str) -> Array:
+    dtype = _safe_type(a_scale, b_scale)
+    return dequantize(a, a_scale, a_format, dtype) @ dequantize(b, b_scale, b_format, dtype).T
+
+
+def scaled_matmul_backward(
+    dc: Array, a: Array, a_scale: Array, b: Array, b_scale: Array, a_format: str, b_format: str
+) -> tuple[Array, Array]:
+    dtype, dc = _safe_type(a_scale, b_scale), widen(dc)
+    return dc @ dequantize(b, b_scale, b_format, dtype), dc.T @ dequantize(a, a_scale, a_format, dtype)
+
+
+def _safe_type(*scales: Array) -> DTypeLike:
+    """Blocks of zeros have the smallest scale, at which float32 loses nothing that could matter."""
+    smallest = min(int(scale.min(where=scale > 0, initial=SCALE_BIAS)) for scale in scales)
+    largest = max(int(scale.max(initial=SCALE_BIAS)) for scale in scales)
+    return np.float32 if max(largest - SCALE_BIAS, SCALE_BIAS - smallest) <= _SAFE_EXPONENT else np.float64
+
+
+def _values(format: str) -> Array:
+    bits, element = FORMATS[format]
+    return np.arange(2**bits, dtype=np.uint8).view(element).astype(np.float32)
+
+
+def _regroup(fields: Array, bits: int, new_bits: int) -> Array:
+    """A little-endian stream of `bits`-bit fields, one to a byte, cut into `new_bits`-bit ones instead."""
+    period = int(np.lcm(bits, new_bits))
+    old = fields.reshape(-1, period // bits).astype(np.min_scalar_type(2**period - 1), copy=False)
+    words = sum((old[:, i] << i * bits for i in range(1, old.shape[1])), old[:, 0])
+    new = np.empty((len(old), period // new_bits), np.uint8)
+    for i in range(new.shape[1]):
+        new[:, i] = (words >> i * new_bits) & (2**new_bits - 1)
+    return new

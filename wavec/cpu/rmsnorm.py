@@ -1,0 +1,55 @@
+"""RMSNorm on `[rows, columns]` arrays, a cache-sized run of rows at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.cpu.precision import widen, working_type
+from wavec.cpu.threads import parallel_map, row_chunks, slices
+
+Array = NDArray[Any]
+
+# The backward adds up this many partial sums at most, whatever the number of threads.
+PARTIAL_SUMS = 64
+
+
+def forward(x: Array, scale: Array | None, bias: Array | None, eps: float) -> tuple[Array, Array]:
+    dtype = working_type(x)
+    y, inv_rms = np.empty(x.shape, x.dtype), np.empty(len(x), dtype)
+    scale, bias = (None if vector is None else vector.astype(dtype) for vector in (scale, bias))
+
+    def normalise(rows: slice) -> None:
+        values = widen(x[rows])
+        inv_rms[rows] = 1 / np.sqrt(np.vecdot(values, values) / x.shape[1] + eps)
+        values = values * inv_rms[rows, None]
+        if scale is not None:
+            values *= scale
+        if bias is not None:
+            values += bias
+        y[rows] = values
+
+    parallel_map(normalise, row_chunks(x))
+    return y, inv_rms
+
+
+def backward(dy: Array, x: Array, scale: Array, inv_rms: Array) -> tuple[Array, Array, Array]:
+    dtype = working_type(x)
+    dx, scale, chunks = np.empty(x.shape, x.dtype), scale.astype(dtype), row_chunks(x)
+
+    def differentiate(share: slice) -> Array:
+        sums = np.zeros((2, x.shape[1]), dtype)
+        for rows in chunks[share]:
+            upstream, r = widen(dy[rows]), inv_rms[rows, None].astype(dtype)
+            normalised, scaled = widen(x[rows]) * r, upstream * scale
+            sums[0] += np.einsum("rc,rc->c", upstream, normalised)
+            sums[1] += upstream.sum(axis=0)
+            normalised *= np.vecdot(scaled, normalised)[:, None] / x.shape[1]
+            scaled -= normalised
+            scaled *= r
+            dx[rows] = scaled
+        return sums
+
+    parts = parallel_map(differentiate, slices(0, len(chunks), len(chunks) // PARTIAL_SUMS + 1))
+    dscale, dbias = sum(parts, np.zeros((2, x.shape[1]), dtype))
+    return dx, dscale, dbias

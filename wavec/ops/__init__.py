@@ -1,0 +1,24 @@
+"""The library's ops, on NumPy arrays or torch tensors."""
+
+from wavec.ops.attention import (
+    attention_backward,
+    flash_attn_func,
+    flash_attn_varlen_func,
+    scaled_dot_product_attention,
+)
+from wavec.ops.dispatch import last_plan
+from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul
+from wavec.ops.rmsnorm import rms_norm, rms_norm_backward
+
+__all__ = [
+    "attention_backward",
+    "dequantize_mx",
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+    "last_plan",
+    "quantize_mx",
+    "rms_norm",
+    "rms_norm_backward",
+    "scaled_dot_product_attention",
+    "scaled_matmul",
+]

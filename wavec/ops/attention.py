@@ -1,0 +1,264 @@
+"""Attention, with the interfaces of torch and of the `flash_attn` package."""
+
+import math
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from wavec.errors import Unsupported
+from wavec.ops.dispatch import call, shape_of
+from wavec.plans.buffers import Tensor, library_of
+from wavec.plans.problems.attention import DESCALES, AttentionBackward, AttentionForward, AttentionOptions
+
+
+class Extras(TypedDict, total=False):
+    """The keywords that every attention function takes beyond those of its model."""
+
+    seed: int | Tensor | None  # of dropout, by value or as one int64 beside the inputs
+    offset: int | Tensor | None
+    rounding: str  # of bfloat16: nearest_even, nearest_away or toward_zero
+    atomic32: bool  # False adds dq up in 16 bits, with no workspace
+    bottom_right: bool  # the corner that the causal diagonal passes through
+    q_descale: float | Tensor | None  # of FP8 inputs; broadcasts to [batch, key heads]
+    k_descale: float | Tensor | None
+    v_descale: float | Tensor | None
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    deterministic: bool = False,
+    **extras: Unpack[Extras],
+) -> Tensor:
+    """As in `torch.nn.functional`: `[..., heads, tokens, dim]`, and causal from the top left."""
+    q, k, v = shape_of(query), shape_of(key), shape_of(value)
+    outer = None
+    if not (len(q) == len(k) == 4 and k[:-2] == v[:-2] and q[0] == k[0] and (enable_gqa or q[1] == k[1])):
+        outer, query, key, value, attn_mask = _as_four_axes(query, key, value, attn_mask, enable_gqa)
+    inputs = {"q": query, "k": key, "v": value, "mask": attn_mask}
+    options = _options("bhsd", dropout_p, scale, is_causal, (-1, -1), 0.0, deterministic, extras)
+    out = _forward(inputs, options, extras)
+    return out if outer is None else out.reshape((*outer, *out.shape[2:]))
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    **extras: Unpack[Extras],
+) -> Any:
+    """As in `flash_attn`: `[batch, tokens, heads, dim]`, with the causal diagonal to the bottom right.
+
+    With `return_attn_probs`, the result is `(out, lse, probs)`; `probs` is empty without dropout.
+    """
+    inputs = {"q": q, "k": k, "v": v, "mask": attn_mask, "alibi_slopes": alibi_slopes}
+    options = _options("bshd", dropout_p, softmax_scale, causal, window_size, softcap, deterministic, extras)
+    return _forward(inputs, options, extras, return_attn_probs)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    **extras: Unpack[Extras],
+) -> Any:
+    """As `flash_attn_func`, on sequences packed end to end into `[tokens, heads, dim]`."""
+    inputs = {"q": q, "k": k, "v": v, "mask": attn_mask, "alibi_slopes": alibi_slopes}
+    inputs |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    longest = max_seqlen_q, max_seqlen_k
+    options = _options(
+        "shd", dropout_p, softmax_scale, causal, window_size, softcap, deterministic, extras, longest
+    )
+    return _forward(inputs, options, extras, return_attn_probs)
+
+
+def attention_backward(
+    do: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    o: Tensor,
+    lse: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    **extras: Unpack[Extras],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`dq, dk, dv` of `flash_attn_func`, or with `cu_seqlens` of `flash_attn_varlen_func`."""
+    layout, longest = "bshd", (0, 0)
+    if cu_seqlens_q is not None:
+        if max_seqlen_q is None or max_seqlen_k is None:
+            raise Unsupported("attention_backward: cu_seqlens need max_seqlen_q and max_seqlen_k")
+        layout, longest = "shd", (max_seqlen_q, max_seqlen_k)
+    inputs = {"q": q, "k": k, "v": v, "do": do, "out": o, "lse": lse, "mask": attn_mask}
+    inputs |= {"alibi_slopes": alibi_slopes, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    options = _options(
+        layout, dropout_p, softmax_scale, causal, window_size, softcap, deterministic, extras, longest
+    )
+    _add_extras(inputs, options, extras)
+    dq, dk, dv = call(AttentionBackward, options, inputs)
+    return dq, dk, dv
+
+
+_EXTRA_NAMES = tuple(Extras.__annotations__)
+
+
+def _options(
+    layout: str,
+    dropout_p: float,
+    scale: float | None,
+    causal: bool,
+    window: tuple[int, int],
+    softcap: float,
+    deterministic: bool,
+    extras: Extras,
+    longest: tuple[int, int] = (0, 0),
+) -> AttentionOptions:
+    left, right = window
+    return AttentionOptions(
+        layout,
+        None if scale is None else float(scale),
+        int(left),
+        0 if causal else int(right),
+        bool(extras.get("bottom_right", layout != "bhsd")),
+        float(softcap),
+        float(dropout_p),
+        int(longest[0]),
+        int(longest[1]),
+        extras.get("rounding", "nearest_even"),
+        bool(extras.get("atomic32", True)),
+        bool(deterministic),
+    )
+
+
+def _add_extras(inputs: dict[str, Any], options: AttentionOptions, extras: Any) -> None:
+    for name, value in extras.items():
+        if name not in _EXTRA_NAMES:
+            raise TypeError(f"attention got an unexpected keyword argument {name!r}")
+        if name in DESCALES:
+            inputs[name] = _constant(value, inputs["q"]) if isinstance(value, (int, float)) else value
+    if options.dropout_p:
+        offset = extras.get("offset")
+        inputs["seed"], inputs["offset"] = _word(extras.get("seed")), _word(0 if offset is None else offset)
+
+
+def _forward(
+    inputs: dict[str, Any], options: AttentionOptions, extras: Extras, everything: bool = False
+) -> Any:
+    q = inputs["q"]
+    if options.dropout_p or extras:
+        _add_extras(inputs, options, extras)
+    if options.dropout_p and inputs["seed"] is None:
+        inputs["seed"] = _draw_seed(q)
+    if not everything:
+        return call(AttentionForward, options, inputs)[0]
+    if options.dropout_p:
+        return tuple(call(AttentionForward, options._replace(probabilities=True), inputs))
+    return *call(AttentionForward, options, inputs), _constant(0, q).reshape(1)[:0]
+
+
+def _word(value: Any) -> Any:
+    """A seed or offset as a signed 64-bit number, which is how torch carries it."""
+    if not isinstance(value, (int, np.integer)):
+        return value
+    value = int(value)
+    if not -(2**63) <= value < 2**64:
+        raise Unsupported(f"attention: the seed and offset must fit in 64 bits, and {value} does not")
+    return value if value < 2**63 else value - 2**64
+
+
+def _draw_seed(like: Tensor) -> Any:
+    """From the global generator of the inputs' library. On a GPU it stays there, so graphs can capture it."""
+    library = library_of(like)
+    if library is np:
+        return int(np.random.randint(2**63, dtype=np.int64))
+    return library.randint(2**63 - 1, (1,), device=like.device)
+
+
+def _constant(value: float, like: Tensor) -> Tensor:
+    library = library_of(like)
+    return library.full((), value, dtype=library.float32, device=like.device)
+
+
+def _as_four_axes(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, grouped: bool
+) -> tuple[tuple[int, ...], Tensor, Tensor, Tensor, Tensor | None]:
+    """Broadcast as torch does, and merge the batch axes. The first result is the output's outer shape."""
+    library, tensors = library_of(query), (query, key, value)
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    rank = max(len(shape) for shape in shapes)
+    if min(len(shape) for shape in shapes) < 2:
+        raise Unsupported(f"attention: query, key and value need two axes or more, not shapes {shapes}")
+    padded = [(1,) * (max(rank, 4) - len(shape)) + shape for shape in shapes]
+    outer = []
+    for axis in range(len(padded[0]) - 2):
+        sizes = [shape[axis] for shape in padded]
+        size = ([length for length in sizes if length != 1] or [1])[0]
+        shared = grouped and axis == len(padded[0]) - 3
+        if any(
+            length not in (1, size) and not (shared and length and size % length == 0) for length in sizes
+        ):
+            hint = (
+                "; key heads must divide query heads" if grouped else "; grouped heads need enable_gqa=True"
+            )
+            raise Unsupported(f"attention: query, key and value of shapes {shapes} do not broadcast{hint}")
+        outer.append(size)
+    batch, heads = tuple(outer[:-1]), outer[-1]
+    kv_heads = padded[1][-3] if padded[1][-3] == padded[2][-3] else heads
+
+    def spread(tensor: Tensor, shape: tuple[int, ...], count: int) -> Tensor:
+        found, matrix = shape[-3], shape[-2:]
+        tensor = tensor.reshape((*shape[:-2], 1, *matrix))
+        tensor = library.broadcast_to(tensor, (*batch, found, count // max(found, 1), *matrix))
+        return tensor.reshape((math.prod(batch), count, *matrix))
+
+    if mask is not None and len(batch) > 1 and mask.ndim > 3:
+        shape = (1,) * (rank - mask.ndim) + tuple(mask.shape)
+        if len(shape) > rank or any(size not in (1, full) for size, full in zip(shape, batch, strict=False)):
+            raise Unsupported(f"attention: attn_mask {tuple(mask.shape)} does not broadcast to batch {batch}")
+        mask = spread(mask, shape, shape[-3])
+    query, key, value = (
+        spread(*each) for each in zip(tensors, padded, (heads, kv_heads, kv_heads), strict=True)
+    )
+    return tuple(outer[len(outer) + 2 - rank :]), query, key, value, mask

@@ -1,0 +1,32 @@
+"""The MX formats: blocks of 32 along the last axis, as `uint8` codes and scales."""
+
+from typing import Any
+
+from wavec.ops.dispatch import call
+from wavec.plans.buffers import Tensor, dtype_name
+from wavec.plans.problems.mx import ConversionOptions, Dequantize, MatmulOptions, Quantize, ScaledMatmul
+
+
+def quantize_mx(x: Tensor, format: str = "fp4") -> tuple[Tensor, Tensor]:
+    """The codes and scales of `x`, by OCP's floor rule, rounding ties to even and saturating."""
+    codes, scales = call(Quantize, ConversionOptions(format), {"x": x})
+    return codes, scales
+
+
+def dequantize_mx(codes: Tensor, scales: Tensor, format: str = "fp4") -> Tensor:
+    """The float32 values that codes and scales stand for."""
+    return call(Dequantize, ConversionOptions(format), {"codes": codes, "scales": scales})[0]
+
+
+def scaled_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    a_format: str = "fp4",
+    b_format: str = "fp4",
+    out_dtype: Any = None,
+) -> Tensor:
+    """A·Bᵀ, for `a` of `[M, K·bits/8]`, `b` of `[N, K·bits/8]`, and scales of `[M, K/32]` and `[N, K/32]`."""
+    options = MatmulOptions(a_format, b_format, "float32" if out_dtype is None else dtype_name(out_dtype))
+    return call(ScaledMatmul, options, {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale})[0]

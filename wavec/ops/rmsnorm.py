@@ -1,0 +1,42 @@
+"""RMSNorm."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from wavec.errors import Unsupported
+from wavec.ops.dispatch import call, shape_of
+from wavec.plans.buffers import Tensor
+from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormOptions, spanned_axes
+
+
+def rms_norm(
+    x: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    return_inv_rms: bool = False,
+) -> Any:
+    """As `torch.nn.functional.rms_norm`, plus a bias.
+
+    With `residual`, this normalises `total = x + residual` and returns `(y, total)`. With `return_inv_rms`,
+    the last result is what `rms_norm_backward` needs.
+    """
+    axes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
+    if not axes or shape_of(x)[-len(axes) :] != axes:
+        raise Unsupported(f"rms_norm: the shape of x, {tuple(x.shape)}, does not end with {axes}")
+    options = RMSNormOptions(len(axes), None if eps is None else float(eps))
+    inputs = {"x": x, "scale": weight, "bias": bias, "residual": residual}
+    y, inv_rms, *total = call(RMSNormForward, options, inputs)
+    if return_inv_rms:
+        return y, *total, inv_rms
+    return (y, *total) if total else y
+
+
+def rms_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_rms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`dx, dscale, dbias`. The normalised axes are the trailing ones that `scale` spans."""
+    inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
+    dx, dscale, dbias = call(RMSNormBackward, RMSNormOptions(spanned_axes(shape_of(scale))), inputs)
+    return dx, dscale, dbias

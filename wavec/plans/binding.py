@@ -1,0 +1,193 @@
+"""A plan tied to buffers of certain layouts, so that a run only allocates, patches addresses and launches."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wavec.driver.library import library_program
+from wavec.errors import LaunchError
+from wavec.plans.buffers import Tensor, address_getter, allocator, library_of
+from wavec.plans.nodes import Dataflow
+from wavec.plans.stages import HostStage, KernelStage, Stage
+from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View, itemsize
+from wavec.runtime.arrays import Array, as_numpy, describe, overlap
+from wavec.runtime.launch import Launch
+from wavec.runtime.selection import Selection
+
+Step = Callable[[list[int]], object]  # takes the address of each buffer
+
+
+class Binding:
+    """It keeps no buffer alive, and several threads may run it at once."""
+
+    def __init__(
+        self,
+        dataflow: Dataflow,
+        stages: Sequence[Stage],
+        workspace_bytes: int,
+        selection: Selection,
+        buffers: Mapping[str, Tensor],
+    ) -> None:
+        given = {name: each if type(each) is int else describe(each) for name, each in buffers.items()}
+        like = next(each for each in buffers.values() if type(each) is not int)
+        device = describe(like).device
+        needed = {name: value.spec for name, value in dataflow.outputs.items()}
+        if workspace_bytes:
+            needed[WORKSPACE] = TensorSpec((workspace_bytes,), "uint8")
+        if WORKSPACE in buffers and len(describe(buffers[WORKSPACE]).span) < workspace_bytes:
+            raise LaunchError(
+                f"the workspace must have {workspace_bytes} bytes for buffers with these strides"
+            )
+        zeroed = any(node.problem.leaves_gaps for node in dataflow.nodes)
+        new = {name: spec for name, spec in needed.items() if name not in buffers}
+        self._allocators = [allocator(like, spec, zeroed) for spec in new.values()]
+        self._address = address_getter(like)
+        self._names = [*buffers, *new]
+        self._outputs = [self._names.index(name) for name in dataflow.outputs]
+        self._written = [name for name in buffers if name not in dataflow.inputs]
+
+        # Made-up addresses, far apart and aligned as the real ones are.
+        arrays: dict[str, Any] = {}
+        for index, name in enumerate(self._names, 1):
+            real = given.get(name, Array(0, "uint8", (), (), device))
+            if not isinstance(real, int):
+                real = real._replace(address=index << 44 | real.address & 15, owner=None)
+            arrays[name] = real
+        self._steps = [] if device is not None else self._index_checks(dataflow)
+        for stage in stages:
+            if isinstance(stage, HostStage):
+                self._steps.append(self._host_step(stage.function, stage.arguments))
+            else:
+                self._steps.append(self._kernel_step(stage, selection, arrays))
+
+    def run(self, buffers: list[Tensor], addresses: list[int]) -> list[Tensor]:
+        """The outputs. Both lists are in the order that the buffers were bound in, and are added to."""
+        if self._written:
+            self._refuse_overlap(buffers)
+        for allocate in self._allocators:
+            buffers.append(new := allocate())
+            addresses.append(self._address(new))
+        for step in self._steps:
+            step(addresses)
+        return [buffers[index] for index in self._outputs]
+
+    def complete(self, buffers: list[Tensor]) -> dict[str, Tensor]:
+        """These buffers, and new ones for the outputs and workspace that are not among them."""
+        return dict(zip(self._names, [*buffers, *(allocate() for allocate in self._allocators)], strict=True))
+
+    def _refuse_overlap(self, buffers: list[Tensor]) -> None:
+        named = zip(self._names, buffers, strict=False)
+        arrays = {name: describe(buffer) for name, buffer in named if type(buffer) is not int}
+        for written, other in itertools.product(self._written, arrays):
+            if written != other and overlap(arrays[written], arrays[other]):
+                raise LaunchError(f"{written} is written, but shares memory with {other}")
+
+    def _index_checks(self, dataflow: Dataflow) -> list[Step]:
+        return [
+            self._host_step(
+                problem.check_indices,
+                {name: values[name].view(dataflow.inputs) for name in problem.index_inputs},
+            )
+            for problem, values in dataflow.nodes
+            if problem.index_inputs
+        ]
+
+    def _host_step(self, function: Callable[[Mapping[str, Any]], None], views: Mapping[str, View]) -> Step:
+        sources = [(name, view, self._names.index(view.buffer)) for name, view in views.items()]
+
+        def step(addresses: list[int]) -> None:
+            with np.errstate(all="ignore"):  # infinities and NaNs are results, as on a GPU
+                function({name: _on_host(view, addresses[index]) for name, view, index in sources})
+
+        return step
+
+    def _kernel_step(self, stage: KernelStage, selection: Selection, arrays: Mapping[str, Any]) -> Step:
+        assert selection.target
+        launch = bind_stage(stage, selection.target, arrays)
+        views = [(slot, stage.arguments.get(name)) for slot, name in enumerate(launch.names)]
+        patches = [(slot, self._names.index(v.buffer), v.offset) for slot, v in views if isinstance(v, View)]
+        template = list(launch.values)
+
+        def step(addresses: list[int]) -> None:
+            values = template.copy()
+            for slot, index, offset in patches:
+                values[slot] = addresses[index] + offset
+            launch.run(values, selection)
+
+        return step
+
+
+def bind_stage(stage: KernelStage, target: str, buffers: Mapping[str, Any]) -> Launch:
+    """Compile a stage for these buffers, each an `Array` or an integer."""
+
+    def argument(value: View | float | None) -> Any:
+        if not isinstance(value, View):
+            return value
+        base = buffers[value.buffer]
+        if value.by_value:
+            return base
+        address = base.address + value.offset
+        return base._replace(address=address, dtype=value.dtype, shape=value.shape, strides=value.strides)
+
+    arguments = {name: argument(value) for name, value in stage.arguments.items()}
+    return library_program(stage.kernel, target, stage.constants).bind(grid=stage.grid, **arguments)
+
+
+def view_of(name: str, buffer: Tensor) -> View:
+    if type(buffer) is int:
+        return View.contiguous(name, BY_VALUE)
+    array = describe(buffer)
+    return View(name, array.dtype, tuple(array.shape), tuple(array.strides))
+
+
+def device_of(buffers: Mapping[str, Tensor]) -> int | None:
+    """The one GPU that all the buffers are on, or None for the host."""
+    places = {
+        name: (library_of(buffer).__name__, describe(buffer).device)
+        for name, buffer in buffers.items()
+        if type(buffer) is not int
+    }
+    if len(set(places.values())) > 1:
+        found = ", ".join(
+            f"{name} is {library}'s, on {'the host' if device is None else f'GPU {device}'}"
+            for name, (library, device) in places.items()
+        )
+        raise LaunchError(f"the tensors must be of one library and in one place, but {found}")
+    return next((device for _, device in places.values()), None)
+
+
+def check_buffers(dataflow: Dataflow, backend: str, buffers: Mapping[str, Tensor]) -> None:
+    specs = {name: view.spec for name, view in dataflow.inputs.items()}
+    specs |= {name: value.spec for name, value in dataflow.outputs.items()}
+    if missing := dataflow.inputs.keys() - buffers.keys():
+        raise LaunchError(f"the plan needs a buffer for {', '.join(sorted(missing))}")
+    if device_of(buffers) is not None and backend != "hip":
+        raise LaunchError(f"the buffers are on a GPU, but the plan is for the {backend} back end")
+    for name, buffer in buffers.items():
+        view = view_of(name, buffer)
+        if name not in (*specs, WORKSPACE):
+            raise LaunchError(f"the plan has no tensor called {name}, only {', '.join(specs)}")
+        if view.spec != specs.get(name, view.spec):
+            shape, dtype = specs[name]
+            raise LaunchError(
+                f"{name} must be {dtype} of shape {shape}, not {view.dtype} of shape {view.shape}"
+            )
+        if name not in dataflow.inputs:
+            flat = view.reshape(math.prod(view.shape))
+            if (
+                view.by_value
+                or not describe(buffer).writable
+                or not flat
+                or flat.strides != (itemsize(view.dtype),)
+            ):
+                raise LaunchError(f"{name} must be writable and contiguous")
+
+
+def _on_host(view: View, address: int) -> Any:
+    """A NumPy array over memory that the caller keeps alive."""
+    if view.by_value:
+        return address
+    return as_numpy(Array(address + view.offset, view.dtype, view.shape, view.strides))

@@ -1,0 +1,56 @@
+"""The callers' NumPy arrays and torch tensors, handled alike. This never imports torch itself."""
+
+import sys
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from wavec.errors import Unsupported
+from wavec.plans.views import TensorSpec
+
+Tensor = Any  # a NumPy array or a torch tensor
+
+
+def library_of(tensor: Tensor) -> ModuleType:
+    if isinstance(tensor, np.ndarray):
+        return np
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        raise Unsupported(f"expected a NumPy array or a torch tensor, not {type(tensor).__name__}")
+    return torch
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a NumPy, ml_dtypes or torch type."""
+    return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+def locate(value: Any) -> tuple[int, Hashable]:
+    """An array's address or an integer's value, and all else that a prepared launch depends on."""
+    if type(value) is int:
+        return value, None
+    if isinstance(value, np.ndarray):
+        address, read_only = value.__array_interface__["data"]
+        return address, (value.shape, value.strides, value.dtype, address & 15, read_only)
+    try:
+        address = value.data_ptr()
+    except AttributeError:
+        raise Unsupported(f"expected a NumPy array or a torch tensor, not {type(value).__name__}") from None
+    return address, (value.shape, value.stride(), value.dtype, address & 15, value.device, value.is_neg())
+
+
+def allocator(like: Tensor, spec: TensorSpec, zeroed: bool) -> Callable[[], Tensor]:
+    """Makes contiguous tensors of the same kind as `like`, and on its device."""
+    library = library_of(like)
+    dtype = np.dtype(spec.dtype) if library is np else getattr(library, spec.dtype)
+    return partial(library.zeros if zeroed else library.empty, spec.shape, dtype=dtype, device=like.device)
+
+
+def address_getter(like: Tensor) -> Callable[[Tensor], int]:
+    if isinstance(like, np.ndarray):
+        return lambda array: int(array.__array_interface__["data"][0])
+    getter: Callable[[Tensor], int] = library_of(like).Tensor.data_ptr
+    return getter

@@ -1,0 +1,1 @@
+"""The builders of the `hip` and `emulator` back ends. Importing this registers them."""

@@ -1,0 +1,57 @@
+"""What a graph is made of."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from wavec.errors import Unsupported
+from wavec.plans.problems.base import Problem
+from wavec.plans.views import TensorSpec, View
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor in a graph: an input or an op's result, perhaps seen in another shape."""
+
+    buffer: str
+    spec: TensorSpec
+    steps: tuple[tuple[str, tuple[int, ...]], ...] = ()  # the methods of `View` that lead to it
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
+
+    def reshape(self, *shape: int) -> "Value":
+        if min(shape, default=0) < 0 or math.prod(shape) != math.prod(self.shape):
+            raise Unsupported(f"cannot reshape {self.buffer} from {self.shape} to {shape}")
+        return Value(self.buffer, self.spec._replace(shape=shape), (*self.steps, ("reshape", shape)))
+
+    def permute(self, *axes: int) -> "Value":
+        if sorted(axes) != list(range(len(self.shape))):
+            raise Unsupported(f"{axes} is not an order of the axes of {self.buffer} {self.shape}")
+        spec = self.spec._replace(shape=tuple(self.shape[axis] for axis in axes))
+        return Value(self.buffer, spec, (*self.steps, ("permute", axes)))
+
+    def view(self, buffers: Mapping[str, View]) -> View:
+        view = buffers[self.buffer]
+        for method, arguments in self.steps:
+            if (changed := getattr(view, method)(*arguments)) is None:
+                raise Unsupported(
+                    f"strides {view.strides} of {self.buffer} do not allow the shape {arguments}"
+                )
+            view = changed
+        return view
+
+
+class Node(NamedTuple):
+    problem: Problem[Any]
+    tensors: Mapping[str, Value]  # its inputs and outputs
+
+
+class Dataflow(NamedTuple):
+    """A finished graph."""
+
+    inputs: Mapping[str, View]
+    nodes: tuple[Node, ...]
+    outputs: Mapping[str, Value]

@@ -1,0 +1,143 @@
+"""Plans, and the rules that choose their back end."""
+
+import dataclasses
+import logging
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from wavec.errors import Unsupported
+from wavec.options import Options
+from wavec.plans.binding import Binding, bind_stage, check_buffers, view_of
+from wavec.plans.buffers import Tensor, locate
+from wavec.plans.builders import KINDS, Request, build_stages
+from wavec.plans.nodes import Dataflow
+from wavec.plans.stages import KernelStage, Stage
+from wavec.plans.views import WORKSPACE, TensorSpec, View, Workspace
+from wavec.runtime.arrays import Array, describe
+from wavec.runtime.hip import devices
+from wavec.runtime.launch import Launch
+from wavec.runtime.selection import Selection, default_target
+from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
+
+DEFAULT_ORDER = ("hip", "cpu")
+COMPILER_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
+
+_MOST_BINDINGS = 64
+_log = logging.getLogger("wavec")
+
+
+class Plan:
+    """The stages that compute a graph on one back end. Kernels are compiled when they first run."""
+
+    def __init__(self, dataflow: Dataflow, selection: Selection, overrides: Mapping[str, Any]) -> None:
+        assert selection.backend and selection.target
+        self.dataflow, self.selection, self.overrides = dataflow, selection, overrides
+        self.backend, self.target = selection.backend, selection.target
+        self.skipped: Mapping[
+            str, str
+        ] = {}  # the back ends that were tried first, and why they did not apply
+        self.outputs = {name: value.spec for name, value in dataflow.outputs.items()}
+        self.stages, self.workspace_bytes = self._lay_out()
+        self._bindings: dict[Hashable, Binding] = {}
+
+    def __str__(self) -> str:
+        place = f"{self.backend} ({self.target})" if KINDS[self.backend] == "gpu" else self.backend
+        skipped = [f"not {name}: {reason}" for name, reason in self.skipped.items()]
+        lines = [*map(str, self.stages), *skipped]
+        return "\n  ".join([f"plan on {place}, with a workspace of {self.workspace_bytes:,} bytes", *lines])
+
+    def run(self, /, **buffers: Tensor) -> dict[str, Tensor]:
+        """Compute the outputs from the inputs, all by name. Outputs and `workspace` may be given too."""
+        addresses, layouts = zip(*map(locate, buffers.values()), strict=True) if buffers else ((), ())
+        key = (*buffers, *layouts)
+        if (binding := self._bindings.get(key)) is None:
+            if len(self._bindings) >= _MOST_BINDINGS:
+                self._bindings.clear()
+            binding = self._bindings[key] = self.bind(buffers)
+        return dict(zip(self.outputs, binding.run(list(buffers.values()), list(addresses)), strict=True))
+
+    def bind(self, buffers: Mapping[str, Tensor]) -> Binding:
+        """Check buffers and compile for them. The result runs on any others of the same layouts."""
+        plan = self._for_buffers(buffers)
+        return Binding(plan.dataflow, plan.stages, plan.workspace_bytes, self.selection, buffers)
+
+    def launches(self, /, **buffers: Tensor) -> list[tuple[KernelStage, Launch]]:
+        """Each kernel, compiled and ready to run on these buffers. With none, the addresses are made up."""
+        plan, arrays = self, {}
+        if buffers:
+            plan = self._for_buffers(buffers)
+            everything = self.bind(buffers).complete(list(buffers.values()))
+            arrays = {
+                name: each if type(each) is int else describe(each) for name, each in everything.items()
+            }
+        else:
+            for index, name in enumerate([*self.dataflow.inputs, *self.outputs, WORKSPACE], 1):
+                by_value = name in self.dataflow.inputs and self.dataflow.inputs[name].by_value
+                arrays[name] = 0 if by_value else Array(index << 44, "uint8", (), ())
+        kernels = [stage for stage in plan.stages if isinstance(stage, KernelStage)]
+        return [(stage, bind_stage(stage, self.target, arrays)) for stage in kernels]
+
+    def _for_buffers(self, buffers: Mapping[str, Tensor]) -> "Plan":
+        """This plan, or the same one laid out for these buffers' strides."""
+        check_buffers(self.dataflow, self.backend, buffers)
+        inputs = {name: view_of(name, buffers[name]) for name in self.dataflow.inputs}
+        if inputs == self.dataflow.inputs:
+            return self
+        return Plan(self.dataflow._replace(inputs=inputs), self.selection, self.overrides)
+
+    def _lay_out(self) -> tuple[list[Stage], int]:
+        workspace, buffers, stages = Workspace(), dict(self.dataflow.inputs), list[Stage]()
+        returned = {value.buffer: name for name, value in self.dataflow.outputs.items()}
+
+        def place(buffer: str, spec: TensorSpec) -> View:
+            return (
+                View.contiguous(returned[buffer], spec) if buffer in returned else workspace.allocate(*spec)
+            )
+
+        for problem, values in self.dataflow.nodes:
+            for name, spec in problem.outputs.items():
+                buffers[values[name].buffer] = place(values[name].buffer, spec)
+            tensors = problem.arrange({name: value.view(buffers) for name, value in values.items()})
+            stages += build_stages(
+                Request(problem, tensors, workspace, self.backend, self.target, self.overrides)
+            )
+        tunable = [name for stage in stages if isinstance(stage, KernelStage) for name in stage.candidates]
+        unknown = self.overrides.keys() - {*tunable, *COMPILER_OPTIONS}
+        if unknown and KINDS[self.backend] == "gpu":
+            raise Unsupported(f"{min(unknown)} is no compiler option, nor one of {', '.join(tunable)}")
+        return stages, workspace.bytes
+
+
+def choose_plan(
+    dataflow: Dataflow, selection: Selection, device: int | None = None, overrides: Mapping[str, Any] = {}
+) -> Plan:
+    """A plan on the back end that was named, or else on the first that applies.
+
+    `device` is the GPU that the tensors are on, if they are on one. Nothing falls back after this point.
+    """
+    reasons: dict[str, str] = {}
+    for backend in [selection.backend] if selection.backend else DEFAULT_ORDER:
+        try:
+            target = _target(backend, selection.target, device)
+            plan = Plan(dataflow, selection._replace(backend=backend, target=target), overrides)
+        except Unsupported as refusal:
+            reasons[backend] = str(refusal)
+        else:
+            plan.skipped = reasons
+            _log.debug("%s", plan)
+            return plan
+    ops = ", ".join(dict.fromkeys(node.problem.op for node in dataflow.nodes))
+    raise Unsupported(f"no back end can compute {ops}", reasons)
+
+
+def _target(backend: str, wanted: str | None, device: int | None) -> str:
+    if backend != "hip":
+        if device is not None:
+            raise Unsupported(f"the tensors are on GPU {device}, and this back end works in host memory")
+        return wanted or (default_target() if backend == "emulator" else DEFAULT_TARGET)
+    if reason := devices.missing():
+        raise Unsupported(reason)
+    found = devices.device(device).target
+    if found not in TARGET_NAMES or wanted not in (None, found):
+        raise Unsupported(f"the GPU is a {found}, not a {wanted or ' or '.join(TARGET_NAMES)}")
+    return found

@@ -1,0 +1,1 @@
+"""What each op is asked to compute, checked once for every back end."""

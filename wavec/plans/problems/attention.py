@@ -1,0 +1,203 @@
+"""Attention, forward and backward."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.plans.problems.base import FLOATS, Problem
+from wavec.plans.views import BY_VALUE, TensorSpec, View
+from wavec.references.rounding import ROUNDINGS
+
+FP8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+DESCALES = ("q_descale", "k_descale", "v_descale")
+LAYOUTS = ("bshd", "bhsd", "shd")  # batch, sequence, heads, dim; "shd" packs the sequences end to end
+
+QUERY_TENSORS = ("q", "out", "do", "dq", "lse", "dlse")
+KEY_TENSORS = ("k", "v", "dk", "dv")
+
+_SHARED_INPUTS = ("q", "k", "v", "mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seed", "offset")
+
+
+class AttentionOptions(NamedTuple):
+    layout: str = "bshd"
+    scale: float | None = None
+    window_left: int = -1
+    window_right: int = -1  # 0 is causal
+    bottom_right: bool = True
+    softcap: float = 0.0
+    dropout_p: float = 0.0
+    max_seqlen_q: int = 0  # packed layout only
+    max_seqlen_k: int = 0
+    rounding: str = "nearest_even"
+    atomic32: bool = True
+    deterministic: bool = False
+    probabilities: bool = False  # also return them, with dropout's choices as their signs
+
+
+class Sizes(NamedTuple):
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int  # in the packed layout, of the longest sequence
+    keys: int
+    dim: int
+    value_dim: int
+
+
+class AttentionProblem(Problem[AttentionOptions]):
+    keyed_inputs = ("q",)
+    sizes: Sizes
+
+    @property
+    def packed(self) -> bool:
+        return self.options.layout == "shd"
+
+    @property
+    def leaves_gaps(self) -> bool:
+        return self.packed
+
+    @property
+    def scale(self) -> float:
+        return 1 / math.sqrt(self.sizes.dim) if self.options.scale is None else self.options.scale
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """The window, with -1 for a bound that is too far to hide anything."""
+        reach = max(self.sizes.queries, self.sizes.keys)
+        left, right = self.options.window_left, self.options.window_right
+        return (left if left < reach else -1), (right if right < max(reach, 1) else -1)
+
+    @property
+    def out(self) -> TensorSpec:
+        shape, dtype = self.inputs["q"]
+        return TensorSpec((*shape[:-1], self.sizes.value_dim), "bfloat16" if dtype in FP8 else dtype)
+
+    @property
+    def lse(self) -> TensorSpec:
+        shape, dtype = self.inputs["q"]
+        layout = self.options.layout
+        return TensorSpec(
+            tuple(shape[layout.index(axis)] for axis in "bhs" if axis in layout),
+            "float64" if dtype == "float64" else "float32",
+        )
+
+    @property
+    def index_inputs(self) -> tuple[str, ...]:
+        return ("cu_seqlens_q", "cu_seqlens_k") if self.packed else ()
+
+    def check_indices(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        for name, longest in (("q", self.sizes.queries), ("k", self.sizes.keys)):
+            bounds, tokens = arrays[f"cu_seqlens_{name}"].astype(np.int64), self.inputs[name].shape[0]
+            rising = (np.diff(bounds, prepend=0, append=tokens) >= 0).all()
+            self.require(
+                rising, f"cu_seqlens_{name} must rise from 0 to at most {tokens}, the length of {name}"
+            )
+            found = np.diff(bounds).max(initial=0)
+            self.require(
+                found <= longest, f"max_seqlen_{name} is {longest}, but a sequence has {found} tokens"
+            )
+
+    def arrange(self, tensors: Mapping[str, View]) -> dict[str, View]:
+        """`[batch, heads, tokens, dim]`, with a batch of one if packed, and broadcasts spelt out."""
+        sizes, layout = self.sizes, self.options.layout
+        broadcasts = {
+            "mask": (sizes.batch, sizes.heads, sizes.queries, sizes.keys),
+            "alibi_slopes": (sizes.batch, sizes.heads),
+            **dict.fromkeys(DESCALES, (sizes.batch, sizes.kv_heads)),
+        }
+        arranged = dict(tensors)
+        for name, view in tensors.items():
+            if name in ("lse", "dlse"):
+                arranged[name] = view.arrange("hs" if self.packed else "bhs", "bhs")
+            elif name in (*QUERY_TENSORS, *KEY_TENSORS):
+                arranged[name] = view.arrange(layout, "bhsd")
+            elif name in broadcasts:
+                arranged[name] = view.broadcast(broadcasts[name])
+            elif name in ("seed", "offset") and not view.by_value:
+                arranged[name] = view._replace(dtype="int64", shape=(1,), strides=(8,))
+        return arranged
+
+    def check_shared(self) -> None:
+        self._check_options()
+        self.sizes = sizes = self._measure()
+        self.require(sizes.dim > 0 and sizes.value_dim > 0, "a head dimension is 0")
+        self.require(
+            sizes.kv_heads > 0 and sizes.heads % sizes.kv_heads == 0,
+            f"{sizes.kv_heads} key heads do not divide {sizes.heads} query heads",
+        )
+        scores = (sizes.batch, sizes.heads, sizes.queries, sizes.keys)
+        self.expect_broadcast("mask", scores, ("bool", *FLOATS))
+        self.expect_broadcast("alibi_slopes", scores[:2], ("float32",))
+        for name in ("seed", "offset") if self.options.dropout_p else ():
+            self.require(name in self.inputs, f"dropout needs the {name} of its mask")
+            shape = self.given(name, (BY_VALUE.dtype, "int64", "uint64")).shape
+            self.require(math.prod(shape) == 1, f"{name} must have one element, not shape {shape}")
+
+    def _check_options(self) -> None:
+        options = self.options
+        self.require(
+            options.layout in LAYOUTS, f"the layout must be one of {LAYOUTS}, not {options.layout!r}"
+        )
+        self.require(
+            options.rounding in ROUNDINGS, f"rounding must be one of {ROUNDINGS}, not {options.rounding!r}"
+        )
+        self.require(0 <= options.dropout_p <= 1, f"dropout_p must be from 0 to 1, not {options.dropout_p}")
+        self.require(0 <= options.softcap < math.inf, f"softcap must be 0 or positive, not {options.softcap}")
+        self.require(abs(options.scale or 0) < math.inf, f"the scale must be finite, not {options.scale}")
+        window = options.window_left, options.window_right
+        self.require(min(window) >= -1, f"a window's bounds must be -1 or more, not {window}")
+
+    def _measure(self) -> Sizes:
+        layout = self.options.layout
+        dtype = self.given("q", (*FLOATS, *FP8)).dtype
+        q, k, v = (
+            dict(zip(layout, self.given(name, (dtype,), len(layout)).shape, strict=True)) for name in "qkv"
+        )
+        for name, agreed in (("k", {**q, "s": k["s"], "h": k["h"]}), ("v", {**k, "d": v["d"]})):
+            self.expect(name, tuple(agreed[axis] for axis in layout), (dtype,))
+        if not self.packed:
+            self.require(
+                not {"cu_seqlens_q", "cu_seqlens_k"} & self.inputs.keys(), "cu_seqlens need the layout 'shd'"
+            )
+            return Sizes(q["b"], q["h"], k["h"], q["s"], k["s"], q["d"], v["d"])
+        (bounds,) = self.given("cu_seqlens_q", ("int32",), rank=1).shape
+        self.require(bounds > 0, "cu_seqlens_q is empty")
+        self.expect("cu_seqlens_k", (bounds,), ("int32",))
+        longest = self.options.max_seqlen_q, self.options.max_seqlen_k
+        self.require(
+            longest[0] >= 0 and longest[1] >= 0, f"max_seqlen_q or max_seqlen_k is negative: {longest}"
+        )
+        return Sizes(bounds - 1, q["h"], k["h"], *longest, q["d"], v["d"])
+
+
+class AttentionForward(AttentionProblem):
+    op = "attention_fwd"
+    input_names = (*_SHARED_INPUTS, *DESCALES)
+
+    def check(self) -> dict[str, TensorSpec]:
+        self.check_shared()
+        sizes = self.sizes
+        for name in DESCALES:
+            self.require(name not in self.inputs or self.inputs["q"].dtype in FP8, f"{name} needs FP8 inputs")
+            self.expect_broadcast(name, (sizes.batch, sizes.kv_heads), ("float32",))
+        outputs = {"out": self.out, "lse": self.lse}
+        if self.options.probabilities:
+            outputs["probs"] = TensorSpec((sizes.batch, sizes.heads, sizes.queries, sizes.keys), "float32")
+        return outputs
+
+
+class AttentionBackward(AttentionProblem):
+    op = "attention_bwd"
+    input_names = (*_SHARED_INPUTS, "do", "out", "lse", "dlse")
+
+    def check(self) -> dict[str, TensorSpec]:
+        self.check_shared()
+        self.require(self.inputs["q"].dtype not in FP8, "the gradients of FP8 inputs are not computed")
+        for name, (shape, dtype) in (("do", self.out), ("out", self.out), ("lse", self.lse)):
+            self.expect(name, shape, (dtype,))
+        if "dlse" in self.inputs:
+            self.expect("dlse", self.lse.shape, (self.lse.dtype,))
+        return {f"d{name}": self.inputs[name] for name in "qkv"}
