@@ -84,7 +84,7 @@ def overlap(first: Array, second: Array) -> bool:
         return False
     views = (_view(array._replace(address=array.address + 1)) for array in (first, second))  # never null
     try:
-        return bool(np.shares_memory(*views, _OVERLAP_WORK_LIMIT))  # type: ignore[arg-type]
+        return bool(np.shares_memory(*views, max_work=_OVERLAP_WORK_LIMIT))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

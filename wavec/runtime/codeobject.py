@@ -161,7 +161,7 @@ class CodeObject:
         with self._reading():
             for section in self._sections("SHT_PROGBITS"):
                 if 0 <= entry - section["sh_addr"] < section["sh_size"] and section["sh_addr"]:
-                    return min([section["sh_addr"] + section["sh_size"], *ends])  # type: ignore[no-any-return]
+                    return min([int(section["sh_addr"] + section["sh_size"]), *ends])
         raise self._error(f"damaged code object: the entry point {entry:#x} is outside its code")
 
     def location(self, address: int) -> Location | None:

@@ -88,7 +88,7 @@ class Program:
         launch = self.bind(*borrowed, grid=grid, block=block, lds_bytes=lds_bytes)
         if launch.on_device:
             self._repeats.remember(args, [grid, block, lds_bytes], launch)
-        return launch.run(None, settings and current()._replace(settings=settings), stream)
+        return launch.run(None, current()._replace(settings=settings) if settings else None, stream)
 
     def bind(
         self,

@@ -70,5 +70,6 @@ def _load(path: str, dtype: str | None) -> NDArray[Any]:
         raise LaunchUsageError(f"not a whole .npy file of numbers: {error}", Location(path, 1)) from None
     if array.dtype.kind != "V" or array.dtype.names:
         return array.astype(array.dtype.newbyteorder("="), copy=False)
-    fits = dtype and np.dtype(dtype).itemsize == array.itemsize
-    return array.view(dtype if fits else _RAW_DTYPES.get(array.itemsize, array.dtype))
+    if dtype and np.dtype(dtype).itemsize == array.itemsize:
+        return array.view(dtype)
+    return array.view(_RAW_DTYPES.get(array.itemsize, array.dtype))

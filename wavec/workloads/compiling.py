@@ -22,7 +22,7 @@ def compile(source: Compilable, /, target: str | None = None, **constants: Any) 
     """Compiles a DSL kernel, `file.py[:kernel]`, `file.mlir[:kernel]` or a library kernel's name.
 
     The keywords are the kernel's constants, its problem sizes and the compiler's options. A DSL kernel
-    compiles again when a launch brings tensors of another class, and not before if it leaves their types open.
+    compiles again for each new class of tensors; one that leaves their types open waits for a launch.
     """
     return compile_program(source, target, constants)
 

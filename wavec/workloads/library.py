@@ -28,7 +28,7 @@ class LibraryWorkload(Workload):
         source = Source.parse(request.source)
         self.name, self.target = source.path, checked_target(request.target)
         self.case = library_case(source, request.defines, request.large)
-        self._stage = source.kernel and _named_stage(kernel_stages(self.case, self.target), source).name
+        self._stage = source.kernel and named_stage(kernel_stages(self.case, self.target), source).name
         if request.arguments or request.grid or request.block or request.lds_bytes:
             raise LaunchUsageError(f"{self.name} makes its own arguments and grid: set its sizes with -D")
 
@@ -75,7 +75,7 @@ def kernel_stages(case: Case, target: str) -> list[KernelStage]:
 
 def main_program(source: Source, target: str, defines: Mapping[str, Any]) -> KernelProgram:
     return stage_program(
-        _named_stage(kernel_stages(library_case(source, defines, True), target), source), target
+        named_stage(kernel_stages(library_case(source, defines, True), target), source), target
     )
 
 
@@ -90,7 +90,7 @@ def stage_program(stage: KernelStage, target: str) -> KernelProgram:
     return program
 
 
-def _named_stage(stages: list[KernelStage], source: Source) -> KernelStage:
+def named_stage(stages: list[KernelStage], source: Source) -> KernelStage:
     """By default, the one that does the bulk of the work."""
     for stage in stages:
         if stage.name == source.kernel if source.kernel else stage.main:
