@@ -123,7 +123,7 @@ class Tile:
         if attention.mask is not None:
             mask = np.broadcast_to(attention.mask, (*q.shape[:3], k.shape[2]))[(*self.at, self.columns)]
             if mask.dtype == bool:
-                np.putmask(scores, ~mask, -np.inf)
+                softmax.hide(scores.reshape(-1), mask.flatten())
             else:
                 scores += widen(mask)
 

@@ -67,6 +67,14 @@ def _visible(row: Array, first: int, stop: int) -> Array:
 
 
 @_compiled
+def hide(scores: Array, attends: Array) -> None:
+    """Apply a boolean mask to flat scores, with no branch to mispredict."""
+    for i in range(scores.size):
+        score = scores[i]
+        scores[i] = score if attends[i] else scores.dtype.type(-np.inf)
+
+
+@_compiled
 def accumulate(scores: Array, first: int, stop: int, peak: Array, total: Array, sums: Array) -> None:
     """One step of the online softmax: scores become weights, and `total` and `sums` follow the new peak."""
     zero = scores.dtype.type(0)

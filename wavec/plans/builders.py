@@ -6,11 +6,12 @@ applies is the same call as building its plan, and the two cannot disagree.
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from wavec.errors import Unsupported
+from wavec.options import Options
 from wavec.plans.problems.base import Problem, Signature
 from wavec.plans.stages import Stage
 from wavec.plans.views import View, Workspace
@@ -34,6 +35,8 @@ Builder = Callable[[Request[Any]], Sequence[Stage]]
 
 # The emulator runs the very plans that the GPU runs.
 KINDS = {"hip": "gpu", "emulator": "gpu", "cpu": "host", "reference": "host"}
+
+COMPILER_OPTIONS = tuple(field.name for field in fields(Options))
 
 _builders: dict[tuple[str, Signature], Builder] = {}
 

@@ -1,15 +1,13 @@
 """Plans, and the rules that choose their back end."""
 
-import dataclasses
 import logging
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 from wavec.errors import Unsupported
-from wavec.options import Options
 from wavec.plans.binding import Binding, bind_stage, check_buffers, view_of
 from wavec.plans.buffers import Tensor, locate
-from wavec.plans.builders import KINDS, Request, build_stages
+from wavec.plans.builders import COMPILER_OPTIONS, KINDS, Request, build_stages
 from wavec.plans.nodes import Dataflow
 from wavec.plans.stages import KernelStage, Stage
 from wavec.plans.views import WORKSPACE, TensorSpec, View, Workspace
@@ -20,7 +18,6 @@ from wavec.runtime.selection import Selection, default_target
 from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
 
 DEFAULT_ORDER = ("hip", "cpu")
-COMPILER_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
 
 _MOST_BINDINGS = 64
 _log = logging.getLogger("wavec")

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -35,8 +35,10 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
+    registry: "Registry"
     values: Mapping[str, Value]
     location: Location
+    served: Mapping[str, Value] | None = None  # the key of the problem that it was found for
 
     def __getitem__(self, column: str) -> int:
         return int(self.values[column])
@@ -66,14 +68,20 @@ class Registry:
             if not rows:
                 problem = ", ".join(f"{name}={value}" for name, value in key.items())
                 raise Unsupported(f"no row of {target}/{self.name}.csv has the {column.name} for {problem}")
-        return rows[0]
+        return replace(rows[0], served=key)
+
+    def changed(self, row: Row, changes: Mapping[str, Value]) -> Row:
+        """A row with other values in some tuning columns, checked as a file's are."""
+        cells = {name: str(value).lower() for name, value in changes.items()}
+        values = {column.name: _parse(column, cells, None) for column in self.tuning if column.name in cells}
+        return replace(row, values={**row.values, **values})
 
     def read(self, path: Path) -> list[Row]:
         rows: dict[tuple[Value, ...], Row] = {}
         for location, cells in _records(path, ["version", *self._names()]):
             _parse(Column("version", (VERSION,)), cells, location)
             values = {c.name: _parse(c, cells, location, c in self.key) for c in (*self.key, *self.tuning)}
-            row = Row(values, location)
+            row = Row(self, values, location)
             if (first := rows.setdefault(self.key_of(values), row)) is not row:
                 raise Error(f"this row serves the same problems as line {first.location.line}", location)
         return list(rows.values())
@@ -119,7 +127,9 @@ def _serves(column: Column, offered: Value, wanted: Value) -> bool:
     return offered == ANY or (int(offered) >= int(wanted) if column.capacity else offered == wanted)
 
 
-def _parse(column: Column, cells: Mapping[str, str], location: Location, wildcard: bool = False) -> Value:
+def _parse(
+    column: Column, cells: Mapping[str, str], location: Location | None, wildcard: bool = False
+) -> Value:
     text = cells.get(column.name, "")
     number = _WHOLE_NUMBER.fullmatch(text)
     value = int(number[1]) if number else _FLAGS.get(text, text)

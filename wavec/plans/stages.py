@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wavec.plans.registry import Registry, Row
+from wavec.plans.registry import Registry, Row, Value
 from wavec.plans.views import View
 
 
@@ -17,9 +17,17 @@ class KernelStage:
     constants: Mapping[str, Any]
     grid: tuple[int, int, int]
     arguments: Mapping[str, View | int | float | None]
-    registry: Registry | None = None
     row: Row | None = None
     main: bool = True  # does the bulk of its op's work
+
+    @property
+    def key(self) -> Mapping[str, Value]:
+        """The problem's own values of the key columns, where the row may say `any`."""
+        return (self.row and self.row.served) or {}
+
+    @property
+    def registry(self) -> Registry | None:
+        return self.row.registry if self.row else None
 
     @property
     def candidates(self) -> dict[str, tuple[int, ...]]:

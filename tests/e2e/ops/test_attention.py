@@ -1,0 +1,137 @@
+"""Attention as kernels: inputs that broke other libraries, and a seeded sample of the sweep."""
+
+import itertools
+import mmap
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import wavec
+from tests.e2e.ops.attention_trials import Trial, check
+from tests.sweeps.attention import ck_trials, pair_trials
+from wavec import ops
+from wavec.targets import TARGET_NAMES
+
+BF16 = ml_dtypes.bfloat16
+
+
+def on(*targets):
+    return pytest.mark.parametrize("target", targets)
+
+
+def rows(values, heads=1):
+    """`[1, tokens, heads, 64]`, with one value in all of each token's row."""
+    return np.broadcast_to(np.array(values, BF16)[None, :, None, None], (1, len(values), heads, 64)).copy()
+
+
+def normal(tokens, seed=0):
+    return np.random.default_rng(seed).standard_normal((1, tokens, 1, 64)).astype(BF16)
+
+
+def gradients(do, q, k, v, **options):
+    out, lse, _ = ops.flash_attn_func(q, k, v, return_attn_probs=True, **options)
+    return out, lse, *ops.attention_backward(do, q, k, v, out, lse, **options)
+
+
+@on("gfx942")
+def test_a_row_with_no_key(backend):
+    do, q, k, v = rows([1, 1]), rows([0, 0]), normal(1), rows([7])
+    out, lse, *found = gradients(do, q, k, v, causal=True)
+    assert_array_equal(out, rows([0, 7]))
+    assert lse.ravel().tolist() == [-np.inf, 0]
+    for dq, dk, dv in (found, ops.attention_backward(do, q, k, v, out, abs(lse), causal=True)):
+        assert (dq == 0).all() and (dk == 0).all() and (dv == 1).all()
+
+
+@on("gfx942")
+def test_causal_alignment(backend):
+    q, k, v = rows([0]), normal(2), rows([1, 3])
+    assert (ops.flash_attn_func(q, k, v, causal=True) == 2).all()
+    assert (
+        ops.scaled_dot_product_attention(*(x.swapaxes(1, 2) for x in (q, k, v)), is_causal=True) == 1
+    ).all()
+
+
+@on("gfx950")
+def test_a_scale_of_zero_is_not_the_default(backend):
+    assert (ops.flash_attn_func(normal(1), normal(3), rows([1, 2, 3]), softmax_scale=0) == 2).all()
+
+
+def test_grouped_heads_add_up_their_gradients(backend):
+    assert (gradients(rows([1], heads=2), rows([0], heads=2), normal(1), normal(1))[-1] == 2).all()
+
+
+@on("gfx950")
+@pytest.mark.parametrize("distance", [2**31, 2**32])
+def test_keys_beyond_32_bit_offsets(distance, backend):
+    memory = mmap.mmap(-1, distance + 128, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    v = np.ndarray((1, 2, 1, 64), BF16, memory, strides=(0, distance, 0, 2))
+    v[...] = rows([1, 3])
+    out, _, dq, _, dv = gradients(rows([1]), rows([0]), v, v)
+    assert (out == 2).all() and (dv == 0.5).all() and (dq == 8).all()
+
+
+@on("gfx90a")
+def test_both_passes_drop_the_same_entries_as_the_cpu(backend):
+    identity, zeros = np.eye(64, dtype=BF16)[None, :, None], rows([0] * 64)
+    out, *_, dv = gradients(identity, zeros, zeros, identity, dropout_p=0.5, seed=10, offset=123)
+    assert_array_equal(dv[0, :, 0], out[0, :, 0].T)
+    assert (out[0, 0, 0, :8] > 0).tolist() == [byte <= 127 for byte in (247, 159, 94, 110, 75, 83, 79, 243)]
+    with wavec.use("cpu"):
+        assert_array_equal(ops.flash_attn_func(zeros, zeros, identity, 0.5, seed=10, offset=123), out)
+
+
+@on("gfx950")
+def test_deterministic_gradients_do_not_depend_on_the_order_of_workgroups(backend):
+    arguments = normal(70, 1), normal(70, 2), normal(1024, 3), normal(1024, 4)
+    results = []
+    for seed in range(3):
+        with wavec.use(seed=seed):
+            results.append([x.tobytes() for x in gradients(*arguments, deterministic=True)])
+    assert results[0] == results[1] == results[2]
+
+
+def test_a_late_peak_rescales_all_before_it(backend):
+    k, v = rows([0] * 299 + [12.5]), rows([1] * 299 + [5])
+    assert (ops.flash_attn_func(rows([1]), k, v) == 5).all()
+
+
+@on("gfx942")
+@pytest.mark.parametrize("lengths", [(0, 0), (0, 5), (5, 0)])
+def test_empty_sequences(lengths, backend):
+    check(Trial(lengths=lengths))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "value"), [("gfx942", "float8_e4m3fnuz", 1), ("gfx950", "float8_e4m3fn", 2)]
+)
+def test_each_target_reads_its_own_fp8_family(dtype, value, backend):
+    q = np.zeros((1, 1, 1, 64), dtype)
+    v = np.resize(np.uint8([0x80, 0x40]), q.shape).view(dtype)
+    assert_array_equal(
+        ops.flash_attn_func(q, q, v).ravel()[:2].astype(float), [np.nan if value == 1 else 0, value]
+    )
+
+
+@on("gfx950")
+def test_a_mask_of_the_most_negative_number_hides_keys_as_in_torch(backend):
+    mask = np.float32([[0, 1], [1, 1]]) * np.finfo(np.float32).min
+    out = ops.flash_attn_func(rows([0, 0]), normal(2), rows([1, 3]), attn_mask=mask)
+    assert_allclose(out.astype(float), rows([1, 2]).astype(float))
+
+
+@on("gfx90a")
+@pytest.mark.parametrize("trial", list(ck_trials())[::2], ids=str)
+def test_cases_that_failed_in_composable_kernel(trial, backend):
+    check(trial)
+
+
+SAMPLE = random.Random(6).sample(list(itertools.chain.from_iterable(map(pair_trials, TARGET_NAMES))), 5)
+
+
+@pytest.mark.parametrize(("target", "trial"), SAMPLE, ids=str)
+def test_a_sample_of_all_pairs_of_options(trial, backend):
+    check(trial)

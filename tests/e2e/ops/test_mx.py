@@ -1,0 +1,114 @@
+"""The MX ops as kernels."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import wavec
+from wavec import ops
+from wavec.references import mx
+
+on_gfx950 = pytest.mark.parametrize("target", ["gfx950"])
+
+
+def operand(rows, k, format, seed):
+    rng = np.random.default_rng(seed)
+    return mx.quantize(
+        rng.standard_normal((rows, k)) * 2.0 ** rng.integers(-4, 5, (rows, k // 32)).repeat(32, 1), format
+    )
+
+
+def inside_nan(array, margin):
+    """A view whose surroundings are NaN, as scales and as FP8."""
+    view = np.full((len(array) + 2, array.shape[1] + 2 * margin), 0xFF, np.uint8)[1:-1, margin:-margin]
+    view[...] = array
+    return view
+
+
+def assert_product(found, a, a_scale, b, b_scale, a_format="fp4", b_format="fp4", rtol=0):
+    """The bound is that of a float32 sum: its terms' sizes, times a few units in the last place."""
+    a, b = mx.dequantize(a, a_scale, a_format), mx.dequantize(b, b_scale, b_format)
+    assert found.shape == (len(a), len(b))
+    assert (abs(found.astype(float) - a @ b.T) <= 2.0**-20 * (abs(a) @ abs(b).T) + rtol * abs(a @ b.T)).all()
+
+
+@on_gfx950
+@pytest.mark.parametrize("formats", itertools.product(mx.FORMATS, repeat=2), ids="-".join)
+def test_every_pair_of_formats(formats, backend):
+    operands = *operand(37, 640, formats[0], 1), *operand(70, 640, formats[1], 2), *formats
+    assert_product(ops.scaled_matmul(*operands), *operands)
+
+
+@on_gfx950
+@pytest.mark.parametrize(
+    ("m", "n", "k", "format"),
+    [
+        *[
+            (m, n, k, "fp4")
+            for m, n, k in [(1, 1, 32), (257, 300, 96), (300, 129, 1056), (0, 5, 64), (3, 5, 0)]
+        ],
+        (33, 31, 160, "fp6_e2m3"),
+        (33, 31, 160, "fp8_e4m3"),
+    ],
+)
+def test_ragged_sizes(m, n, k, format, backend):
+    operands = *operand(m, k, format, 1), *operand(n, k, format, 2), format, format
+    assert_product(ops.scaled_matmul(*operands), *operands)
+
+
+@on_gfx950
+@pytest.mark.parametrize("m", [1, 33])
+def test_padding_does_not_reach_the_result(m, backend):
+    def filled(rows):
+        codes, scales = np.full((rows, 144), 0x22, np.uint8), np.full((rows, 9), 127, np.uint8)
+        return inside_nan(codes, 16), inside_nan(scales, 3)
+
+    assert_array_equal(ops.scaled_matmul(*filled(m), *filled(32)), np.full((m, 32), 288))
+
+
+@on_gfx950
+def test_misaligned_and_transposed_operands_and_a_narrow_result(backend):
+    (a, a_scale), (b, b_scale) = operand(40, 256, "fp4", 1), operand(24, 256, "fp4", 2)
+    operands = inside_nan(a, 1), np.asfortranarray(a_scale), np.asfortranarray(b), b_scale[::-1]
+    assert_product(ops.scaled_matmul(*operands, out_dtype="bfloat16"), *operands, rtol=2.0**-8)
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
+def test_older_targets_refuse_by_name(target):
+    with wavec.use("emulator", target), pytest.raises(wavec.Unsupported, match="only gfx950"):
+        ops.scaled_matmul(*operand(4, 32, "fp4", 1) * 2)
+
+
+@pytest.mark.parametrize(
+    ("format", "target"), zip(mx.FORMATS, itertools.cycle(["gfx950", "gfx942", "gfx90a"]), strict=False)
+)
+def test_conversions_give_the_bits_of_the_reference(format, backend):
+    rng = np.random.default_rng(0)
+    x = (rng.standard_normal((140, 192)) * 2.0 ** np.arange(-140, 140, 2).clip(max=125)[:, None]).astype("f")
+    x[::2] = x[::2].astype("bfloat16")  # so that some values are ties
+    x[0, :32], x[70, 0], x[71, 40] = 0, np.inf, np.nan
+    codes, scales = ops.quantize_mx(x[:, :96], format)
+    for found, right in zip((codes, scales), mx.quantize(x[:, :96], format), strict=True):
+        assert_array_equal(found, right)
+    codes[72:80] = np.arange(codes[72:80].size).reshape(8, -1) * 37
+    assert_array_equal(
+        ops.dequantize_mx(codes, scales, format), mx.dequantize(codes, scales, format).astype("f")
+    )
+
+
+@on_gfx950
+def test_a_graph_quantizes_multiplies_and_differentiates(backend):
+    graph, rng = wavec.Graph(), np.random.default_rng(0)
+    given = {name: rng.standard_normal(shape, "f") for name, shape in (("x", (37, 640)), ("w", (70, 640)))}
+    operands = [
+        v for name, x in given.items() for v in graph.quantize_mx(graph.tensor(name, x.shape, x.dtype))
+    ]
+    c = graph.scaled_matmul(*operands)
+    dx, dw = graph.scaled_matmul_backward(c, *operands)
+    graph.output(c=c, dx=dx, dw=dw)
+    expected = graph.build("reference").run(**given)
+    for plan in (graph.build(), graph.build("cpu")):
+        for name, found in plan.run(**given).items():
+            assert_allclose(found, expected[name], atol=1e-5 * abs(expected[name]).max())
