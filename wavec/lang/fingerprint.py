@@ -4,10 +4,10 @@ import enum
 import functools
 import hashlib
 from collections.abc import Iterable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from wavec.lang.source import is_library, text_of
+from wavec.lang.source import closure_of, is_library, text_of
 
 
 def fingerprint(*roots: Any) -> str:
@@ -44,9 +44,8 @@ def _parts(item: Any, names: tuple[str, ...]) -> Iterable[Any]:
     """What an object stands for. `names` are those in the function through which it was reached."""
     match item:
         case FunctionType() if not is_library(item.__globals__.get("__name__")):
-            cells = [cell.cell_contents for cell in item.__closure__ or () if cell != _EMPTY_CELL]
-            used = _select(item.__globals__, names)
-            return text_of(item), item.__code__, item.__defaults__, item.__kwdefaults__, cells, used
+            used = _select(item.__globals__, names) | closure_of(item)
+            return text_of(item), item.__code__, item.__defaults__, item.__kwdefaults__, used
         case CodeType():
             place = item.co_filename, item.co_firstlineno
             return *place, item.co_code, item.co_consts, item.co_names, item.co_varnames
@@ -84,5 +83,4 @@ def _select(namespace: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]
     return {name: namespace[name] for name in names if name in namespace}
 
 
-_EMPTY_CELL = CellType()
 _BOOKKEEPING = {"__dict__", "__weakref__", "__annotations__", "__doc__", "__dataclass_fields__", "_abc_impl"}

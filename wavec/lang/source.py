@@ -4,7 +4,8 @@ import ast
 import functools
 import linecache
 import sys
-from types import FunctionType
+from types import CellType, FunctionType
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from wavec.errors import CompileError, Location
@@ -30,6 +31,12 @@ def text_of(function: FunctionType) -> str:
     return _texts[function]
 
 
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The variables that a function has captured, and that are bound."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+
+
 def location_of(function: FunctionType) -> Location:
     return Location(function.__code__.co_filename, function.__code__.co_firstlineno)
 
@@ -37,7 +44,7 @@ def location_of(function: FunctionType) -> Location:
 def definition_of(function: FunctionType) -> Definition | None:
     """A function's syntax tree, or None if it has no source or is one of several lambdas on a line."""
     code, text = function.__code__, text_of(function)
-    if not text:
+    if not text or code.co_filename == "<string>":
         return None
     found = _definitions(text).get((code.co_name, code.co_firstlineno), [])
     if not found and code.co_name != "<lambda>":

@@ -1,0 +1,66 @@
+"""Creates the ops of one kernel, at MLIR's ambient insertion point and location."""
+
+from typing import Any
+
+from wavec.debug import Site
+from wavec.dialect import build, ops, types
+from wavec.dialect.mlir import ir, source_location
+from wavec.errors import Location
+from wavec.lang import dtypes
+from wavec.lang.dtypes import DType, Number
+
+
+class Builder:
+    ops = ops
+
+    def __init__(self, entry: ir.Block, target: str, debug: bool) -> None:
+        self.entry = entry
+        self.target = target
+        self.debug_pointer = entry.arguments[len(entry.arguments) - 1] if debug else None
+        self.debug_sites: list[Site] = []
+        self._types: dict[tuple[DType, types.Shape], ir.Type] = {}
+        self._attributes: dict[str, ir.Attribute] = {}
+        self._constants: dict[tuple[str, str], ir.Value] = {}
+
+    def type(self, dtype: DType, shape: types.Shape = ()) -> ir.Type:
+        if (dtype, shape) not in self._types:
+            self._types[dtype, shape] = (
+                types.tile(shape, self.type(dtype)) if shape else ir.Type.parse(dtype.mlir)
+            )
+        return self._types[dtype, shape]
+
+    def attribute(self, text: str) -> ir.Attribute:
+        if text not in self._attributes:
+            self._attributes[text] = ir.Attribute.parse(text)
+        return self._attributes[text]
+
+    def constant(self, number: Number, dtype: DType) -> ir.Value:
+        if dtype.is_float:
+            number = float(number)
+        else:
+            half = 1 << dtype.bits - 1
+            number = (int(number) + half) % (2 * half) - half
+        key = (repr(number), dtype.mlir)
+        if key not in self._constants:
+            with ir.InsertionPoint.at_block_begin(self.entry):
+                self._constants[key] = build.constant(number, self.type(dtype))
+        return self._constants[key]
+
+    def op(
+        self, name: str, operands: list[ir.Value], dtype: DType, shape: types.Shape, **attributes: Any
+    ) -> ir.Value:
+        if flags := attributes.get("fastmath"):
+            attributes["fastmath"] = self.attribute(f"#arith.fastmath<{flags}>")
+        return build.create(name, operands, [self.type(dtype, shape)], attributes).result
+
+    def pair(self, name: str, operands: list[ir.Value]) -> list[ir.Value]:
+        """The two results of an op, each of its operands' type."""
+        return list(build.create(name, operands, [operands[0].type] * 2).results)
+
+    def grid_value(self, name: str, axis: int) -> ir.Value:
+        dimension = self.attribute(f"#gpu.dim<{'xyz'[axis]}>")
+        index = build.value(name, [], ir.IndexType.get(), dimension=dimension)
+        return self.op("arith.index_cast", [index], dtypes.i32, ())
+
+    def location(self) -> Location:
+        return source_location(ir.Location.current) or Location("", 0)

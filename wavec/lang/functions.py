@@ -1,0 +1,150 @@
+"""Element-wise functions, and facts about the launch."""
+
+import functools
+from typing import Any
+
+from wavec.errors import CompileError
+from wavec.lang import dtypes
+from wavec.lang.active import builder
+from wavec.lang.arithmetic import binary, float_op
+from wavec.lang.tile import Tile, as_tile, common_dtype, common_shape, operand
+
+
+def workgroup(axis: int = 0) -> Tile:
+    """This workgroup's place in the grid."""
+    return _grid_value("gpu.block_id", axis)
+
+
+def workgroups(axis: int = 0) -> Tile:
+    """The grid's size."""
+    return _grid_value("gpu.grid_dim", axis)
+
+
+def _grid_value(name: str, axis: int) -> Tile:
+    if axis not in range(3):
+        raise CompileError(f"a grid's axes are 0, 1 and 2, not {axis}")
+    return Tile(builder().grid_value(name, axis), dtypes.i32)
+
+
+def target() -> str:
+    """The name of the GPU that the kernel is being compiled for."""
+    return builder().target
+
+
+def cdiv(dividend: Any, divisor: Any) -> Any:
+    """Division by a positive number, rounded up. It also works on Python's numbers, outside kernels."""
+    return (dividend + (divisor - 1)) // divisor
+
+
+def maximum(first: Any, *others: Any) -> Any:
+    """The largest of its operands at each element. A NaN loses to a number."""
+    return functools.reduce(functools.partial(_extreme, "max"), others, first)
+
+
+def minimum(first: Any, *others: Any) -> Any:
+    """The smallest of its operands at each element. A NaN loses to a number."""
+    return functools.reduce(functools.partial(_extreme, "min"), others, first)
+
+
+def _extreme(symbol: str, left: Any, right: Any) -> Any:
+    if isinstance(left, Tile) or isinstance(right, Tile):
+        return binary(symbol, left, right)
+    return max(left, right) if symbol == "max" else min(left, right)
+
+
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    return minimum(maximum(x, low), high)
+
+
+def fma(a: Any, b: Any, c: Any) -> Tile:
+    """`a * b + c`, rounded once."""
+    return float_op("math.fma", a, b, c)
+
+
+def mul_wide(a: Any, b: Any) -> tuple[Tile, Tile]:
+    """The high and the low word of a product of integers."""
+    factors = [operand(a), operand(b)]
+    dtype, shape = common_dtype(factors), common_shape(factors)
+    if dtype.kind not in ("signed", "unsigned"):
+        raise CompileError(f"mul_wide takes integers, not {dtype}")
+    name = "arith.mulsi_extended" if dtype.kind == "signed" else "arith.mului_extended"
+    low, high = builder().pair(name, [as_tile(factor, dtype, shape).value for factor in factors])
+    return Tile(high, dtype, shape), Tile(low, dtype, shape)
+
+
+def exp2(x: Any) -> Tile:
+    """The hardware's instruction: good to 1 ulp, and results below 2⁻¹²⁶ are zero."""
+    return float_op("math.exp2", x, fastmath="afn")
+
+
+def log2(x: Any) -> Tile:
+    """The hardware's instruction: good to 1 ulp, and inputs below 2⁻¹²⁶ count as zero."""
+    return float_op("math.log2", x, fastmath="afn")
+
+
+def rsqrt(x: Any) -> Tile:
+    """The hardware's instruction: good to 1 ulp, and inputs below 2⁻¹²⁶ count as zero."""
+    return float_op("math.rsqrt", x, fastmath="afn")
+
+
+def rcp(x: Any) -> Tile:
+    """The hardware's instruction: good to 1 ulp, and inputs and results below 2⁻¹²⁶ are zero."""
+    return divide(1.0, x, fast=True)
+
+
+def divide(a: Any, b: Any, fast: bool = False) -> Tile:
+    """`a / b`, or with `fast`, `a * rcp(b)`."""
+    return float_op("arith.divf", a, b, fastmath="arcp,afn" if fast else None)
+
+
+def _function(name: str, x: Any, fast: bool) -> Tile:
+    return float_op(f"math.{name}", x, fastmath="afn" if fast else None)
+
+
+def exp(x: Any, fast: bool = False) -> Tile:
+    return _function("exp", x, fast)
+
+
+def log(x: Any, fast: bool = False) -> Tile:
+    return _function("log", x, fast)
+
+
+def sqrt(x: Any, fast: bool = False) -> Tile:
+    return _function("sqrt", x, fast)
+
+
+def tanh(x: Any, fast: bool = False) -> Tile:
+    return _function("tanh", x, fast)
+
+
+def sin(x: Any, fast: bool = False) -> Tile:
+    return _function("sin", x, fast)
+
+
+def cos(x: Any, fast: bool = False) -> Tile:
+    return _function("cos", x, fast)
+
+
+def erf(x: Any, fast: bool = False) -> Tile:
+    return _function("erf", x, fast)
+
+
+def sigmoid(x: Any, fast: bool = False) -> Tile:
+    return divide(1.0, 1.0 + exp(-x, fast), fast)
+
+
+def floor(x: Any) -> Tile:
+    return float_op("math.floor", x)
+
+
+def ceil(x: Any) -> Tile:
+    return float_op("math.ceil", x)
+
+
+def rint(x: Any) -> Tile:
+    """The nearest whole number; ties go to the even one."""
+    return float_op("math.roundeven", x)
+
+
+def isnan(x: Any) -> Tile:
+    return binary("!=", x, x)

@@ -1,0 +1,80 @@
+"""Which variables a function still needs at each statement: only those cross run-time control flow."""
+
+import ast
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
+from wavec.lang.source import Definition
+
+Names = frozenset[str]
+
+
+def names_in(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> Names:
+    """The variables that code reads (`ast.Load`) or binds (`ast.Store`) in its own scope."""
+    return frozenset(name for node in nodes for name in _names(node, context))
+
+
+def _names(node: ast.AST, context: type[ast.expr_context]) -> Iterator[str]:
+    binding = context is ast.Store
+    if isinstance(node, ast.Name):
+        if isinstance(node.ctx, context):
+            yield node.id
+    elif not binding and isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        yield node.target.id
+        yield from _names(node.value, context)
+    elif binding and isinstance(node, ast.FunctionDef):
+        yield node.name
+    elif not (binding and isinstance(node, ast.Lambda | ast.comprehension)):
+        for child in ast.iter_child_nodes(node):
+            yield from _names(child, context)
+
+
+class Liveness:
+    def __init__(self, function: Definition) -> None:
+        body = function.body if isinstance(function.body, list) else [function.body]
+        nodes = [node for statement in body for node in ast.walk(statement)]
+        declared = {name for node in body if isinstance(node, ast.Nonlocal) for name in node.names}
+        parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+        self.locals: Names = (names_in(body, ast.Store) | parameters) - declared
+        self.reads: Names = names_in(body, ast.Load) | {
+            name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names
+        }
+        inner = [liveness_of(node) for node in nodes if isinstance(node, Definition)]
+        self.captured: Names = Names().union(*(other.reads - other.locals for other in inner))
+        self.after: dict[ast.stmt, Names] = {}
+        self.at_head: dict[ast.stmt, Names] = {}  # of a loop: before a trip, and so also after the loop
+        if isinstance(function.body, list):
+            self._block(function.body, Names(), Names())
+
+    def _block(self, statements: Sequence[ast.stmt], live: Names, on_leaving: Names) -> Names:
+        """What is live before statements. `on_leaving` is what `break` and `continue` need."""
+        for statement in reversed(statements):
+            self.after[statement] = live
+            match statement:
+                case ast.If(test, body, orelse):
+                    sides = self._block(body, live, on_leaving) | self._block(orelse, live, on_leaving)
+                    live = sides | names_in([test], ast.Load)
+                case ast.For() | ast.While():
+                    live = self._loop(statement, live | self._block(statement.orelse, live, on_leaving))
+                case ast.Break() | ast.Continue():
+                    live = on_leaving
+                case ast.Return() | ast.Raise():
+                    live = names_in([statement], ast.Load)
+                case _:
+                    bound = statement.targets if isinstance(statement, ast.Assign) else []
+                    live = live - names_in(bound, ast.Store) | names_in([statement], ast.Load)
+        return live
+
+    def _loop(self, loop: ast.For | ast.While, after: Names) -> Names:
+        header = names_in([loop.iter if isinstance(loop, ast.For) else loop.test], ast.Load)
+        bound = names_in([loop.target], ast.Store) if isinstance(loop, ast.For) else Names()
+        head = self.at_head.get(loop, Names()) | after | (header if isinstance(loop, ast.While) else Names())
+        while not (entry := self._block(loop.body, head, head) - bound) <= head:
+            head |= entry
+        self.at_head[loop] = head
+        return head | header
+
+
+@functools.lru_cache(maxsize=1024)
+def liveness_of(function: Definition) -> Liveness:
+    return Liveness(function)

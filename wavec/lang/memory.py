@@ -1,0 +1,155 @@
+"""Loads, stores and atomics."""
+
+import math
+from typing import Any
+
+from wavec.errors import CompileError
+from wavec.lang import dtypes
+from wavec.lang.active import builder
+from wavec.lang.arithmetic import where
+from wavec.lang.dtypes import DType
+from wavec.lang.tile import Tile, as_tile, describe, in_memory, operand
+from wavec.lang.views import Elements, View, Window
+
+Place = Window | Elements
+
+# The kind of `memref.atomic_rmw` for signed, unsigned and float elements.
+_ATOMICS = {
+    "add": {"signed": "addi", "unsigned": "addi", "float": "addf"},
+    "max": {"signed": "maxs", "unsigned": "maxu", "float": "maxnumf"},
+    "min": {"signed": "mins", "unsigned": "minu", "float": "minnumf"},
+    "and": {"signed": "andi", "unsigned": "andi"},
+    "or": {"signed": "ori", "unsigned": "ori"},
+    "xor": {"signed": "xori", "unsigned": "xori"},
+    "exchange": {"signed": "assign", "unsigned": "assign", "float": "assign"},
+}
+
+
+def load(
+    source: Place | Tile,
+    *,
+    mask: Any = None,
+    other: Any = 0,
+    cache: str | None = None,
+    prefetch: bool = False,
+) -> Tile:
+    """Reads into registers. Elements outside the tensor, or where `mask` is false, are `other`.
+
+    With `prefetch`, a pipelined loop loads a window one trip ahead.
+    """
+    if isinstance(source, Tile) and source.shared:
+        return as_tile(source) if mask is None else _masked(source, mask, other)
+    place = _place(source)
+    ops, stored = builder().ops, in_memory(place.dtype)
+    if isinstance(place, Window):
+        value = ops.load(place.emit(), cache, prefetch)
+    else:
+        value = ops.gather(*place.emit(mask), builder().type(stored), cache)
+    tile = Tile(value, stored, place.extent).reshape(place.shape).to(place.dtype)
+    if isinstance(other := operand(other), Tile) or other != 0 or math.copysign(1, other) < 0:
+        tile = _masked(tile, place.inside, other)
+    return tile if mask is None else _masked(tile, mask, other)
+
+
+def stage(window: Window, *, cache: str | None = None) -> Tile:
+    """Copies a window into LDS. A pipelined loop fetches it ahead, into a ring of buffers."""
+    if not isinstance(window, Window) or not window.shape:
+        raise CompileError(f"wl.stage takes tensor.tile(...), not {describe(window)}")
+    return Tile(builder().ops.stage(window.emit(), cache), window.dtype, window.shape, shared=True)
+
+
+def share(tile: Tile) -> Tile:
+    """Copies a tile into LDS."""
+    if not isinstance(tile, Tile) or not tile.shape:
+        raise CompileError(f"wl.share takes a tile, not {describe(tile)}")
+    stored = as_tile(tile, in_memory(tile.dtype))
+    return Tile(builder().ops.share(stored.value), tile.dtype, tile.shape, shared=True)
+
+
+def store(target: Place, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
+    """Writes a value, converted and broadcast, to the elements that are in the tensor and not masked off."""
+    place = _place(target)
+    tile = _fitted(value, place, place.dtype).to(in_memory(place.dtype))
+    if isinstance(place, Window):
+        builder().ops.store(tile.value, place.emit(), _window_mask(mask, place), cache)
+    else:
+        builder().ops.scatter(tile.value, *place.emit(mask), cache)
+
+
+def gather(tensor: View, indices: Any, *, mask: Any = None, other: Any = 0, cache: str | None = None) -> Tile:
+    """Loads the elements at `indices`, which has a tile or a scalar for each axis."""
+    return load(_at(tensor, indices), mask=mask, other=other, cache=cache)
+
+
+def scatter(tensor: View, indices: Any, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
+    store(_at(tensor, indices), value, mask=mask, cache=cache)
+
+
+def atomic_add(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    """Adds to memory, and gives the elements that were there. So do the other atomics."""
+    return _atomic("add", target, value, mask)
+
+
+def atomic_max(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    return _atomic("max", target, value, mask)
+
+
+def atomic_min(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    return _atomic("min", target, value, mask)
+
+
+def atomic_and(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    return _atomic("and", target, value, mask)
+
+
+def atomic_or(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    return _atomic("or", target, value, mask)
+
+
+def atomic_xor(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    return _atomic("xor", target, value, mask)
+
+
+def atomic_exchange(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    return _atomic("exchange", target, value, mask)
+
+
+def _atomic(name: str, target: Place, value: Any, mask: Any) -> Tile:
+    place = _place(target)
+    dtype, kind = place.dtype, _ATOMICS[name].get(place.dtype.kind)
+    if kind is None or dtype.bits < (16 if kind == "addf" else 32):
+        raise CompileError(f"there is no atomic {name} of {dtype}")
+    tile = _fitted(value, place, dtype)
+    if isinstance(place, Window):
+        old = builder().ops.atomic(kind, tile.value, place.emit(), _window_mask(mask, place))
+    else:
+        old = builder().ops.atomic_scatter(kind, tile.value, *place.emit(mask))
+    return Tile(old, dtype, place.extent).reshape(place.shape)
+
+
+def _place(target: Any) -> Place:
+    if not isinstance(target, Place):
+        raise CompileError(f"expected tensor.tile(...) or tensor.at(...), not {describe(target)}")
+    return target
+
+
+def _at(tensor: View, indices: Any) -> Place:
+    if not isinstance(tensor, View):
+        raise CompileError(f"expected a tensor, not {describe(tensor)}")
+    return tensor.at(*indices) if isinstance(indices, tuple | list) else tensor.at(indices)
+
+
+def _masked(tile: Tile, mask: Any, other: Any) -> Tile:
+    return where(as_tile(mask, dtypes.bool_, tile.shape), tile, as_tile(other, tile.dtype, tile.shape))
+
+
+def _fitted(value: Any, place: Place, dtype: DType) -> Tile:
+    """A value in the shape of `place`. A reduction's axis of size 1 is dropped if `place` lacks it."""
+    tile = as_tile(value, dtype)
+    if tile.ndim > len(place.shape):
+        tile = tile.reshape([size for size in tile.shape if size != 1])
+    return as_tile(tile, shape=place.extent)
+
+
+def _window_mask(mask: Any, window: Window) -> Any:
+    return None if mask is None else _fitted(mask, window, dtypes.bool_).value

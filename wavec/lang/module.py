@@ -1,0 +1,126 @@
+"""Builds the MLIR module of a kernel: its arguments, its attributes and its body."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from wavec import debug
+from wavec.dialect import build, types
+from wavec.dialect.mlir import ir, new_context
+from wavec.errors import CompileError
+from wavec.lang import dtypes
+from wavec.lang.active import ACTIVE
+from wavec.lang.builder import Builder
+from wavec.lang.dtypes import DType
+from wavec.lang.interpreter import Interpreter
+from wavec.lang.kernel import Kernel
+from wavec.lang.parameters import Parameter
+from wavec.lang.tile import Tile
+from wavec.lang.views import View
+from wavec.options import Options
+from wavec.signature import TensorClass
+
+_SKELETON = """module attributes {gpu.container_module} {
+  gpu.module @kernels { gpu.func @unnamed() kernel { gpu.return } }
+}"""
+
+
+def build_module(
+    kernel: Kernel,
+    constants: Mapping[str, Any],
+    classes: Mapping[str, TensorClass | None],
+    overlap: bool,
+    target: str,
+    options: Options,
+) -> ir.Module:
+    with new_context(), ir.Location.file(*kernel.location) as location:
+        module = ir.Module.parse(_SKELETON)
+        _, function, end = build.walk(module.operation)
+        function.location = end.location = location
+        try:
+            arguments = _Arguments(build.blocks(function)[0], overlap)
+            values = {parameter.name: arguments.add(parameter, classes) for parameter in kernel.arguments}
+            if options.debug:
+                arguments.add_pointer("", TensorClass.common("uint32", 1))
+            builder = Builder(arguments.block, target, options.debug)
+            with ir.InsertionPoint(end):
+                _run(kernel, {**values, **constants}, builder)
+            if options.debug:
+                arguments.attributes[-1]["wavec.name"] = debug.argument_name(builder.debug_sites)
+            for name, value in (arguments.signature() | _attributes(kernel, constants)).items():
+                function.attributes[name] = build.to_attribute(value)
+            _verify(module)
+        except CompileError as error:
+            error.location = error.location or kernel.location
+            raise
+    return module
+
+
+def _run(kernel: Kernel, values: Mapping[str, Any], builder: Builder) -> None:
+    token = ACTIVE.set(builder)
+    try:
+        if Interpreter().run_kernel(kernel.function, values) is not None:
+            raise CompileError("a kernel cannot return a value: store it in a tensor")
+    finally:
+        ACTIVE.reset(token)
+
+
+def _verify(module: ir.Module) -> None:
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise CompileError(f"a run-time value has escaped from its branch or loop: {error}") from None
+
+
+def _attributes(kernel: Kernel, constants: Mapping[str, Any]) -> dict[str, Any]:
+    if not (kernel.name.isascii() and kernel.name.isidentifier()):
+        raise CompileError(
+            f"a kernel's name must be ASCII letters, digits and underscores, not {kernel.name!r}"
+        )
+    attributes = {
+        "sym_name": kernel.name,
+        "known_block_size": ir.DenseI32ArrayAttr.get([kernel.block_size(constants), 1, 1]),
+        "wavec.waves_per_simd": kernel.call(kernel.waves_per_simd, constants),
+        "wavec.no_spills": bool(kernel.call(kernel.no_spills, constants)),
+    }
+    return {name: value for name, value in attributes.items() if value is not None and value is not False}
+
+
+class _Arguments:
+    def __init__(self, block: ir.Block, overlap: bool) -> None:
+        self.block = block
+        self.overlap = overlap
+        self.attributes: list[dict[str, Any]] = []
+
+    def add(self, parameter: Parameter, classes: Mapping[str, TensorClass | None]) -> Tile | View | None:
+        name = parameter.name
+        if parameter.kind == "scalar" and parameter.dtype:
+            return self._add_scalar(name, parameter.dtype)
+        if (found := classes[name]) is None:
+            return None
+        dtype, rank = dtypes.named(found.dtype), len(found.axes)
+        if parameter.dtype not in (None, dtype) or parameter.rank not in (None, rank):
+            wanted = ", ".join(str(part) for part in (parameter.dtype, parameter.rank) if part is not None)
+            raise CompileError(f"{name!r} is declared as Tensor[{wanted}], but is Tensor[{dtype}, {rank}]")
+        if dtype.is_float and dtype.bits < 8:
+            raise CompileError(f"pass {name!r} as packed bytes, and use {name}.packed(wl.{dtype})")
+        pointer = self.add_pointer(name, found)
+        shape = tuple(self._add_scalar(f"{name}.shape{axis}", dtypes.i32) for axis in range(rank))
+        strides = tuple(self._add_scalar(f"{name}.stride{axis}", dtypes.i64) for axis in range(rank))
+        return View(pointer, dtype, 0, shape, strides, found.axes)
+
+    def add_pointer(self, name: str, tensor_class: TensorClass) -> ir.Value:
+        aliasing = {} if self.overlap else {"llvm.noalias": True}
+        self.attributes.append({"wavec.name": name, "wavec.type": str(tensor_class), **aliasing})
+        return self.block.add_argument(types.pointer(), ir.Location.current)
+
+    def _add_scalar(self, name: str, dtype: DType) -> Tile:
+        self.attributes.append({"wavec.name": name, "wavec.type": "i1" if dtype.bits == 1 else dtype.name})
+        return Tile(self.block.add_argument(ir.Type.parse(dtype.mlir), ir.Location.current), dtype)
+
+    def signature(self) -> dict[str, ir.Attribute]:
+        dictionaries = [
+            ir.DictAttr.get({name: build.to_attribute(value) for name, value in attributes.items()})
+            for attributes in self.attributes
+        ]
+        function_type = ir.FunctionType.get([argument.type for argument in self.block.arguments], [])
+        return {"function_type": ir.TypeAttr.get(function_type), "arg_attrs": ir.ArrayAttr.get(dictionaries)}

@@ -1,0 +1,150 @@
+"""Making tiles, and changing their shapes."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from wavec.errors import CompileError
+from wavec.lang import dtypes
+from wavec.lang.active import builder
+from wavec.lang.arithmetic import op_name
+from wavec.lang.dtypes import DType
+from wavec.lang.tile import Shape, Tile, as_tile, common_dtype, operand, padded, static_shape
+
+
+def full(shape: int | Sequence[int], value: Any, dtype: DType | None = None) -> Tile:
+    """A tile of one value. Its type is `dtype`, else that of a run-time value, else f32."""
+    default = value.dtype if isinstance(value, Tile) else dtypes.f32
+    return as_tile(value, dtype or default, static_shape(shape))
+
+
+def zeros(shape: int | Sequence[int], dtype: DType = dtypes.f32) -> Tile:
+    return full(shape, 0, dtype)
+
+
+def iota(shape: int | Sequence[int], axis: int) -> Tile:
+    """Each element's coordinate along `axis`, as i32."""
+    sizes = static_shape(shape)
+    return Tile(builder().ops.iota(sizes, checked_axis(axis, len(sizes))), dtypes.i32, sizes)
+
+
+def arange(start: int, stop: int | None = None) -> Tile:
+    """The i32 numbers of `range(start)` or `range(start, stop)`."""
+    return iota(start, 0) if stop is None else iota(stop - start, 0) + start
+
+
+def concatenate(tiles: Iterable[Tile], axis: int = 0) -> Tile:
+    parts = [as_tile(tile) for tile in tiles]
+    if len(parts) < 2:
+        (only,) = parts
+        return only
+    dtype = common_dtype(parts)
+    values = [part.to(dtype).value for part in parts]
+    joined = builder().ops.concatenate(values, checked_axis(axis, parts[0].ndim))
+    return Tile(joined, dtype, tuple(joined.type.shape))
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    if not -rank <= operator.index(axis) < rank:
+        raise CompileError(f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+def broadcast(tile: Tile, shape: Shape) -> Tile:
+    tile = as_tile(tile)
+    own = padded(tile.shape, len(shape))
+    if len(own) > len(shape) or any(size not in (1, new) for size, new in zip(own, shape, strict=True)):
+        raise CompileError(f"cannot broadcast {tile} to {list(shape)}")
+    if shape and not tile.shape:
+        return Tile(builder().ops.splat(tile.value, shape), tile.dtype, shape)
+    tile = reshape(tile, own)
+    return tile if own == shape else Tile(builder().ops.broadcast(tile.value, shape), tile.dtype, shape)
+
+
+def reshape(tile: Tile, sizes: Sequence[int]) -> Tile:
+    shape, count = static_shape(sizes), math.prod(tile.shape)
+    if shape.count(-1) == 1 and 0 not in shape:
+        shape = tuple(count // -math.prod(shape) if size == -1 else size for size in shape)
+    if shape == tile.shape:
+        return tile
+    if math.prod(shape) != count:
+        raise CompileError(f"cannot reshape {tile} to {list(sizes)}")
+    if not shape:
+        return Tile(builder().ops.item(as_tile(tile).value), tile.dtype)
+    if not tile.shape:
+        return broadcast(tile, shape)
+    return Tile(builder().ops.reshape(tile.value, shape), tile.dtype, shape, tile.shared)
+
+
+def transpose(tile: Tile, axes: Sequence[int]) -> Tile:
+    order = [checked_axis(axis, tile.ndim) for axis in axes]
+    if order == list(range(tile.ndim)):
+        return tile
+    value = builder().ops.transpose(tile.value, order)
+    return Tile(value, tile.dtype, tuple(tile.shape[axis] for axis in order), tile.shared)
+
+
+def full_index(key: Any, rank: int) -> list[Any]:
+    """A subscript's items, with a slice for each axis that it leaves out."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    missing = rank - sum(item is not None and item is not ... for item in items)
+    if missing < 0:
+        raise CompileError(f"{rank - missing} indices are too many for {rank} axes")
+    gap = next((place for place, item in enumerate(items) if item is ...), len(items))
+    return items[:gap] + [slice(None)] * missing + items[gap + 1 :]
+
+
+def index(tile: Tile, key: Any) -> Tile:
+    spans: list[range] = []
+    shape: list[int] = []
+    for item in full_index(key, tile.ndim):
+        if item is None:
+            shape.append(1)
+            continue
+        whole = range(tile.shape[len(spans)])
+        if isinstance(item, slice):
+            spans.append(whole[item])
+            shape.append(len(spans[-1]))
+        elif -len(whole) <= operator.index(item) < len(whole):
+            spans.append(range(whole[item], whole[item] + 1))
+        else:
+            raise CompileError(f"index {item} is outside axis {len(spans)} of {tile}")
+    for axis, span in enumerate(spans):
+        if span.step != 1:
+            tile, spans[axis] = _every(tile, axis, span)
+    return reshape(_part(tile, spans), shape)
+
+
+def _every(tile: Tile, axis: int, span: range) -> tuple[Tile, range]:
+    """The elements along an axis that are in step with `span`, and where `span` lies among them."""
+    size = tile.shape[axis]
+    if span.step < 0 or span.step.bit_count() != 1 or size % span.step:
+        raise CompileError(f"a step through {tile} must be a power of two that divides {size}")
+    first, phase = divmod(span.start, span.step)
+    grouped = reshape(tile, (*tile.shape[:axis], size // span.step, span.step, *tile.shape[axis + 1 :]))
+    return index(grouped, (*[slice(None)] * (axis + 1), phase)), range(first, first + len(span))
+
+
+def _part(tile: Tile, spans: Sequence[range]) -> Tile:
+    shape = tuple(map(len, spans))
+    if shape == tile.shape:
+        return tile
+    value = builder().ops.slice_(tile.value, [span.start for span in spans], shape)
+    return Tile(value, tile.dtype, shape, tile.shared)
+
+
+def reduce(symbol: str, tile: Tile, axis: int | None, keepdims: bool) -> Tile:
+    """Folds with a binary operator, in at least 32 bits. With no axis, the result is a scalar."""
+    dtype = tile.dtype
+    if dtype.bits < 32:
+        dtype = dtypes.f32 if dtype.is_float else dtypes.i32
+    tile = as_tile(operand(tile), dtype)
+    axes = range(tile.ndim)[::-1] if axis is None else [checked_axis(axis, tile.ndim)]
+    for folded in axes:
+        if tile.shape[folded] > 1:
+            value = builder().ops.reduce(op_name(symbol, dtype), tile.value, folded)
+            tile = Tile(value, dtype, (*tile.shape[:folded], 1, *tile.shape[folded + 1 :]))
+    if axis is None or not keepdims:
+        return reshape(tile, [size for place, size in enumerate(tile.shape) if place not in axes])
+    return tile

@@ -1,0 +1,298 @@
+"""Runs a kernel's statements.
+
+`break`, `continue` and `return` set hidden variables. Where one of them is set on some run-time paths only,
+it becomes a run-time value like any other variable, and guards the statements that follow.
+"""
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
+from typing import Any
+
+from wavec.errors import CompileError
+from wavec.lang import debugging, dtypes
+from wavec.lang.arithmetic import where
+from wavec.lang.builtins import any_, negation
+from wavec.lang.control import Action
+from wavec.lang.dtypes import DType
+from wavec.lang.expressions import MAX_UNROLLED, OPERATORS, Expressions, limited
+from wavec.lang.liveness import Liveness, Names, liveness_of, names_in
+from wavec.lang.ranges import Range
+from wavec.lang.source import Definition
+from wavec.lang.state import IGNORED, UNBOUND, Snapshot, Undefined
+from wavec.lang.tile import Tile, as_tile, common_dtype
+
+BREAK, CONTINUE, RETURN, RESULT, COUNTER = "<break>", "<continue>", "<return>", "<result>", "<counter>"
+
+_PLAIN_TYPES = (
+    bool, int, float, str, type(None), range, tuple, list, dict, set, DType, Undefined, BuiltinFunctionType,
+)  # fmt: skip
+
+Loop = ast.For | ast.While
+
+
+class Statements(Expressions):
+    liveness: Liveness
+    loops: list[Loop]
+
+    def run(self, definition: Definition) -> Any:
+        """Runs a function whose parameters are bound, and gives its result."""
+        if isinstance(definition, ast.Lambda):
+            return self.visit(definition.body)
+        self.liveness, self.loops = liveness_of(definition), []
+        self._set({BREAK: False, CONTINUE: False, RETURN: False, RESULT: IGNORED})
+        self._block(definition.body)
+        self._unless_left(lambda: self._set({RETURN: True, RESULT: None}), Names())
+        if isinstance(result := self.scope.variables[RESULT], Undefined):
+            raise CompileError(f"the result of {definition.name} {result.reason}", self.place(definition))
+        return result
+
+    def _set(self, values: dict[str, Any]) -> None:
+        self.scope.variables.update(values)
+
+    def _exits(self) -> dict[str, Any]:
+        """The ways in which control may have left the current block."""
+        variables = self.scope.variables
+        return {name: variables[name] for name in (BREAK, CONTINUE, RETURN) if variables[name] is not False}
+
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        for place, statement in enumerate(statements):
+            if self._exits():
+                rest = functools.partial(self._block, statements[place:])
+                self._unless_left(rest, self.liveness.after[statements[-1]])
+                return
+            self.visit(statement)
+
+    def _unless_left(self, action: Action, live: Names) -> None:
+        exits = self._exits()
+
+        def left() -> None:
+            if len(exits) == 1:
+                self._set(dict.fromkeys(exits, True))
+            self._forget_all_but(Names())
+
+        def stayed() -> None:
+            self._set(dict.fromkeys(exits, False))
+            action()
+            self._forget_all_but(live)
+
+        if not exits:
+            action()
+        elif (has_left := any_(exits.values())) is not True:
+            self.control.branch(has_left, left, stayed)
+
+    def _forget_all_but(self, live: Names) -> None:
+        """Drops the variables that nothing will read, so that they are not merged or carried."""
+        exits = self._exits()
+        if any(flag is True for flag in exits.values()):
+            live = Names()
+        if BREAK in exits or CONTINUE in exits:
+            live |= self.liveness.at_head[self.loops[-1]]
+        self._set(dict.fromkeys(self.scope.names - live - self.liveness.captured, IGNORED))
+
+    def Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def Pass(self, node: ast.Pass | ast.Nonlocal) -> None:
+        pass
+
+    Nonlocal = Pass
+
+    def Assign(self, node: ast.Assign) -> None:
+        value = self.visit(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.visit(node.value))
+
+    def AugAssign(self, node: ast.AugAssign) -> None:
+        update = getattr(operator, f"__i{OPERATORS[type(node.op)]}__")
+        match node.target:
+            case ast.Name(name):
+                self.bind(name, update(self.lookup(name), self.visit(node.value)))
+            case ast.Attribute(holder, name):
+                item = self._changeable(holder)
+                setattr(item, name, update(getattr(item, name), self.visit(node.value)))
+            case ast.Subscript(holder, index):
+                container = self._changeable(holder)
+                key = self.key(container, index)
+                container[key] = update(container[key], self.visit(node.value))
+
+    def FunctionDef(self, node: ast.FunctionDef) -> None:
+        function: Any = self.interpreter.closure(node, self)
+        for decorator in reversed(node.decorator_list):
+            function = self.interpreter.call(self.visit(decorator), [function], {})
+        self.bind(node.name, function)
+
+    def Assert(self, node: ast.Assert) -> None:
+        if (condition := self.condition(node.test)) is not True:
+            message = self.visit(node.msg) if node.msg else ast.unparse(node.test)
+            if condition is False:
+                raise CompileError(f"assertion failed: {message}")
+            debugging.check(condition, message)
+
+    def Raise(self, node: ast.Raise) -> None:
+        raise self.visit(node.exc)
+
+    def Return(self, node: ast.Return) -> None:
+        self._set({RESULT: node.value and self.visit(node.value), RETURN: True})
+
+    def Break(self, node: ast.Break) -> None:
+        self._set({BREAK: True})
+
+    def Continue(self, node: ast.Continue) -> None:
+        self._set({CONTINUE: True})
+
+    def If(self, node: ast.If) -> None:
+        def side(statements: Sequence[ast.stmt]) -> None:
+            self._block(statements)
+            self._forget_all_but(self.liveness.after[node])
+
+        if isinstance(condition := self.condition(node.test), Tile):
+            self.control.branch(condition, lambda: side(node.body), lambda: side(node.orelse))
+        else:
+            self._block(node.body if condition else node.orelse)
+
+    def For(self, node: ast.For) -> None:
+        items = self.visit(node.iter)
+        if isinstance(items, range) and (len(items) > MAX_UNROLLED or not self._is_plain_python(node)):
+            items = Range(items.start, items.stop, items.step)
+        if isinstance(items, Range):
+            self._run_time_for(node, items)
+        else:
+            for item in limited(items):
+                self.loops.append(node)
+                trip = functools.partial(self._trip, node, item)
+                self._unless_left(trip, self.liveness.at_head[node])
+                self.loops.pop()
+                if any(flag is True for flag in self._exits().values()):
+                    break
+        self._leave(node)
+
+    def While(self, node: ast.While) -> None:
+        if self._is_plain_python(node):
+            while not self._exits() and self.visit(node.test):
+                self._trip(node)
+        else:
+            self._run_time_while(node, lambda: self.condition(node.test), lambda: self._trip(node))
+            is_endless = isinstance(node.test, ast.Constant) and node.test.value
+            if is_endless and list(self._exits()) == [RETURN]:
+                self._set({RETURN: True})
+        self._leave(node)
+
+    def _is_plain_python(self, node: Loop) -> bool:
+        """Whether a loop names nothing but numbers and the like, and so can run at compile time."""
+        names = names_in([node], ast.Load)
+        scopes = {name: self.owner(name) for name in names}
+        values = [(scope.variables if scope else self.outer).get(name) for name, scope in scopes.items()]
+        held = [part for _, parts in Snapshot(values).contents.values() for part in parts.values()]
+        return all(_is_plain(value) for value in values + held)
+
+    def _trip(self, node: Loop, item: Any = None) -> None:
+        self.interpreter.count_step()
+        self.loops.append(node)
+        if isinstance(node, ast.For):
+            self.assign(node.target, item)
+        self._block(node.body)
+        self._set({CONTINUE: False})
+        self.loops.pop()
+
+    def _leave(self, node: Loop) -> None:
+        if node.orelse:
+            broke = self.scope.variables[BREAK]
+            self._set({BREAK: False})
+
+            def side(statements: Sequence[ast.stmt]) -> None:
+                self._block(statements)
+                self._forget_all_but(self.liveness.after[node])
+
+            self.choose(broke, lambda: side([]), lambda: side(node.orelse))
+        else:
+            self._set({BREAK: False})
+
+    def _run_time_for(self, node: ast.For, bounds: Range) -> None:
+        counts, item_of = _ascending(bounds)
+        dtype = dtypes.promote(common_dtype([counts.start, counts.stop, counts.step]), dtypes.i32)
+        if dtype is dtypes.i32 and not self._leaves_early(node.body):
+
+            def body(counter: Tile) -> None:
+                self._trip(node, item_of(counter))
+                self._keep_for_next_trip(node)
+
+            self._keep_for_next_trip(node)
+            self.control.counted_loop(counts, body, lambda: self._guess(node))
+            return
+        if bounds.stages is not None:
+            raise CompileError("a pipelined loop needs bounds of 32 bits, and cannot `break` or `return`")
+        key = f"{COUNTER}{len(self.loops)}"
+
+        def step() -> None:
+            counter = self.scope.variables[key]
+            self._trip(node, item_of(counter))
+            self._set({key: counter + counts.step})
+
+        self._set({key: as_tile(counts.start, dtype)})
+        self._run_time_while(node, lambda: self.scope.variables[key] < counts.stop, step, key)
+        self._set({key: IGNORED})
+
+    def _leaves_early(self, statements: Sequence[ast.stmt], exits: Any = ast.Break | ast.Return) -> bool:
+        """Whether a loop's body can reach a `break` or a `return`."""
+        for statement in statements:
+            if isinstance(statement, exits):
+                return True
+            if isinstance(statement, ast.If | ast.For | ast.While):
+                inner = exits if isinstance(statement, ast.If) else ast.Return
+                if self._leaves_early(statement.body, inner) or self._leaves_early(statement.orelse, exits):
+                    return True
+        return False
+
+    def _run_time_while(self, node: Loop, test: Callable[[], Any], trip: Action, *hidden: str) -> None:
+        def goes_on() -> Any:
+            return self.choose(negation(any_(self._exits().values())), test, lambda: False)
+
+        def body() -> None:
+            self._set({BREAK: False, RETURN: False})
+            trip()
+            self._keep_for_next_trip(node)
+
+        self._keep_for_next_trip(node)
+        self.control.conditional_loop(goes_on, body, lambda: self._guess(node, *hidden))
+
+    def _keep_for_next_trip(self, node: Loop) -> None:
+        self.loops.append(node)
+        self._forget_all_but(self.liveness.at_head[node])
+        self.loops.pop()
+
+    def _guess(self, node: Loop, *hidden: str) -> None:
+        """Expects a trip to change the run-time values of the variables that it assigns."""
+        variables = self.scope.variables
+        for name in sorted(names_in([node], ast.Store) & self.scope.names | set(hidden)):
+            variables[name] = _changed(variables.get(name, UNBOUND))
+
+
+def _changed(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_changed, value))
+    return Tile(None, value.dtype, value.shape) if isinstance(value, Tile) and not value.shared else value
+
+
+def _is_plain(value: Any) -> bool:
+    is_builtin_type = isinstance(value, type) and value.__module__ == "builtins"
+    return type(value) in _PLAIN_TYPES or is_builtin_type or value is math
+
+
+def _ascending(bounds: Range) -> tuple[Range, Callable[[Tile], Any]]:
+    """A range with a positive constant step and as many items, and how to get each item of `bounds`."""
+    start, stop, step = bounds.start, bounds.stop, bounds.step
+    if isinstance(step, Tile):
+        start = start if step.dtype.kind == "signed" else as_tile(start, dtypes.i64)
+        trips = where(step == 0, 0, -((start - stop) // where(step == 0, 1, step)))
+        return Range(0, trips, 1, bounds.stages, bounds.no_copies), lambda count: start + count * step
+    if step < 0:
+        return Range(-start, -stop, -step, bounds.stages, bounds.no_copies), operator.neg
+    return bounds, operator.pos
