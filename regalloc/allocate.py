@@ -92,11 +92,14 @@ class _Allocator:
         return liveness
 
     def _make_room(self, liveness: Liveness, bank: Bank) -> None:
+        wider = split_budget(self.budget[Bank.V] + self.budget[Bank.A], self.budget[Bank.A] + 4)
         if self.hoist:
             self.hoist = False
+        elif bank is Bank.A and wider[Bank.A] > self.budget[Bank.A] and not self.slack[Bank.V]:
+            self.budget |= wider
         elif self.slack[bank] < self._limit(bank):
             unused = self._limit(bank) - max(liveness.pressure(bank))
-            self.slack[bank] = max(2 * self.slack[bank], unused + 2)
+            self.slack[bank] = max(2 * self.slack[bank], unused + 2, 2)
         else:
             problem = f"{self.function.name} does not fit, even with every value spilled"
             raise pressure_error(Liveness(self.function), bank, self.budget[bank], problem)
