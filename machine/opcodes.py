@@ -1,8 +1,10 @@
 """The one table of opcodes, which drives every pass after selection."""
 
+import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
+from itertools import product
 from typing import Any
 
 
@@ -37,6 +39,10 @@ class Opcode:
     fills_lds: bool = False  # loads from global memory straight into LDS
     transcendental: bool = False
     fence: bool = False  # nothing is scheduled across it
+    short: bool = False  # has a 32-bit encoding, whose first source may be a literal
+    commutes: bool = False
+    reads_halves: bool = False  # of 16 bits, in which the inline constants are other bit patterns
+    vgprs_only: bool = False
     unmasked: "Opcode | None" = None  # see `masked`
 
     def exists_on(self, generation: int) -> bool:
@@ -46,9 +52,17 @@ class Opcode:
 OPCODES: dict[str, Opcode] = {}
 
 
-def _rows(unit: Unit, names: str, **facts: Any) -> None:
-    for name in names.split():
-        OPCODES[name] = Opcode(name, unit, **facts)
+def _expand(pattern: str) -> list[str]:
+    """Expands braces as a shell does: `s_{min,max}_i32`."""
+    parts = re.split("[{}]", pattern)
+    return ["".join(choice) for choice in product(*(part.split(",") for part in parts))]
+
+
+def _rows(unit: Unit, patterns: str, suffix: str = "", **facts: Any) -> None:
+    """A suffix sets a row apart from others with the same mnemonic."""
+    for pattern in patterns.split():
+        for name in _expand(pattern):
+            OPCODES[name + suffix] = Opcode(name + suffix, unit, name if suffix else "", **facts)
 
 
 @cache
@@ -86,7 +100,8 @@ _rows(Unit.SALU, "s_mov_b32 s_mov_b64")
 _rows(Unit.SALU, "s_add_u32", writes_scc=True)
 _rows(Unit.SALU, "s_addc_u32", reads_scc=True, writes_scc=True)
 _rows(Unit.SALU, "s_and_saveexec_b64", writes_scc=True, writes_exec=True)
-_rows(Unit.VALU, "v_mov_b32 v_readlane_b32 v_readfirstlane_b32 v_fma_f32")
+_rows(Unit.VALU, "v_mov_b32", short=True)
+_rows(Unit.VALU, "v_readlane_b32 v_readfirstlane_b32 v_fma_f32")
 _rows(Unit.VALU, "v_accvgpr_read_b32 v_accvgpr_write_b32 v_accvgpr_mov_b32")
 _rows(Unit.VALU, "v_mov_b64", cycles=(0, 4, 4))
 _rows(Unit.VALU, "v_writelane_b32 v_fmac_f32", ties=((0, 2),))
@@ -94,29 +109,97 @@ _rows(Unit.VMEM, "scratch_load_dword", loads=True)
 _rows(Unit.VMEM, "scratch_store_dword", stores=True, data=(1,))
 
 # Rows for selection.
-_rows(Unit.SALU, "s_cmp_lt_i32 s_cmp_lg_u32 s_cmp_eq_u32 s_add_i32 s_and_b64 s_lshl_b32", writes_scc=True)
-_rows(Unit.SALU, "s_cselect_b32 s_cselect_b64", reads_scc=True)
-_rows(Unit.SMEM, "s_load_dword s_load_dwordx2 s_load_dwordx4", loads=True, early_clobber=True)
-_rows(Unit.VALU, "v_add_u32 v_add_f32 v_mul_f32 v_lshlrev_b32 v_cndmask_b32 v_cmp_lt_u32 v_mov_b32_dpp")
-_rows(Unit.VALU, "v_exp_f32 v_rcp_f32", cycles=(16, 16, 8), transcendental=True)
-_rows(Unit.VALU, "v_div_fmas_f32", reads_vcc=True)
-_rows(Unit.VALU, "v_permlane16_swap_b32 v_permlane32_swap_b32", cycles=(0, 0, 8), ties=((0, 0), (1, 1)))
+_CDNA2, _CDNA3_ON, _CDNA4 = (4, 0, 0), (0, 4, 4), (0, 0, 4)
+
+_rows(Unit.SALU, "s_mul_i32 s_mul_hi_{u,i}32 s_flbit_i32_b32 s_ff1_i32_b32")
+_rows(Unit.SALU, "s_{add,sub}_i32 s_sub_u32 s_{min,max}_{i,u}32 s_bfe_i32 s_bcnt1_i32_b32", writes_scc=True)
+_rows(Unit.SALU, "s_{and,or,xor,lshl,lshr}_b{32,64} s_ashr_i{32,64} s_not_b64", writes_scc=True)
+_rows(Unit.SALU, "s_cmp_{eq,lg}_u{32,64} s_cmp_{lt,le,gt,ge}_{i,u}32", writes_scc=True)
+_rows(Unit.SALU, "s_subb_u32", reads_scc=True, writes_scc=True)
+_rows(Unit.SALU, "s_cselect_b{32,64}", reads_scc=True)
+_rows(Unit.SMEM, "s_{,buffer_}load_dword{,x2,x4}", loads=True, early_clobber=True)
+
+_rows(Unit.VALU, "v_add_u32 v_mul_u32_u24 v_{and,or,xor}_b32 v_{min,max}_{i,u}32", short=True, commutes=True)
+_rows(Unit.VALU, "v_sub_u32 v_{lshl,lshr}rev_b32 v_ashrrev_i32 v_ffbh_u32 v_ffbl_b32", short=True)
+_rows(Unit.VALU, "v_{add,addc,sub,subb}_co_u32 v_{lshl,lshr}rev_b64 v_ashrrev_i64 v_cndmask_b32")
+_rows(Unit.VALU, "v_add3_u32 v_lshl_add_u32 v_mad_u32_u24 v_{lshl_or,and_or,or3}_b32 v_bcnt_u32_b32")
+_rows(Unit.VALU, "v_bfe_{u,i}32 v_bfi_b32 v_alignbit_b32 v_perm_b32")
+_rows(Unit.VALU, "v_bitop3_b32", cycles=_CDNA4)
+_rows(Unit.VALU, "v_mul_lo_u32 v_mul_hi_{u,i}32")
+_rows(Unit.VALU, "v_mad_u64_u32", early_clobber=True)
+_rows(Unit.VALU, "v_cmp_{eq,ne}_u{32,64} v_cmp_{lt,le,gt,ge}_{i,u}{32,64}")
+
+_rows(Unit.VALU, "v_{add,mul,min,max}_f32", short=True, commutes=True)
+_rows(Unit.VALU, "v_sub_f32 v_{floor,ceil,trunc,rndne}_f32", short=True)
+_rows(Unit.VALU, "v_{add,mul,fma,min,max,floor,ceil,trunc,rndne,frexp_mant,frexp_exp_i32}_f64")
+_rows(Unit.VALU, "v_{min3,max3}_f32 v_{ldexp,div_scale,div_fixup}_f{32,64}")
+_rows(Unit.VALU, "v_{minimum3,maximum3}_f32", cycles=_CDNA4)
+_rows(Unit.VALU, "v_div_fmas_f{32,64}", reads_vcc=True)
+_rows(Unit.VALU, "v_{exp,log,rcp,rsq,sqrt}_f32", cycles=(16, 16, 8), transcendental=True, short=True)
+_rows(Unit.VALU, "v_{rcp,rsq}_f64", cycles=(16, 16, 16), transcendental=True)
+_rows(Unit.VALU, "v_cmp_{eq,lg,lt,le,gt,ge,o,u,neq,nlg,nlt,nle,ngt,nge,class}_f{32,64}")
+_rows(Unit.VALU, "v_pk_{add,mul,fma}_f16 v_cvt_f32_f16", reads_halves=True)
+
+_rows(Unit.VALU, "v_cvt_f{32,64}_{i,u}32 v_cvt_{i,u}32_f{32,64} v_cvt_f32_f64 v_cvt_f64_f32")
+_rows(Unit.VALU, "v_cvt_f16_f32 v_cvt_pkrtz_f16_f32")
+_rows(Unit.VALU, "v_cvt_f32_f16_sdwa", vgprs_only=True)
+_rows(Unit.VALU, "v_cvt_pk_{f16,bf16}_f32", cycles=_CDNA4)
+_rows(Unit.VALU, "v_cvt_pk_{fp8,bf8}_f32 v_cvt_f32_{fp8,bf8}{,_sdwa}", cycles=_CDNA3_ON, vgprs_only=True)
+
+_rows(Unit.VALU, "v_mov_b32_dpp v_{add,min,max}_f32_dpp")
+_rows(Unit.VALU, "v_mov_b32_dpp", ".keep", ties=((0, 1),))  # lanes that it skips keep the second use
+_rows(Unit.VALU, "v_permlane{16,32}_swap_b32", cycles=(0, 0, 8), ties=((0, 0), (1, 1)))
 _rows(Unit.LDS, "ds_bpermute_b32 ds_swizzle_b32")
-_rows(Unit.LDS, "ds_read_b32 ds_read_b64 ds_read_b128", loads=True)
-_rows(Unit.LDS, "ds_write_b32 ds_write_b64 ds_write_b128", stores=True, data=(1,))
-_rows(Unit.VMEM, "buffer_load_dword buffer_load_dwordx4 global_load_dword global_load_dwordx4", loads=True)
-_rows(Unit.VMEM, "buffer_store_dword buffer_store_dwordx4", stores=True, data=(0,))
-_rows(Unit.VMEM, "global_store_dword global_store_dwordx4", stores=True, data=(1,))
-_rows(Unit.VMEM, "buffer_atomic_add", stores=True, data=(0,))
-for _name in ("buffer_atomic_add",):
-    _rows(Unit.VMEM, f"{_name}.return", mnemonic=_name, loads=True, stores=True, data=(0,), ties=((0, 0),))
-for _name in ("buffer_load_dword", "buffer_load_dwordx4"):  # these take the modifier `lds`
-    _rows(Unit.VMEM, f"{_name}.lds", mnemonic=_name, loads=True, fills_lds=True, reads_m0=True)
+
+_rows(Unit.LDS, "ds_read_{u8,u16,b32,b64,b96,b128}", loads=True)
+_rows(Unit.LDS, "ds_read_b64_tr_b{4,8,16} ds_read_b96_tr_b6", cycles=_CDNA4, loads=True)
+_rows(Unit.LDS, "ds_write_b{8,16,32,64,96,128}", stores=True, data=(1,))
+_rows(Unit.VMEM, "{buffer,global}_load_{ubyte,ushort,dword,dwordx2,dwordx3,dwordx4}", loads=True)
+_rows(Unit.VMEM, "buffer_store_{byte,short,dword,dwordx2,dwordx3,dwordx4}", stores=True, data=(0,))
+_rows(Unit.VMEM, "global_store_{byte,short,dword,dwordx2,dwordx3,dwordx4}", stores=True, data=(1,))
+
+# Rows that end in `.lds` take the modifier `lds`.
+_TO_LDS: dict[str, Any] = {"loads": True, "fills_lds": True, "reads_m0": True}
+_rows(Unit.VMEM, "buffer_load_{ubyte,ushort,dword}", ".lds", **_TO_LDS)
+_rows(Unit.VMEM, "buffer_load_dword{x3,x4}", ".lds", cycles=_CDNA4, **_TO_LDS)
+_rows(Unit.VMEM, "global_load_{ubyte,ushort,dword}", ".lds", cycles=_CDNA2, **_TO_LDS)
+_rows(Unit.VMEM, "global_load_lds_{ubyte,ushort,dword}", cycles=_CDNA3_ON, **_TO_LDS)
+_rows(Unit.VMEM, "global_load_lds_dword{x3,x4}", cycles=_CDNA4, **_TO_LDS)
+
+
+def _atomics(space: str, operations: str, **facts: Any) -> None:
+    """Each has a row that returns the old value; a buffer's does so in place of its data."""
+    names = " ".join(f"{space}_atomic_{operation}" for operation in operations.split())
+    facts |= {"stores": True, "data": (0,) if space == "buffer" else (1,)}
+    if "swap" not in operations:
+        _rows(Unit.VMEM, names, **facts)
+    _rows(Unit.VMEM, names, ".return", loads=True, ties=((0, 0),) if space == "buffer" else (), **facts)
+
+
+for _space in ("buffer", "global"):
+    _atomics(_space, "{add,and,or,xor,smin,smax,umin,umax}{,_x2} add_f{32,64} pk_add_f16")
+    _atomics(_space, "{swap,cmpswap}{,_x2}")
+_atomics("global", "pk_add_bf16", cycles=_CDNA3_ON)
+_atomics("buffer", "pk_add_bf16", cycles=_CDNA4)
+for _rtn in ("", "_rtn"):
+    _facts: dict[str, Any] = {"loads": bool(_rtn), "stores": True, "data": (1,)}
+    _rows(Unit.LDS, "ds_add%_{u,f}{32,64} ds_{and,or,xor}%_b{32,64}".replace("%", _rtn), **_facts)
+    _rows(Unit.LDS, "ds_{min,max}%_{i,u}{32,64}".replace("%", _rtn), **_facts)
+    _rows(Unit.LDS, "ds_pk_add%_{f16,bf16}".replace("%", _rtn), cycles=_CDNA3_ON, **_facts)
+_rows(Unit.LDS, "ds_wrxchg_rtn_b{32,64}", loads=True, stores=True, data=(1,))
+_rows(Unit.LDS, "ds_cmpst_rtn_b{32,64}", loads=True, stores=True, data=(1, 2))
 
 # An MFMA's uses are A, B, C (a tuple or an inline constant), then any scales.
-_rows(Unit.MFMA, "v_mfma_f32_16x16x16_f16", cycles=(0, 16, 16))
-_rows(Unit.MFMA, "v_mfma_f32_32x32x8_f16", cycles=(0, 32, 32))
-_rows(Unit.MFMA, "v_mfma_f32_16x16x16f16", cycles=(32, 0, 0))
+_rows(Unit.MFMA, "v_mfma_f32_16x16x{4f32,16f16,16bf16_1k} v_mfma_i32_16x16x16i8", cycles=(32, 0, 0))
+_rows(Unit.MFMA, "v_mfma_f32_32x32x{2f32,8f16,8bf16_1k} v_mfma_i32_32x32x8i8", cycles=(64, 0, 0))
+_rows(Unit.MFMA, "v_mfma_f32_16x16x4_f32", cycles=(0, 32, 32))
+_rows(Unit.MFMA, "v_mfma_f32_32x32x2_f32", cycles=(0, 64, 64))
+_rows(Unit.MFMA, "v_mfma_f32_16x16x16_{f16,bf16} v_mfma_i32_16x16x32_i8", cycles=(0, 16, 16))
+_rows(Unit.MFMA, "v_mfma_f32_32x32x8_{f16,bf16} v_mfma_i32_32x32x16_i8", cycles=(0, 32, 32))
+_rows(Unit.MFMA, "v_mfma_f32_16x16x32_{fp8,bf8}_{fp8,bf8}", cycles=(0, 16, 16))
+_rows(Unit.MFMA, "v_mfma_f32_32x32x16_{fp8,bf8}_{fp8,bf8}", cycles=(0, 32, 32))
+_rows(Unit.MFMA, "v_mfma_f32_16x16x32_{f16,bf16} v_mfma_i32_16x16x64_i8", cycles=(0, 0, 16))
+_rows(Unit.MFMA, "v_mfma_f32_32x32x16_{f16,bf16} v_mfma_i32_32x32x32_i8", cycles=(0, 0, 32))
 # These take twice as long with an FP8 operand.
 _rows(Unit.MFMA, "v_mfma_scale_f32_16x16x128_f8f6f4", cycles=(0, 0, 16))
 _rows(Unit.MFMA, "v_mfma_scale_f32_32x32x64_f8f6f4", cycles=(0, 0, 32))

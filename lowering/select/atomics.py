@@ -1,0 +1,159 @@
+"""Atomic updates: one instruction where the target has it, else a loop around compare-and-swap."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from wavec.errors import CompileError
+from wavec.lowering.select import addresses, booleans, dwords, elements, flow, integers, memory, sums, vectors
+from wavec.lowering.select.addresses import Place
+from wavec.lowering.select.booleans import Bool
+from wavec.lowering.select.builder import Dword, Words
+from wavec.lowering.select.flow import Slot
+from wavec.lowering.select.program import Node, Var
+from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
+from wavec.lowering.select.types import Type
+
+# memref.atomic_rmw's kinds, in MLIR's order, as the vector dialect names them.
+_KINDS = "add add and assign maximumf maxnumf maxsi maxui minimumf minnumf minsi minui mul mul or xor".split()  # noqa: SIM905
+_RAW_KINDS = {"fadd": "add", "fmax": "maxnumf", "smax": "maxsi", "umin": "minui"}
+# kind: the instruction's name in global memory, and in LDS
+_INTEGER = {
+    "add": ("add", "add{}_u"),
+    "and": ("and", "and{}_b"),
+    "or": ("or", "or{}_b"),
+    "xor": ("xor", "xor{}_b"),
+    "maxsi": ("smax", "max{}_i"),
+    "minsi": ("smin", "min{}_i"),
+    "maxui": ("umax", "max{}_u"),
+    "minui": ("umin", "min{}_u"),
+    "assign": ("swap", "wrxchg_rtn_b"),
+    "compare": ("cmpswap", "cmpst_rtn_b"),
+}
+
+_Update = Callable[[Sequence[Dword]], Sequence[Dword]]
+
+
+def _native(b: Selector, space: str, kind: str, of: Type, returns: bool) -> str | None:
+    if of.is_float and kind == "add" and of.bits >= 32:
+        packed = "pk_" if of.count == 2 else ""
+        stem, lds_name = f"{packed}add_{of.name}", f"{packed}add{{}}_{of.name}"
+    elif of.bits in (32, 64) and (kind in ("assign", "compare") or (kind in _INTEGER and not of.is_float)):
+        stem, lds_name = _INTEGER[kind][0] + "_x2" * (of.bits == 64), f"{_INTEGER[kind][1]}{of.bits}"
+    else:
+        return None
+    name = (
+        f"ds_{lds_name.format('_rtn' * returns)}"
+        if space == "lds"
+        else f"{space}_atomic_{stem}{'.return' * returns}"
+    )
+    return name if b.has(name) else None
+
+
+def _issue(b: Selector, name: str, place: Place, data: list[Sequence[Dword]], size: int) -> Words:
+    returns = b.opcode(name).loads
+    address = addresses.split(b, replace(place, hint=""), 4 * size)
+    if place.space != "lds":
+        data = [[word for part in reversed(data) for word in part]]
+        address.modifiers += [("glc", "sc0")[b.generation > 2]] if returns else []
+    results = len(data[0]) if place.space == "buffer" else size
+    return addresses.issue(b, name, address, data, results * returns)[:size]
+
+
+def _compare_and_swap(b: Selector, place: Place, expected: Sequence[Dword], new: Sequence[Dword]) -> Words:
+    name = _native(b, place.space, "compare", Type("", 32 * len(new)), returns=True)
+    if name is None:
+        raise CompileError("compare-and-swap takes 32 or 64 bits")
+    return _issue(b, name, place, [expected, new], len(new))
+
+
+def _swap_loop(b: Selector, place: Place, size: int, update: _Update, where: Bool = 1) -> Words:
+    def attempt(expected: Words) -> tuple[Words, Bool]:
+        found = _compare_and_swap(b, place, expected, update(expected))
+        if size == 1:
+            return found, booleans.compare(b, "ne", "u32", found[0], expected[0])
+        return found, booleans.vector_compare(b, "v_cmp_ne_u64", found, expected)
+
+    first = memory.load(b, place, 4 * size, where)
+    return flow.repeat(b, [Slot.LANES] * size, first, attempt, enter=where, divergent=True)
+
+
+def _update_narrow(b: Selector, place: Place, bits: int, update: _Update) -> list[Dword]:
+    """Swaps the whole dword around an element."""
+    memref, width, where = place.memref, 32 if place.space == "lds" else 64, booleans.negate(b, 0)
+    address = sums.add(b, place.base, place.offset, width)
+    if memref.descriptor:  # a buffer could end inside the dword, so it is checked here and then left aside
+        low, high, records, _ = memref.descriptor
+        offset = sums.settled(b, place.offset, 32, False)
+        where = integers.compare(b, "ule", 64, offset.plus(bits // 8), sums.of_dword(b, records))
+        address = sums.add(b, sums.of_pair(b, (low, dwords.and_(b, high, 0xFFFF))), offset, 64)
+        memref = replace(memref, descriptor=(), type=replace(memref.type, space="global"))
+    if where == 0:
+        return [0]
+    byte = dwords.and_(b, sums.dword(b, address), 3)
+    aligned, shift = sums.subtract(b, address, sums.of_dword(b, byte), width), dwords.shift_left(b, byte, 3)
+    field = dwords.shift_left(b, (1 << bits) - 1, shift)
+
+    def update_dword(old: Sequence[Dword]) -> list[Dword]:
+        new = dwords.shift_left(b, update([dwords.shift_right(b, old[0], shift)])[0], shift)
+        return [b.valu("v_bfi_b32", field, new, old[0])]
+
+    whole = Place(memref, sums.ZERO, aligned) if width == 32 else Place(memref, aligned, sums.ZERO)
+    return [dwords.shift_right(b, _swap_loop(b, whole, 1, update_dword, where)[0], shift)]
+
+
+def _update(b: Selector, place: Place, of: Type, update: _Update) -> Packed:
+    memory.note_written(b, place)
+    if of.bits not in (8, 16, 32, 64):
+        raise CompileError(f"{of} cannot be updated atomically")
+    return Packed(
+        _update_narrow(b, place, of.bits, update) if of.bits < 32 else _swap_loop(b, place, of.dwords, update)
+    )
+
+
+def _combine(b: Selector, node: Node, kind: str, value: Var, place: Place) -> Selected | None:
+    of, operand = value.type, b.dwords(value)
+    name = _native(b, place.space, kind, of, returns=any(result.used for result in node.results))
+    if name is not None:
+        memory.note_written(b, place)
+        old = Packed(_issue(b, name, place, [operand], of.dwords))
+    elif kind == "assign":
+        old = _update(b, place, of, lambda _: operand)
+    else:
+        combine = vectors.combiner(b, kind, of)
+
+        def update(current: Sequence[Dword]) -> list[Dword]:
+            return elements.pack(
+                b, list(map(combine, b.elements(value, Packed(current)), b.elements(value))), of.width
+            )
+
+        old = _update(b, place, of, update)
+    return old if node.results else None
+
+
+@lowers("memref.atomic_rmw")
+def _read_modify_write(b: Selector, node: Node) -> Selected | None:
+    return _combine(
+        b, node, _KINDS[node.number("kind")], node.operands[0], memory.indexed(b, node, node.operands[1:])
+    )
+
+
+@lowers(*(f"amdgpu.raw_buffer_atomic_{name}" for name in _RAW_KINDS))
+def _raw(b: Selector, node: Node) -> Selected | None:
+    return _combine(b, node, _RAW_KINDS[node.name[-4:]], node.operands[0], memory.raw_buffer_place(b, node))
+
+
+@lowers("amdgpu.raw_buffer_atomic_cmpswap")
+def _raw_swap(b: Selector, node: Node) -> Selected:
+    place = memory.raw_buffer_place(b, node)
+    memory.note_written(b, place)
+    if node.result.type.bits % 32:
+        raise CompileError("compare-and-swap takes 32 or 64 bits")
+    return Packed(_compare_and_swap(b, place, b.dwords(node.operands[1]), b.dwords(node.operands[0])))
+
+
+@lowers("memref.generic_atomic_rmw")
+def _generic(b: Selector, node: Node) -> Selected:
+    def update(current: Sequence[Dword]) -> Sequence[Dword]:
+        return b.dwords(node.result, b.lower(node.regions[0], [Packed(current)])[0])
+
+    return _update(b, memory.indexed(b, node, node.operands), node.result.type, update)

@@ -1,0 +1,262 @@
+"""Floating-point arithmetic, comparisons and casts. Narrow formats are computed in float32."""
+
+from collections.abc import Callable
+from functools import partial
+
+from wavec.lowering.select import booleans, dwords, elements, formats, integers, reals, sums
+from wavec.lowering.select.builder import ONES, SIGN, Dword, Word
+from wavec.lowering.select.elements import Element
+from wavec.lowering.select.program import Node
+from wavec.lowering.select.reals import Real
+from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
+from wavec.lowering.select.types import Type
+
+Flags = frozenset[str]
+
+_RELATIONS = (
+    None,
+    "eq",
+    "gt",
+    "ge",
+    "lt",
+    "le",
+    "lg",
+    "o",
+    "nlg",
+    "nle",
+    "nlt",
+    "nge",
+    "ngt",
+    "neq",
+    "u",
+    None,
+)
+_CLASSES = {
+    "math.isnan": reals.NAN,
+    "math.isinf": reals.INFINITE,
+    "math.isfinite": 0x3FF ^ reals.NAN ^ reals.INFINITE,
+}
+# (instruction, its modifiers) for two float16 elements at a time
+_PACKED_HALVES = {
+    "arith.addf": ("v_pk_add_f16", ""),
+    "arith.subf": ("v_pk_add_f16", "neg_lo:[0,1] neg_hi:[0,1]"),
+    "arith.mulf": ("v_pk_mul_f16", ""),
+    "math.fma": ("v_pk_fma_f16", ""),
+    "vector.fma": ("v_pk_fma_f16", ""),
+}
+
+
+def _product(b: Selector, x: Real, other: Real) -> tuple[Real, Real] | None:
+    """The factors of `x`, if it may fuse into an addition without moving into a loop."""
+    factors = b.contractible.get(x.value)
+    return factors if factors and dwords.depth(x.top) >= dwords.depth(other.top) else None
+
+
+def _commute(b: Selector, stem: str, x: Real, y: Real) -> Real:
+    """For a step of a reduction, the shuffle that made one operand can be left out."""
+    for own, other in ((x, y), (y, x)):
+        shuffle = b.shuffles.get(other.value)
+        if shuffle is not None and shuffle.source is own.value and shuffle.scope is b.scope:
+            return shuffle.combine(own.name(stem))
+    return x.apply(stem, y)
+
+
+def _add(b: Selector, flags: Flags, x: Real, y: Real) -> Real:
+    for product, addend in ((y, x), (x, y)) if "contract" in flags else ():
+        if factors := _product(b, product, addend):
+            return factors[0].fma(factors[1], addend)
+    return _commute(b, "add", x, y)
+
+
+def _subtract(b: Selector, flags: Flags, x: Real, y: Real) -> Real:
+    for product, addend, negate in ((x, y, 4), (y, x, 1)) if "contract" in flags else ():
+        if factors := _product(b, product, addend):
+            return factors[0].apply("fma", factors[1], addend, negate=negate)
+    return x - y
+
+
+def _multiply(b: Selector, flags: Flags, x: Real, y: Real) -> Real:
+    product = x * y
+    if "contract" in flags:
+        b.contractible[product.value] = x, y
+    return product
+
+
+def _divide(b: Selector, flags: Flags, x: Real, y: Real) -> Real:
+    if x.wide or not flags & {"arcp", "afn"}:
+        return x / y
+    return y.apply("rcp") if x.value == x.like(1.0).value else _multiply(b, flags, x, y.apply("rcp"))
+
+
+def _extreme(stem: str, b: Selector, flags: Flags, x: Real, y: Real) -> Real:
+    """The operand that is not NaN, if there is one."""
+    for inner, other in ((x, y), (y, x)):
+        top = inner.top
+        if (
+            isinstance(top, Word)
+            and top.origin[0] == f"v_{stem}_f32"
+            and top.depth >= dwords.depth(other.top)
+        ):
+            if other.value not in b.shuffles:
+                return Real(b, top.origin[1]).apply(f"{stem}3", Real(b, top.origin[2]), other)
+    return _commute(b, stem, x, y)
+
+
+def _extreme_or_nan(stem: str, b: Selector, flags: Flags, x: Real, y: Real) -> Real:
+    if "nnan" in flags:
+        return _extreme(stem, b, flags, x, y)
+    name = x.name(f"{stem}imum3")
+    if not b.has(name):
+        return x.apply(stem, y).unless(x.compare("u", y), float("nan"))
+    for inner, other in ((x.top, y.top), (y.top, x.top)):
+        if isinstance(inner, Word) and inner.origin[0] == name and inner.origin[2] == inner.origin[3]:
+            return Real(b, b.valu(name, inner.origin[1], inner.origin[2], other))
+    return Real(b, b.valu(name, x.top, y.top, y.top))
+
+
+def _clamp(b: Selector, flags: Flags, x: Real, low: Real, high: Real) -> Real:
+    return _extreme_or_nan("max", b, flags, _extreme_or_nan("min", b, flags, x, high), low)
+
+
+def _round_away(b: Selector, flags: Flags, x: Real) -> Real:
+    whole = x.apply("trunc")
+    return whole + x.like(0.0).unless(abs(x - whole).compare("ge", 0.5), 1.0).with_sign_of(x)
+
+
+# Each takes the selector, the fast-math flags, and its operands.
+OPERATIONS: dict[str, Callable[..., Real]] = {
+    "arith.addf": _add,
+    "arith.subf": _subtract,
+    "arith.mulf": _multiply,
+    "arith.divf": _divide,
+    "arith.maxnumf": partial(_extreme, "max"),
+    "arith.minnumf": partial(_extreme, "min"),
+    "arith.maximumf": partial(_extreme_or_nan, "max"),
+    "arith.minimumf": partial(_extreme_or_nan, "min"),
+    "math.clampf": _clamp,
+    "math.fma": lambda b, flags, x, y, z: x.fma(y, z),
+    "vector.fma": lambda b, flags, x, y, z: x.fma(y, z),
+    "math.floor": lambda b, flags, x: x.apply("floor"),
+    "math.ceil": lambda b, flags, x: x.apply("ceil"),
+    "math.trunc": lambda b, flags, x: x.apply("trunc"),
+    "math.roundeven": lambda b, flags, x: x.apply("rndne"),
+    "math.round": _round_away,
+}
+
+
+def compute(
+    b: Selector, operation: Callable[..., Real], kind: Type, flags: Flags, *operands: Element
+) -> Element:
+    result = operation(b, flags, *[formats.read(b, operand, kind) for operand in operands])
+    return result.value if kind.width >= 32 else formats.write(result, kind, no_nans="nnan" in flags)
+
+
+@lowers(*OPERATIONS)
+def _arithmetic(b: Selector, node: Node) -> Selected:
+    kind = node.result.type
+    if kind.name == "f16" and node.name in _PACKED_HALVES:
+        name, modifiers = _PACKED_HALVES[node.name]
+        columns = zip(*map(b.dwords, node.operands), strict=True)
+        return Packed([b.valu(name, *sources, modifiers=modifiers) for sources in columns])
+    return b.each(node, partial(compute, b, OPERATIONS[node.name], kind, b.flags(node)))
+
+
+@lowers("arith.negf", "math.absf", "math.copysign")
+def _change_sign(b: Selector, node: Node) -> Selected:
+    kind = node.result.type
+    if formats.format_of(kind.name).specials == "fnuz":  # the sign bit alone means NaN
+        change = {"arith.negf": Real.__neg__, "math.absf": Real.__abs__, "math.copysign": Real.with_sign_of}
+        return b.each(node, partial(compute, b, lambda _, __, *xs: change[node.name](*xs), kind, frozenset()))
+    signs = sum(1 << kind.width * (index + 1) - 1 for index in range(max(kind.count, 32 // kind.width)))
+
+    def change_dword(index: int, x: Dword, y: Dword = 0) -> Dword:
+        sign = signs >> 32 * index & ONES
+        if node.name == "arith.negf":
+            return dwords.xor(b, x, sign)
+        return b.valu("v_bfi_b32", sign, y, x) if sign and y != 0 else dwords.and_(b, x, sign ^ ONES)
+
+    return Packed(list(map(change_dword, range(kind.dwords), *map(b.dwords, node.operands))))
+
+
+@lowers("arith.cmpf")
+def _compare(b: Selector, node: Node) -> Selected:
+    kind, predicate = node.operands[0].type, node.number("predicate")
+    relation = _RELATIONS[predicate]
+    if relation is None:
+        return [int(predicate > 0)] * kind.count
+    return b.each(node, lambda x, y: formats.read(b, x, kind).compare(relation, formats.read(b, y, kind)))
+
+
+@lowers(*_CLASSES)
+def _classify(b: Selector, node: Node) -> Selected:
+    return b.each(node, lambda x: formats.read(b, x, node.operands[0].type).is_in(_CLASSES[node.name]))
+
+
+@lowers("math.isnormal")
+def _is_normal(b: Selector, node: Node) -> Selected:
+    kind = node.operands[0].type
+    smallest = 2.0 ** (1 - formats.format_of(kind.name).bias)
+
+    def is_normal(element: Element) -> Element:
+        x = formats.read(b, element, kind)
+        return booleans.combine(b, "and", x.is_in(reals.NORMAL), abs(x).compare("ge", smallest))
+
+    return b.each(node, is_normal)
+
+
+@lowers("arith.extf", "arith.truncf", "arith.convertf")
+def _convert(b: Selector, node: Node) -> Selected:
+    source, result = node.operands[0].type, node.result.type
+    rounding, no_nans = node.number("roundingmode"), "nnan" in b.flags(node)
+    return b.each(node, lambda x: formats.write(formats.read(b, x, source), result, rounding, no_nans))
+
+
+@lowers("arith.scaling_extf", "arith.scaling_truncf")
+def _convert_scaled(b: Selector, node: Node) -> Selected:
+    source, scales = (operand.type for operand in node.operands)
+
+    def convert(element: Element, scale: Element) -> Element:
+        if scales.name != formats.E8M0.name:
+            scale = formats.write(formats.read(b, scale, scales), formats.E8M0)
+        code = elements.zero_extended(b, scale, 8)
+        shift = dwords.subtract(b, *((code, 127) if node.name == "arith.scaling_extf" else (127, code)))
+        x = formats.read(b, element, source)
+        x = (x.widened() if node.result.type.width == 64 else x).scaled(shift)
+        x = x.unless(booleans.compare(b, "eq", "u32", code, 0xFF), float("nan"))
+        return formats.write(x, node.result.type, node.number("roundingmode"))
+
+    return b.each(node, convert)
+
+
+@lowers("arith.sitofp", "arith.uitofp")
+def _from_integer(b: Selector, node: Node) -> Selected:
+    width, result, is_signed = node.operands[0].type.width, node.result.type, node.name == "arith.sitofp"
+
+    def convert(element: Element) -> Element:
+        number = integers.extended(b, element, width, is_signed)
+        least, most = sums.value_range(number, 64, is_signed)
+        if (least >= 0 and most <= ONES) or (least >= -SIGN and most < SIGN):
+            name = f"v_cvt_f{max(result.width, 32)}_{'u32' if least >= 0 else 'i32'}"
+            x = reals.instruction(name, [Real(b, sums.dword(b, number))], result.width == 64)
+            return formats.write(x, result, no_nans=True)
+        low, high = sums.pair(b, number)
+        if result.width < 64:  # past 53 bits, gather the lowest into one, so that only the last step rounds
+            sticky = dwords.or_(b, low, dwords.add(b, dwords.and_(b, low, 0x7FF), 0x7FF))
+            large = booleans.compare(b, "ge", "u32", dwords.add(b, high, is_signed << 20), 1 << 21)
+            low = booleans.select(b, large, dwords.and_(b, sticky, ONES ^ 0x7FF), low)
+        return formats.write(reals.from_pair(b, (low, high), is_signed), result, no_nans=True)
+
+    return b.each(node, convert)
+
+
+@lowers("arith.fptosi", "arith.fptoui")
+def _to_integer(b: Selector, node: Node) -> Selected:
+    source, width, is_signed = node.operands[0].type, node.result.type.width, node.name == "arith.fptosi"
+
+    def convert(element: Element) -> Element:
+        x = formats.read(b, element, source)
+        if width == 1:
+            return booleans.of_bit(b, x.to_dword(is_signed))
+        return x.to_pair(is_signed) if width == 64 else x.to_dword(is_signed)
+
+    return b.each(node, convert)

@@ -1,0 +1,177 @@
+"""Ops that move values between the lanes of a wave."""
+
+from collections.abc import Callable
+from functools import partial
+
+from wavec.errors import CompileError
+from wavec.lowering.select import booleans, dwords, elements, integers, launch, vectors
+from wavec.lowering.select.builder import Dword, S, V, Word
+from wavec.lowering.select.program import Node
+from wavec.lowering.select.reals import Real
+from wavec.lowering.select.selector import Packed, Selected, Selector, Shuffle, lowers
+from wavec.targets import WAVE_SIZE
+
+# The exchanges of lane i with lane i ^ n that one DPP control makes.
+_XOR_CONTROLS = {
+    1: "quad_perm:[1,0,3,2]",
+    2: "quad_perm:[2,3,0,1]",
+    3: "quad_perm:[3,2,1,0]",
+    7: "row_half_mirror",
+    8: "row_ror:8",
+    15: "row_mirror",
+}
+_WHOLE_WAVE = "row_mask:0xf bank_mask:0xf bound_ctrl:1"
+_DPP_NAMES = {
+    "wave_shl": "wave_shl:1",
+    "wave_shr": "wave_shr:1",
+    "wave_rol": "wave_rol:1",
+    "wave_ror": "wave_ror:1",
+}
+_DPP_NAMES |= {"row_bcast_15": "row_bcast:15", "row_bcast_31": "row_bcast:31"}
+
+
+def _across(b: Selector, name: str, *sources: Dword, modifiers: str = "") -> Word:
+    uses, result = [b.vgprs([source]) for source in sources], b.fresh(V)
+    b.emit(name, [result], uses, modifiers)
+    return result[0]
+
+
+def _from_lane(b: Selector, lane: Dword, x: Dword) -> Dword:
+    return _across(b, "ds_bpermute_b32", dwords.shift_left(b, lane, 2), x)
+
+
+def _swizzle(b: Selector, x: Dword, keep: int, set_: int, flip: int) -> Word:
+    return _across(b, "ds_swizzle_b32", x, modifiers=f"offset:{flip << 10 | set_ << 5 | keep}")
+
+
+def _exchange(b: Selector, distance: int, x: Dword) -> Dword:
+    """The value of the lane whose number differs in the bits of `distance`."""
+    if distance == 0 or dwords.is_uniform(x):
+        return x
+    if distance in _XOR_CONTROLS:
+        control = f"{_XOR_CONTROLS[distance]} {_WHOLE_WAVE}"
+        result = _across(b, "v_mov_b32_dpp", x, modifiers=control)
+        b.shuffles[result] = Shuffle(
+            x, b.scope, lambda name: Real(b, _across(b, f"{name}_dpp", x, x, modifiers=control))
+        )
+        return result
+    if distance < 16:
+        first = next(step for step in (15, 8, 7) if distance ^ step in _XOR_CONTROLS)
+        return _exchange(b, distance ^ first, _exchange(b, first, x))
+    if distance in (16, 32) and b.has("v_permlane16_swap_b32"):
+        source, (lower, upper) = b.vgprs([x]), b.fresh(V, 2)
+        b.emit(f"v_permlane{distance}_swap_b32", [(lower,), (upper,)], [source, source])
+        in_upper = booleans.compare(b, "ne", "u32", dwords.and_(b, launch.lane(b), distance), 0)
+        partner = booleans.select(b, in_upper, lower, upper)
+        b.shuffles[partner] = Shuffle(x, b.scope, lambda name: Real(b, b.valu(name, lower, upper)))
+        return partner
+    if distance < 32:
+        return _swizzle(b, x, 31, 0, distance)
+    return _from_lane(b, dwords.xor(b, launch.lane(b), distance), x)
+
+
+def _read_lane(b: Selector, lane: Dword, x: Dword) -> Dword:
+    if dwords.is_uniform(x):
+        return x
+    uses, result = [b.vgprs([x]), lane % WAVE_SIZE if isinstance(lane, int) else b.sgprs([lane])], b.fresh(S)
+    b.emit("v_readlane_b32", [result], uses)  # type: ignore[arg-type]
+    return result[0]
+
+
+def _moved(b: Selector, node: Node, move: Callable[[Dword], Dword]) -> Packed:
+    return Packed(list(map(move, b.dwords(node.operands[0]))))
+
+
+@lowers("gpu.shuffle")
+def _shuffle(b: Selector, node: Node) -> None:
+    """A lane whose source is not among the first `width` keeps its own value."""
+    mode, (offset, width), lane = node.keyword("mode"), map(b.dword, node.operands[1:]), launch.lane(b)
+    moves = {"xor": dwords.xor, "up": dwords.subtract, "down": dwords.add}
+    source = moves[mode](b, lane, offset) if mode in moves else offset
+    if width == WAVE_SIZE:
+        valid = integers.compare(b, "ult", 32, source, width)
+    else:  # lanes form groups of `width`, as in MLIR's own lowering
+        end = dwords.and_(b, dwords.add(b, lane, width), dwords.subtract(b, 0, width))
+        within = (
+            mode == "xor"
+            and isinstance(width, int)
+            and width.bit_count() == 1
+            and dwords.limit(offset) < width
+        )
+        valid = 1 if within else integers.compare(b, "ult", 32, source, end)
+    if valid == 1 and mode == "xor" and isinstance(offset, int):
+        move = partial(_exchange, b, offset)
+    elif valid == 1 and dwords.is_uniform(source):
+        move = partial(_read_lane, b, source)
+    else:
+        move = partial(_from_lane, b, booleans.select(b, valid, source, lane))
+    b.bind(node.results, [_moved(b, node, move), [valid]])
+
+
+@lowers("gpu.rotate")
+def _rotate(b: Selector, node: Node) -> None:
+    lane, width = launch.lane(b), node.number("width")
+    source = dwords.and_(b, dwords.add(b, lane, node.number("offset")), width - 1)
+    b.bind(
+        node.results,
+        [_moved(b, node, partial(_from_lane, b, source)), [integers.compare(b, "ult", 32, lane, width)]],
+    )
+
+
+@lowers("gpu.subgroup_reduce")
+def _reduce(b: Selector, node: Node) -> Selected:
+    value, stride = node.operands[0], node.number("cluster_stride", 1)
+    end = stride * node.number("cluster_size", WAVE_SIZE // stride)
+    if end > WAVE_SIZE:
+        raise CompileError(f"a cluster cannot span more than {WAVE_SIZE} lanes")
+    kind, total = value.type, b.elements(value)
+    combine = vectors.combiner(b, node.keyword("op"), kind)
+    for step in range(stride.bit_length() - 1, end.bit_length() - 1):
+        # Once a group agrees, any lane of it will do, and mirroring takes one instruction.
+        distance = 7 if (stride, step) == (1, 2) else 1 << step
+        moved = [_exchange(b, distance, word) for word in elements.pack(b, total, kind.width)]
+        total = list(map(combine, total, elements.unpack(b, moved, kind.width, kind.count)))
+    return total
+
+
+@lowers("gpu.subgroup_broadcast", "rocdl.readfirstlane", "rocdl.readlane", "llvm.call_intrinsic")
+def _broadcast(b: Selector, node: Node) -> Selected:
+    if node.name == "llvm.call_intrinsic" and not node.text("intrin").startswith("llvm.amdgcn.readfirstlane"):
+        raise CompileError(f"the intrinsic {node.text('intrin')} has no lowering")
+    if len(node.operands) == 2:
+        return _moved(b, node, partial(_read_lane, b, b.dword(node.operands[1])))
+    if node.result.type.name == "i32" and node.result.type.count == 1 and b.sum(node.operands[0]).is_uniform:
+        return b.values[node.operands[0]]
+    return _moved(b, node, lambda x: x if isinstance(x, int) else b.sgpr(x))
+
+
+@lowers("gpu.ballot", "rocdl.ballot")
+def _ballot(b: Selector, node: Node) -> Selected:
+    if node.result.type.width != WAVE_SIZE:
+        raise CompileError(f"a wave has {WAVE_SIZE} lanes, so the result must be i{WAVE_SIZE}")
+    return Packed(booleans.ballot(b, b.condition(node.operands[0])))
+
+
+@lowers("amdgpu.swizzle_bitmode")
+def _swizzle_bits(b: Selector, node: Node) -> Selected:
+    masks = [node.number(f"{name}_mask") for name in ("and", "or", "xor")]
+    return _moved(b, node, lambda x: _swizzle(b, x, *masks))
+
+
+@lowers("amdgpu.permlane_swap")
+def _swap_rows(b: Selector, node: Node) -> Selected:
+    return _moved(b, node, partial(_exchange, b, node.number("row_length")))
+
+
+@lowers("amdgpu.dpp")
+def _dpp(b: Selector, node: Node) -> Selected:
+    kind = node.keyword("kind")
+    control = _DPP_NAMES.get(kind, kind)
+    if kind == "quad_perm":
+        control += f":[{','.join(map(str, node.numbers('permArgument')))}]"
+    elif kind in ("row_shl", "row_shr", "row_ror"):
+        control += f":{node.number('permArgument')}"
+    control += f" row_mask:{node.number('row_mask', 15):#x} bank_mask:{node.number('bank_mask', 15):#x}"
+    control += " bound_ctrl:1" * node.number("bound_ctrl")
+    columns = zip(*map(b.dwords, node.operands), strict=True)
+    return Packed([_across(b, "v_mov_b32_dpp.keep", new, old, modifiers=control) for old, new in columns])

@@ -1,0 +1,59 @@
+"""Barriers, waits, and hints to the scheduler."""
+
+from wavec.errors import CompileError
+from wavec.lowering.select.program import Node
+from wavec.lowering.select.selector import Selector, lowers
+
+
+@lowers("amdgpu.lds_barrier", "rocdl.s.barrier")
+def _lds_barrier(b: Selector, node: Node) -> None:
+    b.emit("lds_barrier")
+
+
+@lowers("gpu.barrier", "rocdl.barrier")
+def _barrier(b: Selector, node: Node) -> None:
+    scope, spaces = node.keyword("scope") or "workgroup", node.attribute("address_spaces")
+    if node.operands or scope not in ("workgroup", "subgroup"):
+        raise CompileError("only barriers for a whole workgroup or subgroup are supported")
+    if scope == "subgroup":  # a wave's accesses are in order already
+        b.emit("fence")
+    else:
+        b.emit("barrier" if spaces is None or "global" in str(spaces) else "lds_barrier")
+
+
+@lowers("rocdl.asyncmark")
+def _mark(b: Selector, node: Node) -> None:
+    b.emit("async_mark")
+
+
+@lowers("rocdl.wait.asyncmark")
+def _wait_for_mark(b: Selector, node: Node) -> None:
+    b.emit("async_wait", uses=[node.number("count")])
+
+
+@lowers("rocdl.s.waitcnt", "amdgpu.memory_counter_wait")
+def _wait(b: Selector, node: Node) -> None:
+    """Counts made for another compiler's schedule mean nothing here; the back end finds every wait itself.
+
+    It does not track asynchronous loads, so a wait drains those.
+    """
+    if any(load.attribute("async") is not None for load in b.program.nodes_named["amdgpu.gather_to_lds"]):
+        b.emit("async_mark")
+        b.emit("async_wait", uses=[0])
+
+
+@lowers("amdgpu.sched_barrier", "rocdl.sched.barrier", "rocdl.wave.barrier")
+def _fence(b: Selector, node: Node) -> None:
+    b.emit("fence")
+
+
+@lowers("rocdl.sched.group.barrier", "rocdl.iglp.opt")
+def _llvm_hint(b: Selector, node: Node) -> None:
+    """These only steer LLVM's scheduler."""
+
+
+@lowers("rocdl.s.setprio")
+def _priority(b: Selector, node: Node) -> None:
+    if not 0 <= node.number("priority") <= 3:
+        raise CompileError("a priority lies from 0 to 3")
+    b.emit("s_setprio", uses=[node.number("priority")])

@@ -1,0 +1,85 @@
+"""Finds the values on which the lanes of a wave may disagree. All others are uniform."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from wavec.lowering.select.program import Node, Program, Var
+
+# Ops whose results differ between lanes even if their operands do not.
+_SOURCES = (
+    "gpu.thread_id gpu.lane_id gpu.global_id gpu.shuffle gpu.rotate gpu.subgroup_reduce memref.atomic_rmw "
+    "memref.generic_atomic_rmw amdgpu.mfma amdgpu.scaled_mfma amdgpu.transpose_load amdgpu.dpp "
+    "amdgpu.swizzle_bitmode amdgpu.permlane_swap amdgpu.raw_buffer_atomic_"
+)
+# Ops whose results are uniform whatever their operands are.
+_SINKS = ("gpu.ballot", "gpu.subgroup_broadcast", "rocdl.readfirstlane", "llvm.call_intrinsic")
+
+_Flow = tuple[Iterable[Var], Iterable[Var]]  # if one of the first diverges, all of the second do
+
+
+def mark_divergent(program: Program) -> None:
+    sources = tuple(_SOURCES.split())
+    dependents: dict[Var, list[Var]] = defaultdict(list)
+    pending: list[Var] = []
+    for name, nodes in program.nodes_named.items():
+        if name.startswith(sources):
+            pending += [var for node in nodes for var in _defined_by(node)]
+        elif name not in _SINKS:
+            flows = _FLOWS.get(name, _plain_flows)
+            for node in nodes:
+                for causes, effects in flows(node):
+                    for cause in causes:
+                        dependents[cause] += effects
+    while pending:
+        var = pending.pop()
+        if not var.divergent:
+            var.divergent = True
+            pending += dependents.get(var, ())
+
+
+def _defined_by(node: Node) -> list[Var]:
+    return node.results + [argument for region in node.regions for argument in region.arguments]
+
+
+def _plain_flows(node: Node) -> Iterable[_Flow]:
+    return ((node.operands, node.results),)
+
+
+def _branch_flows(node: Node) -> Iterator[_Flow]:
+    yield node.operands, node.results
+    for region in node.regions:
+        yield from _pairwise(region.yielded, node.results)
+
+
+def _for_flows(node: Node) -> Iterator[_Flow]:
+    lower, upper, step, *initial = node.operands
+    body = node.regions[0]
+    counter, *carried = body.arguments
+    yield (lower, step), [counter]
+    yield (lower, upper, step), carried
+    yield from _pairwise(initial, carried)
+    yield from _pairwise(body.yielded, carried)
+    yield from _pairwise(carried, node.results)
+
+
+def _while_flows(node: Node) -> Iterator[_Flow]:
+    before, after = node.regions
+    condition, *forwarded = before.yielded
+    yield [condition], node.results
+    yield from _pairwise(node.operands, before.arguments)
+    yield from _pairwise(after.yielded, before.arguments)
+    yield from _pairwise(forwarded, after.arguments)
+    yield from _pairwise(forwarded, node.results)
+
+
+def _pairwise(causes: list[Var], effects: list[Var]) -> Iterator[_Flow]:
+    return (([cause], [effect]) for cause, effect in zip(causes, effects, strict=True))
+
+
+_FLOWS = {
+    "scf.if": _branch_flows,
+    "scf.index_switch": _branch_flows,
+    "scf.execute_region": _branch_flows,
+    "scf.for": _for_flows,
+    "scf.while": _while_flows,
+}
