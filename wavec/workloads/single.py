@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +11,7 @@ from wavec.driver.declarations import declared_inputs, declared_results, problem
 from wavec.driver.sources import Source, import_kernel
 from wavec.driver.specializing import KernelProgram
 from wavec.plans.cases import compare
+from wavec.references.rounding import limits
 from wavec.runtime.arrays import as_numpy, is_array
 from wavec.runtime.launch import Launch
 from wavec.runtime.program import Program
@@ -87,4 +87,4 @@ def _host(value: object) -> object:
 def _usual_tolerance(array: NDArray[Any]) -> float:
     if array.dtype.kind in "biu":
         return 0
-    return max(_FLOAT32_TOLERANCE, float(ml_dtypes.finfo(array.dtype).eps) / 2)
+    return max(_FLOAT32_TOLERANCE, float(limits(array.dtype).eps) / 2)

@@ -79,6 +79,8 @@ def _probe() -> tuple[tuple[Device, ...], str | None]:
         found = tuple(map(_describe, range(call("hipGetDeviceCount"))))
     except LaunchError as error:
         return (), error.message
+    except ImportError as error:
+        return (), f"hip-python cannot be imported ({error})"
     if any(each.target in TARGET_NAMES for each in found):
         return found, None
     names = ", ".join(each.target for each in found)
