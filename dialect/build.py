@@ -1,6 +1,10 @@
-"""Creates and reads MLIR ops by name, at the ambient insertion point and location."""
+"""Creates and reads MLIR ops by name, at the ambient insertion point and location.
+
+An op's hash follows its operands and attributes, so a table that outlives a change to an op is keyed by value.
+"""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from wavec.dialect.mlir import ir, source_location
@@ -68,6 +72,11 @@ def definition(result: ir.Value) -> ir.Operation | None:
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
+def defining_name(result: ir.Value) -> str | None:
+    op = definition(result)
+    return None if op is None else str(op.name)
+
+
 def children(block: ir.Block) -> list[ir.Operation]:
     return [op.operation for op in block]
 
@@ -91,3 +100,60 @@ def users(result: ir.Value) -> list[ir.Operation]:
 
 def error_at(op: ir.Operation, message: str) -> CompileError:
     return CompileError(message, source_location(op.location))
+
+
+def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops around `op`, from the inside out."""
+    while (op := op.parent) is not None:
+        yield op
+
+
+@contextmanager
+def before(op: ir.Operation) -> Iterator[None]:
+    """Creates ops just before `op`, with its location."""
+    with ir.InsertionPoint(op), op.location:
+        yield
+
+
+@contextmanager
+def after(op: ir.Operation) -> Iterator[None]:
+    with ir.InsertionPoint.after(op), op.location:
+        yield
+
+
+def clone(op: ir.Operation, operands: Sequence[ir.Value]) -> ir.Operation:
+    """A copy of an op with no regions, on other operands."""
+    copy = op.clone().operation
+    for position, operand in enumerate(operands):
+        copy.operands[position] = operand
+    return copy
+
+
+def replace(op: ir.Operation, result: ir.Value) -> None:
+    op.result.replace_all_uses_with(result)
+    op.erase()
+
+
+def set_attributes(op: ir.Operation, **attributes: Any) -> None:
+    for name, item in attributes.items():
+        op.attributes[name] = to_attribute(item)
+
+
+def rehouse(
+    op: ir.Operation,
+    operands: Sequence[ir.Value],
+    results: Sequence[ir.Type],
+    arguments: Sequence[Sequence[ir.Type]],
+) -> ir.Operation:
+    """A control-flow op with a new signature, into which the bodies of `op` move.
+
+    The caller redirects the uses of the old results and block arguments, then erases `op`.
+    """
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    with before(op):
+        new = create(op.name, operands, results, attributes, regions=len(op.regions))
+    for old_block, region, argument_types in zip(blocks(op), new.regions, arguments, strict=False):
+        block = region.blocks.append(*argument_types, arg_locs=[op.location] * len(argument_types))
+        for child in children(old_block):
+            block.append(child)
+    return new

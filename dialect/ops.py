@@ -19,7 +19,20 @@ MAX_ODD_FACTOR = 15
 SCALE_BLOCK = 32
 CACHE_HINTS = ("streaming", "coherent")
 # The kinds of `memref.atomic_rmw`.
-ATOMIC_KINDS = ("addf", "addi", "assign", "maxnumf", "maxs", "maxu", "minnumf", "mins", "minu", "ori", "andi", "xori")  # fmt: skip
+ATOMIC_KINDS = (
+    "addf",
+    "addi",
+    "assign",
+    "maxnumf",
+    "maxs",
+    "maxu",
+    "minnumf",
+    "mins",
+    "minu",
+    "ori",
+    "andi",
+    "xori",
+)
 SCALED_FORMATS = ("f4E2M1FN", "f6E2M3FN", "f6E3M2FN", "f8E4M3FN", "f8E5M2")
 
 
@@ -71,11 +84,11 @@ def window(
     shape: Sequence[int],
     element: ir.Type,
 ) -> ir.Value:
-    """`shape` elements, from `origin` on, of the tensor that starts `offset` bytes (i64) past a kernel argument.
+    """`shape` elements, from `origin` on, of the tensor at `offset` bytes (i64) past a kernel argument.
 
     `origin` and `sizes` are i32 and count elements, packed ones too. `strides` are i64 and count bytes.
-    `axes` has a letter of `TensorClass` for each axis; the stride of a `u` axis is not read. What lies outside
-    `sizes` reads as zero and is never written.
+    `axes` has a letter of `TensorClass` for each axis; the stride of a `u` axis is not read. What lies
+    outside `sizes` reads as zero and is never written.
     """
     check_shape(shape)
     require(

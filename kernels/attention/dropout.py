@@ -1,0 +1,56 @@
+"""The dropout mask: Philox4x32 with 7 rounds, laid over the scores as Composable Kernel lays it."""
+
+from typing import Any, NamedTuple
+
+import wavec.lang as wl
+from wavec.references.dropout import COUNTERS_PER_HEAD, KEY_STEPS, MULTIPLIERS, ROUNDS
+
+
+def philox(counter: tuple[Any, ...], seed: wl.Tile) -> tuple[Any, ...]:
+    key = seed.to(wl.u32), (seed >> 32).to(wl.u32)
+    for _ in wl.unroll(ROUNDS):
+        (high_0, low_0), (high_1, low_1) = (
+            wl.mul_wide(counter[0], MULTIPLIERS[0]),
+            wl.mul_wide(counter[2], MULTIPLIERS[1]),
+        )
+        counter = high_1 ^ counter[1] ^ key[0], low_1, high_0 ^ counter[3] ^ key[1], low_0
+        key = key[0] + KEY_STEPS[0], key[1] + KEY_STEPS[1]
+    return counter
+
+
+class Dropout(NamedTuple):
+    seed: wl.Tile
+    offset: wl.Tile  # of this head
+    threshold: wl.Tile  # the largest random byte that keeps its entry
+
+    def keeps(self, row: wl.Tile, column: wl.Tile, shape: tuple[int, ...]) -> Any:
+        """The mask of a tile whose rows are whole groups of 32.
+
+        One counter decides 16 queries of one key. Its verdicts go through LDS as one word, so that each is
+        computed once, whichever threads need it.
+        """
+        groups, columns = shape[0] // 32, shape[1]
+        group, half, key = (wl.iota((groups, 2, columns), axis).to(wl.u32) for axis in range(3))
+        key += column.to(wl.u32)
+        position = self.offset + (key % 32 + 32 * half)
+        counter = position.to(wl.u32), (position >> 32).to(wl.u32), group + (row // 32).to(wl.u32), key // 32
+        words = philox(counter, self.seed)
+        kept = [words[byte // 4] >> byte % 4 * 8 & 255 <= self.threshold for byte in range(16)]
+        verdicts = sum(wl.where(keep, 1 << byte, 0) for byte, keep in enumerate(kept))
+        # Query `16 * upper + 8 * half + lower` of a group takes byte `8 * upper + lower`.
+        byte = 8 * wl.iota((1, 2, 1, 8, 1), 1) + wl.iota((1, 2, 1, 8, 1), 3)
+        return (wl.share(verdicts).reshape((groups, 1, 2, 1, columns)) & 1 << byte != 0).reshape(shape)
+
+
+def dropout(
+    head: wl.Tile,
+    threshold: wl.Tile,
+    seed: wl.Tile,
+    offset: wl.Tile,
+    seed_at: wl.View | None,
+    offset_at: wl.View | None,
+) -> Dropout:
+    """`head` counts through the batch. A seed or an offset in memory replaces the one given by value."""
+    seed = seed if seed_at is None else seed_at[0].bitcast(wl.u64)
+    offset = offset if offset_at is None else offset_at[0].bitcast(wl.u64)
+    return Dropout(seed, offset + head.to(wl.u64) * COUNTERS_PER_HEAD, threshold)

@@ -1,0 +1,79 @@
+"""What happens to `q @ k.T` on its way to the softmax."""
+
+import math
+from typing import Any, NamedTuple
+
+import wavec.lang as wl
+from wavec.kernels.attention.sequences import Band
+
+LOG2_E = math.log2(math.e)
+
+
+class Scoring(NamedTuple):
+    """The scale, soft cap, ALiBi slope and mask of one head. All but the scale may be None.
+
+    With none of those, scores stay unscaled, and the scale joins the exponential's own multiplication.
+    """
+
+    band: Band
+    scale: Any
+    cap: wl.Tile | None
+    slope: wl.Tile | None
+    mask: wl.View | None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.cap is None and self.slope is None and self.mask is None
+
+    @property
+    def unit(self) -> Any:
+        """What a score is worth in the natural logarithm of its weight."""
+        return self.scale if self.is_plain else 1.0
+
+    def squashed(self, products: wl.Tile) -> wl.Tile:
+        return wl.tanh(products * (self.scale / self.cap))
+
+    def scores(self, products: wl.Tile, row: wl.Tile, column: wl.Tile) -> Any:
+        if self.is_plain:
+            return products
+        scores = products * self.scale if self.cap is None else self.squashed(products) * self.cap
+        if self.slope is not None:
+            rows, columns = products.shape
+            diagonal = wl.iota((rows, 1), 0) + (row - column + self.band.keys - self.band.queries)
+            scores -= self.slope * abs(diagonal.to(wl.f32) - wl.iota((1, columns), 1).to(wl.f32))
+        if self.mask is not None:
+            mask = wl.load(self.mask.tile(row, column, products.shape))
+            scores = wl.where(mask, scores, -math.inf) if mask.dtype is wl.bool_ else scores + mask.to(wl.f32)
+        return scores
+
+    def weights(self, scores: wl.Tile, shift: wl.Tile) -> wl.Tile:
+        """`exp(scores * unit - shift)`, for a finite `shift` in the form that `shift_of` gives."""
+        if self.is_plain:
+            return wl.exp2(wl.fma(scores, self.scale * LOG2_E, -shift))
+        # A mask may hold the lowest float, which would overflow if it were multiplied first.
+        return wl.exp2((scores - shift) * LOG2_E)
+
+    def shift_of(self, logarithm: wl.Tile) -> Any:
+        return logarithm * LOG2_E if self.is_plain else logarithm
+
+    def probabilities(self, products: wl.Tile, lse: wl.Tile, row: wl.Tile, column: wl.Tile) -> wl.Tile:
+        """The softmax, once each row's log-sum-exp is known. That of a row with no key is either infinity."""
+        if not self.is_plain:
+            lse = wl.where(lse == -math.inf, math.inf, lse)
+        weights = self.weights(self.scores(products, row, column), self.shift_of(lse))
+        if self.band.cuts(row, column, weights.shape):
+            weights = wl.where(self.band.sees(row, column, weights.shape), weights, 0.0)
+        return weights
+
+
+def scoring(
+    band: Band,
+    batch: wl.Tile,
+    head: wl.Tile,
+    scale: Any,
+    cap: wl.Tile | None,
+    slopes: wl.View | None,
+    mask: wl.View | None,
+) -> Scoring:
+    slope = None if slopes is None else slopes[batch, head]
+    return Scoring(band, scale, cap, slope, None if mask is None else mask[batch, head])

@@ -1,0 +1,59 @@
+"""`A @ B.T` for block-scaled (MX) matrices, on gfx950."""
+
+import wavec.lang as wl
+from wavec.kernels.ordering import tile_in_bands
+
+SCALE_BLOCK = 32
+SHUFFLED_ROWS, SHUFFLED_COLUMNS = 32, 8  # of the blocks in which preshuffled scales lie
+
+
+def stage_scales(
+    scales: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, int], shuffled: bool
+) -> wl.Tile:
+    rows, columns = shape[0], shape[1] // SCALE_BLOCK
+    if not shuffled:
+        return wl.stage(scales.tile(row, k // SCALE_BLOCK, (rows, columns)))
+    bands = rows // SHUFFLED_ROWS
+    blocks = wl.stage(scales.tile(row // SHUFFLED_ROWS, k, (bands, columns * SHUFFLED_ROWS)))
+    return (
+        blocks.reshape((bands, columns // SHUFFLED_COLUMNS, 4, 16, 2, 2))
+        .transpose(0, 5, 3, 1, 4, 2)
+        .reshape((rows, columns))
+    )
+
+
+@wl.kernel(
+    waves=lambda WAVES: WAVES,
+    grid=lambda out, BLOCK_M, BLOCK_N: wl.cdiv(out.shape[0], BLOCK_M) * wl.cdiv(out.shape[1], BLOCK_N),
+)
+def scaled_gemm(
+    a: wl.Tensor[wl.u8, 2],
+    a_scale: wl.Tensor[wl.u8, 2],
+    b: wl.Tensor[wl.u8, 2],
+    b_scale: wl.Tensor[wl.u8, 2],
+    out: wl.Tensor[2],
+    A_FORMAT: wl.Const = wl.fp4,
+    B_FORMAT: wl.Const = wl.fp4,
+    BLOCK_M: wl.Const = 256,
+    BLOCK_N: wl.Const = 256,
+    BLOCK_K: wl.Const = 256,
+    WAVES: wl.Const = 4,
+    STAGES: wl.Const = 2,
+    INSTRUCTION: wl.Const = 16,
+    SHUFFLED_SCALES: wl.Const = False,
+) -> None:
+    a, b = a.packed(A_FORMAT), b.packed(B_FORMAT)
+    m, n = tile_in_bands(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
+    row, column = m * BLOCK_M, n * BLOCK_N
+    total = wl.zeros((BLOCK_M, BLOCK_N))
+    for k in wl.pipeline(0, a.shape[1], BLOCK_K, stages=STAGES):
+        left, right = (
+            wl.stage(a.tile(row, k, (BLOCK_M, BLOCK_K))),
+            wl.stage(b.tile(column, k, (BLOCK_N, BLOCK_K))),
+        )
+        left_scales = stage_scales(a_scale, row, k, left.shape, SHUFFLED_SCALES)
+        right_scales = stage_scales(b_scale, column, k, right.shape, SHUFFLED_SCALES)
+        total = wl.mma(
+            left, right.T, total, a_scale=left_scales, b_scale=right_scales.T, instruction=INSTRUCTION
+        )
+    wl.store(out.tile(row, column, (BLOCK_M, BLOCK_N)), total)

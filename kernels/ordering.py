@@ -1,0 +1,25 @@
+"""Orders of workgroups that keep shared data in one L2 cache."""
+
+import wavec.lang as wl
+
+_CHIPLETS = {"gfx90a": 1, "gfx942": 8, "gfx950": 8}
+
+
+def workgroup_by_chiplet() -> wl.Tile:
+    """This workgroup's number, in an order in which neighbours run on one chiplet.
+
+    Hardware deals a one-dimensional grid out to the chiplets in turn.
+    """
+    chiplets = _CHIPLETS[wl.target()]
+    chiplet, turn = wl.workgroup() % chiplets, wl.workgroup() // chiplets
+    share, spare = wl.workgroups() // chiplets, wl.workgroups() % chiplets
+    number: wl.Tile = chiplet * share + wl.minimum(chiplet, spare) + turn
+    return number
+
+
+def tile_in_bands(rows: wl.Tile, columns: wl.Tile, band: int = 4) -> tuple[wl.Tile, wl.Tile]:
+    """This workgroup's tile, walking down bands of rows so that tiles running together form a block."""
+    number = workgroup_by_chiplet()
+    first = number // (band * columns) * band
+    height, within = wl.minimum(rows - first, band), number % (band * columns)
+    return first + within % height, within // height

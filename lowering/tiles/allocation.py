@@ -1,0 +1,94 @@
+"""Places LDS buffers, so that those that are never live together share memory."""
+
+from dataclasses import dataclass
+
+from wavec.dialect import types
+from wavec.dialect.build import ancestors, attribute, error_at, set_attributes, walk
+from wavec.dialect.layout import SharedLayout
+from wavec.dialect.mlir import ir, source_location
+from wavec.lowering.tiles.shared_access import SharedView, stored_bits
+from wavec.lowering.tiles.windows import WIDEST_ACCESS
+from wavec.machine.targets import Target
+
+_LISTED = 5  # buffers, in an error
+
+
+def buffer_of(tile: ir.Value) -> ir.Operation:
+    """The `tile.buffer` behind a tile in LDS."""
+    root = SharedView(tile).root.owner.operation
+    return root.operands[0].owner.operation if root.name == "tile.slot" else root
+
+
+def shared_layout(buffer: ir.Operation) -> SharedLayout:
+    return SharedLayout.parse(
+        types.shape_of(buffer.result), stored_bits(buffer.result), attribute(buffer, "layout")
+    )
+
+
+def slot_bytes(buffer: ir.Operation) -> int:
+    return -(-shared_layout(buffer).bytes // WIDEST_ACCESS) * WIDEST_ACCESS
+
+
+def extent(buffer: ir.Operation) -> range:
+    offset = attribute(buffer, "offset")
+    return range(offset, offset + slot_bytes(buffer) * attribute(buffer, "slots"))
+
+
+@dataclass
+class _Lifetime:
+    buffer: ir.Operation
+    first: int
+    last: int
+
+    @property
+    def size(self) -> int:
+        return int(slot_bytes(self.buffer) * attribute(self.buffer, "slots"))
+
+    def __str__(self) -> str:
+        what = f"{attribute(self.buffer, 'slots')} of {types.describe(self.buffer.result)}"
+        return f"{self.size} bytes: {what} at {source_location(self.buffer.location)}"
+
+
+def allocate_lds(kernel: ir.Operation, target: Target) -> None:
+    lifetimes = sorted(_lifetimes(kernel), key=lambda lifetime: -lifetime.size)
+    if _place(lifetimes) <= target.lds_bytes:
+        return
+    # Bank conflicts are better than no kernel.
+    for lifetime in lifetimes:
+        padded = shared_layout(lifetime.buffer)
+        dense = SharedLayout.dense(padded.shape, padded.element_bits, padded.order)
+        if dense.bytes < padded.bytes:
+            set_attributes(lifetime.buffer, layout=str(dense))
+    if (needed := _place(lifetimes)) > target.lds_bytes:
+        summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
+        raise error_at(lifetimes[0].buffer, "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
+
+
+def _lifetimes(kernel: ir.Operation) -> list[_Lifetime]:
+    ops = list(walk(kernel))
+    ends = {holder: position for position, op in enumerate(ops) for holder in (op, *ancestors(op))}
+    lifetimes = {op: _Lifetime(op, at, at) for at, op in enumerate(ops) if op.name == "tile.buffer"}
+    for op in ops:
+        for buffer in (buffer_of(operand) for operand in op.operands if types.is_shared(operand)):
+            # A use inside a loop that the buffer is outside of lasts until that loop ends.
+            outermost = next(holder for holder in (op, *ancestors(op)) if holder.parent == buffer.parent)
+            lifetimes[buffer].last = max(lifetimes[buffer].last, ends[outermost])
+    return list(lifetimes.values())
+
+
+def _place(lifetimes: list[_Lifetime]) -> int:
+    """Gives each buffer in turn the lowest free offset. Returns the bytes used."""
+    placed: list[tuple[int, int, _Lifetime]] = []
+    for own in lifetimes:
+        offset, size = 0, own.size
+        taken = [
+            (start, stop)
+            for start, stop, other in placed
+            if other.first <= own.last and own.first <= other.last
+        ]
+        for start, stop in sorted(taken):
+            if start < offset + size:
+                offset = max(offset, stop)
+        set_attributes(own.buffer, offset=offset)
+        placed.append((offset, offset + size, own))
+    return max((stop for _, stop, _ in placed), default=0)

@@ -1,0 +1,33 @@
+"""Records how little the kernel asks of its tensors, so that one binary serves as many launches as it can."""
+
+from dataclasses import replace
+
+from wavec.dialect.build import blocks, walk
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.facts import Facts, tensor_class, tensor_field
+from wavec.lowering.tiles.kernel import GLOBAL_WRITES, argument_attributes, pointer_of
+from wavec.lowering.tiles.windows import Window
+from wavec.machine.targets import Target
+
+
+def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
+    ops, facts = list(walk(kernel)), Facts()
+    written = {pointer_of(op) for op in ops if op.name in GLOBAL_WRITES}
+    relied_on: set[tuple[ir.Value, int | None]] = set()
+    for window in (Window(op.result, facts) for op in ops if op.name == "tile.window"):
+        for axis in window.rows:
+            field = tensor_field(window.strides[axis])
+            relied_on.add((window.pointer, field and field.axis))
+    described = []
+    for argument in blocks(kernel)[0].arguments:
+        attributes = argument_attributes(argument)
+        if known := tensor_class(argument):
+            axes = "".join(
+                letter if letter == "u" or {(argument, axis), (argument, None)} & relied_on else "a"
+                for axis, letter in enumerate(known.axes)
+            )
+            attributes["wavec.type"] = ir.StringAttr.get(str(replace(known, axes=axes)))
+            if argument not in written:
+                attributes["llvm.readonly"] = ir.UnitAttr.get()
+        described.append(ir.DictAttr.get(attributes))
+    kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(described)

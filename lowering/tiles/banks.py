@@ -1,0 +1,139 @@
+"""Orders and pads the digits of an LDS buffer so that its accesses meet no bank conflicts."""
+
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from wavec.dialect.layout import LANE_BITS, Digit, SharedLayout, log2, lowest_bit, row_major_digits
+from wavec.dialect.types import Shape
+from wavec.lowering.tiles.windows import WIDEST_ACCESS
+
+_BANK_BYTES = 4
+_WRITE_BANKS = 32
+_SEARCH_LIMIT = 400  # assignments tried
+# The lanes that a 16-byte read serves in one cycle are those spanned, under XOR, by these.
+_WIDE_READ_PHASE = {32: (1, 2, 20), 64: (1, 2, 12, 20)}
+
+
+class Pattern(NamedTuple):
+    """The addresses of one kind of LDS instruction."""
+
+    lanes: tuple[Digit | None, ...]
+    piece_bytes: int
+    reading: bool
+    instructions: int
+
+
+class _Phase(NamedTuple):
+    """Distinct addresses that one cycle serves, if they all fall in different banks."""
+
+    addresses: list[frozenset[Digit]]
+    piece_bits: int
+    row_bits: int
+    instructions: int
+
+
+def _phases(pattern: Pattern, read_banks: int) -> Iterator[_Phase]:
+    banks = read_banks if pattern.reading else _WRITE_BANKS
+    piece = max(pattern.piece_bytes, _BANK_BYTES)
+    basis = [1 << power for power in range(min(log2(banks * _BANK_BYTES // piece), LANE_BITS))]
+    if pattern.reading and piece == WIDEST_ACCESS:
+        basis = list(_WIDE_READ_PHASE[banks])
+    span = [0]
+    for vector in basis:
+        span += [lane ^ vector for lane in span]
+    # Lane bits outside the basis only move a whole phase, which changes no conflict.
+    involved = functools.reduce(operator.or_, basis)
+    firsts = [lane for lane in range(1 << LANE_BITS) if not lane & ~involved]
+    for lanes in {frozenset(lane ^ first for lane in span) for first in firsts}:
+        addresses = {
+            frozenset(d for bit, d in enumerate(pattern.lanes) if d and lane >> bit & 1) for lane in lanes
+        }
+        yield _Phase(list(addresses), piece * 8, banks * _BANK_BYTES * 8, pattern.instructions)
+
+
+def _conflicts(phases: Sequence[_Phase], weights: dict[Digit, int]) -> int:
+    """Extra cycles, among the addresses that the known weights settle."""
+    known, total = frozenset(weights), 0
+    for addresses, piece_bits, row_bits, count in phases:
+        words = {
+            sum(map(weights.__getitem__, digits)) // piece_bits for digits in addresses if digits <= known
+        }
+        slots = row_bits // piece_bits
+        total += count * (max(Counter(word % slots for word in words).values(), default=1) - 1)
+    return total
+
+
+@functools.cache
+def arrange(
+    shape: Shape,
+    bits: int,
+    first: tuple[Digit, ...],
+    patterns: tuple[Pattern, ...],
+    banks: int,
+    unpadded_bytes: int = 0,
+) -> SharedLayout:
+    """A layout that starts densely with the digits `first`, and has no padding in its first `unpadded_bytes`.
+
+    It searches for the remainder that each digit's weight should leave in a row of banks, and then orders the
+    digits so that the least padding gives them those remainders.
+    """
+    row = banks * _BANK_BYTES * 8
+    phases = [phase for pattern in patterns for phase in _phases(pattern, banks)]
+    fixed = {digit: bits << power for power, digit in enumerate(first)}
+    used = {digit for phase in phases for address in phase.addresses for digit in address}
+    open_digits = [digit for digit in row_major_digits(shape) if digit in used and digit not in fixed]
+    granule = max(min(lowest_bit(bits << len(first)), 8 * WIDEST_ACCESS), 8 * _BANK_BYTES)
+    remainders = [granule << power for power in range(log2(row // granule))] + [0]
+
+    def packed(wanted: dict[Digit, int]) -> tuple[int, dict[Digit, int]]:
+        weights = _pack(
+            shape,
+            bits,
+            fixed,
+            {digit: weight % row for digit, weight in wanted.items()},
+            row,
+            8 * unpadded_bytes,
+        )
+        return _conflicts(phases, weights), weights
+
+    best = packed({})
+    tries = itertools.count()
+
+    def search(wanted: dict[Digit, int]) -> None:
+        nonlocal best
+        if len(wanted) == len(open_digits):
+            best = min(best, packed(wanted), key=lambda found: found[0])
+            return
+        # A distinct multiple of the row keeps the trial addresses distinct.
+        digit, apart = open_digits[len(wanted)], row << len(wanted) + 8
+        trials = [wanted | {digit: apart + remainder} for remainder in remainders]
+        for cost, trial in sorted(
+            ((_conflicts(phases, fixed | trial), trial) for trial in trials), key=lambda scored: scored[0]
+        ):
+            if cost < best[0] and next(tries) < _SEARCH_LIMIT:
+                search(trial)
+
+    search({})
+    return SharedLayout.of_digits(shape, bits, best[1])
+
+
+def _pack(
+    shape: Shape, bits: int, fixed: dict[Digit, int], remainders: dict[Digit, int], row: int, unpadded: int
+) -> dict[Digit, int]:
+    weights, span = dict(fixed), bits << len(fixed)
+    left = [digit for digit in row_major_digits(shape) if digit not in fixed]
+
+    def padding(digit: Digit) -> int:
+        return (remainders[digit] - span) % row if digit in remainders else 0
+
+    while left:
+        # A digit that fits here goes before one that would fit anywhere.
+        digit = min(left, key=lambda digit: (padding(digit), digit not in remainders))
+        weights[digit] = span + (padding(digit) if span >= unpadded else 0)
+        span += weights[digit]
+        left.remove(digit)
+    return weights

@@ -1,0 +1,206 @@
+"""Chooses the layout of each tile in LDS, and whether it gets there directly or through registers."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from wavec.dialect import ops, types
+from wavec.dialect.build import attribute, before, clone, error_at, set_attributes, value, walk
+from wavec.dialect.layout import (
+    LANE_BITS,
+    Digit,
+    Layout,
+    SharedLayout,
+    blocked,
+    digits,
+    layout_of,
+    log2,
+    lowest_bit,
+    row_major_digits,
+    tile_type,
+)
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.banks import Pattern, arrange
+from wavec.lowering.tiles.conversions import is_odd_slice, isolate_odd_slices
+from wavec.lowering.tiles.facts import Facts
+from wavec.lowering.tiles.kernel import erase_dead_ops, wave_count
+from wavec.lowering.tiles.shared_access import Reader, SharedView, plan_access, readers, stored_bits
+from wavec.lowering.tiles.windows import CACHE_LINE, WIDEST_ACCESS, Window, whole_byte_run, widest_run
+from wavec.machine.targets import Target
+from wavec.targets import WAVE_SIZE
+
+Run = tuple[Digit, ...]  # the digits that lie densely at the start of a buffer
+_DIRECT_LOAD_BYTES = (16, 4)
+_WORTH_A_SECOND_BUFFER = 2  # times fewer instructions
+
+
+def plan_buffers(kernel: ir.Operation, target: Target) -> None:
+    waves = wave_count(kernel)
+    isolate_odd_slices(kernel, waves)
+    facts = Facts()
+    for op in list(walk(kernel)):
+        if op.name == "tile.stage":
+            _Planner(op, target).plan_stage(Window(op.operands[0], facts), waves)
+        elif op.name == "tile.share":
+            _Planner(op, target).plan_share()
+    erase_dead_ops(kernel)
+
+
+class _Planner:
+    def __init__(self, op: ir.Operation, target: Target) -> None:
+        self.op = op
+        self.target = target
+        self.shape = types.shape_of(op.result)
+        self.bits = stored_bits(op.result)
+        self.whole = SharedView(op.result)
+        self.readers = list(readers(op.result))
+        self.row_major = any(is_odd_slice(view) for reader in self.readers for view in reader.view.ops)
+
+    def plan_share(self) -> None:
+        writer = layout_of(self.op.operands[0])
+        if self.row_major:
+            set_attributes(self.op, layout=str(SharedLayout.row_major(self.shape, self.bits)))
+            return
+        candidates = self._runs_of(writer, self.whole) + self._runs_wanted(self.readers)
+
+        def cost(run: Run) -> float:
+            writes = plan_access(
+                writer, self.whole, self._dense(run), self.target, reading=False
+            ).instructions
+            return self._read_cost(self.readers, run) + 2 * writes
+
+        self._arrange(self.op, min(candidates, key=cost), self.readers, writer)
+
+    def plan_stage(self, window: Window, waves: int) -> None:
+        inner = len(self.shape) - 1 if window.unit is None else window.unit
+        natural = tuple(digits(self.shape, inner)[: log2(widest_run(self.bits))])
+        groups = {natural: self.readers} if self.row_major else self._group_readers(natural)
+        if list(groups) == [natural] and not self.row_major and self._plan_direct(window, natural, waves):
+            return
+        writer = self._staging_layout(window, inner, list(groups), waves)
+        with before(self.op):
+            cache, loaded_type = attribute(self.op, "cache"), tile_type(writer, window.element)
+            loaded = value("tile.load", [self.op.operands[0]], loaded_type, cache=cache, prefetch=True)
+            for run, members in groups.items():
+                shared = ops.share(loaded)
+                self._arrange(shared.owner, run, members, writer)
+                for reader in members:
+                    view = shared
+                    for step in reversed(reader.view.ops):
+                        view = clone(step, [view]).result
+                    reader.op.operands[reader.position] = view
+
+    def _group_readers(self, natural: Run) -> dict[Run, list[Reader]]:
+        """The buffers to fill: one, unless its readers run along different axes and cannot transpose."""
+
+        def best(members: Sequence[Reader]) -> Run:
+            other = min(self._runs_wanted(members), key=lambda run: self._read_cost(members, run))
+            better = self._read_cost(members, other) * _WORTH_A_SECOND_BUFFER < self._read_cost(
+                members, natural
+            )
+            return other if better else natural
+
+        groups = defaultdict(list)
+        for reader in self.readers:
+            groups[best([reader])].append(reader)
+        together = best(self.readers)
+        apart = sum(self._read_cost(members, run) for run, members in groups.items())
+        split = apart * _WORTH_A_SECOND_BUFFER <= self._read_cost(self.readers, together)
+        return dict(groups) if split else {together: self.readers}
+
+    def _plan_direct(self, window: Window, natural: Run, waves: int) -> bool:
+        """Plans a load straight into LDS, which writes the lanes' data side by side, if the tile allows one."""
+        loop_stages = attribute(self.op.parent, "tile.stages")
+        if self.target.generation < 4 or not window.fits_buffer or loop_stages == 1 or self.bits == 6:
+            return False
+        digit_count = len(row_major_digits(self.shape))
+        for piece in _DIRECT_LOAD_BYTES:
+            length = log2(widest_run(self.bits, piece))
+            whole = piece * 8 >= self.bits and 1 << length <= window.unbroken_run and window.alignment >= 4
+            if whole and window.unit is not None and length + LANE_BITS + log2(waves) <= digit_count:
+                line = tuple(digits(self.shape, window.unit)[: log2(CACHE_LINE * 8 // self.bits)])
+                patterns = self._patterns(self.readers, natural)
+                buffer = arrange(
+                    self.shape, self.bits, line, patterns, self.target.lds_banks, piece * WAVE_SIZE
+                )
+                order = buffer.order
+                rest = sorted(
+                    order[length + LANE_BITS :], key=lambda digit: (digit.axis == window.unit, digit)
+                )
+                loader = Layout(
+                    self.shape,
+                    tuple(order[:length]),
+                    tuple(order[length : length + LANE_BITS]),
+                    tuple(rest[: log2(waves)]),
+                )
+                set_attributes(self.op, layout=str(buffer), loader=str(loader))
+                return True
+        return False
+
+    def _staging_layout(self, window: Window, inner: int, runs: Sequence[Run], waves: int) -> Layout:
+        """Each thread loads a small block, so that it can write runs along another axis than it read."""
+        across = next((run for run in runs if run and run[0].axis != inner), ())
+        if not across:
+            return window.coalesced(waves, widest_run(self.bits))
+        room = log2(max(math.prod(map(lowest_bit, self.shape)) // (waves * WAVE_SIZE), 1))
+        along = digits(self.shape, inner)[: log2(window.aligned_run)]
+        written = min(
+            len(across),
+            log2(widest_run(self.bits, WIDEST_ACCESS // 2)),
+            max(room - log2(widest_run(self.bits, 4)), 0),
+        )
+        loaded = along[: room - written]
+        return blocked(self.shape, inner, [*loaded, *across[:written]], waves).with_vector(loaded)
+
+    def _runs_of(self, layout: Layout, view: SharedView) -> list[Run]:
+        """The runs that would give an access its widest instructions."""
+        local = [view.buffer_digit(digit) for digit in layout.local_digits()]
+        longest = log2(widest_run(self.bits))
+        runs = [
+            tuple(sorted(digit for digit in local if digit.axis == axis)[:longest])
+            for axis in reversed(range(len(self.shape)))
+        ]
+        vector = tuple(view.buffer_digit(digit) for digit in layout.vector[:longest])
+        if self.bits < 8:  # packed elements stay in their bytes
+            return [tuple(digits(self.shape, vector[0].axis)[:longest])] if vector else runs[:1]
+        return [vector, *runs]
+
+    def _runs_wanted(self, members: Sequence[Reader]) -> list[Run]:
+        return list(
+            dict.fromkeys(run for reader in members for run in self._runs_of(reader.layout, reader.view))
+        )
+
+    def _dense(self, run: Run) -> SharedLayout:
+        return SharedLayout.dense(
+            self.shape, self.bits, list(dict.fromkeys([*run, *row_major_digits(self.shape)]))
+        )
+
+    def _read_cost(self, members: Sequence[Reader], run: Run) -> int:
+        buffer = self._dense(run)
+        return sum(
+            plan_access(r.layout, r.view, buffer, self.target, reading=True).instructions for r in members
+        )
+
+    def _patterns(
+        self, members: Sequence[Reader], run: Run, writer: Layout | None = None
+    ) -> tuple[Pattern, ...]:
+        accesses = [(reader.layout, reader.view, True) for reader in members]
+        patterns = []
+        for layout, view, reading in accesses + ([(writer, self.whole, False)] if writer else []):
+            access = plan_access(layout, view, self._dense(run), self.target, reading=reading)
+            if 1 << len(access.layout.vector) < whole_byte_run(self.bits):
+                raise error_at(
+                    self.op, f"{types.describe(self.op.result)} must be used along the axis it is packed on"
+                )
+            lanes = tuple(digit and view.buffer_digit(digit) for digit in access.addressed[:LANE_BITS])
+            patterns.append(Pattern(lanes, access.piece_bytes, reading, access.instructions))
+        return tuple(dict.fromkeys(patterns))
+
+    def _arrange(self, op: ir.Operation, run: Run, members: Sequence[Reader], writer: Layout) -> None:
+        if self.row_major:
+            buffer = SharedLayout.row_major(self.shape, self.bits)
+        else:
+            buffer = arrange(
+                self.shape, self.bits, run, self._patterns(members, run, writer), self.target.lds_banks
+            )
+        set_attributes(op, layout=str(buffer))

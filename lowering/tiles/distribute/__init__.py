@@ -1,0 +1,185 @@
+"""Rewrites a kernel on tiles as the code of one thread, in upstream dialects."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from wavec.dialect import types
+from wavec.dialect.build import (
+    attribute,
+    before,
+    blocks,
+    children,
+    create,
+    definition,
+    error_at,
+    rehouse,
+    users,
+    value,
+    walk,
+)
+from wavec.dialect.layout import layout_of
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import scalars
+from wavec.lowering.tiles.allocation import extent
+from wavec.lowering.tiles.distribute import elements, global_memory, products, shared_memory, vectors
+from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
+from wavec.lowering.tiles.distribute.thread import Thread, branch
+from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
+from wavec.machine.targets import Target
+
+_LOWERINGS: dict[str, Callable[[Thread, ir.Operation], Fragment | None]] = {
+    "tile.load": global_memory.load,
+    "tile.store": global_memory.store,
+    "tile.atomic": global_memory.atomic,
+    "tile.gather": global_memory.gather,
+    "tile.scatter": global_memory.scatter,
+    "tile.atomic_scatter": global_memory.scatter,
+    "tile.read": shared_memory.read,
+    "tile.write": shared_memory.write,
+    "tile.copy": shared_memory.copy,
+    "tile.commit": shared_memory.commit,
+    "tile.wait": shared_memory.wait,
+    "tile.barrier": shared_memory.barrier,
+    "tile.mma": products.multiply,
+    "tile.splat": elements.splat,
+    "tile.iota": elements.iota,
+    "tile.item": elements.item,
+    "tile.convert": elements.convert,
+    "tile.broadcast": elements.broadcast,
+    "tile.concatenate": elements.concatenate,
+    "tile.reduce": elements.reduce,
+} | dict.fromkeys(VIEWS, elements.view)
+# These only describe memory, for the accesses that use them.
+_DESCRIPTIONS = ("tile.window", "tile.buffer", "tile.slot", *VIEWS)
+
+
+def distribute(kernel: ir.Operation, target: Target) -> None:
+    distribution = _Distribution(Thread(kernel, target, _declare_lds(kernel)))
+    distribution.lower_block(blocks(kernel)[0])
+    for op in reversed(distribution.replaced):
+        op.erase()
+
+
+def _declare_lds(kernel: ir.Operation) -> ir.Value | None:
+    size = max((extent(op).stop for op in walk(kernel) if op.name == "tile.buffer"), default=0)
+    if not size:
+        return None
+    kernel.attributes["workgroup_attributions"] = ir.IntegerAttr.get(types.integer(64), 1)
+    return blocks(kernel)[0].add_argument(types.shared([size], types.integer(8)), kernel.location)
+
+
+def _chunk_types(values: Iterable[ir.Value]) -> list[ir.Type]:
+    found = []
+    for each in values:
+        if types.is_tile(each):
+            layout = layout_of(each)
+            found += [vectors.vector_type(1 << len(layout.vector), types.element_of(each))] * len(
+                layout.chunks
+            )
+        else:
+            found.append(each.type)
+    return found
+
+
+class _Distribution:
+    def __init__(self, thread: Thread) -> None:
+        self.thread = thread
+        self.fragments = thread.fragments
+        self.replaced: list[ir.Operation] = []
+
+    def lower_block(self, block: ir.Block) -> None:
+        ops = children(block)
+        rare = {
+            op: _needed_only_by(op) for op in ops if op.name == "arith.select" and attribute(op, "tile.rare")
+        }
+        postponed = {op for feeders in rare.values() for op in feeders}
+        for op in ops:
+            on_tiles = any(map(types.is_tile, (*op.operands, *op.results)))
+            if len(op.regions):
+                self._lower_control(op)
+            elif on_tiles or op.name.startswith("tile."):
+                self.replaced.append(op)
+                with before(op):
+                    if op in rare and types.is_tile(op.operands[0]):
+                        self._lower_rare(op, [feeder for feeder in ops if feeder in rare[op]])
+                    elif op not in postponed:
+                        self._lower(op)
+
+    def _lower(self, op: ir.Operation) -> None:
+        if op.name.startswith("scf."):
+            create(op.name, self._chunks(op.operands))
+        elif is_elementwise(op):
+            self.fragments.update(zip(op.results, elements.elementwise(self.thread, op), strict=True))
+        elif op.name in _DESCRIPTIONS and not types.is_tile(op.result):
+            pass
+        elif op.name not in _LOWERINGS:
+            raise error_at(op, f"{op.name} has no lowering to threads")
+        elif fragment := _LOWERINGS[op.name](self.thread, op):
+            self.fragments[op.result] = fragment
+
+    def _chunks(self, values: Iterable[ir.Value]) -> list[ir.Value]:
+        return [
+            part
+            for each in values
+            for part in (self.fragments[each].chunks(layout_of(each)) if types.is_tile(each) else [each])
+        ]
+
+    def _bind(self, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> None:
+        supply = iter(new)
+        for each in old:
+            if types.is_tile(each):
+                layout = layout_of(each)
+                self.fragments[each] = of_chunks(
+                    types.element_of(each), layout, [next(supply) for _ in layout.chunks]
+                )
+            else:
+                each.replace_all_uses_with(next(supply))
+
+    def _lower_control(self, op: ir.Operation) -> None:
+        with before(op):
+            operands = self._chunks(op.operands)
+        new = rehouse(
+            op, operands, _chunk_types(op.results), [_chunk_types(block.arguments) for block in blocks(op)]
+        )
+        self.replaced.append(op)
+        self._bind(op.results, new.results)
+        for old_block, new_block in zip(blocks(op), blocks(new), strict=True):
+            self._bind(old_block.arguments, new_block.arguments)
+            self.lower_block(new_block)
+
+    def _lower_rare(self, op: ir.Operation, feeders: Sequence[ir.Operation]) -> None:
+        """A wave in which no element makes the first choice skips the work that leads to it."""
+        condition, _, usual = op.operands
+        layout = layout_of(condition)
+        places = dict.fromkeys(map(self.fragments[condition].find, layout.with_vector([]).chunks))
+        anywhere = scalars.any_of(vectors.extract(*place) for place in places)
+        lanes = value("gpu.ballot", [anywhere], types.integer(64))
+
+        def choose() -> list[ir.Value]:
+            for step in (*feeders, op):
+                with step.location:
+                    self._lower(step)
+            return self._chunks(op.results)
+
+        unchanged = self._chunks([usual])
+        self._bind(
+            op.results,
+            branch(scalars.compare("ne", lanes, 0), choose, lambda: unchanged, _chunk_types(op.results)),
+        )
+
+
+def _needed_only_by(select: ir.Operation) -> set[ir.Operation]:
+    """The element-wise ops that only the first choice of a select depends on."""
+    found: set[ir.Operation] = set()
+    stack = [] if select.operands[1] in (select.operands[0], select.operands[2]) else [select.operands[1]]
+    while stack and types.is_tile(select.operands[0]):
+        op = definition(tile := stack.pop())
+        if op is None or not types.is_tile(tile) or op.parent != select.parent or attribute(op, "tile.rare"):
+            continue
+        if (
+            (is_elementwise(op) or op.name == "tile.broadcast")
+            and len(op.results) == 1
+            and len(users(tile)) == 1
+        ):
+            found.add(op)
+            stack.extend(op.operands)
+    return found

@@ -1,0 +1,256 @@
+"""Where each thread finds its chunks of a window, and the loads, stores and atomics that reach them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from wavec.dialect import types
+from wavec.dialect.build import constant, create, value
+from wavec.dialect.layout import Coordinate, Layout, log2
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import scalars
+from wavec.lowering.tiles.distribute import vectors
+from wavec.lowering.tiles.distribute.thread import Thread, branch
+from wavec.lowering.tiles.facts import constant_of
+from wavec.lowering.tiles.kernel import loop_depth
+from wavec.lowering.tiles.scalars import Number
+from wavec.lowering.tiles.windows import WIDEST_ACCESS, Window
+
+_OUT_OF_RANGE = 1 << 31  # bytes: past any descriptor's size
+# The numbers of `memref.atomic_rmw`'s kinds.
+_ATOMIC_KINDS = {"addf": 0, "addi": 1, "andi": 2, "assign": 3, "maxnumf": 5, "maxs": 6, "maxu": 7}
+_ATOMIC_KINDS |= {"minnumf": 9, "mins": 10, "minu": 11, "ori": 14, "xori": 15}
+
+
+def _view(pointer: ir.Value, offset: Number, element: ir.Type) -> ir.Value:
+    unbounded = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
+    return value("memref.view", [pointer, scalars.index(offset), scalars.index(_OUT_OF_RANGE)], unbounded)
+
+
+def _pieces(size: int) -> Iterator[tuple[int, int]]:
+    for start in range(0, size, WIDEST_ACCESS):
+        yield start, min(WIDEST_ACCESS, size - start)
+
+
+class Address(ABC):
+    """Of one chunk. Where `valid` is false, a load gives zeros and a store does nothing."""
+
+    @abstractmethod
+    def load(self, size: int, attributes: dict[str, object]) -> ir.Value: ...
+
+    @abstractmethod
+    def store(self, data: ir.Value, attributes: dict[str, object]) -> None: ...
+
+    @abstractmethod
+    def atomic(self, kind: str, data: ir.Value) -> ir.Value: ...
+
+
+class FlatAddress(Address):
+    """A 64-bit address for each lane: slow, and right for any strides."""
+
+    def __init__(self, pointer: ir.Value, offset: Number, valid: ir.Value | None) -> None:
+        self.pointer, self.offset, self.valid = pointer, offset, valid
+
+    def _operands(self, start: int, size: int) -> list[ir.Value]:
+        valid = constant(1, types.integer(1)) if self.valid is None else self.valid
+        at = scalars.index(scalars.add(self.offset, start))
+        return [_view(self.pointer, 0, types.integer(8)), at, vectors.splat(valid, size)]
+
+    def load(self, size: int, attributes: dict[str, object]) -> ir.Value:
+        parts = []
+        for start, count in _pieces(size):
+            empty = vectors.zeros(vectors.vector_type(count, types.integer(8)))
+            parts.append(
+                value("vector.maskedload", [*self._operands(start, count), empty], empty.type, **attributes)
+            )
+        return vectors.concatenate(parts)
+
+    def store(self, data: ir.Value, attributes: dict[str, object]) -> None:
+        for start, count in _pieces(vectors.length(data)):
+            create(
+                "vector.maskedstore",
+                [*self._operands(start, count), vectors.part(data, start, count)],
+                [],
+                attributes,
+            )
+
+    def atomic(self, kind: str, data: ir.Value) -> ir.Value:
+        def update() -> list[ir.Value]:
+            return [_atomic(kind, data, _view(self.pointer, self.offset, data.type.element_type), 0)]
+
+        return branch(self.valid, update, lambda: [vectors.zeros(data.type)], [data.type])[0]
+
+
+class BufferAddress(Address):
+    """An offset into a buffer descriptor, in its elements. A lane is masked by sending it out of range."""
+
+    def __init__(self, buffer: ir.Value, offset: Number, displacement: int, valid: ir.Value | None) -> None:
+        self.buffer, self.offset, self.displacement, self.valid = buffer, offset, displacement, valid
+
+    def at(self, start: int = 0) -> Number:
+        beyond = _OUT_OF_RANGE >> log2(self.buffer.type.element_type.width // 8)
+        return scalars.displace(scalars.select(self.valid, self.offset, beyond), self.displacement + start)
+
+    def load(self, size: int, attributes: dict[str, object]) -> ir.Value:
+        parts = []
+        for start, count in _pieces(size):
+            part_type = vectors.vector_type(count, types.integer(8))
+            parts.append(
+                value("vector.load", [self.buffer, scalars.index(self.at(start))], part_type, **attributes)
+            )
+        return vectors.concatenate(parts)
+
+    def store(self, data: ir.Value, attributes: dict[str, object]) -> None:
+        for start, count in _pieces(vectors.length(data)):
+            create(
+                "vector.store",
+                [vectors.part(data, start, count), self.buffer, scalars.index(self.at(start))],
+                [],
+                attributes,
+            )
+
+    def atomic(self, kind: str, data: ir.Value) -> ir.Value:
+        if vectors.length(data) == 1:
+            return _atomic(kind, data, self.buffer, self.at())
+        segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1, 1, 0])}
+        return create(
+            "amdgpu.raw_buffer_atomic_fadd",
+            [data, self.buffer, scalars.materialize(self.at())],
+            [data.type],
+            segments,
+        ).result
+
+
+def _atomic(kind: str, data: ir.Value, memory: ir.Value, at: Number) -> ir.Value:
+    operands = [vectors.extract(data, 0), memory, scalars.index(at)]
+    return vectors.splat(
+        value("memref.atomic_rmw", operands, data.type.element_type, kind=_ATOMIC_KINDS[kind]), 1
+    )
+
+
+class WindowAddresses:
+    """The addresses of a window's chunks.
+
+    A descriptor is built on the scalar unit for each window. It starts at the window's first element and ends
+    with its last valid row, so lanes' offsets never change in a loop, and rows need no mask.
+    """
+
+    def __init__(self, thread: Thread, window: Window, layout: Layout, unit: ir.Type | None = None) -> None:
+        self.window = window
+        self.unit = unit or types.integer(8)
+        self.positions = {axis: thread.position(layout, axis) for axis in window.spanned}
+        self._masks: dict[tuple[int, int], ir.Value] = {}
+        self._rows: dict[Coordinate, Number] = {}
+        self.sizes = [
+            size if thread.facts[size].natural else scalars.binary("maxsi", size, 0) for size in window.sizes
+        ]
+        self.present = scalars.all_of(
+            scalars.compare("ult", window.origin[axis], self.sizes[axis])
+            for axis in range(len(window.shape))
+            if axis not in window.spanned
+        )
+        # Terms that change in inner loops come last, so that the others' sum can leave those loops.
+        order = sorted(range(len(window.shape)), key=lambda axis: loop_depth(window.origin[axis]))
+        self.start = scalars.add(window.offset, *map(self._origin_bytes, order))
+        self.buffer = self._descriptor() if window.fits_buffer else None
+
+    def anew(self) -> "WindowAddresses":
+        """Forgets offsets and masks, which another branch cannot reuse."""
+        self._masks.clear()
+        self._rows.clear()
+        return self
+
+    def _origin_bytes(self, axis: int) -> Number:
+        window = self.window
+        literal = constant_of(window.origin[axis])
+        origin = scalars.widen(
+            window.origin[axis] if literal is None else literal, signed=axis != window.checked_axis
+        )
+        if axis == window.unit:
+            return self._along_unit(origin)
+        regular = axis in window.rows and window.axes[axis] == "r"
+        return scalars.multiply(
+            origin, scalars.widen(self._stride(axis), signed=False) if regular else window.strides[axis]
+        )
+
+    def _along_unit(self, elements: Number, unit_bits: int = 8) -> Number:
+        whole, spare = divmod(self.window.bits, unit_bits)
+        if not spare:
+            return scalars.multiply(elements, whole)
+        return scalars.shift_right(scalars.multiply(elements, self.window.bits // 2), log2(unit_bits // 2))
+
+    def _stride(self, axis: int) -> ir.Value:
+        return scalars.narrow(self.window.strides[axis])
+
+    def remaining(self, axis: int) -> ir.Value:
+        """The elements from the window's start to the tensor's end; none if it starts outside."""
+        size = self.sizes[axis]
+        return scalars.binary("subi", size, scalars.binary("minui", self.window.origin[axis], size))
+
+    def _descriptor(self) -> ir.Value:
+        window, axis = self.window, self.window.checked_axis
+        size: Number = _OUT_OF_RANGE - 1
+        if axis is not None:
+            count = scalars.binary("minui", self.remaining(axis), window.shape[axis])
+            size = (
+                self._along_unit(count)
+                if axis == window.unit
+                else scalars.multiply(count, self._stride(axis))
+            )
+        valid = scalars.materialize(scalars.widen(scalars.select(self.present, size, 0), signed=False), 64)
+        space = ir.Attribute.parse("#amdgpu.address_space<fat_raw_buffer>")
+        buffer_type = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], self.unit, None, space)
+        operands = [_view(window.pointer, self.start, self.unit), valid]
+        return value(
+            "amdgpu.fat_raw_buffer_cast",
+            operands,
+            buffer_type,
+            operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 1, 0]),
+        )
+
+    def _inside(self, axis: int, step: int) -> ir.Value:
+        if (axis, step) not in self._masks:
+            position = scalars.add(self.positions[axis], step)
+            if self.window.starts_inside(axis):
+                mask = scalars.compare("ult", position, self.remaining(axis))
+            else:
+                mask = scalars.compare(
+                    "ult", scalars.add(position, self.window.origin[axis]), self.sizes[axis]
+                )
+            self._masks[axis, step] = mask
+        return self._masks[axis, step]
+
+    def __call__(self, first: Coordinate, wanted: ir.Value | None = None) -> Address:
+        if self.buffer is not None:
+            return self.in_buffer(first, wanted)
+        window = self.window
+        terms = []
+        for axis, position in self.positions.items():
+            elements = scalars.widen(scalars.add(position, first[axis]), signed=False)
+            terms.append(
+                self._along_unit(elements)
+                if axis == window.unit
+                else scalars.multiply(elements, window.strides[axis])
+            )
+        valid = scalars.all_of(
+            [self.present, wanted, *(self._inside(axis, first[axis]) for axis in window.spanned)]
+        )
+        return FlatAddress(window.pointer, scalars.add(self.start, scalars.add(*terms)), valid)
+
+    def in_buffer(self, first: Coordinate, wanted: ir.Value | None = None) -> BufferAddress:
+        window, unit_bits = self.window, self.unit.width
+        row = tuple(first[axis] for axis in window.rows)
+        if row not in self._rows:
+            strides = [scalars.shift_right(self._stride(axis), log2(unit_bits // 8)) for axis in window.rows]
+            lane = scalars.add(
+                self._along_unit(
+                    self.positions.get(window.unit, 0) if window.unit is not None else 0, unit_bits
+                ),
+                *(
+                    scalars.multiply(self.positions[axis], stride)
+                    for axis, stride in zip(window.rows, strides, strict=True)
+                ),
+            )
+            self._rows[row] = scalars.add(lane, *map(scalars.multiply, row, strides))
+        masks = [self._inside(axis, first[axis]) for axis in window.spanned if axis != window.checked_axis]
+        column = 0 if window.unit is None else first[window.unit] * window.bits // unit_bits
+        return BufferAddress(self.buffer, self._rows[row], column, scalars.all_of([*masks, wanted]))

@@ -1,0 +1,167 @@
+"""Lowers what works on elements where they are: arithmetic, rearrangement and reduction within a wave."""
+
+import bisect
+import functools
+import itertools
+
+from wavec.dialect import types
+from wavec.dialect.build import attribute, create, defining_name, value
+from wavec.dialect.layout import Coordinate, Layout, layout_of, moved
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import scalars
+from wavec.lowering.tiles.distribute import vectors
+from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
+from wavec.lowering.tiles.distribute.thread import Thread
+from wavec.lowering.tiles.distribute.vectors import Place
+from wavec.lowering.tiles.shared_access import source_coordinate
+from wavec.targets import WAVE_SIZE
+
+
+def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
+    layout = layout_of(op.results[0])
+    elements = [types.element_of(result) for result in op.results]
+    result_types = [vectors.vector_type(1 << len(layout.vector), element) for element in elements]
+    attributes = {name: op.attributes[name] for name in op.attributes if not name.startswith("tile.")}
+    operands = _rebased_comparison(thread, op, layout) or [
+        thread.fragments.get(operand, operand) for operand in op.operands
+    ]
+    done = []
+    for first in layout.chunks:
+        inputs = [
+            operand.chunk(layout, first) if isinstance(operand, Fragment) else operand for operand in operands
+        ]
+        done.append(create(op.name, inputs, result_types, attributes).results)
+    return [
+        of_chunks(element, layout, [results[number] for results in done])
+        for number, element in enumerate(elements)
+    ]
+
+
+def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> list[Fragment] | None:
+    """Compares a coordinate with a limit that is the same along that axis, without adding to each coordinate.
+
+    The thread's position is taken from the limit instead. Clamping the limit first keeps that from wrapping.
+    """
+    if op.name != "arith.cmpi" or scalars.predicate_name(attribute(op, "predicate")).startswith("u"):
+        return None
+    for side in (0, 1):
+        coordinates, limits = _before_broadcasts(op.operands[side]), _before_broadcasts(op.operands[1 - side])
+        if defining_name(coordinates) != "tile.iota":
+            continue
+        axis = attribute(coordinates.owner, "axis")
+        steady = defining_name(limits) == "tile.splat" or types.shape_of(limits)[axis] == 1
+        if steady and types.shape_of(coordinates)[axis] == layout.shape[axis]:
+            pair = [
+                _steps(layout, axis),
+                _less_position(thread, thread.fragments[op.operands[1 - side]], layout, axis),
+            ]
+            return pair[::-1] if side else pair
+    return None
+
+
+def _before_broadcasts(tile: ir.Value) -> ir.Value:
+    while defining_name(tile) == "tile.broadcast":
+        tile = tile.owner.operands[0]
+    return tile
+
+
+def _steps(layout: Layout, axis: int) -> Fragment:
+    """Thread 0's coordinates along an axis."""
+
+    def emit(first: Coordinate) -> ir.Value:
+        return vectors.integers([first[axis] + offset[axis] for offset in layout.chunk_offsets])
+
+    return ChunkedFragment(types.integer(32), layout, emit)
+
+
+def _less_position(thread: Thread, limits: Fragment, layout: Layout, axis: int) -> Fragment:
+    position = scalars.materialize(thread.position(layout, axis))
+
+    @functools.cache
+    def rebased(place: Place) -> Place:
+        return vectors.splat(
+            scalars.binary("subi", scalars.binary("maxsi", vectors.extract(*place), -1), position), 1
+        ), 0
+
+    return Fragment(limits.element, lambda coordinate: rebased(limits.find(coordinate)))
+
+
+def splat(_thread: Thread, op: ir.Operation) -> Fragment:
+    layout = layout_of(op.result)
+    chunk = vectors.splat(op.operands[0], 1 << len(layout.vector))
+    return of_chunks(op.operands[0].type, layout, [chunk] * len(layout.chunks))
+
+
+def iota(thread: Thread, op: ir.Operation) -> Fragment:
+    layout, axis = layout_of(op.result), attribute(op, "axis")
+    position = vectors.splat(scalars.materialize(thread.position(layout, axis)), 1 << len(layout.vector))
+    chunks = [
+        value("arith.addi", [position, steps], steps.type) for steps in _steps(layout, axis).chunks(layout)
+    ]
+    return of_chunks(types.integer(32), layout, chunks)
+
+
+def item(thread: Thread, op: ir.Operation) -> None:
+    tile = op.operands[0]
+    own = vectors.extract(*thread.fragments[tile].find((0,) * len(types.shape_of(tile))))
+    first_lane = ir.Attribute.parse("#gpu.broadcast<first_active_lane>")
+    op.result.replace_all_uses_with(
+        value("gpu.subgroup_broadcast", [own], own.type, broadcast_type=first_lane)
+    )
+
+
+def convert(thread: Thread, op: ir.Operation) -> Fragment:
+    """Only the grouping into chunks differs, and users regroup as they need."""
+    return thread.fragments[op.operands[0]]
+
+
+def view(thread: Thread, op: ir.Operation) -> Fragment:
+    return thread.fragments[op.operands[0]].viewed(source_coordinate(op))
+
+
+def broadcast(thread: Thread, op: ir.Operation) -> Fragment:
+    kept = [size > 1 for size in types.shape_of(op.operands[0])]
+    return thread.fragments[op.operands[0]].viewed(
+        lambda coordinate: tuple(map(int.__mul__, coordinate, kept))
+    )
+
+
+def concatenate(thread: Thread, op: ir.Operation) -> Fragment:
+    axis, parts = attribute(op, "axis"), [thread.fragments[tile] for tile in op.operands]
+    starts = [0, *itertools.accumulate(types.shape_of(tile)[axis] for tile in op.operands)]
+
+    def find(coordinate: Coordinate) -> Place:
+        number = bisect.bisect_right(starts, coordinate[axis]) - 1
+        return parts[number].find(
+            (*coordinate[:axis], coordinate[axis] - starts[number], *coordinate[axis + 1 :])
+        )
+
+    return Fragment(parts[0].element, find)
+
+
+def reduce(thread: Thread, op: ir.Operation) -> Fragment:
+    """Within each thread, then across the lanes. Every lane ends with the same bits."""
+    source, axis, combine = thread.fragments[op.operands[0]], attribute(op, "axis"), attribute(op, "combine")
+    whole, layout = layout_of(op.operands[0]), layout_of(op.result)
+    distances = [1 << bit for bit, digit in enumerate(whole.lanes) if digit and digit.axis == axis]
+    across = ir.Attribute.parse("#gpu.shuffle_mode<xor>")
+
+    def fold(left: ir.Value, right: ir.Value) -> ir.Value:
+        return value(combine, [left, right], left.type)
+
+    def reduced(at: Coordinate) -> ir.Value:
+        places = (source.find((*at[:axis], position, *at[axis + 1 :])) for position in whole.positions(axis))
+        total = functools.reduce(fold, (vectors.extract(*place) for place in places))
+        for distance in distances:
+            operands = [total, scalars.materialize(distance), scalars.materialize(WAVE_SIZE)]
+            total = fold(
+                total,
+                create("gpu.shuffle", operands, [total.type, types.integer(1)], {"mode": across}).results[0],
+            )
+        return total
+
+    chunks = [
+        vectors.from_elements([reduced(moved(first, offset)) for offset in layout.chunk_offsets])
+        for first in layout.chunks
+    ]
+    return of_chunks(source.element, layout, chunks)

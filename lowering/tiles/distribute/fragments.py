@@ -1,0 +1,74 @@
+"""One thread's share of a tile."""
+
+from collections.abc import Callable, Sequence
+
+from wavec.dialect.layout import Coordinate, Layout, moved
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.distribute import vectors
+from wavec.lowering.tiles.distribute.vectors import Place
+from wavec.lowering.tiles.windows import whole_byte_run
+
+
+class Fragment:
+    """Knows which vector holds each element. Coordinates are thread 0's; each thread adds its own position.
+
+    Transposing, slicing and broadcasting only change where elements are looked up, and emit nothing.
+    """
+
+    def __init__(self, element: ir.Type, find: Callable[[Coordinate], Place]) -> None:
+        self.element = element
+        self.find = find
+
+    def chunk(self, layout: Layout, first: Coordinate) -> ir.Value:
+        return self.gather([moved(first, offset) for offset in layout.chunk_offsets])
+
+    def chunks(self, layout: Layout) -> list[ir.Value]:
+        return [self.chunk(layout, first) for first in layout.chunks]
+
+    def gather(self, coordinates: Sequence[Coordinate]) -> ir.Value:
+        if not vectors.is_packed(self.element):
+            return vectors.assemble([self.find(coordinate) for coordinate in coordinates])
+        bits = self.element.width
+        run = whole_byte_run(bits)
+        places = map(self.find, coordinates[::run])
+        return vectors.assemble(
+            [
+                (source, index * bits // 8 + byte)
+                for source, index in places
+                for byte in range(run * bits // 8)
+            ]
+        )
+
+    def viewed(self, to_source: Callable[[Coordinate], Coordinate]) -> "Fragment":
+        return Fragment(self.element, lambda coordinate: self.find(to_source(coordinate)))
+
+
+class ChunkedFragment(Fragment):
+    """A fragment made of the chunks of a layout, each emitted when it is first asked for."""
+
+    def __init__(self, element: ir.Type, layout: Layout, emit: Callable[[Coordinate], ir.Value]) -> None:
+        super().__init__(element, self._find)
+        self._layout = layout
+        self._emit = emit
+        self._emitted: dict[Coordinate, ir.Value] = {}
+
+    def chunk(self, layout: Layout, first: Coordinate) -> ir.Value:
+        return self._own(first) if layout.vector == self._layout.vector else super().chunk(layout, first)
+
+    def _own(self, first: Coordinate) -> ir.Value:
+        if first not in self._emitted:
+            self._emitted[first] = self._emit(first)
+        return self._emitted[first]
+
+    def _find(self, coordinate: Coordinate) -> Place:
+        first, index = self._layout.locate(coordinate)
+        return self._own(first), index
+
+    def emitted(self) -> "ChunkedFragment":
+        """Emits every chunk here and now."""
+        self.chunks(self._layout)
+        return self
+
+
+def of_chunks(element: ir.Type, layout: Layout, chunks: Sequence[ir.Value]) -> ChunkedFragment:
+    return ChunkedFragment(element, layout, dict(zip(layout.chunks, chunks, strict=True)).__getitem__)

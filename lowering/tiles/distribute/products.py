@@ -1,0 +1,106 @@
+"""Lowers `tile.mma` to matrix instructions."""
+
+import functools
+
+from wavec.dialect import types
+from wavec.dialect.build import attribute, constant, value
+from wavec.dialect.layout import Coordinate, Digit
+from wavec.dialect.mlir import ir
+from wavec.dialect.ops import SCALE_BLOCK
+from wavec.lowering.tiles.distribute import vectors
+from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
+from wavec.lowering.tiles.distribute.shared_memory import lazy_read
+from wavec.lowering.tiles.distribute.thread import Thread
+from wavec.lowering.tiles.matrix import (
+    A_SCALE,
+    ACCUMULATOR,
+    SCALED_DEPTH,
+    A,
+    B,
+    Product,
+    instruction_k,
+    is_scaled,
+    lane_axis,
+)
+
+_UNIT_SCALE = 127
+_SCALES_PER_REGISTER = 4
+
+
+def multiply(thread: Thread, op: ir.Operation) -> Fragment:
+    product = Product.of(op)
+    layouts = {
+        position: product.operand(op, position)
+        for position in range(len(op.operands))
+        if position != ACCUMULATOR
+    }
+    fragments = {
+        position: lazy_read(thread, op.operands[position], layout)
+        if types.is_shared(op.operands[position])
+        else thread.fragments[op.operands[position]]
+        for position, layout in layouts.items()
+    }
+
+    def coordinate(position: int, row: int, k: int) -> Coordinate:
+        return (row, k) if position == A else (k, row)
+
+    @functools.cache
+    def operand(position: int, row: int, k: int) -> ir.Value:
+        data = fragments[position].chunk(layouts[position], coordinate(position, row, k))
+        return (
+            vectors.extract(data, 0)
+            if product.depth == 1
+            else vectors.bitcast(data, fragments[position].element)
+        )
+
+    @functools.cache
+    def scale_register(source: ir.Value, start: int) -> ir.Value:
+        indices = [
+            index if index < vectors.length(source) else -1
+            for index in range(start, start + _SCALES_PER_REGISTER)
+        ]
+        return vectors.bitcast(
+            vectors.assemble([(source, index) for index in indices]), ir.Float8E8M0FNUType.get()
+        )
+
+    def scale(position: int, row: int, k: int) -> tuple[ir.Value, ir.Attribute]:
+        """A register of scales, and which of its bytes to use."""
+        if is_scaled(op):
+            source, index = fragments[A_SCALE + position].find(coordinate(position, row, k // SCALE_BLOCK))
+        else:
+            source, index = unit_scale, 0
+        byte = index % _SCALES_PER_REGISTER
+        return scale_register(source, index - byte), _i32(byte)
+
+    unit_scale = vectors.splat(constant(_UNIT_SCALE, types.integer(8)), 1)
+    attributes = {
+        "m": _i32(product.side),
+        "n": _i32(product.side),
+        "k": _i32(instruction_k(product.side, product.depth)),
+        "wavec.bank": attribute(op, "bank"),
+    }
+    # The instruction's second operand is the one whose rows its result keeps on the lanes.
+    order = (B, A) if lane_axis(product.result) == A else (A, B)
+    sums = thread.fragments[op.operands[ACCUMULATOR]].chunks(product.result)
+    for k in layouts[A].positions(1, [Digit(1, step) for step in (*product.k_vector, *product.k_lanes)]):
+        for number, first in enumerate(product.result.chunks):
+            inputs = [*(operand(position, first[position], k) for position in order), sums[number]]
+            if product.depth == SCALED_DEPTH:
+                (a_scale, a_byte), (b_scale, b_byte) = (
+                    scale(position, first[position], k) for position in order
+                )
+                picks = {"scalesIdxA": a_byte, "scalesIdxB": b_byte}
+                sums[number] = value(
+                    "amdgpu.scaled_mfma",
+                    [*inputs, a_scale, b_scale],
+                    sums[number].type,
+                    **attributes,
+                    **picks,
+                )
+            else:
+                sums[number] = value("amdgpu.mfma", inputs, sums[number].type, **attributes)
+    return of_chunks(types.element_of(op.result), product.result, sums)
+
+
+def _i32(number: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(types.integer(32), number)

@@ -1,0 +1,127 @@
+"""Lowers reads, writes and direct loads of LDS, and the ops that order them."""
+
+from wavec.dialect import types
+from wavec.dialect.build import attribute, create, value
+from wavec.dialect.layout import Coordinate, Layout, layout_of
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import scalars
+from wavec.lowering.tiles.allocation import buffer_of, shared_layout, slot_bytes
+from wavec.lowering.tiles.distribute import vectors
+from wavec.lowering.tiles.distribute.addresses import WindowAddresses
+from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment
+from wavec.lowering.tiles.distribute.thread import Thread, branch
+from wavec.lowering.tiles.scalars import Number
+from wavec.lowering.tiles.shared_access import SharedView, plan_access
+from wavec.lowering.tiles.windows import Window
+
+# Barriers order every pair of accesses that meet, so the scheduler need not.
+_UNORDERED = {"wavec.unordered": True}
+
+
+class _SharedAddresses:
+    def __init__(self, thread: Thread, tile: ir.Value, layout: Layout, *, reading: bool) -> None:
+        self.view, buffer = SharedView(tile), buffer_of(tile)
+        self.buffer = shared_layout(buffer)
+        self.access = plan_access(layout, self.view, self.buffer, thread.target, reading=reading)
+        self.weights = [
+            self.buffer.offset(self.view.distance(d)) // 8 if d else 0 for d in self.access.addressed
+        ]
+        root = self.view.root.owner.operation
+        slot = scalars.multiply(root.operands[1], slot_bytes(buffer)) if root.name == "tile.slot" else 0
+        self.start = scalars.add(slot, attribute(buffer, "offset"))
+
+    def of_chunk(self, first: Coordinate) -> int:
+        return self.buffer.offset(self.view.to_buffer(first)) // 8
+
+    def pieces(self, base: Number, first: Coordinate) -> list[Number]:
+        starts = range(0, self.access.chunk_bytes, self.access.piece_bytes)
+        return [scalars.displace(base, self.of_chunk(first) + start) for start in starts]
+
+
+def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment:
+    """Reads each chunk of an LDS tile where it is first used."""
+    addresses, element = _SharedAddresses(thread, tile, layout, reading=True), types.element_of(tile)
+    access, base = addresses.access, scalars.add(thread.weighted(addresses.weights), addresses.start)
+    piece_type = vectors.vector_type(access.piece_bytes, types.integer(8))
+
+    def emit(first: Coordinate) -> ir.Value:
+        pieces = [scalars.index(at) for at in addresses.pieces(base, first)]
+        if access.transposing:
+            four = types.shared([4], element)
+            source = value("memref.view", [thread.lds, pieces[0]], four)
+            return value(
+                "amdgpu.transpose_load",
+                [source, scalars.index(0)],
+                vectors.vector_type(4, element),
+                **_UNORDERED,
+            )
+        parts = [
+            value("vector.load", [thread.lds, at], piece_type, alignment=access.piece_bytes, **_UNORDERED)
+            for at in pieces
+        ]
+        return vectors.from_bytes(vectors.concatenate(parts), element)
+
+    return ChunkedFragment(element, access.layout, emit)
+
+
+def read(thread: Thread, op: ir.Operation) -> Fragment:
+    return lazy_read(thread, op.operands[0], layout_of(op.result)).emitted()
+
+
+def write(thread: Thread, op: ir.Operation) -> None:
+    tile, destination = op.operands
+    addresses = _SharedAddresses(thread, destination, layout_of(tile), reading=False)
+    access, base = addresses.access, scalars.add(thread.weighted(addresses.weights), addresses.start)
+    size = access.piece_bytes
+
+    def emit() -> list[ir.Value]:
+        for first in access.layout.chunks:
+            data = vectors.to_bytes(thread.fragments[tile].chunk(access.layout, first))
+            for number, at in enumerate(addresses.pieces(base, first)):
+                operands = [vectors.part(data, number * size, size), thread.lds, scalars.index(at)]
+                create("vector.store", operands, [], {"alignment": size, **_UNORDERED})
+        return []
+
+    # Replicas may all write, since they write the same, unless only the first one knows the value.
+    branch(thread.is_first_replica(access.layout.threads) if attribute(op, "first_replica") else None, emit)
+
+
+def copy(thread: Thread, op: ir.Operation) -> None:
+    window = Window(op.operands[0], thread.facts)
+    layout = Layout.parse(window.shape, attribute(op, "loader"))
+    source = WindowAddresses(thread, window, layout)
+    destination = _SharedAddresses(thread, op.operands[1], layout, reading=False)
+    base = scalars.add(thread.wave_weighted(destination.weights), destination.start)
+    attributes = {
+        "async": True,
+        "transferType": ir.TypeAttr.get(
+            vectors.vector_type((window.bits << len(layout.vector)) // 8, types.integer(8))
+        ),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1, 1, 1]),
+        "wavec.cache": attribute(op, "cache"),
+    }
+    for first in layout.chunks:
+        address, at = source.in_buffer(first), scalars.displace(base, destination.of_chunk(first))
+        create(
+            "amdgpu.gather_to_lds",
+            [address.buffer, scalars.index(address.at()), thread.lds, scalars.index(at)],
+            [],
+            attributes,
+        )
+
+
+def commit(_thread: Thread, _op: ir.Operation) -> None:
+    create("rocdl.asyncmark")
+
+
+def wait(_thread: Thread, op: ir.Operation) -> None:
+    create(
+        "rocdl.wait.asyncmark",
+        [],
+        [],
+        {"count": ir.IntegerAttr.get(types.integer(16), attribute(op, "groups"))},
+    )
+
+
+def barrier(_thread: Thread, op: ir.Operation) -> None:
+    create("gpu.barrier" if attribute(op, "memory") == "global" else "amdgpu.lds_barrier")

@@ -1,0 +1,77 @@
+"""The state of distributing one kernel, and each thread's position in a layout."""
+
+from collections.abc import Callable, Sequence
+
+from wavec.dialect import types
+from wavec.dialect.build import blocks, create, value
+from wavec.dialect.layout import LANE_BITS, Digit, Layout
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import scalars
+from wavec.lowering.tiles.distribute.fragments import Fragment
+from wavec.lowering.tiles.facts import Facts
+from wavec.lowering.tiles.scalars import Number
+from wavec.machine.targets import Target
+
+
+class Thread:
+    def __init__(self, kernel: ir.Operation, target: Target, lds: ir.Value | None) -> None:
+        self.target = target
+        self.lds = lds
+        self.facts = Facts()
+        self.fragments: dict[ir.Value, Fragment] = {}
+        with ir.InsertionPoint.at_block_begin(blocks(kernel)[0]):
+            thread = value(
+                "gpu.thread_id", [], ir.IndexType.get(), dimension=ir.Attribute.parse("#gpu.dim<x>")
+            )
+            wave = value("gpu.subgroup_id", [], ir.IndexType.get())
+            self.id, self.wave = (
+                value("arith.index_castui", [number], types.integer(32)) for number in (thread, wave)
+            )
+
+    def weighted(self, weights: Sequence[int]) -> Number:
+        """The sum of the weights of the thread id's set bits."""
+        return _weighted_bits(self.id, weights)
+
+    def wave_weighted(self, weights: Sequence[int]) -> Number:
+        """The same for the first thread of this wave, on the scalar unit."""
+        return _weighted_bits(self.wave, weights[LANE_BITS:])
+
+    def position(self, layout: Layout, axis: int) -> Number:
+        """How far along an axis this thread's elements are from thread 0's."""
+        return self.weighted([digit.step if digit and digit.axis == axis else 0 for digit in layout.threads])
+
+    def is_first_replica(self, threads: Sequence[Digit | None]) -> ir.Value | None:
+        copies = sum(1 << bit for bit, digit in enumerate(threads) if digit is None)
+        return scalars.compare("eq", scalars.binary("andi", self.id, copies), 0) if copies else None
+
+
+def _weighted_bits(number: ir.Value, weights: Sequence[int]) -> Number:
+    terms, bit = [], 0
+    while bit < len(weights):
+        # Neighbouring bits whose weights double are one field.
+        width = 1
+        while bit + width < len(weights) and weights[bit + width] == weights[bit] << width:
+            width += 1
+        if weights[bit]:
+            field = scalars.binary(
+                "andi", scalars.binary("shrui", number, bit) if bit else number, (1 << width) - 1
+            )
+            terms.append(scalars.multiply(field, weights[bit]))
+        bit += width
+    return scalars.add(*terms)
+
+
+def branch(
+    condition: ir.Value | None,
+    taken: Callable[[], Sequence[ir.Value]],
+    otherwise: Callable[[], Sequence[ir.Value]] = list,
+    results: Sequence[ir.Type] = (),
+) -> list[ir.Value]:
+    """An `scf.if`, or just its first side if there is no condition."""
+    if condition is None:
+        return list(taken())
+    op = create("scf.if", [condition], results, regions=2)
+    for region, emit in zip(op.regions, (taken, otherwise), strict=True):
+        with ir.InsertionPoint(region.blocks.append()):
+            create("scf.yield", emit())
+    return list(op.results)

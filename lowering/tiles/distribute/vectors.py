@@ -1,0 +1,94 @@
+"""Small helpers on one-dimensional vectors. Elements narrower than a byte travel as bytes."""
+
+from collections.abc import Sequence
+
+from wavec.dialect import types
+from wavec.dialect.build import value
+from wavec.dialect.mlir import ir
+
+Place = tuple[ir.Value, int]  # a vector, and an index into it
+
+
+def is_packed(element: ir.Type) -> bool:
+    return bool(1 < element.width < 8)
+
+
+def vector_type(count: int, element: ir.Type) -> ir.Type:
+    if is_packed(element):
+        return ir.VectorType.get([count * element.width // 8], types.integer(8))
+    return ir.VectorType.get([count], element)
+
+
+def length(vector: ir.Value) -> int:
+    return int(vector.type.shape[0])
+
+
+def splat(scalar: ir.Value, count: int) -> ir.Value:
+    return value("vector.broadcast", [scalar], vector_type(count, scalar.type))
+
+
+def zeros(of_type: ir.Type) -> ir.Value:
+    element = of_type.element_type
+    zero = (
+        ir.FloatAttr.get(element, 0) if isinstance(element, ir.FloatType) else ir.IntegerAttr.get(element, 0)
+    )
+    return value("arith.constant", [], of_type, value=ir.DenseElementsAttr.get_splat(of_type, zero))
+
+
+def integers(numbers: Sequence[int]) -> ir.Value:
+    items = [ir.IntegerAttr.get(types.integer(32), number) for number in numbers]
+    of_type = vector_type(len(items), types.integer(32))
+    return value("arith.constant", [], of_type, value=ir.DenseElementsAttr.get(items, of_type))
+
+
+def extract(vector: ir.Value, index: int) -> ir.Value:
+    return value("vector.extract", [vector], vector.type.element_type, static_position=(index,))
+
+
+def from_elements(elements: Sequence[ir.Value]) -> ir.Value:
+    return value("vector.from_elements", elements, vector_type(len(elements), elements[0].type))
+
+
+def bitcast(vector: ir.Value, element: ir.Type) -> ir.Value:
+    if vector.type.element_type == element:
+        return vector
+    count = length(vector) * vector.type.element_type.width // element.width
+    return value("vector.bitcast", [vector], ir.VectorType.get([count], element))
+
+
+def to_bytes(vector: ir.Value) -> ir.Value:
+    if vector.type.element_type.width == 1:
+        return value("arith.extui", [vector], vector_type(length(vector), types.integer(8)))
+    return bitcast(vector, types.integer(8))
+
+
+def from_bytes(data: ir.Value, element: ir.Type) -> ir.Value:
+    if element.width == 1:
+        return value("arith.trunci", [data], vector_type(length(data), element))
+    return data if is_packed(element) else bitcast(data, element)
+
+
+def assemble(places: Sequence[Place]) -> ir.Value:
+    """The vector of these elements. An index of -1 leaves an element undefined."""
+    sources = list(dict.fromkeys(source for source, _ in places))
+    if len(sources) > 2:
+        middle = len(places) // 2
+        return concatenate([assemble(places[:middle]), assemble(places[middle:])])
+    first, second = sources[0], sources[-1]
+    starts = {second: length(first), first: 0}
+    mask = [index if index < 0 else starts[source] + index for source, index in places]
+    if mask == list(range(length(first))):
+        return first
+    return value(
+        "vector.shuffle", [first, second], vector_type(len(mask), first.type.element_type), mask=mask
+    )
+
+
+def concatenate(parts: Sequence[ir.Value]) -> ir.Value:
+    if len(parts) > 2:
+        parts = [concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])]
+    return assemble([(part, index) for part in parts for index in range(length(part))])
+
+
+def part(vector: ir.Value, start: int, count: int) -> ir.Value:
+    return assemble([(vector, start + index) for index in range(count)])

@@ -1,0 +1,155 @@
+"""The matrix instructions, and the layouts in which they take and give tiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wavec.dialect import types
+from wavec.dialect.build import attribute, error_at
+from wavec.dialect.layout import LANE_BITS, Digit, Layout, digits, layout_of, log2, lowest_bit
+from wavec.dialect.mlir import ir
+from wavec.dialect.ops import SCALE_BLOCK, SCALED_FORMATS
+from wavec.machine.targets import Target
+
+A, B, ACCUMULATOR, A_SCALE, B_SCALE = range(5)  # operands of `tile.mma`
+SCALED_DEPTH = 32
+
+
+class _Family(NamedTuple):
+    elements: tuple[str, ...]
+    mixed: bool  # whether A and B may differ
+    generations: tuple[int, ...]
+    depth: int  # elements of K in each lane
+
+
+_FAMILIES = (
+    _Family(SCALED_FORMATS, True, (4,), SCALED_DEPTH),
+    _Family(("i8",), False, (4,), 16),
+    _Family(("f16", "bf16"), False, (4,), 8),
+    _Family(("f8E4M3FN", "f8E5M2"), True, (4,), 8),
+    _Family(("f8E4M3FNUZ", "f8E5M2FNUZ"), True, (3,), 8),
+    _Family(("i8",), False, (3, 4), 8),
+    _Family(("i8",), False, (2,), 4),
+    _Family(("f16", "bf16"), False, (2, 3, 4), 4),
+    _Family(("f32",), False, (2, 3, 4), 1),
+)
+
+
+def is_scaled(op: ir.Operation) -> bool:
+    return len(op.operands) > A_SCALE
+
+
+def depths(op: ir.Operation, target: Target) -> list[int]:
+    """The depth of each instruction that takes this product's element types, deepest first."""
+    elements = {str(types.element_of(op.operands[side])) for side in (A, B)}
+    return [
+        family.depth
+        for family in _FAMILIES
+        if target.generation in family.generations
+        and elements <= set(family.elements)
+        and (family.mixed or len(elements) == 1)
+        and (family.depth == SCALED_DEPTH or not is_scaled(op))
+    ]
+
+
+def instruction_k(side: int, depth: int) -> int:
+    return depth * (1 << LANE_BITS) // side
+
+
+def shapes(op: ir.Operation, target: Target) -> dict[int, int]:
+    """For each side of instruction that can compute the product, its greatest depth."""
+    (m, k), n = types.shape_of(op.operands[A]), types.shape_of(op.operands[B])[1]
+    what = f"{types.describe(op.operands[A])} by {types.describe(op.operands[B])}"
+    available = depths(op, target)
+    if not available:
+        kind = "scaled matrix" if is_scaled(op) else "matrix"
+        raise error_at(op, f"{target.name} has no {kind} instruction that multiplies {what}")
+    sides = [side for side in (32, 16) if attribute(op, "instruction", side) == side and not (m | n) % side]
+    if not sides:
+        raise error_at(
+            op, f"cannot multiply {what} with instructions of side 32: M and N must be multiples of it"
+        )
+    fitting = {
+        side: depth for depth in reversed(available) for side in sides if k % instruction_k(side, depth) == 0
+    }
+    if not fitting:
+        raise error_at(
+            op, f"cannot multiply {what}: K must be a multiple of {instruction_k(sides[0], available[-1])}"
+        )
+    return fitting
+
+
+def accumulator_layout(
+    shape: types.Shape, side: int, lanes: Sequence[Digit], waves: Sequence[Digit | None]
+) -> Layout:
+    """The result of instructions whose first lane bits are `lanes`."""
+    across = digits(shape, 1 - lanes[0].axis)[: log2(side)]
+    upper_lanes = across[2 : 2 + LANE_BITS - log2(side)]
+    vector = tuple(digit for digit in across if digit not in upper_lanes)
+    return Layout(shape, vector, (*lanes, *upper_lanes), tuple(waves))
+
+
+def side_of(layout: Layout) -> int | None:
+    """The side of the instruction that a layout's lanes suit: that many on one axis, the rest on the other."""
+    if len(layout.shape) != 2 or None in layout.lanes:
+        return None
+    axes = [digit.axis for digit in filter(None, layout.lanes)]
+    for side in (16, 32):
+        if axes == [axes[0]] * log2(side) + [1 - axes[0]] * (LANE_BITS - log2(side)):
+            return side
+    return None
+
+
+def lane_axis(layout: Layout) -> int:
+    return next(filter(None, layout.lanes)).axis
+
+
+@dataclass(frozen=True)
+class Product:
+    """How a `tile.mma` maps onto instructions.
+
+    A sum does not care in which order it meets K, so the digits of K may go to any lane or vector bits, as
+    long as both operands agree. That is what lets one product's result feed the next from registers.
+    """
+
+    result: Layout
+    k: int
+    k_lanes: tuple[int, ...]  # the steps of K that the upper lane bits stand for
+    depth: int
+
+    @staticmethod
+    def of(op: ir.Operation) -> "Product":
+        k = types.shape_of(op.operands[A])[1]
+        return Product(layout_of(op.result), k, attribute(op, "k_lanes"), attribute(op, "depth"))
+
+    @property
+    def side(self) -> int:
+        return 1 << LANE_BITS - len(self.k_lanes)
+
+    @property
+    def k_vector(self) -> list[int]:
+        free = [1 << power for power in range(log2(lowest_bit(self.k))) if 1 << power not in self.k_lanes]
+        return free[: log2(self.depth)]
+
+    def operand(self, op: ir.Operation, position: int) -> Layout:
+        if position in (A_SCALE, B_SCALE):
+            steps = [step // SCALE_BLOCK for step in self.k_lanes]
+            return self._layout(position - A_SCALE, self.k // SCALE_BLOCK, [], steps)
+        vector, lanes = self.k_vector, list(self.k_lanes)
+        if is_scaled(op) and types.bits_of(op.operands[position]) == 8:
+            # A lane's FP8 bytes are two halves of different scale blocks.
+            vector[-1], lanes = lanes[-1], [vector[-1], *lanes[:-1]]
+        return self._layout(position, self.k, vector, lanes)
+
+    def _layout(self, axis: int, k: int, vector: Sequence[int], lanes: Sequence[int]) -> Layout:
+        result, low = self.result, log2(self.side)
+        if axis == lane_axis(result):
+            rows = result.lanes[:low]
+        else:
+            rows = (*result.vector[:2], *result.lanes[low:], *result.vector[2:])
+        return Layout(
+            (result.shape[0], k) if axis == A else (k, result.shape[1]),
+            tuple(Digit(1 - axis, step) for step in vector),
+            (*rows, *(Digit(1 - axis, step) for step in lanes)),
+            tuple(digit if digit and digit.axis == axis else None for digit in result.waves),
+        )

@@ -1,0 +1,241 @@
+"""Gives LDS tiles their buffers, and has pipelined loops fetch their tiles on earlier trips.
+
+Below this pass LDS is mutable: a `tile.buffer` has slots, `tile.slot` picks one, `tile.write` fills it from
+registers and `tile.copy` straight from global memory. `tile.commit` ends a group of copies, and `tile.wait`
+waits for all but the newest groups.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wavec.dialect.build import (
+    after,
+    ancestors,
+    attribute,
+    before,
+    blocks,
+    children,
+    clone,
+    create,
+    definition,
+    error_at,
+    rehouse,
+    replace,
+    users,
+    value,
+    walk,
+)
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import scalars
+from wavec.lowering.tiles.kernel import GLOBAL_WRITES, alias_class, erase_dead_ops, is_elementwise
+from wavec.machine.targets import Target
+
+MAX_STAGES = 8
+_REGISTER_RING_SLOTS = 2  # the registers are the stage before these
+_REPEATABLE = (
+    "tile.window",
+    "tile.load",
+    "tile.item",
+    "tile.convert",
+    "tile.splat",
+    "gpu.block_id",
+    "gpu.grid_dim",
+)
+
+
+def pipeline_loops(kernel: ir.Operation, _target: Target) -> None:
+    for op in reversed(list(walk(kernel))):
+        if op.name == "scf.for" and (stages := attribute(op, "tile.stages")) is not None:
+            if not 1 <= stages <= MAX_STAGES:
+                raise error_at(op, f"a pipeline has 1 to {MAX_STAGES} stages, not {stages}")
+            del op.attributes["tile.stages"]
+            _Pipeline(op, stages).build()
+    for op in list(walk(kernel)):
+        if op.name in ("tile.stage", "tile.share"):
+            with before(op):
+                buffer = _new_buffer(op, 1)
+                _fill(op, op.operands[0], buffer)
+            replace(op, buffer)
+    erase_dead_ops(kernel)
+
+
+def _new_buffer(source: ir.Operation, slots: int) -> ir.Value:
+    with source.location:
+        return value("tile.buffer", [], source.result.type, layout=attribute(source, "layout"), slots=slots)
+
+
+def _slot(buffer: ir.Value, number: scalars.Number) -> ir.Value:
+    return value("tile.slot", [buffer, scalars.materialize(number)], buffer.type)
+
+
+def _fill(source: ir.Operation, data: ir.Value, destination: ir.Value) -> None:
+    name = "tile.copy" if source.name == "tile.stage" else "tile.write"
+    kept = {key: attribute(source, key) for key in ("loader", "cache", "first_replica")}
+    with source.location:
+        create(name, [data, destination], [], kept)
+
+
+@dataclass
+class _Fetch:
+    """A `tile.stage` or a `tile.load` that runs ahead."""
+
+    op: ir.Operation
+    recipe: list[ir.Operation]  # what the loop's body computes on the way to its window
+    rings: dict[ir.Operation, ir.Value]  # the buffer of the stage, or of each share of the load
+
+
+class _Pipeline:
+    """Rewrites one loop. On each trip, after one barrier, it refills the slots that the last trip read."""
+
+    def __init__(self, loop: ir.Operation, stages: int) -> None:
+        self.loop = loop
+        self.stages = stages
+        self.body = blocks(loop)[0]
+        self.written = {alias_class(op) for op in walk(loop) if op.name in GLOBAL_WRITES}
+        self.copies: list[_Fetch] = []
+        self.loads: list[_Fetch] = []
+
+    def build(self) -> None:
+        with before(self.loop):
+            self._find_fetches()
+            if not self.copies and not self.loads:
+                return
+            first_loads = self._prologue()
+            rings = [ring for fetch in self.copies + self.loads for ring in fetch.rings.values()]
+            sizes = sorted({attribute(ring.owner, "slots") for ring in rings})
+            first_slots = [scalars.materialize(0) for _ in sizes]
+        carried = self._carry([*first_loads, *first_slots])
+        loaded, slots = carried[: len(self.loads)], dict(zip(sizes, carried[len(self.loads) :], strict=True))
+        with ir.InsertionPoint(children(self.body)[0]), self.loop.location:
+            next_slots = [
+                scalars.select(scalars.compare("eq", slot, size - 1), 0, scalars.add(slot, 1))
+                for size, slot in slots.items()
+            ]
+            if self.copies:
+                create("tile.wait", [], [], {"groups": self.stages - 2})
+            if sizes:
+                create("tile.barrier")
+            next_loads = [
+                self._advance_load(f, tile, slots) for f, tile in zip(self.loads, loaded, strict=True)
+            ]
+            self._advance_copies(slots)
+        for fetch in self.copies + self.loads:
+            for source, ring in fetch.rings.items():
+                with before(source):
+                    replace(source, _slot(ring, slots[attribute(ring.owner, "slots")]))
+        end = children(self.body)[-1]
+        with before(end):
+            create("scf.yield", [*end.operands, *next_loads, *next_slots])
+        end.erase()
+        if self.copies:
+            with after(self.loop):
+                create("tile.wait", [], [], {"groups": 0})
+
+    def _find_fetches(self) -> None:
+        for op in children(self.body):
+            if op.name != "tile.stage" and not (op.name == "tile.load" and attribute(op, "prefetch")):
+                continue
+            recipe = self._recipe(op)
+            if recipe is None:
+                continue
+            if op.name == "tile.stage":
+                self.copies.append(_Fetch(op, recipe, {op: _new_buffer(op, self.stages)}))
+                continue
+            shares = users(op.result)
+            ringed = self.stages > 1 and all(
+                user.name == "tile.share" and user.parent == self.loop for user in shares
+            )
+            rings = {share: _new_buffer(share, _REGISTER_RING_SLOTS) for share in shares if ringed}
+            self.loads.append(_Fetch(op, recipe, rings))
+
+    def _recipe(self, fetch: ir.Operation) -> list[ir.Operation] | None:
+        """The ops that lead to a fetch, or None if a later trip's cannot be computed yet."""
+        needed, stack = set(), [fetch]
+        while stack:
+            op = stack.pop()
+            if op.name in ("tile.load", "tile.stage") and alias_class(op) in self.written:
+                return None
+            for operand in op.operands:
+                source = definition(operand)
+                if source is None and operand in list(self.body.arguments)[1:]:
+                    return None
+                if source is not None and source.parent == self.loop and source not in needed:
+                    if not (is_elementwise(source) or source.name in _REPEATABLE) or attribute(
+                        source, "prefetch"
+                    ):
+                        return None
+                    needed.add(source)
+                    stack.append(source)
+        return [op for op in children(self.body) if op in needed]
+
+    def _window(self, fetch: _Fetch, counter: ir.Value, trips: int) -> ir.Value:
+        """The fetch's window, `trips` after the one at `counter`. Past the last trip it is empty."""
+        _, stop, step = list(self.loop.operands)[:3]
+        distance = scalars.multiply(step, trips)
+        renamed = {self.body.arguments[0]: scalars.add(counter, distance)}
+        for op in fetch.recipe:
+            copy = clone(op, [renamed.get(operand, operand) for operand in op.operands])
+            renamed.update(zip(op.results, copy.results, strict=True))
+        window = renamed.get(fetch.op.operands[0], fetch.op.operands[0]).owner.operation
+        operands, axes = list(window.operands), attribute(window, "axes")
+        # Emptying the rows, where there are any, costs only scalar work.
+        size = 2 + len(axes) + next((axis for axis, letter in enumerate(axes) if letter != "u"), 0)
+        operands[size] = scalars.select(
+            scalars.compare("sgt", scalars.binary("subi", stop, counter), distance), operands[size], 0
+        )
+        return clone(window, operands).result
+
+    def _load(self, fetch: _Fetch, counter: ir.Value, trips: int) -> ir.Value:
+        return clone(fetch.op, [self._window(fetch, counter, trips)]).result
+
+    def _copy_all(self, counter: ir.Value, trips: int, slot: scalars.Number) -> None:
+        for fetch in self.copies:
+            _fill(fetch.op, self._window(fetch, counter, trips), _slot(fetch.rings[fetch.op], slot))
+        create("tile.commit")
+
+    def _prologue(self) -> list[ir.Value]:
+        start = self.loop.operands[0]
+        tiles = [self._load(fetch, start, 0) for fetch in self.loads]
+        for trip in range(self.stages - 1 if self.copies else 0):
+            self._copy_all(start, trip, trip)
+        for position, fetch in enumerate(self.loads):
+            for share, ring in fetch.rings.items():
+                _fill(share, tiles[position], _slot(ring, 0))
+            if fetch.rings:
+                tiles[position] = self._load(fetch, start, 1)
+        return tiles
+
+    def _carry(self, initial: Sequence[ir.Value]) -> list[ir.Value]:
+        old, added = self.loop, [start.type for start in initial]
+        arguments = list(self.body.arguments)
+        result_types = [result.type for result in old.results] + added
+        self.loop = rehouse(
+            old, [*old.operands, *initial], result_types, [[a.type for a in arguments] + added]
+        )
+        self.body = blocks(self.loop)[0]
+        for earlier, now in [
+            *zip(arguments, self.body.arguments, strict=False),
+            *zip(old.results, self.loop.results, strict=False),
+        ]:
+            earlier.replace_all_uses_with(now)
+        old.erase()
+        return list(self.body.arguments)[len(arguments) :]
+
+    def _advance_load(self, fetch: _Fetch, tile: ir.Value, slots: dict[int, ir.Value]) -> ir.Value:
+        """Loads the next tile once the last one has been used, so that both can share their registers."""
+        counter = self.body.arguments[0]
+        if fetch.rings:
+            for share, ring in fetch.rings.items():
+                _fill(share, tile, _slot(ring, scalars.binary("xori", slots[_REGISTER_RING_SLOTS], 1)))
+            return self._load(fetch, counter, 2)
+        holders = {op for user in users(fetch.op.result) for op in (user, *ancestors(user))}
+        last = [op for op in children(self.body)[:-1] if op in holders or op == fetch.op][-1]
+        fetch.op.result.replace_all_uses_with(tile)
+        with after(last):
+            return self._load(fetch, counter, 1)
+
+    def _advance_copies(self, slots: dict[int, ir.Value]) -> None:
+        if self.copies:
+            slot, last = slots[self.stages], self.stages - 1
+            previous = scalars.select(scalars.compare("eq", slot, 0), last, scalars.add(slot, -1))
+            self._copy_all(self.body.arguments[0], last, previous)

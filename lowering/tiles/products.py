@@ -1,0 +1,167 @@
+"""Chooses the instruction, the orientation and the waves' shares for each matrix product."""
+
+from collections.abc import Mapping, Sequence
+
+from wavec.dialect import ops, types
+from wavec.dialect.build import attribute, before, definition, error_at, value
+from wavec.dialect.layout import LANE_BITS, Digit, Layout, digits, log2, lowest_bit
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import matrix
+from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
+from wavec.lowering.tiles.matrix import A_SCALE, A, B, Product, lane_axis, side_of
+from wavec.lowering.tiles.windows import widest_run
+from wavec.machine.targets import Target
+
+_SCALES_PER_REGISTER = 4
+_LOOKAHEAD = 64  # values
+
+
+def widen_unsupported_fp8(op: ir.Operation, target: Target) -> None:
+    """bf16 holds every FP8 value, so a target without this family's instruction can still multiply it."""
+    narrow = all(str(types.element_of(op.operands[side])).startswith("f8") for side in (A, B))
+    if narrow and not matrix.is_scaled(op) and not matrix.depths(op, target):
+        with before(op):
+            for side in (A, B):
+                operand = op.operands[side]
+                tile = ops.read(operand) if types.is_shared(operand) else operand
+                op.operands[side] = value(
+                    "arith.extf", [tile], types.tile(types.shape_of(tile), ir.BF16Type.get())
+                )
+
+
+def plan_product(op: ir.Operation, known: Mapping[ir.Value, Layout], waves: int, target: Target) -> Product:
+    """Fits the product to the layouts that its operands or its result already have, where it can."""
+    depth_of = matrix.shapes(op, target)
+    k = types.shape_of(op.operands[A])[1]
+    chained = [
+        layout
+        for position in (A, B)
+        if (layout := known.get(op.operands[position]))
+        and not matrix.is_scaled(op)
+        and side_of(layout) in depth_of
+        and lane_axis(layout) == position
+        and all(digit.axis == position for digit in filter(None, layout.waves))
+    ]
+    result = known.get(op.result)
+    if result is None or not _is_accumulator(result, list(depth_of)):
+        result = _choose_result(op, depth_of, chained[0] if chained else None, waves)
+    side = side_of(result) or 0
+    for layout in chained:
+        if layout.lanes[: log2(side)] == result.lanes[: log2(side)] and side_of(layout) == side:
+            steps = tuple(digit.step for digit in filter(None, layout.lanes[log2(side) :]))
+            return Product(result, k, steps, depth_of[side])
+    return Product(result, k, _contiguous_k_lanes(op, k, side, depth_of[side]), depth_of[side])
+
+
+def _is_accumulator(layout: Layout, sides: Sequence[int]) -> bool:
+    side = side_of(layout)
+    if side is None or side not in sides:
+        return False
+    lanes = list(filter(None, layout.lanes[: log2(side)]))
+    return layout == matrix.accumulator_layout(layout.shape, side, lanes, layout.waves)
+
+
+def _contiguous_k_lanes(op: ir.Operation, k: int, side: int, depth: int) -> tuple[int, ...]:
+    """Gives each lane enough neighbouring K for full-width reads, or for a register full of scales."""
+    count = LANE_BITS - log2(side)
+    if not matrix.is_scaled(op):
+        wanted = widest_run(types.bits_of(op.operands[A]))
+    else:
+        wanted = depth if _is_rearranged(op.operands[A_SCALE]) else depth * _SCALES_PER_REGISTER
+    first = max(depth, min(wanted, lowest_bit(k) >> count))
+    return tuple(first << power for power in range(count))
+
+
+def _is_rearranged(tile: ir.Value) -> bool:
+    """Whether a tile was reshaped, as preshuffled scales are, so that neighbours in K are not so in memory."""
+    op = definition(tile)
+    if op is None or op.name not in (*VIEWS, "tile.read"):
+        return False
+    return op.name == "tile.reshape" or _is_rearranged(op.operands[0])
+
+
+def _choose_result(
+    op: ir.Operation, depth_of: Mapping[int, int], operand: Layout | None, waves: int
+) -> Layout:
+    shape = types.shape_of(op.result)
+    if operand is not None:
+        side = side_of(operand) or 0
+        lanes = list(filter(None, operand.lanes[: log2(side)]))
+        given, preferred = operand.waves, None
+    else:
+        axis, feeds_product = _wanted_lane_axis(op.result)
+        given, preferred = (None,) * log2(waves), axis if feeds_product else None
+        room = lowest_bit(shape[axis]) // 32 * (1 if feeds_product else lowest_bit(shape[1 - axis]) // 32)
+        # Half as deep per cycle is a poor trade for the larger side's better overlap with vector work.
+        large = depth_of.get(32, 0) >= depth_of.get(16, 0) and room >= waves
+        side = 32 if large or 16 not in depth_of else 16
+        lanes = digits(shape, axis)[: log2(side)]
+    unshared = matrix.accumulator_layout(shape, side, lanes, ())
+    return matrix.accumulator_layout(shape, side, lanes, _share_among_waves(op, unshared, given, preferred))
+
+
+def _share_among_waves(
+    op: ir.Operation, one_wave: Layout, given: Sequence[Digit | None], preferred_axis: int | None
+) -> list[Digit | None]:
+    # Steps from 32 up come first: a wave then owns whole 32-element blocks, as preshuffled scales need.
+    free = [
+        sorted(
+            (digit for digit in one_wave.local_digits(axis) if digit not in one_wave.vector),
+            key=lambda digit: digit.step < 32,
+        )
+        for axis in (0, 1)
+    ]
+    if (pinned := attribute(op, "waves")) is not None:
+        counts = [log2(max(count, 1)) for count in pinned]
+        if pinned[0] * pinned[1] != 1 << len(given) or any(counts[axis] > len(free[axis]) for axis in (0, 1)):
+            raise error_at(
+                op, f"cannot split {types.describe(op.result)} among {pinned} of {1 << len(given)} waves"
+            )
+        return [*free[1][: counts[1]], *free[0][: counts[0]]]
+    chosen = list(given)
+
+    def merit(axis: int) -> tuple[bool, int]:
+        return axis == preferred_axis, one_wave.shape[axis] >> sum(
+            d.axis == axis for d in filter(None, chosen)
+        )
+
+    for position, digit in enumerate(given):
+        left = {axis: [d for d in free[axis] if d not in chosen] for axis in (0, 1)}
+        if digit is None and (axes := [axis for axis in (0, 1) if left[axis]]):
+            chosen[position] = left[max(axes, key=merit)][0]
+    return chosen
+
+
+def _wanted_lane_axis(result: ir.Value) -> tuple[int, bool]:
+    """The axis that the first lane bits should follow, and whether a later product is the reason.
+
+    By default that is the rows, so that a lane holds neighbouring columns: row sums and stores are then cheap.
+    """
+    queue, seen, axis = [(result, False)], {result}, 0
+    for tile, flipped in queue:
+        for use in tile.uses:
+            user = use.owner.operation
+            if user.name == "tile.mma" and use.operand_number in (A, B):
+                return use.operand_number ^ flipped, True
+            elif user.name == "tile.atomic":
+                axis = int(not flipped)
+            elif len(queue) < _LOOKAHEAD:
+                turned = user.name == "tile.transpose" and attribute(user, "order") == (1, 0)
+                for follower in _followers(user, use.operand_number):
+                    if follower not in seen:
+                        seen.add(follower)
+                        queue.append((follower, flipped != turned))
+    return axis, False
+
+
+def _followers(user: ir.Operation, position: int) -> list[ir.Value]:
+    """The values that take over the layout of an operand."""
+    if is_elementwise(user) or user.name in ("tile.transpose", "tile.slice", "tile.mma"):
+        return list(user.results)
+    if user.name == "scf.for":
+        return [user.regions[0].blocks[0].arguments[position - 2], user.results[position - 3]]
+    if user.name == "scf.yield" and user.parent.name == "scf.for":
+        return _followers(user.parent, position + 3)
+    if user.name == "scf.yield" and user.parent.name == "scf.if":
+        return [user.parent.results[position]]
+    return []

@@ -1,0 +1,152 @@
+"""How a tile in registers is read from, or written to, a view of an LDS buffer."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from wavec.dialect import types
+from wavec.dialect.build import attribute, definition
+from wavec.dialect.layout import (
+    Coordinate,
+    Digit,
+    Layout,
+    SharedLayout,
+    as_digit,
+    layout_of,
+    lowest_bit,
+    moved,
+    reshape_coordinate,
+    row_major_digits,
+)
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.kernel import VIEWS
+from wavec.lowering.tiles.matrix import Product
+from wavec.lowering.tiles.windows import WIDEST_ACCESS, widest_run
+from wavec.machine.targets import Target
+
+
+def stored_bits(tile: ir.Value) -> int:
+    """The bits of an element in LDS, where a boolean takes a byte."""
+    return 8 if types.bits_of(tile) == 1 else types.bits_of(tile)
+
+
+def source_coordinate(view: ir.Operation) -> Callable[[Coordinate], Coordinate]:
+    """Where a transpose, reshape or slice finds each of its elements."""
+    if view.name == "tile.transpose":
+        order = attribute(view, "order")
+        inverse = [order.index(axis) for axis in range(len(order))]
+        return lambda coordinate: tuple(coordinate[axis] for axis in inverse)
+    if view.name == "tile.slice":
+        return partial(moved, by=attribute(view, "start"))
+    return partial(
+        reshape_coordinate, shape=types.shape_of(view.result), new_shape=types.shape_of(view.operands[0])
+    )
+
+
+class SharedView:
+    """A tile in LDS, as the transposes, reshapes and slices that lead to it from its buffer."""
+
+    def __init__(self, tile: ir.Value) -> None:
+        self.rank = len(types.shape_of(tile))
+        self.ops: list[ir.Operation] = []
+        while (op := definition(tile)) is not None and op.name in VIEWS:
+            self.ops.append(op)
+            tile = op.operands[0]
+        self.root = tile
+        self._steps = [source_coordinate(op) for op in self.ops]
+
+    def to_buffer(self, coordinate: Coordinate) -> Coordinate:
+        for step in self._steps:
+            coordinate = step(coordinate)
+        return coordinate
+
+    def distance(self, digit: Digit) -> Coordinate:
+        """How far a digit of the view moves in the buffer."""
+        start = self.to_buffer((0,) * self.rank)
+        return moved(self.to_buffer(digit.coordinate(self.rank)), [-position for position in start])
+
+    def buffer_digit(self, digit: Digit) -> Digit:
+        return as_digit(self.distance(digit))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """An operand through which an op reads LDS, and the layout that it reads into."""
+
+    op: ir.Operation
+    position: int
+    view: SharedView
+    layout: Layout
+
+
+def readers(tile: ir.Value) -> Iterator[Reader]:
+    for use in tile.uses:
+        op, position = use.owner.operation, use.operand_number
+        if op.name in VIEWS:
+            yield from readers(op.result)
+        else:
+            layout = layout_of(op.result) if op.name == "tile.read" else Product.of(op).operand(op, position)
+            yield Reader(op, position, SharedView(tile), layout)
+
+
+@dataclass(frozen=True)
+class SharedAccess:
+    layout: Layout  # each of its chunks is moved at once
+    addressed: tuple[Digit | None, ...]  # the digit by which each bit of the thread id moves the address
+    chunk_bytes: int
+    piece_bytes: int  # of one instruction
+    transposing: bool = False
+
+    @property
+    def instructions(self) -> int:
+        return (
+            (self.layout.elements_per_thread >> len(self.layout.vector))
+            * self.chunk_bytes
+            // self.piece_bytes
+        )
+
+
+def plan_access(
+    layout: Layout, view: SharedView, buffer: SharedLayout, target: Target, *, reading: bool
+) -> SharedAccess:
+    """The widest instructions that move a tile between these two layouts."""
+    bits = buffer.element_bits
+    weights = {digit: buffer.offset(view.distance(digit)) for digit in row_major_digits(layout.shape)}
+    local = layout.local_digits()
+    by_weight = {weights[digit]: digit for digit in local}
+    run: list[Digit] = []
+    while 1 << len(run) < widest_run(bits) and bits << len(run) in by_weight:
+        run.append(by_weight[bits << len(run)])
+
+    def alignment(within: list[Digit | None]) -> int:
+        firsts = [buffer.offset(view.to_buffer(corner)) for corner in _repeat_corners(layout.shape)]
+        return (
+            lowest_bit(
+                math.gcd(*firsts, *(weights[d] for d in weights if d not in within), 8 * WIDEST_ACCESS)
+            )
+            // 8
+        )
+
+    across, rest = list(layout.lanes[:2]), layout.threads[2:]
+    if reading and target.generation >= 4 and bits == 16 and len(local) >= 2 and len(run) < 2:
+        if [digit and weights[digit] for digit in across] == [16, 32] and alignment(across) >= 8:
+            # Each lane addresses four neighbours, and the hardware deals them out to four lanes.
+            vector = list(dict.fromkeys([*layout.vector, *local]))[:2]
+            return SharedAccess(
+                layout.with_vector(vector), (*rest[:2], *vector, *rest[2:]), 8, 8, transposing=True
+            )
+    chunk_bytes = (bits << len(run)) // 8
+    return SharedAccess(
+        layout.with_vector(run),
+        layout.threads,
+        chunk_bytes,
+        min(alignment([*run]), lowest_bit(chunk_bytes) or 1) or 1,
+    )
+
+
+def _repeat_corners(shape: types.Shape) -> Iterator[Coordinate]:
+    yield (0,) * len(shape)
+    for axis, size in enumerate(shape):
+        for position in range(lowest_bit(size), size, lowest_bit(size)):
+            yield Digit(axis, position).coordinate(len(shape))

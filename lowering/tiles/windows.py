@@ -1,0 +1,125 @@
+"""What a window onto global memory allows: how wide its accesses may be, and which layouts suit it."""
+
+import math
+from functools import cached_property
+
+from wavec.dialect import types
+from wavec.dialect.build import attribute
+from wavec.dialect.layout import Digit, Layout, blocked, digits, log2, lowest_bit
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.facts import Facts, tensor_class
+from wavec.signature import REGULAR_STRIDE_LIMIT
+from wavec.targets import WAVE_SIZE
+
+WIDEST_ACCESS = 16
+CACHE_LINE = 128
+_BUFFER_LIMIT = 1 << 31
+
+
+def whole_byte_run(element_bits: int) -> int:
+    """The fewest elements that fill whole bytes."""
+    return 8 // math.gcd(8, element_bits)
+
+
+def widest_run(element_bits: int, access_bytes: int = WIDEST_ACCESS) -> int:
+    """The elements in an access of this size, or, where none fill it, in the next larger one."""
+    return max(1, access_bytes * 8 >> log2(element_bits))
+
+
+def default_layout(shape: types.Shape, element_bits: int, waves: int, axis: int = -1, run: int = 0) -> Layout:
+    """Runs along `axis` that are as long as they can be, up to `run`, with no thread left idle."""
+    axis %= len(shape)
+    threads_fill = math.prod(map(lowest_bit, shape)) // (waves * WAVE_SIZE)
+    shortest = whole_byte_run(element_bits) if element_bits > 1 else 1
+    length = max(min(run or widest_run(max(element_bits, 8)), threads_fill), shortest)
+    return blocked(shape, axis, digits(shape, axis)[: log2(length)], waves)
+
+
+class Window:
+    """A `tile.window` op."""
+
+    def __init__(self, value: ir.Value, facts: Facts) -> None:
+        self.op = value.owner.operation
+        self.facts = facts
+        self.shape = types.shape_of(value)
+        self.element = types.element_of(value)
+        self.bits = types.bits_of(value)
+        self.axes: str = attribute(self.op, "axes")
+        rank = len(self.shape)
+        self.pointer, self.offset, *rest = self.op.operands
+        self.origin, self.sizes, self.strides = rest[:rank], rest[rank : 2 * rank], rest[2 * rank :]
+        self.unit = self.axes.index("u") if "u" in self.axes else None
+        self.spanned = [axis for axis in range(rank) if self.shape[axis] > 1]
+        self.rows = [axis for axis in self.spanned if axis != self.unit]
+
+    @property
+    def fits_buffer(self) -> bool:
+        """Whether every element is within 32 bits of the first."""
+        reach = sum(self.shape[axis] for axis in self.rows) + 1
+        return (
+            all(self.axes[axis] == "r" for axis in self.rows) and reach * REGULAR_STRIDE_LIMIT < _BUFFER_LIMIT
+        )
+
+    def starts_inside(self, axis: int) -> bool:
+        """Whether the window starts at or after element 0, or else lies wholly before it."""
+        fact = self.facts[self.origin[axis]]
+        return fact.natural or fact.divisor >= self.shape[axis]
+
+    @cached_property
+    def checked_axis(self) -> int | None:
+        """The axis whose end a buffer descriptor's size can mark, so that it needs no mask."""
+        candidates = self.rows or self.spanned
+        simple = self.fits_buffer and len(candidates) == 1 and all(map(self.starts_inside, self.spanned))
+        return candidates[0] if simple else None
+
+    @cached_property
+    def alignment(self) -> int:
+        """Bytes that divide the address of each row's first element."""
+        owner = tensor_class(self.pointer)
+        divisors = [owner.alignment if owner else 1, self.facts[self.offset].divisor]
+        for axis, (origin, stride) in enumerate(zip(self.origin, self.strides, strict=True)):
+            start = self.facts[origin].divisor
+            if axis == self.unit:
+                divisors.append(lowest_bit(start * self.bits) // 8)
+            else:
+                divisors.append(self.facts[stride].divisor * (1 if axis in self.rows else start))
+        return max(min(divisors), self.bits // 8, 1)
+
+    @cached_property
+    def aligned_run(self) -> int:
+        """The most elements that one access may move. From a dword up, hardware asks only dword alignment."""
+        if self.unit is None:
+            return 1
+        run = widest_run(self.bits, WIDEST_ACCESS if self.alignment >= 4 else self.alignment)
+        return min(max(run, whole_byte_run(self.bits)), lowest_bit(self.shape[self.unit]))
+
+    @cached_property
+    def unbroken_run(self) -> int:
+        """The longest run that the tensor's edges never cut."""
+        if self.unit is None:
+            return 1
+        edges = min(self.facts[self.origin[self.unit]].divisor, self.facts[self.sizes[self.unit]].divisor)
+        return min(self.aligned_run, max(edges, whole_byte_run(self.bits)))
+
+    def run_digits(self, layout: Layout, longest: int) -> list[Digit]:
+        """The digits of the contiguous runs, of at most `longest` elements, that each thread holds."""
+        run: list[Digit] = []
+        if self.unit is not None:
+            for digit in digits(self.shape, self.unit)[: log2(min(longest, self.aligned_run))]:
+                if digit in layout.threads:
+                    break
+                run.append(digit)
+        return run
+
+    def coalesced(self, waves: int, longest: int) -> Layout:
+        axis = -1 if self.unit is None else self.unit
+        return default_layout(self.shape, self.bits, waves, axis, min(longest, self.aligned_run))
+
+    def cost(self, layout: Layout, longest: int) -> int:
+        """Roughly the cycles for which one wave's accesses hold the CU's address unit."""
+        run = 1 << len(self.run_digits(layout, longest))
+        line = CACHE_LINE * 8 // self.bits
+        lines = 1 << sum(
+            digit.axis != self.unit or digit.step >= line for digit in filter(None, layout.lanes)
+        )
+        return layout.elements_per_thread // run * max(4 if run * self.bits <= 32 else 16, 2 * lines)
