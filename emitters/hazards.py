@@ -12,7 +12,8 @@ from wavec.machine.opcodes import Unit
 from wavec.machine.registers import EXEC, M0, SCALARS, VCC, VECTORS, footprint, mask_of
 
 _LANE_ACCESS = ("v_readlane", "v_writelane", "v_readfirstlane")
-_PARTIAL_WRITERS = ("v_cvt_scalef32", "v_cvt_sr_", "v_fma_mixhi", "v_mad_mixhi")
+_HALF_KEEPERS = ("v_cvt_pk_fp8", "v_cvt_pk_bf8")  # they read their result, unasked
+_PARTIAL_WRITERS = ("v_cvt_scalef32", "v_cvt_sr_", "v_fma_mix", "v_pk_")
 
 
 class Issued(NamedTuple):
@@ -77,11 +78,11 @@ def wait_states(first: Issued, second: Issued, generation: int) -> int:
 
 
 def _writes_part(instruction: Instruction) -> bool:
-    """Whether a result goes to part of a dword. Any use of op_sel outside packed arithmetic may do so."""
+    """Whether a result goes to part of a dword. LLVM counts packed arithmetic in, and so do we."""
     name, modifiers = instruction.opcode.name, instruction.modifiers
     if name.endswith("_sdwa"):
         return "dst_sel:" in modifiers and "dst_sel:DWORD" not in modifiers
-    return name.startswith(_PARTIAL_WRITERS) or ("op_sel" in modifiers and not name.startswith("v_pk_"))
+    return name.startswith(_PARTIAL_WRITERS) or "op_sel" in modifiers
 
 
 def _after_vector_write(first: Issued, second: Issued, generation: int) -> int:
@@ -92,12 +93,13 @@ def _after_vector_write(first: Issued, second: Issued, generation: int) -> int:
     if producer.name.startswith("v_dot"):
         accumulates = consumer is producer and not written & mask_of(second.instruction.uses[:2])
         return 0 if accumulates else 3
-    read = written & second.reads
+    keeps_half = consumer.name.startswith(_HALF_KEEPERS)
+    read = written if keeps_half else written & second.reads
     if consumer.name.endswith("_dpp"):  # it also reads its result, for the lanes that it leaves alone
         return 2
     if read and (consumer.unit is Unit.MFMA or consumer.name.startswith("v_permlane")):
         return 2
-    if generation == 2 or consumer.unit not in (Unit.VALU, Unit.MFMA):
+    if generation == 2 or not (consumer.unit in (Unit.VALU, Unit.MFMA) or consumer.fills_lds):
         return 0
     if read and producer.transcendental and not consumer.transcendental:
         return 1

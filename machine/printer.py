@@ -52,7 +52,7 @@ def _attributes(attributes: dict[str, object]) -> str:
 class _Printer:
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.labels = {block: f"^{index}" for index, block in enumerate(function.blocks)}
+        self.labels = {block: f"bb{index}" for index, block in enumerate(function.blocks)}
         self.names: dict[Value, str] = {}
 
     def _value(self, value: Value) -> str:
