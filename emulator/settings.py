@@ -32,6 +32,9 @@ class Settings:
     progress: bool = True  # show a bar on a terminal, once a launch has run for two seconds
     workgroups: tuple[Triple, ...] | None = None  # run only these
     trace: bool = False  # record what each wave executes: choose a few `workgroups`
+    # For the profiler, which wants a wave's path without its results. Both are sets of instruction indices.
+    only: frozenset[int] | None = None  # pass over all others, unchecked
+    address_only: frozenset[int] = frozenset()  # find the addresses of these, but move no data
 
 
 class WaveTrace(NamedTuple):
@@ -46,4 +49,5 @@ class WaveTrace(NamedTuple):
 class Report:
     instructions: int  # wave instructions executed
     opcodes: dict[str, int]  # how often each was executed
+    work: NDArray[np.int64] = field(repr=False)  # instructions of each workgroup, with those passed over
     traces: dict[Triple, list[WaveTrace]] = field(default_factory=dict)

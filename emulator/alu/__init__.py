@@ -1,0 +1,1 @@
+"""What each arithmetic opcode computes, as tables of small functions that become SIMD routines."""

@@ -1,0 +1,52 @@
+"""Compiles one part of the emulator to an object file: `python -m wavec.emulator.build PART FILE`."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding, ir
+
+from wavec.emulator.native import SYMBOL_PREFIX, host_machine
+
+
+def _alu() -> Any:
+    from wavec.emulator.alu import codegen, matrix, tables
+    from wavec.emulator.mfma import PRODUCTS
+
+    source = ir.Module()
+    for name, op in tables.ONE_LANE_OPS.items():
+        codegen.define_one_lane(source, SYMBOL_PREFIX + name, op)
+    for name, op in tables.VECTOR_OPS.items():
+        codegen.define_vector(source, SYMBOL_PREFIX + name, op)
+    for product in PRODUCTS:
+        matrix.define_product(source, SYMBOL_PREFIX + product.routine, product)
+    codegen.define_splat(source, SYMBOL_PREFIX + "splat")
+    module = binding.parse_assembly(str(source))
+    module.verify()
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(module, binding.create_pass_builder(host_machine(), binding.create_pipeline_tuning_options()))
+    return module
+
+
+def _core() -> Any:
+    from wavec.emulator.core.jit import EXPORTS
+
+    for name in "addresses", "control", "lanes", "scheduler", "transfers":
+        import_module(f"wavec.emulator.core.{name}")
+    linked = binding.parse_assembly("")
+    for name, (function, signature) in EXPORTS.items():
+        function.compile(signature)
+        compiled = function.overloads[signature]
+        module = binding.parse_assembly(compiled.library.get_llvm_str())
+        module.get_function(compiled.fndesc.llvm_func_name).name = SYMBOL_PREFIX + name
+        linked.link_in(module)
+    return linked
+
+
+if __name__ == "__main__":
+    part, path = sys.argv[1:]
+    machine = host_machine()
+    Path(path).write_bytes(machine.emit_object({"alu": _alu, "core": _core}[part]()))

@@ -1,0 +1,168 @@
+"""Steps that find each lane's address, and steps that check it against its space's bounds."""
+
+from wavec.emulator.core.jit import (
+    Record,
+    dwords,
+    fail,
+    helper,
+    qwords,
+    qwords_at,
+    region_at,
+    routine,
+    worker_at,
+)
+from wavec.emulator.core.races import check_global_races, check_lds_races
+from wavec.emulator.layout import (
+    EXEC_SLOT,
+    LDS_APERTURE,
+    REGION_BYTES,
+    SCRATCH_APERTURE,
+    TRACE_ACCESS,
+    WAVE,
+    Access,
+    Fault,
+)
+
+_DWORD = 0xFFFFFFFF
+_SWIZZLED, _ADDS_LANE, _DATA_FORMAT = 1 << 31, 1 << 23, 15 << 15
+
+
+@routine("low high base offset size")
+def plain_addresses(wave: Record, step: Record) -> None:
+    """A row of low dwords and one of high ones, plus a scalar qword and a constant."""
+    low, high, enabled = dwords(wave, step.low), dwords(wave, step.high), qwords(wave, EXEC_SLOT)[0]
+    base, size = qwords(wave, step.base)[0] + step.offset, step.size
+    addresses, room = wave.addresses, wave.room
+    for lane in range(64):
+        addresses[lane] = base + low[lane] + (high[lane] << 32)
+        room[lane] = size if enabled >> lane & 1 else -1
+
+
+@routine("base mask stride size")
+def consecutive_addresses(wave: Record, step: Record) -> None:
+    base, enabled = dwords(wave, step.base)[0] & step.mask, qwords(wave, EXEC_SLOT)[0]
+    for lane in range(64):
+        wave.addresses[lane] = base + lane * step.stride
+        wave.room[lane] = step.size if enabled >> lane & 1 else -1
+
+
+@helper(WAVE, int, int)
+def _scratch_address(wave: Record, base: int, offset: int) -> int:
+    """A flat address in scratch. Hardware interleaves the lanes, so `base` counts 64 bytes for each of one's."""
+    own = (SCRATCH_APERTURE << 32) + wave.number * worker_at(wave.worker).scratch_bytes * 64
+    return int((SCRATCH_APERTURE << 32) + ((((base - own) >> 6) + offset) & _DWORD))
+
+
+@routine("base")
+def scratch_addresses(wave: Record, step: Record) -> None:
+    for lane in range(64):
+        wave.addresses[lane] = _scratch_address(wave, qwords(wave, step.base)[0], wave.addresses[lane])
+
+
+@routine("descriptor indices offsets scalar_offset offset size unit indexed")
+def buffer_addresses(wave: Record, step: Record) -> None:
+    """Each `unit` bytes are in or out of range together."""
+    descriptor, enabled = dwords(wave, step.descriptor), qwords(wave, EXEC_SLOT)[0]
+    indices, offsets = dwords(wave, step.indices), dwords(wave, step.offsets)
+    addresses, room = wave.addresses, wave.room
+    scalar_offset = dwords(wave, step.scalar_offset)[0]
+    base = (qwords(wave, step.descriptor)[0] & (1 << 48) - 1) + scalar_offset
+    stride, records, size = descriptor[1] >> 16 & 0x3FFF, descriptor[2], step.size
+    structured, whole_units, constant = step.indexed != 0 and stride != 0, -step.unit, step.offset
+    limit = records - scalar_offset * worker_at(wave.worker).bounds_count_scalar_offset
+    for lane in range(64):
+        offset = (offsets[lane] + constant) & _DWORD
+        addresses[lane] = base + ((offset + indices[lane] * stride) & _DWORD)
+        in_range = size * (indices[lane] < records) if structured else min(max(limit - offset, 0), size)
+        room[lane] = in_range & whole_units if enabled >> lane & 1 else -1
+    if descriptor[1] & _SWIZZLED and descriptor[3] & _ADDS_LANE and base >> 32 == 0:
+        for lane in range(64):  # the private segment's descriptor
+            addresses[lane] = _scratch_address(
+                wave, base + (SCRATCH_APERTURE << 32), offsets[lane] + constant
+            )
+            room[lane] = size if enabled >> lane & 1 else -1
+    elif (
+        descriptor[1] & _SWIZZLED
+        or descriptor[3] & _ADDS_LANE
+        or (records and not descriptor[3] & _DATA_FORMAT)
+    ):
+        if enabled:
+            fail(wave, Fault.DESCRIPTOR, -1, descriptor[1], descriptor[3], 0)
+
+
+@routine()
+def record_addresses(wave: Record, step: Record) -> None:
+    worker = worker_at(wave.worker)
+    entry = qwords_at(worker.accesses + 8 * TRACE_ACCESS * worker.access_count)
+    entry[0], entry[1] = wave.number, 0
+    for lane in range(64):
+        entry[1] |= (wave.room[lane] > 0) << lane
+        entry[2 + lane] = wave.addresses[lane]
+    worker.access_count += 1
+
+
+@helper(WAVE, int, int, int)
+def find_region(wave: Record, start: int, end: int, access: int) -> int:
+    """The address of a region that allows the access, or 0."""
+    worker = worker_at(wave.worker)
+    for index in range(worker.region_count):
+        region = region_at(worker.regions + index * REGION_BYTES)
+        if region.start <= start <= end <= region.end and (region.writable or access == Access.READ):
+            return int(worker.regions + index * REGION_BYTES)
+    return 0
+
+
+@routine("access size data offset")
+def check_lds(wave: Record, step: Record) -> None:
+    worker = worker_at(wave.worker)
+    addresses, room = wave.addresses, wave.room
+    offset, last = step.offset, worker.lds_bytes - step.size
+    wave.bias = worker.lds + offset
+    strays = False
+    for lane in range(64):
+        addresses[lane] = ((addresses[lane] + offset) & _DWORD) - offset
+        strays |= (room[lane] > 0) & (addresses[lane] + offset > last)
+    for lane in range(64 * strays):
+        if room[lane] > 0 and addresses[lane] + offset > last:
+            fail(wave, Fault.LDS_BOUNDS, lane, addresses[lane] + offset, step.size, 0)
+            return
+    if worker.checks:
+        check_lds_races(wave, step.access, step.size, step.data)
+
+
+@routine("access size data reaches_lds reaches_scratch")
+def check_memory(wave: Record, step: Record) -> None:
+    """Checks flat addresses, and turns them into the host's."""
+    worker = worker_at(wave.worker)
+    addresses, room = wave.addresses, wave.room
+    wave.bias = 0
+    lowest, highest = 1 << 62, 0
+    for lane in range(64):
+        lowest = min(lowest, addresses[lane] if room[lane] > 0 else 1 << 62)
+        highest = max(highest, min(addresses[lane], 1 << 62) + room[lane] if room[lane] > 0 else 0)
+    if not worker.global_races and find_region(wave, lowest, highest, step.access):
+        return
+    touches_lds = False
+    for lane in range(64):
+        address, size = addresses[lane], room[lane]
+        offset = address & _DWORD
+        if size <= 0:
+            continue
+        if address >> 32 == SCRATCH_APERTURE and step.reaches_scratch:
+            if offset + size > worker.scratch_bytes:
+                fail(wave, Fault.SCRATCH_BOUNDS, lane, offset, size, 0)
+            addresses[lane] = wave.scratch + lane * worker.scratch_bytes + offset
+        elif address >> 32 == LDS_APERTURE and step.reaches_lds:
+            if offset + size > worker.lds_bytes:
+                fail(wave, Fault.LDS_BOUNDS, lane, offset, size, 0)
+                return
+            addresses[lane], touches_lds = worker.lds + offset, True
+        else:
+            found = find_region(wave, address, address + size, step.access)
+            if not found:
+                fail(wave, Fault.GLOBAL_BOUNDS, lane, address, size, step.access)
+            elif worker.global_races:
+                shadow = region_at(found).shadow + 12 * (address - region_at(found).start)
+                check_global_races(wave, step.access, lane, address, size, shadow)
+    if touches_lds and worker.checks:
+        check_lds_races(wave, step.access, step.size, step.data)

@@ -1,0 +1,190 @@
+"""Runs workgroups: starts their waves, gives them turns, and checks each instruction's registers."""
+
+from wavec.emulator.core.jit import (
+    Record,
+    call_step,
+    dwords,
+    dwords_at,
+    export,
+    fail,
+    helper,
+    instruction_at,
+    qwords_at,
+    set_host_rounding,
+    swap_qword,
+    use_at,
+    wave_at,
+)
+from wavec.emulator.layout import (
+    BUDGET,
+    INSTRUCTION,
+    INSTRUCTION_BYTES,
+    LONGEST_HAZARD,
+    MODE,
+    POISON,
+    ROLES,
+    STAMP_INSTRUCTION,
+    STAMP_NUMBER,
+    STAMP_REST,
+    STAMP_WAVE,
+    STEP_BYTES,
+    TURN,
+    USE_BYTES,
+    VECTOR_SLOT,
+    WAVE,
+    WORKER,
+    Fault,
+    State,
+)
+
+_HOST_ROUNDING = 0xC480  # fesetround's argument over 256, a nibble for each of MODE's codes
+
+
+@helper(WAVE, WORKER, INSTRUCTION)
+def _check_registers(wave: Record, worker: Record, instruction: Record) -> None:
+    loaded_by, marked_at, marked_by, done = wave.loaded_by, wave.marked_at, wave.marked_by, wave.done
+    clock, place = wave.clock, instruction.probes
+    while place < instruction.marks:
+        probe = use_at(place)
+        for register in range(probe.first, probe.end):
+            stamp = loaded_by[register]
+            if stamp > done[stamp & 3] and stamp & 3 != probe.queue:
+                fail(wave, Fault.MISSING_WAIT, -1, register, stamp, 0)
+            age = clock - marked_at[register]
+            if age < LONGEST_HAZARD:
+                mark = use_at(marked_by[register])
+                needed = qwords_at(worker.wait_states)[
+                    mark.role * ROLES + probe.role + (mark.tag == probe.tag)
+                ]
+                if age < needed:
+                    fail(wave, Fault.WAIT_STATES, -1, register, wave.marked_in[register], needed << 8 | age)
+        place += USE_BYTES
+    wave.clock = clock = clock + instruction.wait_states
+    while place < instruction.marks_end:
+        mark = use_at(place)
+        stamp = wave.stamp if mark.queue >= 0 else 0
+        for register in range(mark.first, mark.end):
+            loaded_by[register], marked_at[register], marked_by[register] = stamp, clock, place
+            wave.marked_in[register] = wave.current
+        place += USE_BYTES
+
+
+@helper(WAVE, WORKER, int)
+def _run_wave(wave: Record, worker: Record, turn: int) -> None:
+    counts, checks, trace = qwords_at(worker.counts), worker.checks, worker.trace
+    while turn > 0 and wave.state == State.RUNNING:
+        skipped = instruction_at(worker.instructions + wave.next * INSTRUCTION_BYTES).skip
+        wave.current = index = wave.next + skipped
+        wave.next = index + 1
+        wave.executed += 1 + skipped
+        counts[index] += 1
+        turn -= 1
+        worker.executed += 1
+        instruction = instruction_at(worker.instructions + index * INSTRUCTION_BYTES)
+        queue = instruction.queue
+        if queue >= 0:
+            wave.issued[queue] += 1
+            owner = wave.number << STAMP_WAVE | queue
+            wave.stamp = wave.issued[queue] << STAMP_NUMBER | index << STAMP_INSTRUCTION | owner
+        if checks:
+            _check_registers(wave, worker, instruction)
+        if trace:
+            qwords_at(trace)[worker.trace_length] = index << 4 | wave.number
+            worker.trace_length += 1
+        rounding = wave.scalars[MODE] >> instruction.rounding & 3 if instruction.rounding >= 0 else 0
+        if rounding:
+            set_host_rounding((_HOST_ROUNDING >> 4 * rounding & 15) << 8)
+        step = instruction.steps
+        while step < instruction.steps_end and wave.state != State.FAULTED:
+            call_step(wave, step)
+            step += STEP_BYTES
+        if rounding:
+            set_host_rounding(0)
+    if wave.executed > worker.max_instructions:
+        fail(wave, Fault.INSTRUCTION_LIMIT, -1, 0, 0, 0)
+
+
+@helper(int, int)
+def _poison(address: int, count: int) -> None:
+    for index in range(count):
+        dwords_at(address)[index] = POISON
+
+
+@helper(WORKER)
+def _start_workgroup(worker: Record) -> None:
+    """Takes the next one that no worker has taken."""
+    place = qwords_at(worker.cursor)[0]
+    while place < worker.workgroup_count and not swap_qword(worker.cursor, place, place + 1):
+        place = qwords_at(worker.cursor)[0]
+    if place >= worker.workgroup_count:
+        return
+    worker.place = place
+    worker.workgroup = qwords_at(worker.order)[place] if worker.order else place
+    worker.turn = 0
+    _poison(worker.lds, worker.poisons * worker.lds_bytes >> 2)
+    for number in range(worker.wave_count):
+        address = worker.waves + number * worker.wave_bytes
+        wave, initial = wave_at(address), dwords_at(worker.initial_state + number * 4 * 320)
+        _poison(address + VECTOR_SLOT, worker.poisons * 64 * worker.vector_registers)
+        _poison(wave.scratch, worker.poisons * 16 * worker.scratch_bytes)
+        for index in range(320):
+            dwords(wave, 0 if index < 256 else VECTOR_SLOT - 1024)[index] = initial[index]
+        rest = worker.workgroup
+        for axis in range(3):
+            if worker.workgroup_id_registers[axis] >= 0:
+                wave.scalars[worker.workgroup_id_registers[axis]] = rest % worker.grid[axis]
+            rest //= worker.grid[axis]
+        wave.state, wave.next, wave.executed = State.RUNNING, worker.entry, 0
+        wave.clock += LONGEST_HAZARD
+
+
+@helper(WORKER)
+def _release_barrier(worker: Record) -> None:
+    """No wave can run. As on hardware, the barrier does not wait for waves that have ended."""
+    work, ended = 0, 0
+    for number in range(worker.wave_count):
+        wave = wave_at(worker.waves + number * worker.wave_bytes)
+        for queue in range(4):
+            if wave.state == State.ENDED:
+                wave.done[queue] = wave.issued[queue] << STAMP_NUMBER | STAMP_REST
+            worker.published[number << STAMP_WAVE | queue] = wave.done[queue]
+        if wave.state == State.ENDED:
+            wave.flat_done[0] = wave.flat_done[1] = wave.done[3]
+            ended += 1
+        else:
+            wave.state = State.RUNNING
+        work += wave.executed
+    if ended == worker.wave_count:
+        qwords_at(worker.work)[worker.place] = work
+        worker.place = -1
+        worker.finished += 1
+
+
+def run(worker: Record) -> None:
+    """Runs for a while. It returns early at a fault, when no work is left, or when a traced workgroup ends."""
+    deadline = worker.executed + (TURN if worker.trace else BUDGET)
+    while worker.executed < deadline and not worker.fault:
+        if worker.place < 0:
+            _start_workgroup(worker)
+            if worker.place < 0:
+                return
+        turn = TURN
+        if worker.random:
+            worker.random = worker.random * 6364136223846793005 + 1442695040888963407 | 1
+            worker.turn = worker.random >> 40 & 0xFFFF
+            turn = 1 + (worker.random >> 24 & 0xFFF) % (TURN >> (worker.random >> 60 & 7))
+        waiting = 0
+        while waiting < worker.wave_count:
+            wave = wave_at(worker.waves + worker.turn % worker.wave_count * worker.wave_bytes)
+            worker.turn += 1
+            if wave.state == State.RUNNING:
+                _run_wave(wave, worker, turn)
+                break
+            waiting += 1
+        if waiting == worker.wave_count:
+            _release_barrier(worker)
+            if worker.place < 0 and worker.trace:
+                return
+
+
+export(run, WORKER)

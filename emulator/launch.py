@@ -1,0 +1,213 @@
+"""Runs a kernel on the emulator."""
+
+import math
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.emulator import layout
+from wavec.emulator.faults import describe_fault
+from wavec.emulator.program import Program, Variant, prepare, wait_state_table
+from wavec.emulator.settings import Region, Report, Settings, Triple, WaveTrace
+from wavec.emulator.worker import Worker, aligned_zeros
+from wavec.errors import LaunchError
+
+if TYPE_CHECKING:
+    from wavec.runtime.codeobject import Kernel
+
+_LDS_BYTES = {"gfx90a": 64 << 10, "gfx942": 64 << 10, "gfx950": 160 << 10}
+_MAX_SCRATCH_BYTES = 1 << 17  # of a lane
+_MAX_WORKGROUPS = 1 << 28
+_ARGUMENT_SLACK = 64  # compilers round a load of arguments up, and the runtime's allocation allows it
+_QUIET_SECONDS = 2.0
+_DEFAULTS = Settings()
+
+
+def launch(
+    kernel: "Kernel",
+    kernarg: bytes,
+    regions: Sequence[Region],
+    grid: Triple,
+    block: Triple,
+    lds_bytes: int = 0,
+    settings: Settings = _DEFAULTS,
+) -> Report:
+    """Runs `grid` workgroups of `block` threads. `lds_bytes` is added to the kernel's own."""
+    checks = settings.checks and settings.only is None
+    variant = Variant(checks, settings.trace, settings.stop_on_nan, settings.only, settings.address_only)
+    return _Launch(prepare(kernel, variant), kernarg, regions, grid, block, lds_bytes, settings).run()
+
+
+class _Launch:
+    def __init__(
+        self,
+        program: Program,
+        kernarg: bytes,
+        regions: Sequence[Region],
+        grid: Triple,
+        block: Triple,
+        extra_lds: int,
+        settings: Settings,
+    ) -> None:
+        self.program, self.grid, self.settings = program, grid, settings
+        descriptor, target = program.descriptor, program.kernel.target
+        lds_bytes = -(-(descriptor.lds_bytes + extra_lds) // 4) * 4
+        _check_limits(program, grid, block, lds_bytes, settings)
+        self._alive: list[NDArray[Any]] = []
+
+        arguments = aligned_zeros(-(-len(kernarg) // 4) * 4 + _ARGUMENT_SLACK)
+        arguments[: len(kernarg)] = np.frombuffer(kernarg, np.uint8)
+        packet = np.frombuffer(
+            descriptor.dispatch_packet(grid, block, lds_bytes, arguments.ctypes.data), np.uint8
+        )
+        self.regions = [
+            *regions,
+            Region(self._address(arguments), arguments.nbytes, "the kernel's arguments", writable=False),
+            Region(self._address(packet), packet.nbytes, "the dispatch packet", writable=False),
+            Region(program.image.ctypes.data, program.image.nbytes, "the code object"),
+        ]
+        state = descriptor.initial_state(target, block, arguments.view(np.uint32), packet.ctypes.data)
+
+        chosen = None if settings.workgroups is None else _numbers(settings.workgroups, grid)
+        self.count = math.prod(grid) if chosen is None else len(chosen)
+        self.shuffle, random, order = None, 0, chosen
+        if settings.seed is not None:
+            generator = np.random.default_rng(settings.seed % (1 << 64))
+            self.shuffle, random = generator.permutation(self.count), generator.integers(1, 1 << 62)
+            order = self.shuffle if chosen is None else chosen[self.shuffle]
+        self.work = np.zeros(self.count, np.int64)
+        self.shared = {
+            "instructions": program.instructions.ctypes.data,
+            "instruction_count": len(program.instructions),
+            "entry": program.entry,
+            "wait_states": wait_state_table(target).ctypes.data,
+            "vector_registers": descriptor.vector_registers,
+            "granule_shift": program.granule_shift,
+            "workgroup_id_registers": descriptor.workgroup_id_registers,
+            "grid": grid,
+            "wave_count": len(state),
+            "initial_state": self._address(state),
+            "regions": self._address(self._region_table()),
+            "region_count": len(self.regions),
+            "order": 0 if order is None else self._address(order),
+            "workgroup_count": self.count,
+            "cursor": self._address(np.zeros(1, np.int64)),
+            "work": self.work.ctypes.data,
+            "lds_bytes": lds_bytes,
+            "scratch_bytes": descriptor.scratch_bytes,
+            "checks": program.variant.checks,
+            "poisons": settings.only is None,
+            "global_races": settings.global_races,
+            "bounds_count_scalar_offset": settings.buffer_bounds == "silicon",
+            "max_instructions": min(settings.max_instructions, 1 << 62),
+            "random": random,
+        }
+        self.workers = [Worker(program, self.shared)]
+        self.traces: dict[Triple, list[WaveTrace]] = {}
+        self._stop = threading.Event()
+
+    def _address(self, array: NDArray[Any]) -> int:
+        self._alive.append(array)
+        return array.ctypes.data
+
+    def _region_table(self) -> NDArray[Any]:
+        """Regions that overlap share the shadow in which races are found."""
+        shadows = dict.fromkeys(self.regions, 0)
+        for group in _overlapping(self.regions) if self.settings.global_races else ():
+            start, end = group[0].address, max(region.address + region.size for region in group)
+            shadow = self._address(np.zeros(3 * (end - start), np.uint32))
+            shadows |= {region: shadow + 12 * (region.address - start) for region in group}
+        rows = [(r.address, r.address + r.size, r.writable, shadows[r]) for r in self.regions]
+        return np.array(rows, layout.REGION)
+
+    def run(self) -> Report:
+        # A small launch is over before threads would have started.
+        first = self.workers[0]
+        if self._advance(first) and first.record["finished"] < self.count:
+            self._run_in_threads()
+        if faulted := [worker for worker in self.workers if worker.record["fault"]]:
+            earliest = min(faulted, key=lambda worker: int(worker.record["place"]))
+            raise describe_fault(self.program, earliest, self.regions)
+        counts = np.sum([worker.counts for worker in self.workers], axis=0)
+        work = self.work if self.shuffle is None else self.work[np.argsort(self.shuffle)]
+        return Report(int(counts.sum()), self.program.count_opcodes(counts), work, self.traces)
+
+    def _advance(self, worker: Worker) -> bool:
+        going = worker.advance()
+        if going and self.settings.trace and worker.record["place"] < 0:
+            self.traces[worker.workgroup] = worker.take_traces()
+        return going
+
+    def _work(self, worker: Worker) -> None:
+        while not self._stop.is_set() and self._advance(worker):
+            pass
+        if worker.record["fault"]:
+            self._stop.set()
+
+    def _run_in_threads(self) -> None:
+        threads = 1 if self.settings.global_races else self.settings.threads or len(os.sched_getaffinity(0))
+        self.workers += [Worker(self.program, self.shared) for _ in range(min(threads, self.count) - 1)]
+        with ThreadPoolExecutor(len(self.workers)) as pool:
+            try:
+                futures = [pool.submit(self._work, worker) for worker in self.workers]
+                if wait(futures, _QUIET_SECONDS).not_done:
+                    with self._progress() as show:
+                        while wait(futures, 0.2).not_done:
+                            show()
+                for future in futures:
+                    future.result()
+            finally:
+                self._stop.set()
+
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[], None]]:
+        if not (self.settings.progress and sys.stderr.isatty()):
+            yield lambda: None
+            return
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as progress:
+            task = progress.add_task(f"emulating {escape(self.program.kernel.name)}", total=self.count)
+            yield lambda: progress.update(task, completed=sum(w.record["finished"] for w in self.workers))
+
+
+def _check_limits(program: Program, grid: Triple, block: Triple, lds_bytes: int, settings: Settings) -> None:
+    workgroups = math.prod(grid) if settings.workgroups is None else len(settings.workgroups)
+    limits = {
+        "threads in a workgroup": (math.prod(block), 64 * layout.MAX_WAVES),
+        "workgroups": (workgroups, _MAX_WORKGROUPS),
+        "bytes of LDS": (lds_bytes, _LDS_BYTES[program.kernel.target]),
+        "bytes of scratch for each lane": (program.descriptor.scratch_bytes, _MAX_SCRATCH_BYTES),
+    }
+    for what, (asked, limit) in limits.items():
+        if not 0 <= asked <= limit:
+            raise LaunchError(f"{program.kernel.name} asks for {asked} {what}; the limit is {limit}")
+    if min(block) < 1:
+        raise LaunchError(f"a workgroup of {block} has no threads")
+
+
+def _numbers(workgroups: Sequence[Triple], grid: Triple) -> NDArray[np.int64]:
+    try:
+        return np.ravel_multi_index(tuple(np.array(workgroups, np.int64).reshape(-1, 3).T), grid, order="F")
+    except ValueError:
+        raise LaunchError(f"the chosen workgroups must be triples inside the grid {grid}") from None
+
+
+def _overlapping(regions: Sequence[Region]) -> list[list[Region]]:
+    groups: list[list[Region]] = []
+    end = -1
+    for region in sorted(regions):
+        if region.address >= end:
+            groups.append([])
+        groups[-1].append(region)
+        end = max(end, region.address + region.size)
+    return groups

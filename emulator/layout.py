@@ -1,0 +1,188 @@
+"""The records that Python and the native code share. A slot is a byte offset into a wave's record."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wavec.emulator.instruction import EXEC, REGISTER_IDS
+
+ROW = 256  # bytes of one vector register
+MAX_WAVES = 16
+POISON = 0x7FFB7FFB  # NaN as f64, f32, f16 and bf16, and far out of range as an offset
+LDS_APERTURE, SCRATCH_APERTURE = 0x10000, 0x20000  # high dwords of flat addresses, above any host's
+LONGEST_HAZARD = 20  # wait states
+TURN = 4096  # instructions that a wave runs before the next one has its turn
+BUDGET = 200_000  # instructions after which the core returns to Python
+
+# Scalar ids that the encoding leaves free.
+SCALAR_TEMPORARIES = 128
+HARDWARE_REGISTERS = 160
+MODE = HARDWARE_REGISTERS + 1
+
+TEMPORARY_ROWS = 192
+LATE_READS = REGISTER_IDS  # added to a register's id, to mark it as still being read
+
+
+class Queue(IntEnum):
+    """Accesses that a wave waits for together. The first two complete in order."""
+
+    NONE = -1
+    LDS = 0
+    VMEM = 1
+    SMEM = 2
+    FLAT = 3
+
+
+# A stamp names an access. From the top: its number in its queue, instruction, wave, queue.
+STAMP_NUMBER, STAMP_INSTRUCTION, STAMP_WAVE = 30, 6, 2
+STAMP_OWNER = (1 << STAMP_INSTRUCTION) - 1
+STAMP_REST = (1 << STAMP_NUMBER) - 1
+
+
+class State(IntEnum):
+    ENDED = 0
+    RUNNING = 1
+    AT_BARRIER = 2
+    FAULTED = 3
+
+
+class Access(IntEnum):
+    READ = 0
+    WRITE = 1
+    ATOMIC = 2
+
+
+class Fault(IntEnum):
+    NONE = 0
+    UNSUPPORTED = 1
+    MISSING_WAIT = 2
+    WAIT_STATES = 3
+    LDS_RACE = 4
+    GLOBAL_RACE = 5
+    GLOBAL_BOUNDS = 6
+    LDS_BOUNDS = 7
+    SCRATCH_BOUNDS = 8
+    MISALIGNED = 9
+    PARTIAL_EXEC = 10
+    DESCRIPTOR = 11
+    BAD_JUMP = 12
+    INSTRUCTION_LIMIT = 13
+    NAN = 14
+    TRAP = 15
+
+
+def _record(*fields: str | tuple[str, str, int]) -> np.dtype[Any]:
+    """A bare name is an int64."""
+    return np.dtype([(field, "i8") if isinstance(field, str) else field for field in fields], align=True)
+
+
+WAVE = _record(
+    ("scalars", "u4", 256),
+    ("temporaries", "u4", TEMPORARY_ROWS * 64),
+    ("vectors", "u4", 512 * 64),
+    ("addresses", "i8", 64),  # of the current access
+    ("room", "i8", 64),  # bytes in range at each address, or -1 for a lane that is off
+    ("issued", "i8", 4),  # by queue
+    ("done", "i8", 4),  # the newest stamp that has been waited for, by queue
+    ("flat_done", "i8", 2),  # the same, as far as vmcnt and lgkmcnt each know
+    ("loaded_by", "i8", 2 * REGISTER_IDS),  # a stamp
+    ("marked_at", "i8", 2 * REGISTER_IDS),  # a time on `clock`
+    ("marked_by", "i8", 2 * REGISTER_IDS),  # the address of a USE
+    ("marked_in", "i8", 2 * REGISTER_IDS),  # an instruction
+    "bias",  # turns `addresses` into host addresses
+    "stamp",  # of the current access
+    "clock",  # in wait states
+    "worker",
+    "number",
+    "state",
+    "current",  # instruction
+    "next",
+    "executed",
+    "scratch",
+)
+WORKER = _record(
+    # The program.
+    "instructions",
+    "instruction_count",
+    "entry",
+    "wait_states",  # by producer and consumer
+    "vector_registers",
+    ("workgroup_id_registers", "i8", 3),
+    # The launch.
+    ("grid", "i8", 3),
+    "wave_count",
+    "initial_state",  # for each wave, its scalar registers and then v0
+    "regions",
+    "region_count",
+    "order",  # of workgroups, or 0
+    "workgroup_count",
+    "cursor",  # the address of the next place in `order`, shared by all workers
+    "work",
+    "lds_bytes",
+    "scratch_bytes",  # of a lane
+    "checks",
+    "poisons",
+    "global_races",
+    "bounds_count_scalar_offset",
+    "max_instructions",
+    "random",  # 0 keeps waves in order
+    # What this worker owns.
+    "waves",
+    "wave_bytes",
+    "lds",
+    "shadow",
+    "granule_shift",
+    "counts",  # by instruction
+    "trace",  # for each instruction executed, its index and wave
+    "trace_length",
+    "accesses",  # for each access, its wave, lanes and addresses
+    "access_count",
+    "place",  # in `order`, or -1 between workgroups
+    "workgroup",
+    "turn",
+    "executed",
+    "finished",
+    ("published", "i8", 4 * MAX_WAVES),  # every wave's `done` at the last barrier
+    "fault",
+    "fault_wave",
+    "fault_lane",
+    ("fault_details", "i8", 3),
+)
+REGION = _record("start", "end", "writable", "shadow")
+INSTRUCTION = _record(
+    "address",
+    "steps",  # three ranges of addresses
+    "steps_end",
+    "probes",
+    "marks",
+    "marks_end",
+    "wait_states",
+    "queue",
+    "rounding",  # where in MODE its rounding is set, or -1
+    "skip",  # instructions to pass over, from this one on
+)
+# Registers that an instruction uses (a probe) or leaves a trace on (a mark).
+USE = _record("first", "end", "role", "tag", "queue")
+ROLES = 64  # columns of the table of wait states
+SHADOW_PLANES = 2 + 3 * MAX_WAVES
+TRACE_ACCESS = 66  # int64s in the record of an access
+
+STEP_ARGUMENTS = 14
+STEP = _record("routine", ("arguments", "i4", STEP_ARGUMENTS))
+STEP_BYTES, USE_BYTES, INSTRUCTION_BYTES, REGION_BYTES = (
+    t.itemsize for t in (STEP, USE, INSTRUCTION, REGION)
+)
+
+TEMPORARY_SLOT = 1024
+VECTOR_SLOT = TEMPORARY_SLOT + TEMPORARY_ROWS * ROW
+CONSTANT_SLOT = -(-WAVE.itemsize // 64) * 64  # a program's constants follow each wave's record
+EXEC_SLOT, MODE_SLOT = 4 * EXEC, 4 * MODE
+ATOMIC_SLOT = 4 * (HARDWARE_REGISTERS - 8)  # four qwords: the result and the sources of an atomic's op
+
+
+class Step(NamedTuple):
+    """A call of a native routine. An instruction runs as a few of them."""
+
+    routine: str
+    arguments: tuple[int, ...]

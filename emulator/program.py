@@ -1,0 +1,179 @@
+"""A kernel made ready for the core: its tables of instructions, steps and register uses."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.emulator import hazards, layout
+from wavec.emulator.decode import decode_kernel
+from wavec.emulator.descriptor import Descriptor
+from wavec.emulator.instruction import Instruction, Unit
+from wavec.emulator.layout import Fault, Step
+from wavec.emulator.native import routine_address
+from wavec.emulator.translate.builder import Builder, Refusal
+from wavec.emulator.translate.matrix import translate_matrix
+from wavec.emulator.translate.memory import translate_lds, translate_memory
+from wavec.emulator.translate.nans import watch_for_nans
+from wavec.emulator.translate.scalar import translate_control, translate_scalar, translate_scalar_memory
+from wavec.emulator.translate.vector import op_of, translate_vector
+from wavec.emulator.waits import queue_of
+
+if TYPE_CHECKING:
+    from wavec.runtime.codeobject import Kernel
+
+_TRANSLATORS: dict[Unit, Callable[[Builder, Instruction], None]] = {
+    "salu": translate_scalar,
+    "smem": translate_scalar_memory,
+    "control": translate_control,
+    "valu": translate_vector,
+    "mfma": translate_matrix,
+    "lds": translate_lds,
+    "vmem": translate_memory,
+}
+_PRELOAD_ENTRY = 256  # firmware that preloads arguments starts this far in, past the code that loads them
+_NO_TAG = -1
+
+
+class Variant(NamedTuple):
+    """The settings that change a program's tables."""
+
+    checks: bool
+    traces: bool
+    stops_on_nan: bool
+    only: frozenset[int] | None
+    address_only: frozenset[int]
+
+
+@cache
+def _mark_numbers(target: str) -> dict[hazards.Mark, int]:
+    return {mark: number for number, mark in enumerate(hazards.rules(target))}
+
+
+@cache
+def wait_state_table(target: str) -> NDArray[np.int64]:
+    """A row for each mark, and two columns for each probe: apart, and chained."""
+    table = np.zeros((len(hazards.rules(target)), layout.ROLES), np.int64)
+    for mark, row in _mark_numbers(target).items():
+        counts = [
+            hazards.wait_states(target, mark, probe, chained)
+            for probe in hazards.Probe
+            for chained in (False, True)
+        ]
+        table[row, : len(counts)] = counts
+    return table
+
+
+def _rounding_field(instruction: Instruction) -> int:
+    op = op_of(instruction.opcode) if instruction.unit == "valu" else None
+    if op is None or instruction.is_transcendental:
+        return -1
+    return {"f32": 0, "f16": 2, "f16x2": 2, "f64": 2}.get(op.results[0].kind, -1)
+
+
+class Program:
+    def __init__(self, kernel: "Kernel", variant: Variant) -> None:
+        self.kernel = kernel
+        self.variant = variant
+        self.descriptor = Descriptor.parse(kernel.descriptor)
+        self.image = np.frombuffer(kernel.code_object.image, np.uint8).copy()
+        code = decode_kernel(kernel)
+        end = kernel.entry + len(kernel.code)
+        past_end = Instruction(
+            len(code), end, 0, "(the end of the code)", "", "control", (), {}, 0, frozenset(), frozenset(), 0
+        )
+        self.code = (*code, past_end)
+        start = kernel.entry + _PRELOAD_ENTRY * bool(self.descriptor.preload)
+        self.entry = next((line.index for line in code if line.address == start), len(code))
+        sizes = {line.access_bytes for line in code if line.unit == "lds" or line.opcode.startswith("flat_")}
+        self.granule_shift = 0 if 1 in sizes else 1 if 2 in sizes else 2
+        self._opcodes, self._opcode_numbers = np.unique(
+            [line.opcode for line in self.code], return_inverse=True
+        )
+        self.refusals: dict[str, Refusal] = {}  # by the instruction's text
+
+        self._builder = Builder(kernel.target, self.descriptor, self.image.ctypes.data, variant.traces)
+        self._steps: list[int] = []
+        self._uses: list[int] = []
+        self.instructions = self._lay_out()
+        self.constants = np.array(self._builder.constants, np.uint32)
+
+    def count_opcodes(self, counts: NDArray[np.int64]) -> dict[str, int]:
+        """Sums counts by instruction into counts by opcode."""
+        totals = np.bincount(self._opcode_numbers, counts)
+        return {str(self._opcodes[number]): int(totals[number]) for number in np.flatnonzero(totals)}
+
+    def _lay_out(self) -> NDArray[Any]:
+        """Equal instructions share their steps and uses, unless these depend on their place."""
+        shared: dict[object, tuple[int, ...]] = {}
+        rows = []
+        for line in self.code:
+            is_placed = (
+                line.target is not None or "pc_" in line.opcode or line.index in self.variant.address_only
+            )
+            key = line.index if is_placed else line.text
+            if key not in shared:
+                timing = hazards.duration(line), queue_of(line), _rounding_field(line)
+                shared[key] = (*self._add_steps(line), *self._add_uses(line), *timing)
+            rows.append((self.image.ctypes.data + line.address, *shared[key], 0))
+        table = np.array(rows, np.int64).view(layout.INSTRUCTION)[:, 0]
+
+        self._step_table = np.array(self._steps, np.int64).astype(np.uint32)
+        self._use_table = np.array(self._uses, np.int64)
+        for field in "steps", "steps_end":
+            table[field] = self._step_table.ctypes.data + 4 * table[field]
+        for field in "probes", "marks", "marks_end":
+            table[field] = self._use_table.ctypes.data + 8 * table[field]
+        if (only := self.variant.only) is not None:
+            kept = np.array(
+                [line.index for line in self.code if line.index in only or line.opcode in ("s_endpgm", "")]
+            )
+            indices = np.arange(len(table))
+            table["skip"] = kept[np.searchsorted(kept, indices)] - indices
+        return table
+
+    def _translate(self, line: Instruction) -> list[Step]:
+        builder = self._builder
+        builder.start()
+        try:
+            if not line.opcode:
+                raise Refusal("the wave ran past the kernel's last instruction", "jump")
+            _TRANSLATORS[line.unit](builder, line)
+            if self.variant.stops_on_nan:
+                watch_for_nans(builder, line)
+        except Refusal as refusal:
+            self.refusals[line.text] = refusal.with_traceback(None)
+            return [Step("refuse", (Fault.UNSUPPORTED,))]
+        if line.index in self.variant.address_only:
+            return [
+                step
+                for step in builder.steps
+                if step.routine.endswith("_addresses") or step.routine == "splat"
+            ]
+        return builder.steps
+
+    def _add_steps(self, line: Instruction) -> tuple[int, int]:
+        start = len(self._steps)
+        for routine, arguments in self._translate(line):
+            high, low = divmod(routine_address(routine), 1 << 32)
+            self._steps += (low, high, *arguments, *[0] * (layout.STEP_ARGUMENTS - len(arguments)))
+        return start, len(self._steps)
+
+    def _add_uses(self, line: Instruction) -> tuple[int, int, int]:
+        target = self.kernel.target
+        probes, marks = hazards.uses(line, target) if self.variant.checks else ((), ())
+        start = len(self._uses)
+        for registers, role, tag, queue in probes:
+            self._uses += (registers.start, registers.stop, 2 * role, tag, queue)  # type: ignore[arg-type]
+        middle = len(self._uses)
+        for registers, role, tag, queue in marks:
+            number = _mark_numbers(target)[role]  # type: ignore[index]
+            self._uses += (registers.start, registers.stop, number, tag or _NO_TAG, queue)
+        return start, middle, len(self._uses)
+
+
+@lru_cache(maxsize=64)
+def prepare(kernel: "Kernel", variant: Variant) -> Program:
+    return Program(kernel, variant)

@@ -1,0 +1,1 @@
+"""Turns each instruction into steps: calls of the native routines."""

@@ -1,0 +1,91 @@
+"""The memory in which one thread runs workgroups, one at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavec.emulator import layout
+from wavec.emulator.native import run_worker
+from wavec.emulator.program import Program
+from wavec.emulator.settings import Triple, WaveTrace
+
+_CACHE_LINE = 64
+
+
+def aligned_zeros(size: int) -> NDArray[np.uint8]:
+    buffer = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % _CACHE_LINE
+    return buffer[start : start + size]
+
+
+class Worker:
+    def __init__(self, program: Program, shared: Mapping[str, Any]) -> None:
+        """`shared` has the fields of the core's record that all workers of a launch have in common."""
+        self._storage = np.zeros(1, layout.WORKER)
+        self.record = record = self._storage[0]
+        for name, value in shared.items():
+            record[name] = value
+        count, scratch_bytes = shared["wave_count"], 64 * shared["scratch_bytes"]
+        constants = program.constants.view(np.uint8)
+        wave_bytes = layout.CONSTANT_SLOT + -(-len(constants) // _CACHE_LINE) * _CACHE_LINE
+        memory = aligned_zeros(count * wave_bytes).reshape(count, wave_bytes)
+        memory[:, layout.CONSTANT_SLOT :][:, : len(constants)] = constants
+        self.waves = memory[:, : layout.WAVE.itemsize].view(layout.WAVE)[:, 0]
+        self._scratch = aligned_zeros(count * scratch_bytes)
+        self.waves["worker"], self.waves["number"] = self._storage.ctypes.data, np.arange(count)
+        self.waves["scratch"] = self._scratch.ctypes.data + scratch_bytes * np.arange(count)
+        self.waves["clock"] = layout.LONGEST_HAZARD
+
+        granules = shared["lds_bytes"] >> program.granule_shift
+        self.counts = np.zeros(len(program.code), np.int64)
+        log_length = 2 * layout.TURN * program.variant.traces
+        self._entries = np.empty(log_length, np.int64)
+        self._accesses = np.empty((log_length, layout.TRACE_ACCESS), np.uint64)
+        self._owned = {
+            "waves": memory,
+            "lds": aligned_zeros(shared["lds_bytes"]),
+            "shadow": np.zeros(layout.SHADOW_PLANES * granules * shared["checks"], np.int64),
+            "counts": self.counts,
+            "accesses": self._accesses,
+        }
+        for name, array in self._owned.items():
+            record[name] = array.ctypes.data
+        record["trace"] = self._entries.ctypes.data if program.variant.traces else 0
+        record["wave_bytes"], record["place"] = wave_bytes, -1
+        self._logs: list[tuple[NDArray[np.int64], NDArray[np.uint64]]] = []
+
+    @property
+    def workgroup(self) -> Triple:
+        """The one that is running, or that ran last."""
+        return self.coordinates(self.record["workgroup"])
+
+    def coordinates(self, number: int) -> Triple:
+        x, y, z = map(int, np.unravel_index(number, self.record["grid"], order="F"))
+        return x, y, z
+
+    def advance(self) -> bool:
+        """Runs for some milliseconds. False if there was nothing to do, or at a fault."""
+        record = self.record
+        before = record["executed"], record["finished"]
+        run_worker(self._storage.ctypes.data)
+        if record["trace_length"]:
+            logs = (
+                self._entries[: record["trace_length"]].copy(),
+                self._accesses[: record["access_count"]].copy(),
+            )
+            self._logs.append(logs)
+            record["trace_length"] = record["access_count"] = 0
+        return not record["fault"] and before != (record["executed"], record["finished"])
+
+    def take_traces(self) -> list[WaveTrace]:
+        """What each wave has executed since the last call."""
+        entries, accesses = (np.concatenate(parts) for parts in zip(*self._logs, strict=True))
+        self._logs = []
+        traces = []
+        for wave in range(len(self.waves)):
+            own = accesses[accesses[:, 0] == wave]
+            executed = (entries[entries & 15 == wave] >> 4).astype(np.int32)
+            traces.append(WaveTrace(executed, own[:, 2:], own[:, 1]))
+        return traces
