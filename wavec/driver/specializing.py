@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from wavec.driver.declarations import declared_inputs, evaluate, problem_sizes
 from wavec.driver.units import Classes, KernelUnit, split_options
 from wavec.errors import CompileError, LaunchError
 from wavec.lang.parameters import REQUIRED, Parameter
+from wavec.lazy import np, numpy_dtype
 from wavec.runtime.arrays import Array, describe, is_array
 from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Dimensions
@@ -98,7 +97,9 @@ class KernelProgram(Program):
 
     def declared_grid(self, arguments: Mapping[str, object]) -> Dimensions | None:
         shapes = {
-            name: np.broadcast_to(np.zeros((), value.dtype), value.shape)  # the data may be on a GPU
+            name: np.broadcast_to(
+                np.zeros((), numpy_dtype(value.dtype)), value.shape
+            )  # the data may be on a GPU
             for name, value in arguments.items()
             if isinstance(value, Array)
         }

@@ -5,11 +5,8 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (lets NumPy look up the narrow types by name)
-import numpy as np
-from numpy.typing import NDArray
-
 from wavec.errors import LaunchError
+from wavec.lazy import NDArray, itemsize, np, numpy_dtype
 from wavec.runtime import dlpack
 from wavec.runtime.hip.streams import current_stream
 
@@ -28,7 +25,7 @@ class Array(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return _itemsize(self.dtype)
+        return itemsize(self.dtype)
 
     @property
     def span(self) -> range:
@@ -74,7 +71,8 @@ def as_numpy(value: Any) -> NDArray[Any]:
     array = describe(value)
     if array.device is not None:
         raise LaunchError(f"the array is on GPU {array.device}, not in host memory")
-    return np.empty(array.shape, array.dtype) if 0 in array.shape else _view(array).view(array.dtype)
+    dtype = numpy_dtype(array.dtype)
+    return np.empty(array.shape, dtype) if 0 in array.shape else _view(array).view(dtype)
 
 
 def overlap(first: Array, second: Array) -> bool:
@@ -101,12 +99,7 @@ def _view(array: Array) -> NDArray[Any]:
 
 
 @cache
-def _itemsize(dtype: str) -> int:
-    return np.dtype(dtype).itemsize
-
-
-@cache
-def _numpy_type_name(dtype: np.dtype[Any]) -> str:
+def _numpy_type_name(dtype: "np.dtype[Any]") -> str:
     if dtype.hasobject or dtype.kind in "SUMm" or dtype.type is np.void:
         raise LaunchError(f"an array of {dtype} does not hold plain numbers")
     if not dtype.isnative:
@@ -122,10 +115,10 @@ def _describe_numpy(array: NDArray[Any]) -> Array:
 @cache
 def _torch_type_name(dtype: object) -> str:
     name = str(dtype).removeprefix("torch.")
-    try:
-        return np.dtype(_TORCH_PACKED_TYPES.get(name, name)).name
-    except TypeError:
-        raise LaunchError(f"tensors of {dtype} are not supported") from None
+    name = _TORCH_PACKED_TYPES.get(name, name)
+    if name not in dlpack.TYPE_NAMES.values():
+        raise LaunchError(f"tensors of {dtype} are not supported")
+    return name
 
 
 def _describe_torch(tensor: Any) -> Array:

@@ -10,7 +10,7 @@ _CPU, _ROCM, _ROCM_HOST = 1, 10, 11
 _READ_ONLY, _IS_COPY = 1, 2
 _VERSION = (1, 1)
 _FLOAT8_TYPES = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
-_TYPE_NAMES = {  # by code, bits and lanes
+TYPE_NAMES = {  # by code, bits and lanes
     **{(0, bits, 1): f"int{bits}" for bits in (8, 16, 32, 64)},
     **{(1, bits, 1): f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{(2, bits, 1): f"float{bits}" for bits in (16, 32, 64)},
@@ -72,9 +72,9 @@ class Tensor:
         else:
             tensor, flags = _Tensor.from_address(pointer), 0
         element = (tensor.code, tensor.bits, tensor.lanes)
-        if element not in _TYPE_NAMES:
+        if element not in TYPE_NAMES:
             raise LaunchError(f"the DLPack type with code, bits and lanes {element} is not supported")
-        self.dtype = _TYPE_NAMES[element]
+        self.dtype = TYPE_NAMES[element]
         self.address: int = tensor.data + tensor.byte_offset
         self.shape: tuple[int, ...] = tuple(tensor.shape[: tensor.rank])
         row_major = (math.prod(self.shape[axis + 1 :]) for axis in range(tensor.rank))

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavec import debug
-from wavec.emulator.settings import Region, WaveTrace
 from wavec.errors import LaunchError, Unsupported
 from wavec.runtime.arrays import Array, describe
 from wavec.runtime.binary import Binary
@@ -20,6 +19,9 @@ from wavec.runtime.packing import Packer, packer_for, raw_packer
 from wavec.runtime.parameters import forbidden_overlaps
 from wavec.runtime.selection import Selection, current
 
+if TYPE_CHECKING:
+    from wavec.emulator.settings import Region, WaveTrace
+
 
 class Report(NamedTuple):
     """All but `backend` are the emulator's, and empty on a GPU."""
@@ -27,7 +29,7 @@ class Report(NamedTuple):
     backend: str
     instructions: int = 0  # wave instructions executed
     opcodes: Mapping[str, int] = MappingProxyType({})
-    traces: Mapping[Triple, list[WaveTrace]] = MappingProxyType({})
+    traces: Mapping[Triple, list["WaveTrace"]] = MappingProxyType({})
 
 
 _ON_HIP = Report("hip")
@@ -68,8 +70,10 @@ class Launch:
         """The packed argument block."""
         return self._packer.pack(self.values if values is None else values)
 
-    def regions(self, values: Sequence[Any] | None = None) -> list[Region]:
+    def regions(self, values: Sequence[Any] | None = None) -> list["Region"]:
         """The memory that the kernel may touch."""
+        from wavec.emulator.settings import Region
+
         return [
             Region(array.span.start, len(array.span), self.names[i], array.writable and i in self.written)
             for i, array in self._moved(self.values if values is None else values).items()

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from wavec.errors import LaunchError
+from wavec.lazy import np
 from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
 from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Dimensions, Geometry

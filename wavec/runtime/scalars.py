@@ -1,14 +1,13 @@
 """How a Python number becomes the bytes of a by-value argument."""
 
+import math
 import numbers
 import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import ml_dtypes
-import numpy as np
-
+from wavec.lazy import np
 from wavec.runtime.codeobject import Argument
 
 
@@ -29,7 +28,7 @@ _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, numbers.Real | np.generic | bytes)
+    return isinstance(value, numbers.Real | bytes) or isinstance(value, np.generic)
 
 
 def encoding(slot: Argument) -> Encoding:
@@ -46,8 +45,10 @@ def _flag(value: Any) -> bool:
 
 
 def _bfloat16(value: Any) -> bytes:
-    single = np.frombuffer(struct.pack("<f", value), np.float32)
-    return single.astype(ml_dtypes.bfloat16).tobytes()
+    """The high half of a float32, rounded to nearest even."""
+    bits = int.from_bytes(struct.pack("<f", value), "little")
+    rounded = bits if math.isnan(value) else bits + 0x7FFF + (bits >> 16 & 1)
+    return (rounded >> 16).to_bytes(2, "little")
 
 
 def _untyped(size: int, value: Any) -> bytes:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from wavec.driver.specializing import KernelProgram
 from wavec.errors import Location
 from wavec.files import make_folder, write_atomically
+from wavec.lazy import itemsize, numpy_dtype
 from wavec.literals import parse_literal
 from wavec.runtime.program import Program
 from wavec.usage import LaunchUsageError
@@ -70,6 +71,5 @@ def _load(path: str, dtype: str | None) -> NDArray[Any]:
         raise LaunchUsageError(f"not a whole .npy file of numbers: {error}", Location(path, 1)) from None
     if array.dtype.kind != "V" or array.dtype.names:
         return array.astype(array.dtype.newbyteorder("="), copy=False)
-    if dtype and np.dtype(dtype).itemsize == array.itemsize:
-        return array.view(dtype)
-    return array.view(_RAW_DTYPES.get(array.itemsize, array.dtype))
+    name = dtype if dtype and itemsize(dtype) == array.itemsize else _RAW_DTYPES.get(array.itemsize)
+    return array.view(numpy_dtype(name)) if name else array

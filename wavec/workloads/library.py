@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from wavec.driver.library import source_program
 from wavec.driver.sources import Source
 from wavec.driver.specializing import KernelProgram
+from wavec.lazy import np, numpy_dtype
 from wavec.plans.cases import Case
 from wavec.plans.library import LIBRARY
 from wavec.plans.stages import KernelStage
@@ -58,7 +57,10 @@ class LibraryWorkload(Workload):
 
     @cached_property
     def _outputs(self) -> dict[str, Any]:
-        return {name: np.zeros(*spec) for name, spec in self.case.problem.outputs.items()}
+        return {
+            name: np.zeros(shape, numpy_dtype(dtype))
+            for name, (shape, dtype) in self.case.problem.outputs.items()
+        }
 
 
 def library_case(source: Source, defines: Mapping[str, Any], large: bool) -> Case:

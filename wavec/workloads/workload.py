@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 from wavec.driver.sources import Source
+from wavec.lazy import NDArray
 from wavec.runtime.geometry import Dimensions
 from wavec.runtime.launch import Launch, Report
 

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import numpy as np
-
 from wavec.errors import LaunchError
+from wavec.lazy import np
 from wavec.runtime.arrays import Array, as_numpy, overlap
 from wavec.runtime.hip import devices
 from wavec.runtime.hip.api import bindings, call

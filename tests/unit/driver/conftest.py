@@ -1,0 +1,17 @@
+import pytest
+
+from wavec.driver.units import Unit
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("WAVEC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The units that missed the cache."""
+    units, compile_unit = [], Unit._compile
+    monkeypatch.setattr(Unit, "_compile", lambda unit: units.append(unit) or compile_unit(unit))
+    return units
