@@ -73,8 +73,8 @@ def _swap_loop(b: Selector, place: Place, size: int, update: _Update, where: Boo
             return found, booleans.compare(b, "ne", "u32", found[0], expected[0])
         return found, booleans.vector_compare(b, "v_cmp_ne_u64", found, expected)
 
-    first = memory.load(b, place, 4 * size, where)
-    return flow.repeat(b, [Slot.LANES] * size, first, attempt, enter=where, divergent=True)
+    # The first attempt guesses zero, and so serves as the load.
+    return flow.repeat(b, [Slot.LANES] * size, [0] * size, attempt, enter=where, divergent=True)
 
 
 def _update_narrow(b: Selector, place: Place, bits: int, update: _Update) -> list[Dword]:

@@ -247,7 +247,7 @@ class Builder:
                 else:
                     operands.append(self.vgprs(source))
             elif source in INLINE and (source == 0 or not opcode.reads_halves):
-                operands.append(source)  # type: ignore[arg-type]
+                operands.append(source)
             elif bus is not None and (bus is not source or isinstance(source, int)):
                 operands.append((self.vgpr(source),))
             else:

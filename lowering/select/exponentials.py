@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 from wavec.lowering.select import booleans, dwords, reals
 from wavec.lowering.select.builder import ONES
 from wavec.lowering.select.reals import Real
 
 LOG2_E, LN_2, LOG10_2 = math.log2(math.e), math.log(2), math.log10(2)
-_LN_2_HEAD, _LN_2_TAIL = 0.6931471805599453, 2.3190468138462996e-17
+LN_2_TAIL = 2.3190468138462996e-17  # what float64 leaves out of ln 2
+_ERFC_PIVOT = 3.0
 
 
 def polynomial(x: Real, coefficients: Sequence[float]) -> Real:
@@ -79,7 +81,7 @@ def exp2(x: Real) -> Real:
 def exp(x: Real) -> Real:
     if x.wide:
         whole = (x * LOG2_E).apply("rndne")
-        rest = whole.fma(-_LN_2_TAIL, whole.fma(-_LN_2_HEAD, x))
+        rest = whole.fma(-LN_2_TAIL, whole.fma(-LN_2, x))
         return _saturate((_small_expm1(rest) + 1.0).scaled(whole.to_dword()), x, -750, 710)
     head, tail = _head_and_tail(LOG2_E)
     product = x * head
@@ -98,12 +100,16 @@ def log_parts(x: Real) -> tuple[Real, Real]:
     return x.from_dword(dwords.subtract(x.b, x.exponent(), low)), mantissa.scaled(low)
 
 
+def log_series(ratio: Real) -> Real:
+    """log((1 + ratio) / (1 - ratio)), less its first term, which is twice the ratio."""
+    square = ratio * ratio
+    return polynomial(square, [2 / odd for odd in range(3, 27, 2)]) * (square * ratio)
+
+
 def _wide_logarithm(x: Real, of_two: float, of_e: float) -> Real:
     exponent, mantissa = log_parts(x)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    square = ratio * ratio
-    natural = polynomial(square, [2 / odd for odd in range(3, 25, 2)]).fma(square * ratio, ratio + ratio)
-    result = exponent.fma(of_two, natural * of_e)
+    result = exponent.fma(of_two, ratio.fma(2.0, log_series(ratio)) * of_e)
     result = result.unless(x.is_in(reals.PLUS_INFINITY), x).unless(x.compare("nge", 0.0), math.nan)
     return result.unless(x.is_in(reals.ZERO), -math.inf)
 
@@ -183,3 +189,46 @@ def cbrt(x: Real) -> Real:
     root = exp2(log2(size) * (1 / 3))
     root = (size / (root * root) - root).fma(1 / 3, root)
     return root.with_sign_of(x).unless(x.is_in(reals.ZERO | reals.INFINITE), x)
+
+
+def _scaled_erfc(x: float) -> float:
+    """exp(x²) · erfc(x), by a continued fraction where those two would lose digits."""
+    if x < 1:
+        return math.exp(x * x) * math.erfc(x)
+    fraction = x
+    for level in range(400, 0, -1):
+        fraction = x + level / 2 / fraction
+    return 1 / math.sqrt(math.pi) / fraction
+
+
+@cache
+def _erfc_coefficients(degree: int) -> list[float]:
+    """Of (1 + 2x) · exp(x²) · erfc(x), which is nearly flat, in powers of (x - pivot) / (x + pivot)."""
+    from numpy.polynomial import chebyshev  # few kernels need it, and it is slow to import
+
+    def flattened(t: float) -> float:
+        x = _ERFC_PIVOT * (1 + t) / (1 - t)
+        return (1 + 2 * x) * _scaled_erfc(x)
+
+    points = chebyshev.chebpts1(4 * degree)
+    return list(
+        map(float, chebyshev.cheb2poly(chebyshev.chebfit(points, list(map(flattened, points)), degree)))
+    )
+
+
+def erfc(x: Real) -> Real:
+    size = abs(x).unless(abs(x) > 28.0, 28.0)
+    flat = polynomial(
+        (size - _ERFC_PIVOT) * (size + _ERFC_PIVOT).reciprocal(), _erfc_coefficients(25 if x.wide else 10)
+    )
+    square, scaled = size * size, flat * size.fma(2.0, 1.0).reciprocal()
+    tail = scaled.fma((-size).fma(size, square), scaled) * exp(-square)  # with the square's rounding undone
+    return tail.unless(x < 0.0, 2.0 - tail)
+
+
+def erf(x: Real) -> Real:
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1)
+        for n in range(18 if x.wide else 10)
+    ]
+    return (1.0 - erfc(abs(x))).with_sign_of(x).unless(abs(x) < 1.0, polynomial(x * x, series) * x)

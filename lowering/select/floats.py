@@ -92,13 +92,10 @@ def _extreme(stem: str, b: Selector, flags: Flags, x: Real, y: Real) -> Real:
     """The operand that is not NaN, if there is one."""
     for inner, other in ((x, y), (y, x)):
         top = inner.top
-        if (
-            isinstance(top, Word)
-            and top.origin[0] == f"v_{stem}_f32"
-            and top.depth >= dwords.depth(other.top)
-        ):
-            if other.value not in b.shuffles:
-                return Real(b, top.origin[1]).apply(f"{stem}3", Real(b, top.origin[2]), other)
+        if not isinstance(top, Word) or other.value in b.shuffles:
+            continue
+        if top.origin[0] == f"v_{stem}_f32" and top.depth >= dwords.depth(other.top):
+            return Real(b, top.origin[1]).apply(f"{stem}3", Real(b, top.origin[2]), other)
     return _commute(b, stem, x, y)
 
 
@@ -161,12 +158,18 @@ def _arithmetic(b: Selector, node: Node) -> Selected:
     return b.each(node, partial(compute, b, OPERATIONS[node.name], kind, b.flags(node)))
 
 
-@lowers("arith.negf", "math.absf", "math.copysign")
+_SIGN_CHANGES: dict[str, Callable[..., Real]] = {
+    "arith.negf": lambda b, flags, x: -x,
+    "math.absf": lambda b, flags, x: abs(x),
+    "math.copysign": lambda b, flags, x, y: x.with_sign_of(y),
+}
+
+
+@lowers(*_SIGN_CHANGES)
 def _change_sign(b: Selector, node: Node) -> Selected:
     kind = node.result.type
     if formats.format_of(kind.name).specials == "fnuz":  # the sign bit alone means NaN
-        change = {"arith.negf": Real.__neg__, "math.absf": Real.__abs__, "math.copysign": Real.with_sign_of}
-        return b.each(node, partial(compute, b, lambda _, __, *xs: change[node.name](*xs), kind, frozenset()))
+        return b.each(node, partial(compute, b, _SIGN_CHANGES[node.name], kind, frozenset()))
     signs = sum(1 << kind.width * (index + 1) - 1 for index in range(max(kind.count, 32 // kind.width)))
 
     def change_dword(index: int, x: Dword, y: Dword = 0) -> Dword:

@@ -1,9 +1,11 @@
 """The math dialect's functions: accurate, unless `fastmath<afn>` allows the hardware's estimates."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
-from wavec.lowering.select import exponentials, floats
+from wavec.lowering.select import exponentials, floats, formats, integers, powers, reals, sums, trigonometry
+from wavec.lowering.select.elements import Element
 from wavec.lowering.select.exponentials import LN_2, LOG2_E, LOG10_2
 from wavec.lowering.select.program import Node
 from wavec.lowering.select.reals import Real
@@ -26,6 +28,17 @@ _ACCURATE: dict[str, Callable[..., Real]] = {
     "math.asinh": exponentials.asinh,
     "math.acosh": exponentials.acosh,
     "math.atanh": exponentials.atanh,
+    "math.erf": exponentials.erf,
+    "math.erfc": exponentials.erfc,
+    "math.sin": lambda x: trigonometry.sin_cos(x)[0],
+    "math.cos": lambda x: trigonometry.sin_cos(x)[1],
+    "math.tan": lambda x: Real.__truediv__(*trigonometry.sin_cos(x)),
+    "math.asin": trigonometry.asin,
+    "math.acos": trigonometry.acos,
+    "math.atan": lambda x: trigonometry.atan2(x, x.like(1.0)),
+    "math.atan2": trigonometry.atan2,
+    "math.powf": powers.power,
+    "arith.remf": powers.remainder,
 }
 _APPROXIMATE: dict[str, Callable[..., Real]] = {
     "math.sqrt": lambda x: x.apply("sqrt"),
@@ -35,13 +48,36 @@ _APPROXIMATE: dict[str, Callable[..., Real]] = {
     "math.log2": lambda x: x.apply("log"),
     "math.log": lambda x: x.apply("log") * LN_2,
     "math.log10": lambda x: x.apply("log") * LOG10_2,
+    "math.sin": lambda x: (x * (1 / math.tau)).apply("sin"),
+    "math.cos": lambda x: (x * (1 / math.tau)).apply("cos"),
     "math.tanh": lambda x: ((x * (2 * LOG2_E)).apply("exp") + 1.0).apply("rcp").fma(-2.0, 1.0),
 }
 
 
+def _apply(b: Selector, node: Node, name: str) -> Selected:
+    kind, flags, function = node.result.type, b.flags(node), _ACCURATE[name]
+    if "afn" in flags and kind.width < 64:
+        function = _APPROXIMATE.get(name, function)
+    return b.each(node, partial(floats.compute, b, lambda _, __, *xs: function(*xs), kind, flags))
+
+
 @lowers(*_ACCURATE)
 def _function(b: Selector, node: Node) -> Selected:
-    kind, flags, function = node.result.type, b.flags(node), _ACCURATE[node.name]
-    if "afn" in flags and kind.width < 64:
-        function = _APPROXIMATE.get(node.name, function)
-    return b.each(node, partial(floats.compute, b, lambda _, __, *xs: function(*xs), kind, flags))
+    return _apply(b, node, node.name)
+
+
+@lowers("math.sincos")
+def _sin_and_cos(b: Selector, node: Node) -> None:
+    b.bind(node.results, [_apply(b, node, "math.sin"), _apply(b, node, "math.cos")])
+
+
+@lowers("math.fpowi")
+def _integer_power(b: Selector, node: Node) -> Selected:
+    kind, counts = (operand.type for operand in node.operands)
+
+    def raised(base: Element, count: Element) -> Element:
+        exponent = sums.pair(b, integers.extended(b, count, counts.width, is_signed=True))
+        x = formats.read(b, base, kind).widened()
+        return formats.write(powers.power(x, reals.from_pair(b, exponent, is_signed=True)), kind)
+
+    return b.each(node, raised)

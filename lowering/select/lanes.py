@@ -74,7 +74,7 @@ def _read_lane(b: Selector, lane: Dword, x: Dword) -> Dword:
     if dwords.is_uniform(x):
         return x
     uses, result = [b.vgprs([x]), lane % WAVE_SIZE if isinstance(lane, int) else b.sgprs([lane])], b.fresh(S)
-    b.emit("v_readlane_b32", [result], uses)  # type: ignore[arg-type]
+    b.emit("v_readlane_b32", [result], uses)
     return result[0]
 
 

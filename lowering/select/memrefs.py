@@ -198,9 +198,10 @@ def _ignored(b: Selector, node: Node) -> None:
 
 def _extent(b: Selector, memref: Memref) -> Sum:
     """Bytes that a buffer holds if its size is not given."""
-    spans = map(partial(_times, b), memref.sizes, memref.strides)
-    longest = reduce(partial(integers.apply, b, "arith.maxui", 64), spans, next(spans, sums.constant(1)))
-    return in_bytes(b, memref.type, as_sum(b, longest, 64))
+    longest = sums.constant(0 if memref.sizes else 1)
+    for span in map(partial(_times, b), memref.sizes, memref.strides):
+        longest = as_sum(b, integers.apply(b, "arith.maxui", 64, longest, span), 64)
+    return in_bytes(b, memref.type, longest)
 
 
 def as_buffer(

@@ -14,6 +14,7 @@ _RESPELLINGS = {
     r"#amdgpu<dpp_perm (\w+)>": r"#amdgpu.dpp_perm<\1>",
     r"#amdgpu<sched_barrier_opt <?([\w|]+)>?>": r"#rocdl.sched_group_mask<\1>",
     r"(#iree_codegen\.translation_info<pipeline = )None": r"\1#iree_codegen.no_pipeline",
+    r'"(hal\.tensor|hal\.buffer_view|flow)\.': r'"host.\1.',  # host code, which is dropped unread
 }
 
 

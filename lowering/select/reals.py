@@ -10,6 +10,7 @@ from wavec.machine.ir import Special
 
 # Bits of v_cmp_class's operand.
 NAN, INFINITE, PLUS_INFINITY, NORMAL, ZERO = 0x003, 0x204, 0x200, 0x108, 0x060
+NEGATIVE = 0x018  # finite, and not zero
 
 
 class Real:
