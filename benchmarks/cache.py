@@ -5,6 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
+ROOT = Path(__file__).parents[1]
 CACHE = platformdirs.user_cache_path("wavec-benchmarks")
 
 

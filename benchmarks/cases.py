@@ -1,30 +1,16 @@
 """A way to solve a problem, as a list of launches, and the check of its result on the emulator."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import wavec
 from benchmarks.problems import Arrays, Problem
 from wavec.emulator.settings import Settings, Triple
-
-P = TypeVar("P", bound=Problem)
-
-
-class Launch(NamedTuple):
-    path: Path  # of the code object
-    arguments: tuple[Any, ...]
-    grid: Triple
-    threads: int
-    lds_bytes: int = 0
-
-    def run(self, settings: Settings) -> Any:
-        block = (self.threads, 1, 1)
-        return wavec.load(self.path).launch(
-            *self.arguments, grid=self.grid, block=block, lds_bytes=self.lds_bytes, settings=settings
-        )
+from wavec.runtime.launch import Launch, Report
 
 
 class Case(NamedTuple):
@@ -34,21 +20,28 @@ class Case(NamedTuple):
     prepare: Callable[[], None] = lambda: None  # does the work of those stages before the launches
 
 
+Builder = Callable[[Problem, Arrays], Case]
+
+
 class Unavailable(Exception):
-    """A peer has no kernel for a problem, or is not installed."""
+    """A contender has no kernel for a problem, or is not installed."""
 
 
 class WrongResult(AssertionError):
     pass
 
 
-def verify(build: Callable[[P, Arrays], Case], problem: P, settings: Settings | None = None) -> list[Any]:
+def foreign_launch(path: Path, arguments: Sequence[Any], grid: Triple, threads: int, lds: int = 0) -> Launch:
+    return wavec.load(path).bind(*arguments, grid=grid, block=(threads, 1, 1), lds_bytes=lds)
+
+
+def verify(build: Builder, problem: Problem, settings: Settings | None = None) -> list[Report]:
     """Run a case on the emulator and compare it with the reference. Returns each launch's report."""
     inputs, expected = problem.example()
     case = build(problem, inputs)
     case.prepare()
-    with wavec.use("emulator"):
-        reports = [launch.run(settings or Settings()) for launch in case.launches]
+    with wavec.use("emulator", **asdict(settings or Settings())):
+        reports = [launch.run() for launch in case.launches]
     compare(case.results(), expected, problem.tolerance)
     return reports
 

@@ -39,7 +39,7 @@ class Gemm:
         return (self.m + self.n) * (self.k // 2 + self.k // 32) + 2 * self.m * self.n
 
     def small(self) -> Self:
-        return replace(self, m=512, n=256, k=1024)
+        return replace(self, m=512, n=256, k=2048)
 
     def inputs(self) -> Arrays:
         return {

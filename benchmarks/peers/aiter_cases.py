@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from ml_dtypes import bfloat16
 
-from benchmarks.cases import Case, Launch, Unavailable
+import wavec
+from benchmarks.cases import Case, Unavailable, foreign_launch
 from benchmarks.problems import Array, Arrays, Attention, Gemm, Problem
 from wavec.emulator.settings import Triple
-from wavec.runtime.codeobject import CodeObject
+from wavec.runtime.launch import Launch
 
 _GEMM_TILE = 256
 _QUERY_TILE = 256
@@ -167,6 +168,6 @@ def _grid(p: Attention, tile: int, pairs: bool = False) -> Triple:
 
 
 def _launch(path: Path, values: dict[str, Any], grid: Triple, threads: int = 256) -> Launch:
-    (kernel,) = CodeObject(path.read_bytes()).kernels.values()
-    names = [argument.name for argument in kernel.arguments if argument.name != "pad"]
-    return Launch(path, tuple(None if n.startswith(_UNUSED) else values[n] for n in names), grid, threads)
+    slots = [slot for slot in wavec.load(path).binary.kernel.arguments if slot.name != "pad"]
+    unused = {s.name: 0 if s.kind == "by_value" else None for s in slots if s.name.startswith(_UNUSED)}
+    return foreign_launch(path, [(values | unused)[slot.name] for slot in slots], grid, threads)

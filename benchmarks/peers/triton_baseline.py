@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 # Annotations double as the compile signature, so pointer types are values.
-# mypy: disable-error-code="valid-type, operator"
+# mypy: disable-error-code="valid-type, operator, untyped-decorator"
 BF16 = tl.pointer_type(tl.bfloat16)
 F32 = tl.pointer_type(tl.float32)
 U8 = tl.pointer_type(tl.uint8)

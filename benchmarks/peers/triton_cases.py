@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from ml_dtypes import bfloat16
 
-from benchmarks.cases import Case, Launch, Unavailable
+from benchmarks.cases import Case, Unavailable, foreign_launch
 from benchmarks.peers.triton_compiler import code_object
 from benchmarks.peers.triton_configs import CONFIGS, Config
 from benchmarks.problems import Arrays, Attention, Gemm, Problem, RmsNorm
 from wavec.emulator.settings import Triple
+from wavec.runtime.launch import Launch
 
 
 def kernels(problem: Problem) -> tuple[str, ...]:
@@ -102,7 +103,7 @@ class Triton:
         config = self._config(kernel)
         path, lds_bytes = code_object(kernel, self.target, config, constants(problem))
         unused_scratch = (None, None)
-        return Launch(path, (*arguments, *unused_scratch), grid, 64 * config.num_warps, lds_bytes)
+        return foreign_launch(path, (*arguments, *unused_scratch), grid, 64 * config.num_warps, lds_bytes)
 
 
 def _scalars(p: Attention) -> tuple[int, int, int, float]:

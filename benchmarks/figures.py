@@ -1,0 +1,73 @@
+"""What the cycle model and the code say of one contender on one row. Results are kept on disk."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from benchmarks.cache import CACHE, ROOT, write_whole
+from benchmarks.cases import Builder, Case, verify
+from benchmarks.rows import Row
+from wavec.emulator.timing import gpu
+from wavec.emulator.timing.parameters import HARDWARE
+from wavec.profiler import launches, report
+from wavec.runtime.launch import Launch
+
+LATENCY_SCALES = (1.0, 0.7, 1.3)
+
+_MODEL_SOURCES = ("emulator/timing/*.py", "wavec/profiler/loops.py", "benchmarks/figures.py")
+_KEPT = ("kernel", "resources", "waves_per_simd", "pipes", "main_loop")
+
+
+class Figures(NamedTuple):
+    cycles: list[int]  # of all stages, at each of the latency scales
+    stages: list[dict[str, Any]]
+    other_cycles: int  # of stages that have no code object here, taken at the memory bound
+    same_code: bool  # whether the very code objects that were modelled were checked, or other builds
+
+
+def measure(build: Builder, row: Row) -> Figures:
+    """Raises if the result on the emulator is wrong."""
+    case, small = build(row.problem, row.problem.inputs()), build(row.small, row.small.inputs())
+    _remember(("right", row.small, *map(_identity, small.launches)), lambda: len(verify(build, row.small)))
+    stages = [model(launch) for launch in case.launches]
+    other = round(HARDWARE[row.target].memory_bound(case.other_bytes))
+    cycles = [other + sum(each) for each in zip(*(stage["cycles"] for stage in stages), strict=True)]
+    return Figures(cycles, stages, other, _code_objects(case) <= _code_objects(small))
+
+
+def model(launch: Launch) -> dict[str, Any]:
+    def run() -> dict[str, Any]:
+        samples = launches.sample(launch)
+        estimates = [gpu.estimate(samples, scale) for scale in LATENCY_SCALES]
+        stage = asdict(report.summarize("", estimates[:1]).stages[0])
+        return {name: stage[name] for name in _KEPT} | {"cycles": [round(each.cycles) for each in estimates]}
+
+    stage: dict[str, Any] = _remember((_model_version(), _identity(launch)), run)
+    return stage
+
+
+def _code_objects(case: Case) -> set[bytes]:
+    return {launch.binary.hsaco for launch in case.launches}
+
+
+def _identity(launch: Launch) -> Sequence[object]:
+    """All of a launch but its addresses and data."""
+    layouts = {place: (array.shape, array.strides) for place, array in launch.arrays.items()}
+    arguments = [layouts.get(place, value) for place, value in enumerate(launch.values)]
+    return hashlib.sha256(launch.binary.hsaco).hexdigest(), tuple(launch.geometry), arguments
+
+
+@functools.cache
+def _model_version() -> str:
+    sources = (path.read_bytes() for pattern in _MODEL_SOURCES for path in sorted(ROOT.glob(pattern)))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+def _remember(key: object, compute: Callable[[], Any]) -> Any:
+    path = CACHE / "figures" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
+    if not path.exists():
+        write_whole(path, json.dumps(compute()).encode())
+    return json.loads(path.read_text())

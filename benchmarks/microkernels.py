@@ -1,0 +1,145 @@
+"""Kernels of a few repeated instructions, and the timings that others have published for them."""
+
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.cases import foreign_launch
+from wavec.emulator.timing.gpu import Estimate
+from wavec.profiler import launches
+from wavec.runtime.launch import Launch
+
+_REPEATS = 64
+_KERNEL = """
+.amdgcn_target "amdgcn-amd-amdhsa--{target}"
+.text
+.globl micro
+.p2align 8
+.type micro,@function
+micro:
+  s_load_dwordx2 s[4:5], s[0:1], 0
+  v_and_b32 v1, 63, v0
+  v_mul_u32_u24 v1, {stride}, v1
+  s_waitcnt lgkmcnt(0)
+{code}
+  s_waitcnt vmcnt(0) lgkmcnt(0)
+  s_endpgm
+.rodata
+.p2align 6
+.amdhsa_kernel micro
+  .amdhsa_user_sgpr_kernarg_segment_ptr 1
+  .amdhsa_next_free_vgpr {vgprs}
+  .amdhsa_next_free_sgpr 16
+  .amdhsa_accum_offset 64
+  .amdhsa_group_segment_fixed_size {lds}
+.end_amdhsa_kernel
+.amdgpu_metadata
+amdhsa.version: [1, 2]
+amdhsa.kernels:
+  - .name: micro
+    .symbol: micro.kd
+    .args: [{{.name: data, .offset: 0, .size: 8, .value_kind: global_buffer, .address_space: global}}]
+    .kernarg_segment_size: 8
+    .kernarg_segment_align: 8
+    .group_segment_fixed_size: {lds}
+    .private_segment_fixed_size: 0
+    .wavefront_size: 64
+    .sgpr_count: 22
+    .vgpr_count: {vgprs}
+    .max_flat_workgroup_size: 1024
+.end_amdgpu_metadata
+"""
+
+
+def assembly(target: str, code: str, stride: int = 0, vgprs: int = 64, lds: int = 16384) -> str:
+    """In `code`, s2 is the workgroup, s[4:5] points to an array, and v1 is the lane times `stride`."""
+    return _KERNEL.format(target=target, code=code.replace("; ", "\n"), stride=stride, vgprs=vgprs, lds=lds)
+
+
+def bind(text: str, waves: int = 1, workgroups: int = 1, data_bytes: int = 1 << 20) -> Launch:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "micro.s")
+        path.write_text(text)
+        return foreign_launch(path, [np.zeros(data_bytes, np.uint8)], (workgroups, 1, 1), 64 * waves)
+
+
+class Fact(NamedTuple):
+    target: str
+    name: str
+    body: str
+    published: int  # cycles of one repeat
+    source: str  # as in the model's table of parameters
+    waves: int = 1
+    stride: int = 0
+    slack: int = 0  # for latencies: the published ones leave out the issue of the wait that follows
+
+    def estimate(self) -> Estimate:
+        text = assembly(self.target, f".rept {_REPEATS}; {self.body}; .endr", self.stride)
+        return launches.estimate([bind(text, self.waves)])[0]
+
+    def modelled(self) -> float:
+        """The cycles of one repeat, once the queues have filled."""
+        times = (
+            self.estimate()
+            .run.issue_times[0]
+            .reshape(self.waves, -1)[:, 4:-2]
+            .reshape(self.waves, _REPEATS, -1)
+        )
+        first, last = _REPEATS // 4, 3 * _REPEATS // 4
+        return float((times[:, last, 0] - times[:, first, 0]).mean() / (last - first))
+
+
+def _mfma(opcode: str, inputs: int, results: int, modifiers: str = "") -> str:
+    a, c = f"v[8:{7 + inputs}]", f"v[32:{31 + results}]"
+    return f"{opcode} {c}, {a}, {a}, {c}{modifiers}"
+
+
+def _scaled(shape: str, results: int, fp8: bool) -> str:
+    modifiers = ", v2, v2 op_sel_hi:[0,0,0]" + ("" if fp8 else " cbsz:4 blgp:4")
+    return _mfma(f"v_mfma_scale_f32_{shape}_f8f6f4", 8 if fp8 else 4, results, modifiers)
+
+
+_ADD, _EXP = "; v_add_f32 v2, v3, v3", "; v_exp_f32 v2, v3"
+_PACKED = "; v_pk_add_f32 v[2:3], v[4:5], v[4:5]"
+_SMALL, _LARGE = _mfma("v_mfma_f32_16x16x16_bf16", 2, 4), _mfma("v_mfma_f32_32x32x8_bf16", 2, 16)
+_DEEP = _mfma("v_mfma_f32_32x32x16_bf16", 4, 16)
+_READ, _LOAD = "ds_read_b128 v[4:7], v1", "global_load_dword v2, v1, s[4:5]"
+_NEXT_LINE = "; s_add_u32 s4, s4, 256; s_addc_u32 s5, s5, 0"
+
+FACTS = (
+    Fact("gfx90a", "bf16 MFMA 16x16x16", _mfma("v_mfma_f32_16x16x16bf16_1k", 2, 4), 32, "calc"),
+    Fact("gfx90a", "bf16 MFMA 32x32x8", _mfma("v_mfma_f32_32x32x8bf16_1k", 2, 16), 64, "calc"),
+    Fact("gfx942", "bf16 MFMA 16x16x16", _SMALL, 16, "isa"),
+    Fact("gfx942", "bf16 MFMA 32x32x8", _LARGE, 32, "isa"),
+    Fact("gfx950", "bf16 MFMA 16x16x32", _mfma("v_mfma_f32_16x16x32_bf16", 4, 4), 16, "isa"),
+    Fact("gfx950", "bf16 MFMA 32x32x16", _DEEP, 32, "isa"),
+    Fact("gfx950", "FP4 MFMA 16x16x128", _scaled("16x16x128", 4, False), 16, "isa"),
+    Fact("gfx950", "FP4 MFMA 32x32x64", _scaled("32x32x64", 16, False), 32, "isa"),
+    Fact("gfx950", "FP8 MFMA 16x16x128", _scaled("16x16x128", 4, True), 32, "isa"),
+    Fact("gfx950", "FP8 MFMA 32x32x64", _scaled("32x32x64", 16, True), 64, "isa"),
+    Fact("gfx942", "16-cycle MFMA, 3 adds", _SMALL + 3 * _ADD, 16, "pyhip"),
+    Fact("gfx942", "16-cycle MFMA, 4 adds", _SMALL + 4 * _ADD, 20, "pyhip"),
+    Fact("gfx942", "16-cycle MFMA, exp", _SMALL + _EXP, 20, "pyhip"),
+    Fact("gfx942", "16-cycle MFMA, packed add", _SMALL + _PACKED, 28, "pyhip"),
+    Fact("gfx942", "MFMA, 3 adds, MFMA, exp", f"{_SMALL}{3 * _ADD}; {_SMALL}{_EXP}", 36, "pyhip"),
+    Fact("gfx942", "MFMA, MFMA, 3 adds, exp", f"{_SMALL}; {_SMALL}{3 * _ADD}{_EXP}", 48, "pyhip"),
+    Fact("gfx942", "32-cycle MFMA, 7 adds", _LARGE + 7 * _ADD, 32, "calc"),
+    Fact("gfx950", "32-cycle MFMA, 6 adds", _DEEP + 6 * _ADD, 32, "gluon"),
+    Fact("gfx950", "32-cycle MFMA, 7 adds", _DEEP + 7 * _ADD, 36, "gluon"),
+    Fact("gfx950", "32-cycle MFMA, 3 exp", _DEEP + 3 * _EXP, 32, "gluon"),
+    Fact("gfx950", "32-cycle MFMA, packed add", _DEEP + _PACKED, 48, "gluon"),
+    Fact("gfx942", "16-byte LDS read, one wave", _READ, 16, "pyhip", stride=16),
+    Fact("gfx942", "16-byte LDS read, four waves", _READ, 32, "gluon", 4, 16),
+    Fact("gfx942", "4-byte LDS read, all in one bank", "ds_read_b32 v2, v1", 64, "pyhip", stride=128),
+    Fact("gfx942", "16-byte LDS write", "ds_write_b128 v1, v[4:7]", 20, "rocprof", stride=16),
+    Fact("gfx950", "16-byte LDS read, four waves", _READ, 16, "gluon", 4, 16),
+    Fact("gfx950", "the same with two-way conflicts", _READ, 32, "gluon", 4, 32),
+    Fact("gfx950", "8-byte LDS read, four waves", "ds_read_b64 v[2:3], v1", 8, "gluon", 4, 8),
+    Fact("gfx950", "16-byte load, four waves", "global_load_dwordx4 v[4:7], v1, s[4:5]", 64, "gluon", 4, 16),
+    Fact("gfx942", "LDS latency, 4 bytes", "ds_read_b32 v2, v1; s_waitcnt lgkmcnt(0)", 52, "pyhip", 1, 4, 4),
+    Fact("gfx942", "LDS latency, 16 bytes", f"{_READ}; s_waitcnt lgkmcnt(0)", 64, "pyhip", 1, 16, 4),
+    Fact("gfx942", "L1 latency", f"{_LOAD}; s_waitcnt vmcnt(0)", 116, "mt4g", 1, 4, 4),
+    Fact("gfx942", "HBM latency", f"{_LOAD}{_NEXT_LINE}; s_waitcnt vmcnt(0)", 800, "pyhip", 1, 4, 8),
+)
