@@ -95,7 +95,7 @@ class _Allocator:
         wider = split_budget(self.budget[Bank.V] + self.budget[Bank.A], self.budget[Bank.A] + 4)
         if self.hoist:
             self.hoist = False
-        elif bank is Bank.A and wider[Bank.A] > self.budget[Bank.A] and not self.slack[Bank.V]:
+        elif bank is Bank.A and wider[Bank.A] > self.budget[Bank.A]:
             self.budget |= wider
         elif self.slack[bank] < self._limit(bank):
             unused = self._limit(bank) - max(liveness.pressure(bank))

@@ -38,7 +38,8 @@ def cost_of(node: Node, target: Target) -> Cost:
         return Cost(cycles, cycles, cycles, 2 if writes_scalar else int(opcode.transcendental))
     if unit is Unit.MFMA:
         cycles = ISSUE * mfma_passes(instruction, generation)
-        return Cost(ISSUE, cycles, cycles, mfma_result_wait(instruction, generation))
+        issue = 2 * ISSUE if generation == 4 else ISSUE
+        return Cost(issue, cycles, cycles, mfma_result_wait(instruction, generation))
     if unit in _MEMORY_LATENCY:
         # The waves on the other SIMDs do the same at about the same time.
         rate = 4 * target.lds_banks if unit is Unit.LDS else _VMEM_BYTES_PER_CYCLE
@@ -53,6 +54,9 @@ def separation(first: Node, cost: Cost, second: Node) -> tuple[int, int]:
     opcode = second.instructions[0].opcode
     if not second.inputs.get(first):
         if second.unit is Unit.CONTROL and first.unit is Unit.LDS and opcode.name.endswith("barrier"):
+            return cost.latency, 0
+        fill = first.instructions[0]
+        if fill.opcode.fills_lds and not fill.access.asynchronous and second.unit in (Unit.LDS, Unit.CONTROL):
             return cost.latency, 0
         return 0, int(opcode.reads_m0 and first.unit is Unit.SALU)
     if first.unit is Unit.MFMA and second.unit is Unit.MFMA:
