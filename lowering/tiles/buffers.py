@@ -31,6 +31,9 @@ from wavec.targets import WAVE_SIZE
 
 Run = tuple[Digit, ...]  # the digits that lie densely at the start of a buffer
 _DIRECT_LOAD_BYTES = (16, 4)
+_TRANSPOSING_COST = (
+    4  # instructions for each register that is loaded along one axis and written along another
+)
 _WORTH_A_SECOND_BUFFER = 2  # times fewer instructions
 
 
@@ -74,7 +77,7 @@ class _Planner:
     def plan_stage(self, window: Window, waves: int) -> None:
         inner = len(self.shape) - 1 if window.unit is None else window.unit
         natural = tuple(digits(self.shape, inner)[: log2(widest_run(self.bits))])
-        groups = {natural: self.readers} if self.row_major else self._group_readers(natural)
+        groups = {natural: self.readers} if self.row_major else self._group_readers(natural, waves)
         if list(groups) == [natural] and not self.row_major and self._plan_direct(window, natural, waves):
             return
         writer = self._staging_layout(window, inner, list(groups), waves)
@@ -90,15 +93,14 @@ class _Planner:
                         view = clone(step, [view]).result
                     reader.op.operands[reader.position] = view
 
-    def _group_readers(self, natural: Run) -> dict[Run, list[Reader]]:
+    def _group_readers(self, natural: Run, waves: int) -> dict[Run, list[Reader]]:
         """The buffers to fill: one, unless its readers run along different axes and cannot transpose."""
+        words_per_thread = math.prod(self.shape) * self.bits / (32 * waves * WAVE_SIZE)
 
         def best(members: Sequence[Reader]) -> Run:
             other = min(self._runs_wanted(members), key=lambda run: self._read_cost(members, run))
-            better = self._read_cost(members, other) * _WORTH_A_SECOND_BUFFER < self._read_cost(
-                members, natural
-            )
-            return other if better else natural
+            saved = self._read_cost(members, natural) - self._read_cost(members, other)
+            return other if saved > _TRANSPOSING_COST * words_per_thread else natural
 
         groups = defaultdict(list)
         for reader in self.readers:

@@ -1,8 +1,18 @@
 """What every tile pass asks of the function around it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from wavec.dialect.build import ancestors, attribute, blocks, children, definition, walk
+from wavec.dialect.build import (
+    ancestors,
+    attribute,
+    before,
+    blocks,
+    children,
+    create,
+    definition,
+    rehouse,
+    walk,
+)
 from wavec.dialect.mlir import ir
 from wavec.targets import WAVE_SIZE
 
@@ -58,6 +68,27 @@ def alias_class(access: ir.Operation) -> ir.Value | None:
     """Accesses of different classes touch different memory."""
     pointer = pointer_of(access)
     return pointer if "llvm.noalias" in argument_attributes(pointer) else None
+
+
+def carry_more(loop: ir.Operation, initial: Sequence[ir.Value]) -> ir.Operation:
+    """An `scf.for` in place of `loop` that carries these values too. `yield_more` completes it."""
+    added, arguments = [start.type for start in initial], list(blocks(loop)[0].arguments)
+    results = [result.type for result in loop.results]
+    new = rehouse(loop, [*loop.operands, *initial], results + added, [[a.type for a in arguments] + added])
+    for old, now in [
+        *zip(arguments, blocks(new)[0].arguments, strict=False),
+        *zip(loop.results, new.results, strict=False),
+    ]:
+        old.replace_all_uses_with(now)
+    loop.erase()
+    return new
+
+
+def yield_more(loop: ir.Operation, values: Sequence[ir.Value]) -> None:
+    end = children(blocks(loop)[0])[-1]
+    with before(end):
+        create("scf.yield", [*end.operands, *values])
+    end.erase()
 
 
 def erase_dead_ops(kernel: ir.Operation) -> None:

@@ -2,10 +2,9 @@
 
 Below this pass LDS is mutable: a `tile.buffer` has slots, `tile.slot` picks one, `tile.write` fills it from
 registers and `tile.copy` straight from global memory. `tile.commit` ends a group of copies, and `tile.wait`
-waits for all but the newest groups.
+waits for all but the newest groups. A `tile.window` may have one more operand, which empties it if false.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wavec.dialect.build import (
@@ -19,15 +18,22 @@ from wavec.dialect.build import (
     create,
     definition,
     error_at,
-    rehouse,
     replace,
+    set_attributes,
     users,
     value,
     walk,
 )
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
-from wavec.lowering.tiles.kernel import GLOBAL_WRITES, alias_class, erase_dead_ops, is_elementwise
+from wavec.lowering.tiles.kernel import (
+    GLOBAL_WRITES,
+    alias_class,
+    carry_more,
+    erase_dead_ops,
+    is_elementwise,
+    yield_more,
+)
 from wavec.machine.targets import Target
 
 MAX_STAGES = 8
@@ -104,7 +110,10 @@ class _Pipeline:
             rings = [ring for fetch in self.copies + self.loads for ring in fetch.rings.values()]
             sizes = sorted({attribute(ring.owner, "slots") for ring in rings})
             first_slots = [scalars.materialize(0) for _ in sizes]
-        carried = self._carry([*first_loads, *first_slots])
+        count = len(self.body.arguments)
+        self.loop = carry_more(self.loop, [*first_loads, *first_slots])
+        self.body = blocks(self.loop)[0]
+        carried = list(self.body.arguments)[count:]
         loaded, slots = carried[: len(self.loads)], dict(zip(sizes, carried[len(self.loads) :], strict=True))
         with ir.InsertionPoint(children(self.body)[0]), self.loop.location:
             next_slots = [
@@ -123,10 +132,9 @@ class _Pipeline:
             for source, ring in fetch.rings.items():
                 with before(source):
                     replace(source, _slot(ring, slots[attribute(ring.owner, "slots")]))
-        end = children(self.body)[-1]
-        with before(end):
-            create("scf.yield", [*end.operands, *next_loads, *next_slots])
-        end.erase()
+        yield_more(self.loop, [*next_loads, *next_slots])
+        if sizes:
+            set_attributes(self.loop, **{"tile.pipelined": True})
         if self.copies:
             with after(self.loop):
                 create("tile.wait", [], [], {"groups": 0})
@@ -177,13 +185,11 @@ class _Pipeline:
             copy = clone(op, [renamed.get(operand, operand) for operand in op.operands])
             renamed.update(zip(op.results, copy.results, strict=True))
         window = renamed.get(fetch.op.operands[0], fetch.op.operands[0]).owner.operation
-        operands, axes = list(window.operands), attribute(window, "axes")
-        # Emptying the rows, where there are any, costs only scalar work.
-        size = 2 + len(axes) + next((axis for axis, letter in enumerate(axes) if letter != "u"), 0)
-        operands[size] = scalars.select(
-            scalars.compare("sgt", scalars.binary("subi", stop, counter), distance), operands[size], 0
-        )
-        return clone(window, operands).result
+        reached = scalars.compare("sgt", scalars.binary("subi", stop, counter), distance)
+        with window.location:
+            return value(
+                "tile.window", [*window.operands, reached], window.result.type, axes=attribute(window, "axes")
+            )
 
     def _load(self, fetch: _Fetch, counter: ir.Value, trips: int) -> ir.Value:
         return clone(fetch.op, [self._window(fetch, counter, trips)]).result
@@ -204,22 +210,6 @@ class _Pipeline:
             if fetch.rings:
                 tiles[position] = self._load(fetch, start, 1)
         return tiles
-
-    def _carry(self, initial: Sequence[ir.Value]) -> list[ir.Value]:
-        old, added = self.loop, [start.type for start in initial]
-        arguments = list(self.body.arguments)
-        result_types = [result.type for result in old.results] + added
-        self.loop = rehouse(
-            old, [*old.operands, *initial], result_types, [[a.type for a in arguments] + added]
-        )
-        self.body = blocks(self.loop)[0]
-        for earlier, now in [
-            *zip(arguments, self.body.arguments, strict=False),
-            *zip(old.results, self.loop.results, strict=False),
-        ]:
-            earlier.replace_all_uses_with(now)
-        old.erase()
-        return list(self.body.arguments)[len(arguments) :]
 
     def _advance_load(self, fetch: _Fetch, tile: ir.Value, slots: dict[int, ir.Value]) -> ir.Value:
         """Loads the next tile once the last one has been used, so that both can share their registers."""

@@ -4,7 +4,7 @@ import math
 from functools import cached_property
 
 from wavec.dialect import types
-from wavec.dialect.build import attribute
+from wavec.dialect.build import attribute, error_at
 from wavec.dialect.layout import Digit, Layout, blocked, digits, log2, lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.facts import Facts, tensor_class
@@ -47,10 +47,18 @@ class Window:
         self.axes: str = attribute(self.op, "axes")
         rank = len(self.shape)
         self.pointer, self.offset, *rest = self.op.operands
-        self.origin, self.sizes, self.strides = rest[:rank], rest[rank : 2 * rank], rest[2 * rank :]
+        self.origin, self.sizes, self.strides = (rest[part * rank : (part + 1) * rank] for part in range(3))
+        self.conditions = rest[3 * rank :]
         self.unit = self.axes.index("u") if "u" in self.axes else None
         self.spanned = [axis for axis in range(rank) if self.shape[axis] > 1]
         self.rows = [axis for axis in self.spanned if axis != self.unit]
+        run = whole_byte_run(self.bits)
+        if self.unit is not None and (
+            facts[self.origin[self.unit]].divisor < run or self.shape[self.unit] % run
+        ):
+            raise error_at(
+                self.op, f"a tile of {self.element} must start at, and span, a multiple of {run} elements"
+            )
 
     @property
     def fits_buffer(self) -> bool:

@@ -22,6 +22,7 @@ from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.allocation import extent
 from wavec.lowering.tiles.distribute import elements, global_memory, products, shared_memory, vectors
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
+from wavec.lowering.tiles.distribute.rotation import rotate_products
 from wavec.lowering.tiles.distribute.thread import Thread, branch
 from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
 from wavec.machine.targets import Target
@@ -57,6 +58,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
     distribution.lower_block(blocks(kernel)[0])
     for op in reversed(distribution.replaced):
         op.erase()
+    rotate_products(kernel)
 
 
 def _declare_lds(kernel: ir.Operation) -> ir.Value | None:

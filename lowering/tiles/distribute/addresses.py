@@ -13,7 +13,7 @@ from wavec.lowering.tiles.distribute.thread import Thread, branch
 from wavec.lowering.tiles.facts import constant_of
 from wavec.lowering.tiles.kernel import loop_depth
 from wavec.lowering.tiles.scalars import Number
-from wavec.lowering.tiles.windows import WIDEST_ACCESS, Window
+from wavec.lowering.tiles.windows import WIDEST_ACCESS, Window, whole_byte_run
 
 _OUT_OF_RANGE = 1 << 31  # bytes: past any descriptor's size
 # The numbers of `memref.atomic_rmw`'s kinds.
@@ -143,11 +143,9 @@ class WindowAddresses:
         self.sizes = [
             size if thread.facts[size].natural else scalars.binary("maxsi", size, 0) for size in window.sizes
         ]
-        self.present = scalars.all_of(
-            scalars.compare("ult", window.origin[axis], self.sizes[axis])
-            for axis in range(len(window.shape))
-            if axis not in window.spanned
-        )
+        flat = [axis for axis in range(len(window.shape)) if axis not in window.spanned]
+        inside = [scalars.compare("ult", window.origin[axis], self.sizes[axis]) for axis in flat]
+        self.present = scalars.all_of([*inside, *window.conditions])
         # Terms that change in inner loops come last, so that the others' sum can leave those loops.
         order = sorted(range(len(window.shape)), key=lambda axis: loop_depth(window.origin[axis]))
         self.start = scalars.add(window.offset, *map(self._origin_bytes, order))
@@ -162,21 +160,19 @@ class WindowAddresses:
     def _origin_bytes(self, axis: int) -> Number:
         window = self.window
         literal = constant_of(window.origin[axis])
-        origin = scalars.widen(
-            window.origin[axis] if literal is None else literal, signed=axis != window.checked_axis
-        )
+        origin = window.origin[axis] if literal is None else literal
+        signed = not window.starts_inside(axis)
         if axis == window.unit:
-            return self._along_unit(origin)
+            run = whole_byte_run(window.bits)
+            runs = scalars.widen(scalars.shift_right(origin, log2(run)), signed=signed)
+            return scalars.multiply(runs, run * window.bits // 8)
         regular = axis in window.rows and window.axes[axis] == "r"
-        return scalars.multiply(
-            origin, scalars.widen(self._stride(axis), signed=False) if regular else window.strides[axis]
-        )
+        stride = scalars.widen(self._stride(axis), signed=False) if regular else window.strides[axis]
+        return scalars.multiply(scalars.widen(origin, signed=signed), stride)
 
     def _along_unit(self, elements: Number, unit_bits: int = 8) -> Number:
-        whole, spare = divmod(self.window.bits, unit_bits)
-        if not spare:
-            return scalars.multiply(elements, whole)
-        return scalars.shift_right(scalars.multiply(elements, self.window.bits // 2), log2(unit_bits // 2))
+        run = whole_byte_run(self.window.bits)
+        return scalars.multiply(scalars.shift_right(elements, log2(run)), run * self.window.bits // unit_bits)
 
     def _stride(self, axis: int) -> ir.Value:
         return scalars.narrow(self.window.strides[axis])

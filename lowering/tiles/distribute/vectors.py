@@ -35,6 +35,11 @@ def zeros(of_type: ir.Type) -> ir.Value:
     return value("arith.constant", [], of_type, value=ir.DenseElementsAttr.get_splat(of_type, zero))
 
 
+def zero_bytes(like: ir.Value) -> ir.Value:
+    """As many bytes as a vector has."""
+    return zeros(vector_type(length(like) * like.type.element_type.width // 8, types.integer(8)))
+
+
 def integers(numbers: Sequence[int]) -> ir.Value:
     items = [ir.IntegerAttr.get(types.integer(32), number) for number in numbers]
     of_type = vector_type(len(items), types.integer(32))
