@@ -61,6 +61,11 @@ class Descriptor(NamedTuple):
         )
 
     @property
+    def entry_offset(self) -> int:
+        """Firmware that preloads arguments skips the code that loads them."""
+        return 256 if self.preload else 0
+
+    @property
     def workgroup_id_registers(self) -> list[int]:
         """-1 for an axis that has none."""
         enabled = self.workgroup_ids

@@ -54,13 +54,21 @@ class Mark(NamedTuple):
     passes: int = 0
 
 
-class Use(NamedTuple):
+class ProbeUse(NamedTuple):
     registers: range
-    role: Probe | Mark
-    tag: int = 0  # a probe and a mark with the same tag are links of one chain, whose result is forwarded
-    queue: Queue = Queue.NONE  # of a load: it fills a mark's registers, and may overwrite its own queue's
+    kind: Probe
+    chain: int = 0  # a probe and a mark of one chain accumulate into the same registers, which is forwarded
+    queue: Queue = Queue.NONE  # whose loads in flight it may overwrite, since it completes after them
 
 
+class MarkUse(NamedTuple):
+    registers: range
+    kind: Mark
+    chain: int = 0
+    queue: Queue = Queue.NONE  # of the load that fills the registers
+
+
+Use = ProbeUse | MarkUse
 Rule = dict[Probe, int]
 
 _PLAIN = Mark("plain")
@@ -79,7 +87,8 @@ _ACCUMULATORS = {
 }
 _MATRIX_READS = (Probe.MATRIX_OPERAND, *_ACCUMULATORS.values())
 _RESULT_USES = (*_VALU_READS, Probe.VALU_WRITE, Probe.MEMORY_READ, Probe.MATRIX_OPERAND)
-_CARRY_IN = re.compile(r"v_(addc|subb|subbrev)_co")
+# LLVM waits before these too. The manuals do not, and neither does AITER before a v_cndmask.
+_CARRY_IN = re.compile(r"v_(addc|subb|subbrev)_co|v_cndmask")
 _LANE_ACCESS = re.compile(r"v_(read|readfirst|write)lane")
 _EXEC_PAIR, _VCC_PAIR = range(ids.EXEC, ids.EXEC + 2), range(ids.VCC, ids.VCC + 2)
 
@@ -88,7 +97,7 @@ def _each(probes: tuple[Probe, ...], count: int) -> Rule:
     return dict.fromkeys(probes, count)
 
 
-def _alu_rules(target: str) -> dict[Mark, Rule]:
+def _alu_rules(target: str, strict: bool) -> dict[Mark, Rule]:
     """Section 4.5 of each manual, and the first rows of its table of matrix dependencies."""
     vector = {Probe.DPP_READ: 2, **_each(_MATRIX_READS, 2)}
     scalar = {
@@ -104,6 +113,8 @@ def _alu_rules(target: str) -> dict[Mark, Rule]:
     return {
         _PLAIN: {},
         Mark("valu"): vector,
+        # A swap of lanes takes two cycles, and AITER counts the second as a wait state.
+        Mark("permlane"): {probe: count - (not strict) for probe, count in vector.items()},
         Mark("partial"): one_late,
         Mark("transcendental"): one_late | {Probe.TRANSCENDENTAL_READ: 0},
         Mark("dot"): _each((*_RESULT_USES, *_MATRIX_READS), 3),
@@ -140,16 +151,27 @@ def _matrix_rules(target: str) -> Iterator[tuple[Mark, Rule]]:
 
 
 @cache
-def rules(target: str) -> dict[Mark, Rule]:
-    return _alu_rules(target) | dict(_matrix_rules(target))
+def rules(target: str, strict: bool) -> dict[Mark, Rule]:
+    return _alu_rules(target, strict) | dict(_matrix_rules(target))
 
 
-def wait_states(target: str, mark: Mark, probe: Probe, chained: bool) -> int:
+def wait_states(target: str, strict: bool, mark: Mark, probe: Probe, chained: bool) -> int:
     if not chained:
-        return rules(target)[mark].get(probe, 0)
+        return rules(target, strict)[mark].get(probe, 0)
     if mark == Mark("dgemm", 4):
         return 4
     return 2 if mark.passes == 2 and target != "gfx90a" else 0
+
+
+def leeway(use: Use) -> int:
+    """Not zero for both ends of a dependency on which AITER waits less than the manuals ask.
+
+    It does so only across a branch or a barrier, from an MFMA to the VALU, and never by more than if the
+    MFMA wrote its result in order, an equal part in each pass. For a mark, this is the number of passes.
+    """
+    if isinstance(use, MarkUse):
+        return use.kind.passes if use.kind.kind == "xdl" else 0
+    return int(use.kind in (*_VALU_READS, Probe.VALU_WRITE))
 
 
 def duration(instruction: Instruction) -> int:
@@ -180,16 +202,16 @@ def _matrix_uses(instruction: Instruction, target: str) -> Iterator[Use]:
     chain = instruction.opcode, mark.passes
     for position, operand in enumerate(operands):
         if position == addend:
-            yield Use(operand.ids, _ACCUMULATORS[mark.kind], hash((chain, operand.ids)))
+            yield ProbeUse(operand.ids, _ACCUMULATORS[mark.kind], hash((chain, operand.ids)))
             if mark.kind == "xdl":
-                yield Use(_late(operand.ids), Mark("accumulator read", mark.passes))
+                yield MarkUse(_late(operand.ids), Mark("accumulator read", mark.passes))
         elif position:
-            yield Use(operand.ids, Probe.MATRIX_OPERAND if operand.is_vector else Probe.CONSTANT)
+            yield ProbeUse(operand.ids, Probe.MATRIX_OPERAND if operand.is_vector else Probe.CONSTANT)
     if result != operands[addend].ids:
-        yield Use(result, Probe.HARMLESS)
-    yield Use(_late(result), Probe.MATRIX_OVERWRITE)
-    yield Use(_EXEC_PAIR, Probe.MATRIX_EXEC)
-    yield Use(result, mark, hash((chain, result)))
+        yield ProbeUse(result, Probe.HARMLESS)
+    yield ProbeUse(_late(result), Probe.MATRIX_OVERWRITE)
+    yield ProbeUse(_EXEC_PAIR, Probe.MATRIX_EXEC)
+    yield MarkUse(result, mark, hash((chain, result)))
 
 
 def _vector_read(instruction: Instruction) -> tuple[Probe, Probe | None]:
@@ -207,6 +229,8 @@ def _vector_mark(instruction: Instruction) -> Mark:
     opcode = instruction.opcode
     if opcode.startswith("v_dot"):
         return Mark("dot")
+    if opcode.startswith("v_permlane"):
+        return Mark("permlane")
     if instruction.is_transcendental:
         return Mark("transcendental")
     selects_byte = re.match(r"v_cvt_\w*(fp4|sr_[bf][fp]8)_", opcode) and instruction.bit("op_sel", 2)
@@ -223,62 +247,64 @@ def _vector_uses(instruction: Instruction) -> Iterator[Use]:
         is_last = position == len(operands) - 1
         if position < instruction.results and operand.is_vector:
             if reads_result(opcode, instruction.modifiers):
-                yield Use(operand.ids, read if read != Probe.DPP_READ else Probe.VALU_READ, chain)
-            yield Use(operand.ids, Probe.VALU_WRITE, chain)
-            yield Use(_late(operand.ids), Probe.VALU_OVERWRITE)
-            yield Use(operand.ids, mark, chain)
+                yield ProbeUse(operand.ids, read if read != Probe.DPP_READ else Probe.VALU_READ, chain)
+            yield ProbeUse(operand.ids, Probe.VALU_WRITE, chain)
+            yield ProbeUse(_late(operand.ids), Probe.VALU_OVERWRITE)
+            yield MarkUse(operand.ids, mark, chain)
         elif position < instruction.results:
-            yield Use(operand.ids, Probe.HARMLESS)
-            yield Use(operand.ids, Mark("valu scalar"))
+            yield ProbeUse(operand.ids, Probe.HARMLESS)
+            yield MarkUse(operand.ids, Mark("valu scalar"))
         elif operand.is_vector:
             yield (
-                Use(operand.ids, Probe.DOT_ACCUMULATOR, chain)
+                ProbeUse(operand.ids, Probe.DOT_ACCUMULATOR, chain)
                 if chain and position == 3
-                else Use(operand.ids, read)
+                else ProbeUse(operand.ids, read)
             )
         elif operand.kind == "s" and operand.value in (ids.VCCZ, ids.EXECZ):
-            yield Use(_VCC_PAIR if operand.value == ids.VCCZ else _EXEC_PAIR, Probe.ZERO_FLAG)
+            yield ProbeUse(_VCC_PAIR if operand.value == ids.VCCZ else _EXEC_PAIR, Probe.ZERO_FLAG)
         elif is_last and _LANE_ACCESS.match(opcode):
-            yield Use(operand.ids, Probe.LANE_SELECT)
+            yield ProbeUse(operand.ids, Probe.LANE_SELECT)
         else:
-            yield Use(operand.ids, Probe.HARMLESS if is_last and _CARRY_IN.match(opcode) else Probe.CONSTANT)
+            yield ProbeUse(
+                operand.ids, Probe.HARMLESS if is_last and _CARRY_IN.match(opcode) else Probe.CONSTANT
+            )
     if exec_read:
-        yield Use(_EXEC_PAIR, exec_read)
+        yield ProbeUse(_EXEC_PAIR, exec_read)
     if opcode.startswith("v_div_fmas"):
-        yield Use(_VCC_PAIR, Probe.DIVISION_VCC)
+        yield ProbeUse(_VCC_PAIR, Probe.DIVISION_VCC)
     if opcode.startswith("v_cmpx"):
-        yield Use(_EXEC_PAIR, Mark("valu scalar"))
+        yield MarkUse(_EXEC_PAIR, Mark("valu scalar"))
 
 
 def _memory_uses(instruction: Instruction) -> Iterator[Use]:
     opcode, operands, queue = instruction.opcode, instruction.operands, queue_of(instruction)
     for operand in operands[: instruction.results]:
-        yield Use(operand.ids, Probe.HARMLESS, queue=queue if queue in IN_ORDER else Queue.NONE)
-        yield Use(operand.ids, _PLAIN, queue=queue)
+        yield ProbeUse(operand.ids, Probe.HARMLESS, queue=queue if queue in IN_ORDER else Queue.NONE)
+        yield MarkUse(operand.ids, _PLAIN, queue=queue)
     scalar_read = Probe.MEMORY_SCALAR if instruction.unit == "vmem" else Probe.HARMLESS
     for operand in operands[0 if reads_result(opcode, instruction.modifiers) else instruction.results :]:
-        yield Use(operand.ids, Probe.MEMORY_READ if operand.is_vector else scalar_read)
+        yield ProbeUse(operand.ids, Probe.MEMORY_READ if operand.is_vector else scalar_read)
         if instruction.unit == "vmem" and operand.is_vector and operand.count > 2:
             has_offset = "buffer" in opcode and operands[-1].kind == "s"
-            yield Use(_late(operand.ids), Mark("wide store with offset" if has_offset else "wide store"))
+            yield MarkUse(_late(operand.ids), Mark("wide store with offset" if has_offset else "wide store"))
 
 
 def _scalar_uses(instruction: Instruction) -> Iterator[Use]:
     opcode = instruction.opcode
     for position, operand in enumerate(instruction.operands):
-        yield Use(operand.ids, Probe.HARMLESS)
+        yield ProbeUse(operand.ids, Probe.HARMLESS)
         if position < instruction.results:
-            yield Use(operand.ids, Mark("salu m0") if operand.value == ids.M0 else _PLAIN)
+            yield MarkUse(operand.ids, Mark("salu m0") if operand.value == ids.M0 else _PLAIN)
     if opcode.startswith("s_cbranch_vcc"):
-        yield Use(_VCC_PAIR, Probe.HARMLESS)
+        yield ProbeUse(_VCC_PAIR, Probe.HARMLESS)
     if opcode.startswith(("s_setreg", "s_getreg")):
         register = HARDWARE_REGISTERS + (instruction.operands[instruction.results].value & 63)
-        yield Use(range(register, register + 1), Probe.HARDWARE_REGISTER)
+        yield ProbeUse(range(register, register + 1), Probe.HARDWARE_REGISTER)
         if opcode.startswith("s_setreg"):
-            yield Use(range(register, register + 1), Mark("setreg"))
+            yield MarkUse(range(register, register + 1), Mark("setreg"))
 
 
-def uses(instruction: Instruction, target: str) -> tuple[list[Use], list[Use]]:
+def uses(instruction: Instruction, target: str) -> tuple[list[ProbeUse], list[MarkUse]]:
     """An instruction's probes, and its marks."""
     if instruction.unit == "mfma":
         found = list(_matrix_uses(instruction, target))
@@ -289,8 +315,8 @@ def uses(instruction: Instruction, target: str) -> tuple[list[Use], list[Use]]:
     else:
         found = list(_scalar_uses(instruction))
     if ids.M0 in instruction.reads and all(ids.M0 not in operand.ids for operand in instruction.operands):
-        found.append(Use(range(ids.M0, ids.M0 + 1), Probe.M0))
-    found = [use for use in found if use.registers]
-    return [use for use in found if isinstance(use.role, Probe)], [
-        u for u in found if isinstance(u.role, Mark)
-    ]
+        # The manuals list global and scratch loads to LDS, but not buffer loads, and AITER relies on that.
+        role = Probe.HARMLESS if instruction.opcode.startswith("buffer_load") else Probe.M0
+        found.append(ProbeUse(range(ids.M0, ids.M0 + 1), role))
+    probes = [use for use in found if use.registers and isinstance(use, ProbeUse)]
+    return probes, [use for use in found if use.registers and isinstance(use, MarkUse)]

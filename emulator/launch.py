@@ -41,7 +41,9 @@ def launch(
 ) -> Report:
     """Runs `grid` workgroups of `block` threads. `lds_bytes` is added to the kernel's own."""
     checks = settings.checks and settings.only is None
-    variant = Variant(checks, settings.trace, settings.stop_on_nan, settings.only, settings.address_only)
+    variant = Variant(
+        checks, settings.strict, settings.trace, settings.stop_on_nan, settings.only, settings.address_only
+    )
     return _Launch(prepare(kernel, variant), kernarg, regions, grid, block, lds_bytes, settings).run()
 
 
@@ -87,7 +89,7 @@ class _Launch:
             "instructions": program.instructions.ctypes.data,
             "instruction_count": len(program.instructions),
             "entry": program.entry,
-            "wait_states": wait_state_table(target).ctypes.data,
+            "wait_states": wait_state_table(target, settings.strict).ctypes.data,
             "vector_registers": descriptor.vector_registers,
             "granule_shift": program.granule_shift,
             "workgroup_id_registers": descriptor.workgroup_id_registers,
@@ -103,6 +105,7 @@ class _Launch:
             "lds_bytes": lds_bytes,
             "scratch_bytes": descriptor.scratch_bytes,
             "checks": program.variant.checks,
+            "strict": settings.strict,
             "poisons": settings.only is None,
             "global_races": settings.global_races,
             "bounds_count_scalar_offset": settings.buffer_bounds == "silicon",

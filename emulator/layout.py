@@ -36,6 +36,7 @@ class Queue(IntEnum):
 
 # A stamp names an access. From the top: its number in its queue, instruction, wave, queue.
 STAMP_NUMBER, STAMP_INSTRUCTION, STAMP_WAVE = 30, 6, 2
+LDS_READ = Queue.SMEM.value  # in the LDS shadow, which scalar loads never enter, reads take their code
 STAMP_OWNER = (1 << STAMP_INSTRUCTION) - 1
 STAMP_REST = (1 << STAMP_NUMBER) - 1
 
@@ -93,6 +94,7 @@ WAVE = _record(
     "bias",  # turns `addresses` into host addresses
     "stamp",  # of the current access
     "clock",  # in wait states
+    "paused_at",  # the time of the last branch or barrier
     "worker",
     "number",
     "state",
@@ -122,6 +124,7 @@ WORKER = _record(
     "lds_bytes",
     "scratch_bytes",  # of a lane
     "checks",
+    "strict",
     "poisons",
     "global_races",
     "bounds_count_scalar_offset",
@@ -163,7 +166,7 @@ INSTRUCTION = _record(
     "skip",  # instructions to pass over, from this one on
 )
 # Registers that an instruction uses (a probe) or leaves a trace on (a mark).
-USE = _record("first", "end", "role", "tag", "queue")
+USE = _record("first", "end", "role", "chain", "queue", "leeway")
 ROLES = 64  # columns of the table of wait states
 SHADOW_PLANES = 2 + 3 * MAX_WAVES
 TRACE_ACCESS = 66  # int64s in the record of an access

@@ -33,14 +33,14 @@ _TRANSLATORS: dict[Unit, Callable[[Builder, Instruction], None]] = {
     "lds": translate_lds,
     "vmem": translate_memory,
 }
-_PRELOAD_ENTRY = 256  # firmware that preloads arguments starts this far in, past the code that loads them
-_NO_TAG = -1
+_NO_CHAIN = -1
 
 
 class Variant(NamedTuple):
     """The settings that change a program's tables."""
 
     checks: bool
+    strict: bool
     traces: bool
     stops_on_nan: bool
     only: frozenset[int] | None
@@ -49,16 +49,16 @@ class Variant(NamedTuple):
 
 @cache
 def _mark_numbers(target: str) -> dict[hazards.Mark, int]:
-    return {mark: number for number, mark in enumerate(hazards.rules(target))}
+    return {mark: number for number, mark in enumerate(hazards.rules(target, True))}
 
 
 @cache
-def wait_state_table(target: str) -> NDArray[np.int64]:
+def wait_state_table(target: str, strict: bool) -> NDArray[np.int64]:
     """A row for each mark, and two columns for each probe: apart, and chained."""
-    table = np.zeros((len(hazards.rules(target)), layout.ROLES), np.int64)
+    table = np.zeros((len(_mark_numbers(target)), layout.ROLES), np.int64)
     for mark, row in _mark_numbers(target).items():
         counts = [
-            hazards.wait_states(target, mark, probe, chained)
+            hazards.wait_states(target, strict, mark, probe, chained)
             for probe in hazards.Probe
             for chained in (False, True)
         ]
@@ -85,7 +85,7 @@ class Program:
             len(code), end, 0, "(the end of the code)", "", "control", (), {}, 0, frozenset(), frozenset(), 0
         )
         self.code = (*code, past_end)
-        start = kernel.entry + _PRELOAD_ENTRY * bool(self.descriptor.preload)
+        start = kernel.entry + self.descriptor.entry_offset
         self.entry = next((line.index for line in code if line.address == start), len(code))
         sizes = {line.access_bytes for line in code if line.unit == "lds" or line.opcode.startswith("flat_")}
         self.granule_shift = 0 if 1 in sizes else 1 if 2 in sizes else 2
@@ -165,12 +165,26 @@ class Program:
         target = self.kernel.target
         probes, marks = hazards.uses(line, target) if self.variant.checks else ((), ())
         start = len(self._uses)
-        for registers, role, tag, queue in probes:
-            self._uses += (registers.start, registers.stop, 2 * role, tag, queue)  # type: ignore[arg-type]
+        for probe in probes:
+            self._uses += (
+                probe.registers.start,
+                probe.registers.stop,
+                2 * probe.kind,
+                probe.chain,
+                probe.queue,
+            )
+            self._uses.append(0 if self.variant.strict else hazards.leeway(probe))
         middle = len(self._uses)
-        for registers, role, tag, queue in marks:
-            number = _mark_numbers(target)[role]  # type: ignore[index]
-            self._uses += (registers.start, registers.stop, number, tag or _NO_TAG, queue)
+        for mark in marks:
+            role, chain = _mark_numbers(target)[mark.kind], mark.chain or _NO_CHAIN
+            self._uses += (
+                mark.registers.start,
+                mark.registers.stop,
+                role,
+                chain,
+                mark.queue,
+                hazards.leeway(mark),
+            )
         return start, middle, len(self._uses)
 
 

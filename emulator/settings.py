@@ -23,6 +23,7 @@ class Settings:
     """How the emulator runs a kernel, and what it looks for."""
 
     checks: bool = True  # waits, wait states and LDS races; bounds are always checked
+    strict: bool = False  # also refuse what the manuals forbid but AMD's own kernels do
     seed: int | None = None  # shuffles the order of waves and workgroups
     max_instructions: int = 50_000_000  # of one wave
     global_races: bool = False  # find races on global memory between workgroups

@@ -6,6 +6,7 @@ from wavec.emulator.layout import INSTRUCTION_BYTES, STAMP_NUMBER, STAMP_REST, F
 
 @routine("target condition dwords if_set")
 def branch(wave: Record, step: Record) -> None:
+    wave.paused_at = wave.clock
     condition = dwords(wave, step.condition)
     if ((condition[0] | condition[step.dwords - 1]) != 0) == step.if_set:
         wave.next = step.target
@@ -44,7 +45,7 @@ def wait(wave: Record, step: Record) -> None:
 
 @routine("state")
 def suspend(wave: Record, step: Record) -> None:
-    wave.state = step.state
+    wave.state, wave.paused_at = step.state, wave.clock
 
 
 @routine("fault")

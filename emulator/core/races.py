@@ -5,7 +5,7 @@ accesses since. Each bit of the mask has a plane of stamps: one for each wave an
 """
 
 from wavec.emulator.core.jit import Record, bytes_at, dwords, dwords_at, fail, helper, qwords_at, worker_at
-from wavec.emulator.layout import MAX_WAVES, STAMP_OWNER, STAMP_WAVE, WAVE, Access, Fault
+from wavec.emulator.layout import LDS_READ, MAX_WAVES, STAMP_OWNER, STAMP_WAVE, WAVE, Access, Fault, Queue
 
 # The first plane of each kind. A write of the value that is already there harms no reader.
 _READS, _SAME_WRITES, _ATOMICS = 0, MAX_WAVES, 2 * MAX_WAVES
@@ -22,7 +22,8 @@ def _is_ordered(wave: Record, stamp: int) -> bool:
         return True
     if (stamp & STAMP_OWNER) >> STAMP_WAVE != wave.number:
         return False
-    return bool(stamp & 3 == wave.stamp & 3 or stamp <= wave.done[stamp & 3])
+    queue = Queue.LDS.value if stamp & 3 == LDS_READ else stamp & 3
+    return bool(queue == wave.stamp & 3 or stamp <= wave.done[queue])
 
 
 @helper(WAVE, int, int, int)
@@ -56,6 +57,8 @@ def check_lds_races(wave: Record, access: int, size: int, data: int) -> None:
     worker = worker_at(wave.worker)
     shift, shadow, published = worker.granule_shift, qwords_at(worker.shadow), worker.published
     granules, stamp = worker.lds_bytes >> shift, wave.stamp
+    if access == Access.READ and stamp & 3 == Queue.LDS:
+        stamp |= LDS_READ
     for lane in range(64):
         address = wave.addresses[lane] + wave.bias - worker.lds
         if wave.room[lane] <= 0 or not 0 <= address < worker.lds_bytes:
@@ -89,7 +92,7 @@ def check_lds_races(wave: Record, access: int, size: int, data: int) -> None:
 
 @helper(WAVE, int, int, int, int, int)
 def check_global_races(wave: Record, access: int, lane: int, address: int, size: int, shadow: int) -> None:
-    """The shadow has, for each byte and kind of access, the one workgroup that made it, plus 1, or `_MANY`."""
+    """For each byte and kind of access, the shadow has 1 + the workgroup that made it, or `_MANY`."""
     own = worker_at(wave.worker).workgroup + 1
     for byte in range(size):
         owners = dwords_at(shadow + 12 * byte)

@@ -19,6 +19,7 @@ from wavec.emulator.layout import (
     BUDGET,
     INSTRUCTION,
     INSTRUCTION_BYTES,
+    LDS_READ,
     LONGEST_HAZARD,
     MODE,
     POISON,
@@ -53,9 +54,10 @@ def _check_registers(wave: Record, worker: Record, instruction: Record) -> None:
             age = clock - marked_at[register]
             if age < LONGEST_HAZARD:
                 mark = use_at(marked_by[register])
-                needed = qwords_at(worker.wait_states)[
-                    mark.role * ROLES + probe.role + (mark.tag == probe.tag)
-                ]
+                column = probe.role + (mark.chain == probe.chain)
+                needed = qwords_at(worker.wait_states)[mark.role * ROLES + column]
+                if probe.leeway and marked_at[register] < wave.paused_at:
+                    needed -= mark.leeway * (mark.end - 1 - register) // (mark.end - mark.first)
                 if age < needed:
                     fail(wave, Fault.WAIT_STATES, -1, register, wave.marked_in[register], needed << 8 | age)
         place += USE_BYTES
@@ -148,6 +150,8 @@ def _release_barrier(worker: Record) -> None:
             if wave.state == State.ENDED:
                 wave.done[queue] = wave.issued[queue] << STAMP_NUMBER | STAMP_REST
             worker.published[number << STAMP_WAVE | queue] = wave.done[queue]
+        reads = wave.done[0] if worker.strict else wave.issued[0] << STAMP_NUMBER | STAMP_REST
+        worker.published[number << STAMP_WAVE | LDS_READ] = reads
         if wave.state == State.ENDED:
             wave.flat_done[0] = wave.flat_done[1] = wave.done[3]
             ended += 1
@@ -161,7 +165,7 @@ def _release_barrier(worker: Record) -> None:
 
 
 def run(worker: Record) -> None:
-    """Runs for a while. It returns early at a fault, when no work is left, or when a traced workgroup ends."""
+    """Runs for a while. It returns early at a fault, at the end of the work or of a traced workgroup."""
     deadline = worker.executed + (TURN if worker.trace else BUDGET)
     while worker.executed < deadline and not worker.fault:
         if worker.place < 0:

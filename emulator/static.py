@@ -1,0 +1,234 @@
+"""Finds missing waits and wait states on every path through a kernel, without running it."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from wavec.emulator import hazards
+from wavec.emulator.decode import decode_kernel
+from wavec.emulator.descriptor import Descriptor
+from wavec.emulator.hazards import Mark, MarkUse, ProbeUse
+from wavec.emulator.instruction import Instruction
+from wavec.emulator.layout import Queue
+from wavec.emulator.messages import mention, missing_wait, missing_wait_states
+from wavec.emulator.waits import IN_ORDER, counts, queue_of
+
+if TYPE_CHECKING:
+    from wavec.runtime.codeobject import Kernel
+
+_MOST_COUNTED = 63  # no wait can tell longer queues apart
+_ENDS_PATH = ("s_endpgm", "s_branch", "s_setpc_b64", ".long")
+
+
+class Finding(NamedTuple):
+    kind: str  # wait, wait-states, or unchecked where the checker cannot follow the code
+    instruction: Instruction
+    cause: Instruction
+    message: str
+
+
+class _Effects(NamedTuple):
+    """Sets of registers are the bits of an integer."""
+
+    probes: list[tuple[int, ProbeUse]]
+    marks: list[tuple[int, MarkUse]]
+    probed: int
+    marked: int
+    queue: Queue
+
+
+class _Trace(NamedTuple):
+    """What is left of a mark."""
+
+    instruction: int
+    mark: int
+    registers: int  # that nothing has overwritten since
+    paused: bool  # whether a branch or a barrier has come since
+
+
+class _State(NamedTuple):
+    """The worst case over the paths to a point."""
+
+    loads: dict[tuple[int, Queue], int]  # by instruction and queue: the fewest accesses issued since
+    recent: dict[_Trace, int]  # the fewest wait states since
+
+    def copy(self) -> "_State":
+        return _State(dict(self.loads), dict(self.recent))
+
+    def absorb(self, other: "_State") -> bool:
+        """Whether that made it worse."""
+        loads, recent = (
+            {key: value for key, value in theirs.items() if value < ours.get(key, value + 1)}  # type: ignore[attr-defined]
+            for ours, theirs in zip(self, other, strict=True)
+        )
+        self.loads.update(loads)
+        self.recent.update(recent)
+        return bool(loads or recent)
+
+
+def check_kernel(kernel: "Kernel", *, strict: bool = False) -> list[Finding]:
+    """One finding for each instruction and kind, in order of address."""
+    return _Checker(kernel, strict).run()
+
+
+def _bits(registers: range) -> int:
+    return (1 << registers.stop) - (1 << registers.start)
+
+
+def _lowest(registers: int) -> int:
+    return (registers & -registers).bit_length() - 1
+
+
+@cache
+def _lifetime(target: str, mark: Mark) -> int:
+    return max(hazards.rules(target, True)[mark].values(), default=0)
+
+
+def _effects(instruction: Instruction, target: str) -> _Effects:
+    probes, marks = hazards.uses(instruction, target)
+    probed = marked = 0
+    for probe in probes:
+        probed |= _bits(probe.registers)
+    for mark in marks:
+        marked |= _bits(mark.registers)
+    return _Effects(
+        [(_bits(probe.registers), probe) for probe in probes],
+        [(_bits(mark.registers), mark) for mark in marks],
+        probed,
+        marked,
+        queue_of(instruction),
+    )
+
+
+def _long_branch_targets(code: Sequence[Instruction]) -> dict[int, int]:
+    """Compilers jump far with s_getpc, s_add, s_addc and s_setpc."""
+    index_at = {line.address: line.index for line in code}
+    targets = {}
+    for line in code[3:]:
+        if line.opcode == "s_setpc_b64":
+            here, add, _ = code[line.index - 3 : line.index]
+            if (here.opcode, add.opcode, add.operands[-1:] and add.operands[-1].kind) == (
+                "s_getpc_b64",
+                "s_add_u32",
+                "const",
+            ):
+                address = (add.address + add.operands[-1].value) & 0xFFFFFFFF
+                targets |= {line.index: index_at[address]} if address in index_at else {}
+    return targets
+
+
+class _Checker:
+    def __init__(self, kernel: "Kernel", strict: bool) -> None:
+        self.kernel, self.strict = kernel, strict
+        self.code = code = decode_kernel(kernel)
+        by_text = {line.text: line for line in code}
+        shared = {text: _effects(line, kernel.target) for text, line in by_text.items()}
+        self.effects = [shared[line.text] for line in code]
+        self.targets = {line.index: line.target for line in code if line.target is not None}
+        self.targets |= _long_branch_targets(code)
+        self.joins = set(self.targets.values())
+        self.findings: dict[tuple[int, str], Finding] = {}
+
+    def run(self) -> list[Finding]:
+        entries = {
+            self.kernel.entry,
+            self.kernel.entry + Descriptor.parse(self.kernel.descriptor).entry_offset,
+        }
+        states = {line.index: _State({}, {}) for line in self.code if line.address in entries}
+        waiting = sorted(states)
+        while waiting:
+            start = heapq.heappop(waiting)
+            for successor, state in self._walk(start, states[start].copy()):
+                if successor not in states:
+                    states[successor] = state.copy()
+                elif not states[successor].absorb(state):
+                    continue
+                if successor not in waiting:
+                    heapq.heappush(waiting, successor)
+        return [self.findings[key] for key in sorted(self.findings)]
+
+    def _walk(self, start: int, state: _State) -> Iterator[tuple[int, _State]]:
+        """Goes on to the next join, and yields the state at each way out."""
+        for index in range(start, len(self.code)):
+            line = self.code[index]
+            if index != start and index in self.joins:
+                yield index, state
+                return
+            self._check_loads(line, state)
+            self._check_recent(line, state)
+            self._advance_loads(line, state.loads)
+            state = _State(state.loads, self._advance_recent(line, state))
+            if index in self.targets:
+                yield self.targets[index], state
+            elif line.opcode.startswith((".long", "s_setpc", "s_swappc", "s_branch", "s_cbranch")):
+                problem = (
+                    "is no instruction" if line.opcode == ".long" else "goes where the checker cannot follow"
+                )
+                self._report("unchecked", line, line, f"this {problem}, so what comes of it is not checked")
+            if line.opcode in _ENDS_PATH:
+                return
+
+    def _report(self, kind: str, line: Instruction, cause: Instruction, message: str) -> None:
+        self.findings[line.index, kind] = Finding(kind, line, cause, message)
+
+    def _check_loads(self, line: Instruction, state: _State) -> None:
+        own = self.effects[line.index]
+        for (index, _), newer in state.loads.items():
+            load = self.effects[index]
+            if not load.marked & own.probed:
+                continue
+            filled = sum(registers for registers, mark in load.marks if mark.queue != Queue.NONE)
+            for registers, probe in own.probes:
+                if registers & filled and probe.queue != load.queue:
+                    cause, register = self.code[index], _lowest(registers & filled)
+                    message = missing_wait(line, register, mention(self.kernel, cause), load.queue, newer)
+                    self._report("wait", line, cause, message)
+
+    def _check_recent(self, line: Instruction, state: _State) -> None:
+        own = self.effects[line.index]
+        for trace, age in state.recent.items():
+            if not trace.registers & own.probed:
+                continue
+            mark = self.effects[trace.instruction].marks[trace.mark][1]
+            for registers, probe in own.probes:
+                if not registers & trace.registers:
+                    continue
+                register = (registers & trace.registers).bit_length() - 1
+                chained = mark.chain != 0 and mark.chain == probe.chain
+                needed = hazards.wait_states(self.kernel.target, self.strict, mark.kind, probe.kind, chained)
+                if trace.paused and hazards.leeway(probe) and not self.strict:
+                    needed -= hazards.leeway(mark) * (mark.registers[-1] - register) // len(mark.registers)
+                if age < needed:
+                    cause = self.code[trace.instruction]
+                    message = missing_wait_states(register, mention(self.kernel, cause), needed, age)
+                    self._report("wait-states", line, cause, message)
+
+    def _advance_loads(self, line: Instruction, loads: dict[tuple[int, Queue], int]) -> None:
+        """A flat load is entered under both counters, and no newer access is sure to finish after it."""
+        queue = self.effects[line.index].queue
+        if line.opcode == "s_waitcnt":
+            vmcnt, lgkmcnt = counts(line)
+            for key, newer in list(loads.items()):
+                count = vmcnt if key[1] == Queue.VMEM else lgkmcnt
+                if count is not None and count <= newer:
+                    del loads[key]
+        elif queue in IN_ORDER:
+            for key, newer in loads.items():
+                if self.effects[key[0]].queue == queue:
+                    loads[key] = min(newer + 1, _MOST_COUNTED)
+        if queue != Queue.NONE and line.results:
+            loads |= {(line.index, counter): 0 for counter in (IN_ORDER if queue == Queue.FLAT else (queue,))}
+
+    def _advance_recent(self, line: Instruction, state: _State) -> dict[_Trace, int]:
+        own, target, duration = self.effects[line.index], self.kernel.target, hazards.duration(line)
+        pauses = line.target is not None or line.opcode == "s_barrier"
+        recent: dict[_Trace, int] = {}
+        for (index, number, registers, paused), age in state.recent.items():
+            trace, age = _Trace(index, number, registers & ~own.marked, paused or pauses), age + duration
+            if trace.registers and age < _lifetime(target, self.effects[index].marks[number][1].kind):
+                recent[trace] = min(age, recent.get(trace, age))
+        for number, (registers, mark) in enumerate(own.marks):
+            if _lifetime(target, mark.kind):
+                recent[_Trace(line.index, number, registers, False)] = 0
+        return recent
