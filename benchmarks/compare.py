@@ -76,7 +76,9 @@ def _result(row: Row, contender: str, args: argparse.Namespace) -> dict[str, Any
     result: dict[str, Any] = {"row": row.name, "target": row.target, "contender": contender}
     try:
         build = _builder(row, contender, args)
-        result |= {"bound_cycles": round(row.bound)} | figures.measure(build, row)._asdict()
+        # Only wavec must also pass the emulator's checks, so that a false alarm cannot remove a rival.
+        measured = figures.measure(build, row, checks=contender == "wavec")
+        result |= {"bound_cycles": round(row.bound)} | measured._asdict()
         if isinstance(build, Triton):
             result["configurations"] = {kernel: config._asdict() for kernel, config in build.choice.items()}
             for scale in range(1, len(figures.LATENCY_SCALES)):  # another configuration may win there

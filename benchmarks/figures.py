@@ -1,5 +1,6 @@
 """What the cycle model and the code say of one contender on one row. Results are kept on disk."""
 
+import ast
 import functools
 import hashlib
 import json
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from benchmarks.cache import CACHE, ROOT, write_whole
 from benchmarks.cases import Builder, Case, verify
 from benchmarks.rows import Row
+from wavec.emulator.settings import Settings
 from wavec.emulator.timing import gpu
 from wavec.emulator.timing.parameters import HARDWARE
 from wavec.profiler import launches, report
@@ -17,7 +19,7 @@ from wavec.runtime.launch import Launch
 
 LATENCY_SCALES = (1.0, 0.7, 1.3)
 
-_MODEL_SOURCES = ("emulator/timing/*.py", "wavec/profiler/loops.py", "benchmarks/figures.py")
+_MODEL_SOURCES = ("emulator/timing/*.py", "wavec/profiler/loops.py")
 _KEPT = ("kernel", "resources", "waves_per_simd", "pipes", "main_loop")
 
 
@@ -28,10 +30,11 @@ class Figures(NamedTuple):
     same_code: bool  # whether the very code objects that were modelled were checked, or other builds
 
 
-def measure(build: Builder, row: Row) -> Figures:
-    """Raises if the result on the emulator is wrong."""
+def measure(build: Builder, row: Row, checks: bool = False) -> Figures:
+    """Raises if the result on the emulator is wrong, or with `checks` if it finds a hazard or a race."""
     case, small = build(row.problem, row.problem.inputs()), build(row.small, row.small.inputs())
-    _remember(("right", row.small, *map(_identity, small.launches)), lambda: len(verify(build, row.small)))
+    key = ("right", checks, row.small, *map(_identity, small.launches))
+    _remember(key, lambda: len(verify(build, row.small, Settings(checks=checks))))
     stages = [model(launch) for launch in case.launches]
     other = round(HARDWARE[row.target].memory_bound(case.other_bytes))
     cycles = [other + sum(each) for each in zip(*(stage["cycles"] for stage in stages), strict=True)]
@@ -45,7 +48,7 @@ def model(launch: Launch) -> dict[str, Any]:
         stage = asdict(report.summarize("", estimates[:1]).stages[0])
         return {name: stage[name] for name in _KEPT} | {"cycles": [round(each.cycles) for each in estimates]}
 
-    stage: dict[str, Any] = _remember((_model_version(), _identity(launch)), run)
+    stage: dict[str, Any] = _remember((_model_version(), LATENCY_SCALES, _KEPT, _identity(launch)), run)
     return stage
 
 
@@ -63,7 +66,7 @@ def _identity(launch: Launch) -> Sequence[object]:
 @functools.cache
 def _model_version() -> str:
     sources = (path.read_bytes() for pattern in _MODEL_SOURCES for path in sorted(ROOT.glob(pattern)))
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+    return hashlib.sha256("".join(ast.dump(ast.parse(source)) for source in sources).encode()).hexdigest()
 
 
 def _remember(key: object, compute: Callable[[], Any]) -> Any:

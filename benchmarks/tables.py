@@ -72,7 +72,7 @@ def _code(counted: Sequence[Result]) -> Iterator[str]:
                     result["target"],
                     f"{_NAMES[result['contender']]} {_short(stage['kernel'])}",
                 ]
-                resources = (stage["resources"][name] for name in ("vgprs", "spills"))
+                resources = (stage["resources"][name] for name in ("vector_registers", "spills"))
                 lines.append([*label, *map(str, resources), *_loop(stage["main_loop"])])
     yield "Registers (with AGPRs), spills and a wave's main loop, for stages that take a tenth of the time."
     yield "Only the last two columns are modelled: LDS conflict cycles, and the matrix pipe in the loop.\n"

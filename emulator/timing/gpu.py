@@ -20,12 +20,14 @@ from wavec.emulator.timing.costs import Records, tabulate
 from wavec.emulator.timing.occupancy import Occupancy, occupancy
 from wavec.emulator.timing.parameters import HARDWARE, SIMDS, Hardware
 from wavec.emulator.timing.placement import Integers, place
+from wavec.errors import LaunchError
 from wavec.runtime.codeobject import Kernel
 from wavec.targets import WAVE_SIZE
 
 _PROBES = 128  # workgroups whose lengths decide whether all are alike
 _SURVEY_LIMIT = 1 << 16  # of a larger grid, only a sample is measured
 _ALIKE = 1.02
+_LONGEST_WAVE = 4_000_000  # instructions; the trace of a workgroup then takes a few gigabytes
 _SIMULATED_INSTRUCTIONS = 300_000  # short workgroups are repeated up to this
 _TRACED_ACCESSES = 200_000  # in one run of neighbours: each takes half a kilobyte
 
@@ -85,7 +87,10 @@ def sample(dispatch: Dispatch) -> Samples:
     waves, offered = -(-math.prod(dispatch.block) // WAVE_SIZE), -(-count // hardware.compute_units)
     fit = occupancy(dispatch.kernel.descriptor, waves, dispatch.lds_bytes, hardware, offered)
 
-    surveyed, lengths = _survey(dispatch, slices.control_slice(program))
+    control = slices.control_slice(program)
+    surveyed, lengths = _survey(dispatch, control)
+    if lengths.max() > _LONGEST_WAVE * (waves if control.reads_lds else 1):
+        raise LaunchError(f"a wave runs over {_LONGEST_WAVE:,} instructions: profile a smaller problem")
     alike = lengths.max() <= _ALIKE * lengths.min()
     typical = len(lengths) // 2 if alike else np.abs(lengths - lengths.mean()).argmin()
     streams = {}
@@ -98,7 +103,7 @@ def sample(dispatch: Dispatch) -> Samples:
     share = len(neighbours) / count
     if not alike:
         share *= np.interp(neighbours, surveyed, lengths).mean() / lengths.mean()
-    accesses = max(len(stream.lines) for stream in streams.values()) // 2
+    accesses = max(int(np.count_nonzero(stream.accesses["line_count"])) for stream in streams.values())
     replayed = _trace_addresses(dispatch, program, costs, neighbours, _TRACED_ACCESSES // (accesses + 1) + 1)
     reuse = measure_reuse(replayed, share, costs, placement, hardware)
     return Samples(dispatch, program, costs, fit, None if alike else lengths, streams, reuse)
@@ -146,7 +151,7 @@ def _emulate(
 
 
 def _survey(dispatch: Dispatch, control: slices.Slice) -> tuple[Integers, Integers]:
-    """Some workgroups, and the instructions that the first wave of each executes."""
+    """Some workgroups, and the instructions that each executes: in its first wave, if that can run alone."""
     count = math.prod(dispatch.grid)
     if not control.reads_lds and dispatch.block[0] > WAVE_SIZE:
         dispatch = dispatch._replace(block=(WAVE_SIZE, 1, 1))

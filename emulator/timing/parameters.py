@@ -6,7 +6,7 @@
   llvm      LLVM's SISchedule.td
   guide     nod-ai/amd-shark-ai: the kernel optimization guide and the empirical LDS measurements
   gluon     ROCm/gfx950-gluon-tutorials: lds_throughput.md, memory_bandwidth_model.md,
-            mfma_coissue_scheduling.md, and the READMEs of the attention and v8_sliceMN kernels
+            mfma_coissue_scheduling.md, and the READMEs of the attention, v8_sliceMN and gfx942 kernels
   pyhip     tingqli/pyhip: mem_latency.md, vm_cnt.md and mfma-valu-coissue.md, measured on gfx942
   mt4g      caps-tum/mt4g: pointer chases on an MI210 and an MI300X
   origami   the measured bandwidths in AMD's Origami GEMM model
@@ -115,9 +115,7 @@ _GFX942 = Hardware(
     fabric_terabytes=7.3,  # origami
     hbm_latency=800,  # pyhip: 500 to 800; mt4g: 900
     hbm_terabytes=5.3,  # spec
-    # aiter: on an MI355X the A32 backward adds a byte for 640 FLOPs and reaches 834 TFLOPS, against 1,185
-    # with half the atomics. We take its 1.3 TB/s for the limit: we know of no direct measurement.
-    atomic_rate=2.12,
+    atomic_rate=3.2,  # gfx950's 1.3 TB/s, at the 1.33 GHz that an MI300X keeps under matrix load (gluon)
 )
 
 _GFX950 = replace(
@@ -135,6 +133,9 @@ _GFX950 = replace(
     lds_port=128,  # gluon
     fabric_terabytes=8.5,  # origami
     hbm_terabytes=8.0,  # guide
+    # aiter: the A32 backward adds a byte for 640 FLOPs and reaches 834 TFLOPS, against 1,185 with half
+    # the atomics. We take its 1.3 TB/s for the limit: we know of no direct measurement.
+    atomic_rate=2.12,
 )
 
 _GFX90A = replace(

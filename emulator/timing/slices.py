@@ -7,7 +7,8 @@ from wavec.emulator.instruction import EXEC, FIRST_VGPR, Instruction, Operand
 
 _EXEC = 3 << EXEC
 _SCALARS = (1 << FIRST_VGPR) - 1
-_CONTROL = ("s_branch", "s_cbranch", "s_endpgm", "s_setpc", "s_swappc", "s_call")
+_CONTROL = ("s_branch", "s_cbranch", "s_endpgm")
+_UNKNOWN_JUMPS = ("s_setpc", "s_swappc", "s_call")
 
 
 class Slice(NamedTuple):
@@ -38,6 +39,8 @@ def bits(registers: Iterable[int]) -> int:
 
 def _slice(program: Sequence[Instruction], accesses: frozenset[int]) -> Slice:
     """Results of MFMAs are left undefined: they steer short cuts, such as a skipped rescale, and no more."""
+    if any(i.opcode.startswith(_UNKNOWN_JUMPS) for i in program):
+        return Slice(frozenset(range(len(program))), frozenset(), reads_lds=True)
     whole = _under_full_mask(program)
     writes = [bits(i.writes) for i in program]
     kills = [written if whole[i] else written & _SCALARS for i, written in enumerate(writes)]

@@ -98,8 +98,8 @@ def source_lines(file: str) -> list[str]:
 
 
 def resources(kernel: Kernel, extra_lds: int) -> dict[str, int]:
-    """As the code object states them. Its count of VGPRs includes the AGPRs."""
-    names = {"vgprs": ".vgpr_count", "agprs": ".agpr_count", "sgprs": ".sgpr_count"}
+    """As the code object states them. The vector registers include the AGPRs."""
+    names = {"vector_registers": ".vgpr_count", "scalar_registers": ".sgpr_count"}
     stated = {name: int(kernel.metadata.get(key, 0)) for name, key in names.items()}
     spills = sum(int(kernel.metadata.get(f".{bank}gpr_spill_count", 0)) for bank in "vs")
     sizes = {"lds_bytes": kernel.lds_bytes + extra_lds, "scratch_bytes": kernel.scratch_bytes}

@@ -28,7 +28,9 @@ def _summary(stage: Stage) -> Iterator[str]:
     limit = "matrix" if stage.matrix_bound_cycles > stage.memory_bound_cycles else "memory"
     rows = {
         "time": _against_bound(stage.cycles, stage.bound_cycles, f"{limit} bound"),
-        "resources": ", ".join(f"{count:,} {name}" for name, count in stage.resources.items()),
+        "resources": ", ".join(
+            f"{count:,} {name.replace('_', ' ')}" for name, count in stage.resources.items()
+        ),
         "occupancy": f"{stage.workgroups_per_compute_unit} workgroups a compute unit, "
         f"{stage.waves_per_simd:g} waves a SIMD; limited by {stage.occupancy_limit}",
         "pipes busy": _shares(stage.pipes, 1),

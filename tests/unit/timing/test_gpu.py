@@ -108,3 +108,12 @@ def test_large_samples_are_random_writable_and_private():
     array[0] = 99
     assert array[period] != 99
     assert samples.integers((3, 1 << 22), np.uint8, 5, 7)[2].max() == 6
+
+
+def test_a_wave_too_long_to_trace_is_refused():
+    with pytest.raises(wavec.LaunchError, match="smaller problem"):
+        estimate(loop(MFMA, count=1_100_000), 1)
+
+
+def test_the_figures_do_not_depend_on_where_the_host_put_the_arrays():
+    assert len({stream("s_and_b32 s6, s2, 63").cycles for _ in range(3)}) == 1
