@@ -31,5 +31,5 @@ def backend(target):
     from wavec.runtime.hip import devices
 
     name = "emulator" if devices.matching(target) is None else "hip"
-    with wavec.use(os.environ.get("WAVEC_BACKEND") or name, target=target) as selection:
+    with wavec.use(os.environ.get("WAVEC_BACKEND") or name, target=target, strict=True) as selection:
         yield selection.backend

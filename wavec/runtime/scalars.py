@@ -28,7 +28,9 @@ _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, numbers.Real | bytes) or isinstance(value, np.generic)
+    if isinstance(value, numbers.Real | bytes):  # spares a plain number the import of NumPy
+        return True
+    return isinstance(value, np.generic)
 
 
 def encoding(slot: Argument) -> Encoding:

@@ -97,7 +97,7 @@ def test_run_compares_with_the_declared_reference(wavec):
 def test_run_takes_a_library_name(wavec, backend):
     printed = wavec(f"run scaled_gemm --target gfx950 -D M=33 -D N=40 -D K=288 --backend {backend} --out o")
     assert f"gfx950: {backend}" in printed and "matches the reference" in printed
-    assert np.load("o/out.npy").shape == (33, 40)
+    assert np.load("o/c.npy").shape == (33, 40)
 
 
 def test_opt_runs_passes(wavec):

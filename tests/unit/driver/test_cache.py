@@ -59,6 +59,12 @@ def test_no_change_is_ever_served_stale(source, compiles, monkeypatch):
     assert len(compiles) == len(cache.entries()) == 7
 
 
+def test_a_compiler_that_changed_while_it_ran_caches_nothing(source, monkeypatch):
+    monkeypatch.setattr(identity, "is_current", lambda: False)
+    assert result(source) == 12
+    assert not cache.entries()
+
+
 def test_the_compilers_identity_covers_every_part():
     sources = identity.identity().sources
     assert {"pipeline.py", "lang/tile.py", "regalloc/allocate.py", "machine/opcodes.py"} <= set(sources)

@@ -58,7 +58,7 @@ class Dispatch:
         if stream is None:
             stream = current_stream(self._device)
         try:
-            if self._only_device or self._hip.hipGetDevice() == (0, self._device):
+            if self._only_device or self._current_device() == self._device:
                 (status,) = self._hip.hipModuleLaunchKernel(*self._configuration, stream, None, extra)
             else:
                 with devices.selected(self._device):
@@ -67,6 +67,12 @@ class Dispatch:
             raise failure("hipModuleLaunchKernel", error) from error
         if status:
             raise failure("hipModuleLaunchKernel", status.name)
+
+    def _current_device(self) -> int:
+        status, device = self._hip.hipGetDevice()
+        if status:
+            raise failure("hipGetDevice", status.name)
+        return device  # type: ignore[no-any-return]
 
 
 def _function(kernel: Kernel, device: int) -> object:
