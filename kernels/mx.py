@@ -11,29 +11,28 @@ GROUP = 4
 _MAGNITUDE = 0x7FFFFFFF
 _MANTISSA_BITS = 23
 
-# For each format: its bits, its mantissa's bits, its least and greatest exponents, and its largest value.
-_FIELDS = {
-    name: (bits, int(info.nmant), int(info.minexp), int(info.maxexp) - 1, float(info.max))
-    for name, (bits, element) in FORMATS.items()
-    for info in [limits(element)]
-}
+
+def fields(format: str) -> tuple[int, int, int, int, float]:
+    """A format's bits, its mantissa's bits, its least and greatest exponents, and its largest value."""
+    info = limits(FORMATS[format].element)
+    return FORMATS[format].bits, int(info.nmant), int(info.minexp), int(info.maxexp) - 1, float(info.max)
 
 
 def power_of_two(exponent: wl.Tile) -> wl.Tile:
     return ((exponent + SCALE_BIAS) << _MANTISSA_BITS).bitcast(wl.f32)
 
 
-def regroup(fields: wl.Tile, bits: int, new_bits: int) -> wl.Tile:
+def regroup(parts: wl.Tile, bits: int, new_bits: int) -> wl.Tile:
     """Each row of four fields as one little-endian word, cut into fields of another width."""
     position = wl.iota((1, GROUP), 1)
-    return ((fields << position * bits).sum(1) >> position * new_bits) & (2**new_bits - 1)
+    return ((parts << position * bits).sum(1) >> position * new_bits) & (2**new_bits - 1)
 
 
 @wl.kernel
 def quantize(
     x: wl.Tensor, codes: wl.Tensor, scales: wl.Tensor, FORMAT: wl.Const = "fp4", BLOCKS: wl.Const = 64
 ) -> None:
-    bits, mantissa, least, greatest, largest = _FIELDS[FORMAT]
+    bits, mantissa, least, greatest, largest = fields(FORMAT)
     first, groups = wl.workgroup(0) * BLOCKS, BLOCKS * BLOCK // GROUP
     pattern = wl.load(x.tile(first, 0, (BLOCKS, BLOCK))).to(wl.f32).bitcast(wl.i32)
     top = (pattern & _MAGNITUDE).max(1) >> _MANTISSA_BITS
@@ -53,7 +52,7 @@ def quantize(
 def dequantize(
     codes: wl.Tensor, scales: wl.Tensor, x: wl.Tensor, FORMAT: wl.Const = "fp4", BLOCKS: wl.Const = 64
 ) -> None:
-    bits, mantissa, least, _, _ = _FIELDS[FORMAT]
+    bits, mantissa, least, _, _ = fields(FORMAT)
     first, groups = wl.workgroup(0) * BLOCKS, BLOCKS * BLOCK // GROUP
     packed = wl.load(codes.tile(wl.workgroup(0) * groups, 0, (groups, GROUP)))
     if bits == 8:  # these have NaNs and infinities

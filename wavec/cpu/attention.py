@@ -94,13 +94,10 @@ class Tile:
         return tuple(part.stop - part.start for part in (*self.at, self.columns))
 
     @property
-    def diagonal(self) -> int:
-        """The column in which the diagonal crosses the first row."""
-        return int(self.at.rows.start + self.tiling.diagonal - self.columns.start)
-
-    @property
     def window(self) -> tuple[int, int]:
-        return self.diagonal - self.tiling.left, self.diagonal + self.tiling.right + 1
+        """The columns that the first row sees: the first, and one past the last."""
+        diagonal = self.at.rows.start + self.tiling.diagonal - self.columns.start
+        return diagonal - self.tiling.left, diagonal + self.tiling.right + 1
 
     def by_head(self, values: Array) -> Array:
         return values.reshape(-1, *self.shape[2:])
@@ -119,7 +116,8 @@ class Tile:
         if attention.alibi_slopes is not None:
             slopes = np.broadcast_to(attention.alibi_slopes, q.shape[:2])[self.at[:2]]
             rows, columns = (np.arange(size, dtype=scores.dtype) for size in self.shape[2:])
-            scores -= slopes[..., None, None] * abs(columns - (rows[:, None] + self.diagonal))
+            diagonal = rows[:, None] + (self.at.rows.start - self.columns.start + k.shape[2] - q.shape[2])
+            scores -= slopes[..., None, None] * abs(columns - diagonal)
         if attention.mask is not None:
             mask = np.broadcast_to(attention.mask, (*q.shape[:3], k.shape[2]))[(*self.at, self.columns)]
             if mask.dtype == bool:

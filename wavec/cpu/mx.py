@@ -20,7 +20,7 @@ _SAFE_EXPONENT = 32
 def quantize(x: Array, format: str) -> tuple[Array, Array]:
     if x.dtype == np.float64:  # ml_dtypes would round twice, by way of float32
         return mx.quantize(x, format)
-    bits, element = FORMATS[format]
+    bits, element = FORMATS[format].bits, FORMATS[format].element
     limit = np.float32(limits(element).max)
     codes = np.empty((len(x), x.shape[1] * bits // 8), np.uint8)
     scales = np.empty((len(x), x.shape[1] // BLOCK), np.uint8)
@@ -73,7 +73,7 @@ def _safe_type(*scales: Array) -> DTypeLike:
 
 
 def _values(format: str) -> Array:
-    bits, element = FORMATS[format]
+    bits, element = FORMATS[format].bits, FORMATS[format].element
     return np.arange(2**bits, dtype=np.uint8).view(element).astype(np.float32)
 
 

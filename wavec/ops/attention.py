@@ -195,7 +195,7 @@ def _forward(
         return call(AttentionForward, options, inputs)[0]
     if options.dropout_p:
         return tuple(call(AttentionForward, options._replace(probabilities=True), inputs))
-    return *call(AttentionForward, options, inputs), _constant(0, q).reshape(1)[:0]
+    return *call(AttentionForward, options, inputs), _constant(0, q, (0,))
 
 
 def _word(value: Any) -> Any:
@@ -216,9 +216,9 @@ def _draw_seed(like: Tensor) -> Any:
     return library.randint(2**63 - 1, (1,), device=like.device)
 
 
-def _constant(value: float, like: Tensor) -> Tensor:
+def _constant(value: float, like: Tensor, shape: tuple[int, ...] = ()) -> Tensor:
     library = library_of(like)
-    return library.full((), value, dtype=library.float32, device=like.device)
+    return library.full(shape, value, dtype=library.float32, device=like.device)
 
 
 def _as_four_axes(

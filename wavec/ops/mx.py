@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from wavec.errors import Unsupported
 from wavec.ops.dispatch import call
-from wavec.plans.buffers import Tensor, dtype_name
+from wavec.plans.buffers import Tensor, dtype_name, library_of
 from wavec.plans.problems.mx import ConversionOptions, Dequantize, MatmulOptions, Quantize, ScaledMatmul
+from wavec.references.mx import SHUFFLE_ORDER, shuffle_parts, shuffled_shape
 
 
 def quantize_mx(x: Tensor, format: str = "fp4") -> tuple[Tensor, Tensor]:
@@ -18,6 +20,20 @@ def dequantize_mx(codes: Tensor, scales: Tensor, format: str = "fp4") -> Tensor:
     return call(Dequantize, ConversionOptions(format), {"codes": codes, "scales": scales})[0]
 
 
+def shuffle_scales(scales: Tensor) -> Tensor:
+    """Scales in AITER's padded layout, which `scaled_matmul(..., shuffled_scales=True)` reads faster."""
+    library = library_of(scales)
+    if scales.ndim != 2 or scales.dtype != library.uint8:
+        raise Unsupported(
+            f"shuffle_scales: expected a uint8 matrix, not {scales.dtype} {tuple(scales.shape)}"
+        )
+    shape = shuffled_shape(*scales.shape)
+    padded = library.zeros(shape, dtype=scales.dtype, device=scales.device)
+    padded[: scales.shape[0], : scales.shape[1]] = scales
+    parts = padded.reshape(shuffle_parts(*shape))
+    return library.moveaxis(parts, SHUFFLE_ORDER, tuple(range(len(SHUFFLE_ORDER)))).reshape(shape)
+
+
 def scaled_matmul(
     a: Tensor,
     a_scale: Tensor,
@@ -26,7 +42,10 @@ def scaled_matmul(
     a_format: str = "fp4",
     b_format: str = "fp4",
     out_dtype: Any = None,
+    *,
+    shuffled_scales: bool = False,
 ) -> Tensor:
     """A·Bᵀ, for `a` of `[M, K·bits/8]`, `b` of `[N, K·bits/8]`, and scales of `[M, K/32]` and `[N, K/32]`."""
-    options = MatmulOptions(a_format, b_format, "float32" if out_dtype is None else dtype_name(out_dtype))
+    dtype = "float32" if out_dtype is None else dtype_name(out_dtype)
+    options = MatmulOptions(a_format, b_format, dtype, bool(shuffled_scales))
     return call(ScaledMatmul, options, {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale})[0]

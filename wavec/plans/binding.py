@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from wavec.driver.library import library_program
 from wavec.errors import LaunchError
+from wavec.lazy import itemsize, np
 from wavec.plans.buffers import Tensor, address_getter, allocator, library_of
 from wavec.plans.nodes import Dataflow
 from wavec.plans.stages import HostStage, KernelStage, Stage
-from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View, itemsize
+from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View
 from wavec.runtime.arrays import Array, as_numpy, describe, overlap
 from wavec.runtime.launch import Launch
 from wavec.runtime.selection import Selection
@@ -128,7 +127,7 @@ def bind_stage(stage: KernelStage, target: str, buffers: Mapping[str, Any]) -> L
             return value
         base = buffers[value.buffer]
         if value.by_value:
-            return base
+            return base % 2**64
         address = base.address + value.offset
         return base._replace(address=address, dtype=value.dtype, shape=value.shape, strides=value.strides)
 

@@ -6,21 +6,18 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from wavec.errors import Unsupported
+from wavec.lazy import np, numpy_dtype
 from wavec.plans.views import TensorSpec
 
 Tensor = Any  # a NumPy array or a torch tensor
 
 
 def library_of(tensor: Tensor) -> ModuleType:
-    if isinstance(tensor, np.ndarray):
-        return np
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(tensor, torch.Tensor):
-        raise Unsupported(f"expected a NumPy array or a torch tensor, not {type(tensor).__name__}")
-    return torch
+    for name, kind in (("torch", "Tensor"), ("numpy", "ndarray")):
+        if name in sys.modules and isinstance(tensor, getattr(sys.modules[name], kind, ())):
+            return sys.modules[name]
+    raise Unsupported(f"expected a NumPy array or a torch tensor, not {type(tensor).__name__}")
 
 
 def dtype_name(dtype: Any) -> str:
@@ -31,7 +28,7 @@ def dtype_name(dtype: Any) -> str:
 def locate(value: Any) -> tuple[int, Hashable]:
     """An array's address or an integer's value, and all else that a prepared launch depends on."""
     if type(value) is int:
-        return value, None
+        return value % 2**64, None
     if isinstance(value, np.ndarray):
         address, read_only = value.__array_interface__["data"]
         return address, (value.shape, value.strides, value.dtype, address & 15, read_only)
@@ -45,7 +42,7 @@ def locate(value: Any) -> tuple[int, Hashable]:
 def allocator(like: Tensor, spec: TensorSpec, zeroed: bool) -> Callable[[], Tensor]:
     """Makes contiguous tensors of the same kind as `like`, and on its device."""
     library = library_of(like)
-    dtype = np.dtype(spec.dtype) if library is np else getattr(library, spec.dtype)
+    dtype = numpy_dtype(spec.dtype) if isinstance(like, np.ndarray) else getattr(library, spec.dtype)
     return partial(library.zeros if zeroed else library.empty, spec.shape, dtype=dtype, device=like.device)
 
 

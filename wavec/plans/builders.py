@@ -16,14 +16,14 @@ from wavec.plans.problems.base import Problem, Signature
 from wavec.plans.stages import Stage
 from wavec.plans.views import View, Workspace
 
-AnyProblem = TypeVar("AnyProblem", bound=Problem[Any])
+ProblemType_co = TypeVar("ProblemType_co", bound=Problem[Any], covariant=True)
 
 
 @dataclass(frozen=True)
-class Request(Generic[AnyProblem]):
+class Request(Generic[ProblemType_co]):
     """What a builder is asked for."""
 
-    problem: AnyProblem
+    problem: ProblemType_co
     tensors: Mapping[str, View]  # its inputs and outputs, as `Problem.arrange` leaves them
     workspace: Workspace
     backend: str

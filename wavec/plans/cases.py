@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from wavec.lazy import NDArray, np
 from wavec.plans.graph import Graph
 from wavec.plans.plan import Plan
 from wavec.plans.problems.base import Problem

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from wavec.errors import Unsupported
 from wavec.plans.buffers import dtype_name
 from wavec.plans.builders import KINDS
 from wavec.plans.nodes import Dataflow, Node, Value
 from wavec.plans.plan import Plan, choose_plan
-from wavec.plans.problems.attention import AttentionBackward, AttentionForward, AttentionOptions
-from wavec.plans.problems.base import Problem
+from wavec.plans.problems.attention import FP8, AttentionBackward, AttentionForward, AttentionOptions
+from wavec.plans.problems.base import FLOATS, Problem
 from wavec.plans.problems.mx import (
     ConversionOptions,
     Dequantize,
@@ -23,6 +21,8 @@ from wavec.plans.problems.mx import (
 from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormOptions, spanned_axes
 from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View
 from wavec.runtime.selection import use
+
+DTYPES = (*FLOATS, *FP8, "bool", "uint8", "int32", "int64", "uint64")
 
 
 class Graph:
@@ -36,8 +36,8 @@ class Graph:
     def tensor(self, name: str, shape: Sequence[int], dtype: Any) -> Value:
         """An input. Its strides are those of the buffer given at each run."""
         spec = TensorSpec(tuple(map(int, shape)), dtype_name(dtype))
-        if spec.dtype not in np.sctypeDict or min(spec.shape, default=0) < 0:
-            raise Unsupported(f"{name} cannot have the shape {spec.shape} and the type {spec.dtype}")
+        if spec.dtype not in DTYPES or min(spec.shape, default=0) < 0:
+            raise Unsupported(f"no op takes {name} with the shape {spec.shape} and the type {spec.dtype}")
         return self.input(View.contiguous(name, spec))
 
     def integer(self, name: str) -> Value:

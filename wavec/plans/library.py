@@ -2,15 +2,16 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from wavec import samples
+from wavec.lazy import np, numpy_dtype
 from wavec.plans.cases import Case
+from wavec.plans.gpu.registries import REGISTRIES
+from wavec.plans.gpu.usual import usual_problems
 from wavec.plans.problems.attention import (
     DESCALES,
     FP8,
@@ -20,6 +21,7 @@ from wavec.plans.problems.attention import (
 )
 from wavec.plans.problems.mx import MatmulOptions, ScaledMatmul
 from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormOptions
+from wavec.plans.registry import Registry, Row
 from wavec.plans.views import BY_VALUE, TensorSpec
 from wavec.references import mx
 from wavec.usage import UsageError
@@ -66,7 +68,7 @@ def _seed(name: str) -> int:
 
 
 def _normal(name: str, spec: TensorSpec) -> Any:
-    return samples.normal(*spec, _seed(name))
+    return samples.normal(spec.shape, numpy_dtype(spec.dtype), _seed(name))
 
 
 def _scaled_gemm(defines: Defines) -> Case:
@@ -77,10 +79,11 @@ def _scaled_gemm(defines: Defines) -> Case:
         raise UsageError(
             f"K must be a multiple of {mx.BLOCK}, and each format one of {', '.join(mx.FORMATS)}"
         )
-    specs = {}
+    specs, shuffled = {}, defines.take("shuffled_scales", False)
     for name, rows in (("a", m), ("b", n)):
         specs[name] = TensorSpec((rows, k * mx.FORMATS[formats[name]].bits // 8), "uint8")
-        specs[f"{name}_scale"] = TensorSpec((rows, k // mx.BLOCK), "uint8")
+        blocks = rows, k // mx.BLOCK
+        specs[f"{name}_scale"] = TensorSpec(mx.shuffled_shape(*blocks) if shuffled else blocks, "uint8")
 
     def make(name: str, spec: TensorSpec) -> Any:
         if name not in formats:
@@ -89,7 +92,7 @@ def _scaled_gemm(defines: Defines) -> Case:
             return samples.integers(*spec, 0, 256, _seed(name))
         return samples.normal(spec.shape, mx.FORMATS[formats[name]].element, _seed(name)).view(np.uint8)
 
-    options = MatmulOptions(formats["a"], formats["b"], defines.dtype("out_dtype", "float32"))
+    options = MatmulOptions(formats["a"], formats["b"], defines.dtype("out_dtype", "float32"), shuffled)
     return Case(ScaledMatmul(options, specs), make, 2.0**-16, defines.left)
 
 
@@ -206,3 +209,11 @@ LIBRARY = {
     "rmsnorm_fwd": Entry(_rmsnorm_fwd, ("rows",)),
     "rmsnorm_bwd": Entry(_rmsnorm_bwd, ("rows",)),
 }
+
+
+def row_cases(target: str) -> Iterator[tuple[Registry, Row, Case]]:
+    """For each row of each registry, small problems of the most usual kinds that it serves."""
+    for registry in REGISTRIES:
+        for row in registry.rows(target):
+            for name, defines in usual_problems(row, target):
+                yield registry, row, LIBRARY[name].case(defines)

@@ -30,6 +30,7 @@ class Column(NamedTuple):
     name: str
     choices: tuple[Value, ...] = ()  # with none, any positive whole number
     capacity: bool = False  # a row serves problems up to this size
+    constant: str = ""  # the kernel's constant that a tuning column sets
     candidates: tuple[int, ...] = ()  # the values that `wavec tune` tries
 
 
@@ -42,6 +43,10 @@ class Row:
 
     def __getitem__(self, column: str) -> int:
         return int(self.values[column])
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return {column.constant: self[column.name] for column in self.registry.tuning if column.constant}
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class Registry:
     def find(self, target: str, key: Mapping[str, Value]) -> Row:
         """The row of least capacity that serves a problem, and among those the most specific."""
         rows: Sequence[Row] = self.rows(target)
+        key = {column.name: key[column.name] for column in self.key}
         for column in self.key:
             wanted = key[column.name]
             rows = [row for row in rows if _serves(column, row.values[column.name], wanted)]

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes  # noqa: F401  (lets NumPy look up the narrow types by name)
-import numpy as np
+from wavec.lazy import itemsize
 
 WORKSPACE = "workspace"
 WORKSPACE_ALIGNMENT = 256
@@ -19,10 +18,6 @@ class TensorSpec(NamedTuple):
 BY_VALUE = TensorSpec((), "int")  # a Python integer, given anew at each run
 
 
-def itemsize(dtype: str) -> int:
-    return np.dtype(dtype).itemsize
-
-
 class View(NamedTuple):
     buffer: str
     dtype: str
@@ -32,7 +27,7 @@ class View(NamedTuple):
 
     @classmethod
     def contiguous(cls, buffer: str, spec: TensorSpec, offset: int = 0) -> "View":
-        shape, size = spec.shape, itemsize(spec.dtype)
+        shape, size = spec.shape, itemsize(spec.dtype) if spec.shape else 0
         strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(buffer, spec.dtype, shape, strides, offset)
 

@@ -18,7 +18,7 @@ class Attention:
 
     scale: float | None = None
     window: tuple[int, int] = (-1, -1)  # keys seen left and right of the diagonal; causal is (-1, 0)
-    bottom_right: bool = True  # the corner that the diagonal passes through
+    bottom_right: bool = True  # the corner that the window's diagonal passes through
     softcap: float = 0.0
     mask: Array | None = None  # boolean or additive; broadcasts to [batch, heads, queries, keys]
     alibi_slopes: Array | None = None  # broadcasts to [batch, heads]
@@ -71,13 +71,14 @@ class Attention:
         if self.softcap:
             squashed = np.tanh(scores / self.softcap)
             scores, derivative = squashed * self.softcap, scale * (1 - squashed**2)
-        diagonal = np.arange(queries)[:, None] + (keys - queries if self.bottom_right else 0)
-        distance = np.arange(keys) - diagonal
+        from_top_left = np.arange(keys) - np.arange(queries)[:, None]
+        from_bottom_right = from_top_left - (keys - queries)
         if self.alibi_slopes is not None:
-            scores -= float(np.broadcast_to(self.alibi_slopes, q_shape[:2])[head]) * abs(distance)
+            scores -= float(np.broadcast_to(self.alibi_slopes, q_shape[:2])[head]) * abs(from_bottom_right)
         if self.mask is not None:
             mask = np.broadcast_to(self.mask, (*q_shape[:3], keys))[head]
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(float)
+        distance = from_bottom_right if self.bottom_right else from_top_left
         left, right = (np.inf if bound < 0 else bound for bound in self.window)
         return np.where((-left <= distance) & (distance <= right), scores, -np.inf), derivative
 

@@ -1,10 +1,12 @@
 """The dropout mask: Philox4x32 with 7 rounds, laid over the scores as Composable Kernel lays it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from wavec.lazy import NDArray, np
 
 ROUNDS = 7
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -13,7 +15,7 @@ WORD = 0xFFFFFFFF
 COUNTERS_PER_HEAD = 64
 
 
-def philox(counter: Sequence[ArrayLike], seed: int) -> NDArray[np.uint32]:
+def philox(counter: Sequence[Any], seed: int) -> NDArray[np.uint32]:
     """The four random words, along a new last axis, for each counter of four words."""
     c0, c1, c2, c3 = np.broadcast_arrays(*(np.asarray(word, np.uint64) for word in counter))
     k0, k1 = seed & WORD, (seed >> 32) & WORD

@@ -2,10 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
-import numpy as np
-from numpy.typing import NDArray
-
+from wavec.lazy import NDArray, np, numpy_dtype
 from wavec.references.rounding import limits
 
 Array = NDArray[Any]
@@ -14,18 +11,26 @@ BLOCK = 32
 SCALE_BIAS = 127
 NAN_SCALE = 0xFF
 
+# AITER's layout of scales: pad them to multiples of these sizes, split both axes, and reorder the parts.
+SHUFFLE_PADDING = (256, 8)
+SHUFFLE_ORDER = (0, 3, 5, 2, 4, 1)
+
 
 class Format(NamedTuple):
     bits: int
-    element: type[np.generic]
+    dtype: str
+
+    @property
+    def element(self) -> Any:
+        return numpy_dtype(self.dtype)
 
 
 FORMATS = {
-    "fp4": Format(4, ml_dtypes.float4_e2m1fn),
-    "fp6_e2m3": Format(6, ml_dtypes.float6_e2m3fn),
-    "fp6_e3m2": Format(6, ml_dtypes.float6_e3m2fn),
-    "fp8_e4m3": Format(8, ml_dtypes.float8_e4m3fn),
-    "fp8_e5m2": Format(8, ml_dtypes.float8_e5m2),
+    "fp4": Format(4, "float4_e2m1fn"),
+    "fp6_e2m3": Format(6, "float6_e2m3fn"),
+    "fp6_e3m2": Format(6, "float6_e3m2fn"),
+    "fp8_e4m3": Format(8, "float8_e4m3fn"),
+    "fp8_e5m2": Format(8, "float8_e5m2"),
 }
 
 
@@ -43,7 +48,7 @@ def unpack(packed: Array, bits: int) -> Array:
 
 def quantize(x: Array, format: str) -> tuple[Array, Array]:
     """Packed codes and scales, by OCP's floor rule. A block with an infinity or a NaN becomes NaN."""
-    bits, element = FORMATS[format]
+    bits, element = FORMATS[format].bits, FORMATS[format].element
     info = limits(element)
     blocks = _split(x.astype(np.float64), BLOCK)
     finite = np.isfinite(blocks).all(axis=-1, keepdims=True)
@@ -58,10 +63,25 @@ def quantize(x: Array, format: str) -> tuple[Array, Array]:
 
 
 def dequantize(packed: Array, scales: Array, format: str) -> Array:
-    bits, element = FORMATS[format]
+    bits, element = FORMATS[format].bits, FORMATS[format].element
     elements = unpack(packed, bits).view(element).astype(np.float64)
     factors = np.where(scales == NAN_SCALE, np.nan, np.ldexp(1.0, scales.astype(int) - SCALE_BIAS))
     return _merge(_split(elements, BLOCK) * factors[..., None])
+
+
+def shuffled_shape(rows: int, blocks: int) -> tuple[int, int]:
+    return rows + -rows % SHUFFLE_PADDING[0], blocks + -blocks % SHUFFLE_PADDING[1]
+
+
+def shuffle_parts(rows: int, blocks: int) -> tuple[int, ...]:
+    """The split of padded scales that `SHUFFLE_ORDER` reorders."""
+    return rows // 32, 2, 16, blocks // 8, 2, 4
+
+
+def unshuffle(scales: Array) -> Array:
+    """Shuffled scales in their plain order, padding included."""
+    parts = np.take(shuffle_parts(*scales.shape), SHUFFLE_ORDER)
+    return scales.reshape(parts).transpose(np.argsort(SHUFFLE_ORDER)).reshape(scales.shape)
 
 
 def scaled_matmul(

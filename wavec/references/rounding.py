@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from wavec.lazy import NDArray, ml_dtypes, np
 
 # In the order of the registries' `bf16_cvt` codes.
 ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero")
@@ -12,14 +10,14 @@ ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero")
 _ADDED_BEFORE_TRUNCATING = {"nearest_away": 0x8000, "toward_zero": 0}
 
 
-def limits(dtype: DTypeLike) -> Any:
+def limits(dtype: Any) -> Any:
     """`numpy.finfo`, for the narrow types too."""
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
-def narrow(x: NDArray[Any], dtype: DTypeLike, rounding: str = "nearest_even") -> NDArray[Any]:
+def narrow(x: NDArray[Any], dtype: Any, rounding: str = "nearest_even") -> NDArray[Any]:
     """`x` as `dtype`. Only bfloat16 has a choice of rounding, which starts from float32."""
-    if rounding == "nearest_even" or np.dtype(dtype) != ml_dtypes.bfloat16:
+    if rounding == "nearest_even" or np.dtype(dtype).name != "bfloat16":
         return x.astype(dtype, copy=False)
     bits = x.astype(np.float32).view(np.uint32) + np.uint32(_ADDED_BEFORE_TRUNCATING[rounding])
     rounded = (bits >> 16).astype(np.uint16).view(dtype)

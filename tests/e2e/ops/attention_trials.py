@@ -20,10 +20,8 @@ MASKS = {
     "causal_window": {"window_size": (70, -1), "causal": True},
 }
 GRADIENTS = {"a32": {}, "a16": {"atomic32": False}, "deterministic": {"deterministic": True}}
-FP8_TYPES = {"gfx942": "float8_e4m3fnuz", "gfx950": "float8_e4m3fn"}
 
 CHOICES = {
-    "dtype": ["bfloat16", "float16", "fp8"],
     "dims": [(8, 8), (20, 20), (64, 64), (80, 80), (128, 128), (192, 128), (64, 136), (256, 256)],
     "lengths": [(1, 1), (1, 300), (77, 130), (256, 128), (290, 33)],
     "heads": [(1, 1), (4, 2), (3, 1)],

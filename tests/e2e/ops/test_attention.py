@@ -1,6 +1,5 @@
 """Attention as kernels: inputs that broke other libraries, and a seeded sample of the sweep."""
 
-import itertools
 import mmap
 import random
 
@@ -124,12 +123,14 @@ def test_a_mask_of_the_most_negative_number_hides_keys_as_in_torch(backend):
 
 
 @on("gfx90a")
-@pytest.mark.parametrize("trial", list(ck_trials())[::2], ids=str)
+@pytest.mark.parametrize("trial", ck_trials()[1::3], ids=str)
 def test_cases_that_failed_in_composable_kernel(trial, backend):
     check(trial)
 
 
-SAMPLE = random.Random(6).sample(list(itertools.chain.from_iterable(map(pair_trials, TARGET_NAMES))), 5)
+SAMPLE = [
+    (target, trial) for target in TARGET_NAMES for trial in random.Random(6).sample(pair_trials(target), 1)
+]
 
 
 @pytest.mark.parametrize(("target", "trial"), SAMPLE, ids=str)

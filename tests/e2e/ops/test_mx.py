@@ -75,6 +75,20 @@ def test_misaligned_and_transposed_operands_and_a_narrow_result(backend):
     assert_product(ops.scaled_matmul(*operands, out_dtype="bfloat16"), *operands, rtol=2.0**-8)
 
 
+@on_gfx950
+@pytest.mark.parametrize("k", [512, 288])
+def test_shuffled_scales_with_nan_in_their_padding(k, backend):
+    a, a_scale, b, b_scale = *operand(37, k, "fp4", 1), *operand(300, k, "fp4", 2)
+    shuffled = [ops.shuffle_scales(scales) for scales in (a_scale, b_scale)]
+    assert shuffled[0][0, :5].tolist() == a_scale[[0, 16, 0, 16, 1], [0, 0, 4, 4, 0]].tolist()
+    for scales in shuffled:
+        scales[scales == 0] = 0xFF
+    for name in (backend, "cpu"):
+        with wavec.use(name):
+            found = ops.scaled_matmul(a, shuffled[0], b, shuffled[1], shuffled_scales=True)
+        assert_product(found, a, a_scale, b, b_scale)
+
+
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
 def test_older_targets_refuse_by_name(target):
     with wavec.use("emulator", target), pytest.raises(wavec.Unsupported, match="only gfx950"):

@@ -119,7 +119,7 @@ def test_fp4_takes_the_floor_scale_rounds_ties_to_even_and_saturates(largest):
 
 @pytest.mark.parametrize("format", mx.FORMATS)
 def test_every_finite_code_survives_a_round_trip(format):
-    bits, element = mx.FORMATS[format]
+    bits, element = mx.FORMATS[format].bits, mx.FORMATS[format].element
     values = np.arange(2**bits, dtype=np.uint8).view(element).astype(np.float32)
     blocks = np.full((np.isfinite(values).sum(), 32), float(ml_dtypes.finfo(element).max))
     blocks[:, 5] = values[np.isfinite(values)]

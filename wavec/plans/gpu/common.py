@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from wavec.errors import Unsupported
+from wavec.lazy import itemsize
 from wavec.plans.builders import COMPILER_OPTIONS, Request
 from wavec.plans.registry import Registry, Row, Value
 from wavec.plans.stages import KernelStage
-from wavec.plans.views import View, itemsize
+from wavec.plans.views import View
 
 GPU_FLOATS = ("bfloat16", "float16", "float32")
 REGISTRY_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
@@ -23,6 +24,10 @@ _COPY_TILE = (16, 128)
 
 def cdiv(size: int, tile: int) -> int:
     return -(-size // tile)
+
+
+def round_up(size: int, step: int) -> int:
+    return cdiv(size, step) * step
 
 
 class StageList:
@@ -59,9 +64,10 @@ class StageList:
         if any(size > limit for size, limit in zip((x, y, z), LARGEST_GRID, strict=True)):
             raise Unsupported(f"{name}: the grid {(x, y, z)} is too large; the largest is {LARGEST_GRID}")
         options = {key: value for key, value in self.request.overrides.items() if key in COMPILER_OPTIONS}
+        tuned = row.constants if row else {}
         source = f"wavec.kernels.{kernel}"
         self.stages.append(
-            KernelStage(name, source, {**constants, **options}, (x, y, z), arguments, row, main)
+            KernelStage(name, source, {**constants, **tuned, **options}, (x, y, z), arguments, row, main)
         )
 
     def copy(self, source: View, target: View) -> View:

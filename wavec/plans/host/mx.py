@@ -5,6 +5,7 @@ from wavec.plans.host.common import Arrays, as_matrix, implementation, one_stage
 from wavec.plans.problems.base import FLOATS
 from wavec.plans.problems.mx import Dequantize, Quantize, ScaledMatmul, ScaledMatmulBackward
 from wavec.plans.stages import HostStage
+from wavec.references.mx import BLOCK, unshuffle
 
 _FUNCTIONS = {
     Quantize: "quantize",
@@ -24,6 +25,9 @@ def build(request: Request[Quantize | Dequantize | ScaledMatmul | ScaledMatmulBa
     formats = {name: value for name, value in problem.options._asdict().items() if name.endswith("format")}
 
     def run(arrays: Arrays) -> None:
+        if isinstance(problem, ScaledMatmul) and problem.options.shuffled_scales:
+            plain = {name: unshuffle(arrays[f"{name}_scale"])[: len(arrays[name])] for name in "ab"}
+            arrays = {**arrays, **{f"{name}_scale": plain[name][:, : problem.k // BLOCK] for name in "ab"}}
         results = function(*(as_matrix(arrays[name]) for name in problem.input_names), **formats)
         store(arrays, tuple(problem.outputs), results if isinstance(results, tuple) else (results,))
 

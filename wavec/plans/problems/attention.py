@@ -4,9 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from wavec.lazy import NDArray, np
 from wavec.plans.problems.base import FLOATS, Problem
 from wavec.plans.views import BY_VALUE, TensorSpec, View
 from wavec.references.rounding import ROUNDINGS
@@ -65,10 +63,9 @@ class AttentionProblem(Problem[AttentionOptions]):
 
     @property
     def window(self) -> tuple[int, int]:
-        """The window, with -1 for a bound that is too far to hide anything."""
+        """The window, with bounds no farther than hides nothing."""
         reach = max(self.sizes.queries, self.sizes.keys)
-        left, right = self.options.window_left, self.options.window_right
-        return (left if left < reach else -1), (right if right < max(reach, 1) else -1)
+        return min(self.options.window_left, reach), min(self.options.window_right, reach)
 
     @property
     def out(self) -> TensorSpec:

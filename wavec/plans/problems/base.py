@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from numpy.typing import NDArray
-
 from wavec.errors import Unsupported
+from wavec.lazy import NDArray
 from wavec.plans.views import TensorSpec, View
 
 HALVES = ("bfloat16", "float16")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from wavec.plans.problems.base import FLOATS, Options, Problem
 from wavec.plans.views import TensorSpec
-from wavec.references.mx import BLOCK, FORMATS
+from wavec.references.mx import BLOCK, FORMATS, shuffled_shape
 
 
 class ConversionOptions(NamedTuple):
@@ -15,6 +15,7 @@ class MatmulOptions(NamedTuple):
     a_format: str = "fp4"
     b_format: str = "fp4"
     out_dtype: str = "float32"
+    shuffled_scales: bool = False
 
 
 class MXProblem(Problem[Options]):
@@ -22,13 +23,16 @@ class MXProblem(Problem[Options]):
         self.require(format in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
         return BLOCK * FORMATS[format].bits // 8
 
-    def decoded_shape(self, codes: str, scales: str, format: str, rank: int | None = None) -> tuple[int, ...]:
+    def decoded_shape(
+        self, codes: str, scales: str, format: str, rank: int | None = None, shuffled: bool = False
+    ) -> tuple[int, ...]:
         shape, size = self.given(codes, ("uint8",), rank).shape, self.block_bytes(format)
         self.require(
             shape and shape[-1] % size == 0,
             f"the rows of {codes} {shape} are not whole {format} blocks of {size} bytes",
         )
-        self.expect(scales, (*shape[:-1], shape[-1] // size), ("uint8",))
+        blocks = (*shape[:-1], shape[-1] // size)
+        self.expect(scales, shuffled_shape(*blocks) if shuffled else blocks, ("uint8",))
         return (*shape[:-1], shape[-1] // size * BLOCK)
 
 
@@ -62,10 +66,10 @@ class MatmulProblem(MXProblem[MatmulOptions]):
     k: int
 
     def check_shared(self) -> None:
-        a_format, b_format, out_dtype = self.options
+        a_format, b_format, out_dtype, shuffled = self.options
         self.require(out_dtype in FLOATS, f"out_dtype must be {' or '.join(FLOATS)}, not {out_dtype}")
-        self.m, self.k = self.decoded_shape("a", "a_scale", a_format, rank=2)
-        self.n, k = self.decoded_shape("b", "b_scale", b_format, rank=2)
+        self.m, self.k = self.decoded_shape("a", "a_scale", a_format, 2, shuffled)
+        self.n, k = self.decoded_shape("b", "b_scale", b_format, 2, shuffled)
         self.require(k == self.k, f"the rows of a have {self.k} elements, but those of b have {k}")
 
 
@@ -86,6 +90,7 @@ class ScaledMatmulBackward(MatmulProblem):
 
     def check(self) -> dict[str, TensorSpec]:
         self.check_shared()
+        self.require(not self.options.shuffled_scales, "the scales must not be shuffled")
         self.expect("dc", (self.m, self.n), FLOATS)
         dtype = self.options.out_dtype
         return {"da": TensorSpec((self.m, self.k), dtype), "db": TensorSpec((self.n, self.k), dtype)}

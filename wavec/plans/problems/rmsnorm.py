@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from wavec.plans.problems.base import FLOATS, Problem
 from wavec.plans.views import TensorSpec
+
+_EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
 
 
 class RMSNormOptions(NamedTuple):
@@ -54,7 +54,7 @@ class RMSNormForward(RMSNormProblem):
 
     @property
     def eps(self) -> float:
-        return float(np.finfo(self.inv_rms.dtype).eps) if self.options.eps is None else self.options.eps
+        return _EPSILONS[self.inv_rms.dtype] if self.options.eps is None else self.options.eps
 
     def check(self) -> dict[str, TensorSpec]:
         x = self.check_shared()

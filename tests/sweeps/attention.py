@@ -1,0 +1,110 @@
+"""Run every attention registry row and every pair of options: `python -m tests.sweeps.attention FILE`.
+
+Each result is a line of JSON in FILE. A second run skips the trials that passed.
+"""
+
+import argparse
+import itertools
+import json
+import sys
+import time
+from pathlib import Path
+
+import wavec
+from tests.e2e.ops.attention_trials import CHOICES, Trial, check, covering_pairs
+from wavec.plans.gpu import registries
+from wavec.plans.gpu.attention import FP8_TYPES
+from wavec.plans.gpu.usual import usual_keys
+from wavec.plans.library import row_cases
+from wavec.references.rounding import ROUNDINGS
+from wavec.targets import TARGET_NAMES
+
+REGISTRIES = (
+    registries.ATTENTION_FORWARD,
+    registries.ODO,
+    registries.DQDKDV,
+    registries.DQ_CONVERT,
+    registries.DQ,
+)
+
+
+def row_trials(target):
+    types = {"bf16": "bfloat16", "fp16": "float16", "fp8": next(iter(FP8_TYPES[target]), None)}
+    for registry in REGISTRIES:
+        for key in itertools.chain.from_iterable(usual_keys(row, target) for row in registry.rows(target)):
+            deterministic = key.get("deterministic") or registry is registries.DQ
+            yield Trial(
+                types[key.get("dtype", "bf16")],
+                (key["hdim_q"], key["hdim_v"]),
+                lengths=(300, 333),
+                batch=1,
+                packed=bool(key.get("mode")),
+                mask=("none", "top_left", "bottom_right", "window")[key.get("mask", 0)],
+                bias="bool" if key.get("bias") else "none",
+                dropout="value" if key.get("dropout") else "none",
+                rounding=ROUNDINGS[key.get("bf16_cvt", 0)],
+                gradient="deterministic" if deterministic else "a32" if key.get("atomic32", 1) else "a16",
+            )
+
+
+def pair_trials(target):
+    choices = CHOICES | {"dtype": ["bfloat16", "float16", *FP8_TYPES[target][:1]]}
+    return [Trial(**choice) for choice in covering_pairs(choices, seed=target)]
+
+
+def ck_trials():
+    """These failed in Composable Kernel on gfx90a."""
+    first = {"batch": 3, "heads": (2, 2), "lengths": (256, 128), "mask": "top_left"}
+    first |= {"dropout": "value", "dropout_p": 0.123, "seed": 10, "offset": 123}
+    second = {"batch": 4, "heads": (3, 1), "lengths": (100, 768), "mask": "bottom_right"}
+    second |= {"dropout": "memory", "dropout_p": 0.5, "seed": 34534564645, "offset": 7876878876864}
+    cases = (first, second, second | {"packed": True})
+    return [Trial(dtype, **case) for case in cases for dtype in ("float16", "bfloat16")]
+
+
+def check_no_scratch(case, target):
+    for stage, launch in case.plan("emulator", target).launches():
+        assert launch.binary.stats["scratch_bytes"] == 0, f"{stage.name} spills: {launch.binary.stats}"
+
+
+def jobs(target):
+    """The name of each job, and a function that runs it and may return figures."""
+    for trial in dict.fromkeys([*row_trials(target), *ck_trials(), *pair_trials(target)]):
+        yield str(trial), lambda trial=trial: check(trial)
+    for registry, row, case in row_cases(target):
+        if registry in REGISTRIES and max(case.problem.sizes[-2:]) <= 128:
+            name = f"no scratch in {registry.name}:{row.location.line}, {case.problem.inputs['q'].dtype}"
+            yield f"{name}, window {case.problem.window}", lambda case=case: check_no_scratch(case, target)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--target", choices=TARGET_NAMES, action="append")
+    parser.add_argument("--backend", default="emulator")
+    arguments = parser.parse_args()
+    with arguments.results.open("a+", encoding="utf-8") as results:
+        results.seek(0)
+        earlier = [json.loads(line) for line in results if line.endswith("}\n")]
+        passed = {(record["target"], record["job"]) for record in earlier if record["error"] is None}
+        print(file=results)  # ends a line that an interruption may have cut short
+        failures = 0
+        for target in arguments.target or TARGET_NAMES:
+            for name, job in jobs(target):
+                if (target, name) in passed:
+                    continue
+                start, record = time.process_time(), {"target": target, "job": name, "error": None}
+                try:
+                    with wavec.use(arguments.backend, target):
+                        record["shares_of_bounds"] = job()
+                except (AssertionError, wavec.Error) as error:
+                    record["error"], failures = str(error), failures + 1
+                record["seconds"] = round(time.process_time() - start, 1)
+                print(json.dumps(record), file=results, flush=True)
+                print(target, name, "FAILED" if record["error"] else "passed", flush=True)
+    print(f"{failures} failed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,178 @@
+"""Attention on the GPU."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from wavec.plans.builders import Request, register
+from wavec.plans.gpu import registries
+from wavec.plans.gpu.common import REGISTRY_DTYPES, StageList, cdiv, round_up
+from wavec.plans.problems.attention import (
+    DESCALES,
+    FP8,
+    AttentionBackward,
+    AttentionForward,
+    AttentionProblem,
+)
+from wavec.plans.problems.base import HALVES
+from wavec.plans.registry import Row, Value
+from wavec.plans.stages import KernelStage
+from wavec.plans.views import View
+from wavec.references import dropout
+from wavec.references.rounding import ROUNDINGS
+
+LARGEST_DIM = 256
+LONGEST_SEQUENCE = 2**29  # so that a position, the diagonal and a window's bound add up in 32 bits
+FP8_TYPES = {
+    "gfx90a": (),
+    "gfx942": ("float8_e4m3fnuz", "float8_e5m2fnuz"),
+    "gfx950": ("float8_e4m3fn", "float8_e5m2"),
+}
+
+_DIM_STEP = 8  # rows of other lengths are copied into padded ones, for 16-byte accesses
+_TILE_DIM_STEPS = {AttentionForward.op: (16, 32), AttentionBackward.op: (32, 32)}  # of Q and K, and of V
+_PROBABILITIES_TILE = 64
+_PADDED = ("q", "k", "v", "out", "do", "dq", "dk", "dv")
+_BANDS = ("none", "causal", "causal", "window")  # by the registries' `mask`
+
+
+def problem_key(problem: AttentionProblem) -> dict[str, Value]:
+    """The one key that chooses every stage's row. The kernels' constants follow from it too."""
+    options, dtype = problem.options, problem.inputs["q"].dtype
+    causal = registries.BOTTOM_RIGHT if options.bottom_right else registries.TOP_LEFT
+    return {
+        "dtype": "fp8" if dtype in FP8 else REGISTRY_DTYPES[dtype],
+        "hdim_q": round_up(problem.sizes.dim, _TILE_DIM_STEPS[problem.op][0]),
+        "hdim_v": round_up(problem.sizes.value_dim, _TILE_DIM_STEPS[problem.op][1]),
+        "mask": {(-1, -1): registries.NO_MASK, (-1, 0): causal}.get(
+            (options.window_left, options.window_right), registries.WINDOW
+        ),
+        "mode": int(problem.packed),
+        "bf16_cvt": ROUNDINGS.index(options.rounding) if problem.out.dtype == "bfloat16" else 0,
+        "dropout": int(options.dropout_p > 0),
+        "bias": int(bool(options.softcap or {"mask", "alibi_slopes"} & problem.inputs.keys())),
+        "atomic32": int(options.atomic32),
+        "deterministic": int(options.deterministic),
+    }
+
+
+class _Launches(StageList):
+    def __init__(self, request: Request[AttentionProblem]) -> None:
+        super().__init__(request)
+        self.problem = problem = request.problem
+        _check_limits(problem, request.target)
+        self.sizes, self.key = problem.sizes, problem_key(problem)
+        self.tensors = {name: self._padded(name, view) for name, view in request.tensors.items()}
+        self.longest_q = min(self.sizes.queries, self.tensors["q"].shape[2])
+        self.longest_k = min(self.sizes.keys, self.tensors["k"].shape[2])
+        self.dims = {"DIM": self.key["hdim_q"], "VALUE_DIM": self.key["hdim_v"]}
+        self.rounding = {"ROUNDING": ROUNDINGS[int(self.key["bf16_cvt"])]}
+        self.features = {
+            "BAND": _BANDS[int(self.key["mask"])],
+            "SOFTCAP": bool(problem.options.softcap),
+            "DROPOUT": bool(self.key["dropout"]),
+        }
+
+    def named(self, *names: str) -> dict[str, Any]:
+        return {name: self.tensors.get(name) for name in names}
+
+    def scoring(self) -> dict[str, Any]:
+        """The arguments of every kernel that computes scores."""
+        options, (left, right) = self.problem.options, self.problem.window
+        arguments = self.named("q", "k", "cu_seqlens_q", "cu_seqlens_k", "mask", "alibi_slopes")
+        arguments |= {"scale": self.problem.scale, "cap": options.softcap}
+        arguments |= {"left": left, "right": right, "bottom_right": options.bottom_right}
+        if options.dropout_p:
+            arguments["keep_threshold"] = dropout.keep_threshold(options.dropout_p)
+            arguments["keep_scale"] = dropout.keep_scale(options.dropout_p)
+            for name, word in self.named("seed", "offset").items():
+                arguments[name if word.by_value else f"{name}_at"] = word
+        return arguments
+
+    def over_queries(
+        self,
+        kernel: str,
+        arguments: Mapping[str, Any],
+        constants: Mapping[str, Any],
+        row: Row,
+        main: bool = False,
+    ) -> None:
+        """Launch a workgroup for each tile of queries."""
+        grid = (self.sizes.batch * self.sizes.heads * cdiv(self.longest_q, row.constants["BLOCK_Q"]),)
+        arguments = {**arguments, **self.named("cu_seqlens_q")}
+        arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
+        self.launch(kernel.partition(":")[2], f"attention.{kernel}", grid, arguments, constants, row, main)
+
+    def finish(self) -> list[KernelStage]:
+        for name in self.problem.outputs:
+            if self.tensors[name] is not self.request.tensors[name]:
+                self.copy(self.tensors[name], self.request.tensors[name])
+        return self.stages
+
+    def _padded(self, name: str, view: View) -> View:
+        if name not in _PADDED or view.shape[3] % _DIM_STEP == 0:
+            return view
+        shape = (*view.shape[:3], round_up(view.shape[3], _DIM_STEP))
+        padded = self.request.workspace.allocate(shape, view.dtype)
+        return self.copy(view, padded) if name in self.problem.inputs else padded
+
+
+def _check_limits(problem: AttentionProblem, target: str) -> None:
+    sizes, dtype = problem.sizes, problem.inputs["q"].dtype
+    served = " or ".join(FP8_TYPES[target]) or "no FP8"
+    problem.require(dtype in (*HALVES, *FP8_TYPES[target]), f"{target} multiplies {served}, not {dtype}")
+    dim = max(sizes.dim, sizes.value_dim)
+    problem.require(dim <= LARGEST_DIM, f"the head dimension {dim} is over {LARGEST_DIM}")
+    length = max(sizes.queries, sizes.keys)
+    problem.require(length <= LONGEST_SEQUENCE, f"an offset into {length} tokens would overflow 32 bits")
+    mask = problem.inputs.get("mask")
+    problem.require(not mask or mask.dtype != "float64", "no kernel takes a mask in float64")
+
+
+@register("gpu", AttentionForward, (*HALVES, *FP8))
+def forward(request: Request[AttentionForward]) -> list[KernelStage]:
+    launches = _Launches(request)
+    sizes, row = launches.sizes, launches.row(registries.ATTENTION_FORWARD, launches.key)
+    arguments = launches.scoring() | launches.named("v", "out", "lse", *DESCALES)
+    constants = launches.dims | launches.rounding | launches.features
+    launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True)
+    if request.problem.options.probabilities:
+        arguments = launches.scoring() | launches.named("lse", "probs", "q_descale", "k_descale")
+        arguments.pop("keep_scale", None)
+        constants = {name: constants[name] for name in ("DIM", "SOFTCAP")} | {"BLOCK": _PROBABILITIES_TILE}
+        grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, _PROBABILITIES_TILE),)
+        launches.launch("probabilities", "attention.probabilities:probabilities", grid, arguments, constants)
+    return launches.finish()
+
+
+@register("gpu", AttentionBackward, HALVES)
+def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
+    """`dqdkdv` adds to dq atomically, in place (A16) or in float32 (A32), unless it must be deterministic."""
+    launches, options, allocate = _Launches(request), request.problem.options, request.workspace.allocate
+    sizes, key, dq = launches.sizes, launches.key, launches.tensors["dq"]
+    launches.tensors["minus_delta"] = allocate(dq.shape[:3], "float32")
+    sums = allocate(dq.shape, "float32") if options.atomic32 and not options.deterministic else dq
+
+    arguments = launches.named("out", "do", "minus_delta", "dlse") | {"dq": sums}
+    constants = launches.dims | {"ZERO_DQ": not options.deterministic}
+    launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
+
+    shared = launches.scoring() | launches.named("v", "do", "lse", "minus_delta")
+    constants = launches.dims | launches.rounding | launches.features
+    row = launches.row(registries.DQDKDV, key)
+    arguments = shared | launches.named("dk", "dv")
+    arguments |= {
+        "dq": None if options.deterministic else sums,
+        "batches": sizes.batch,
+        "longest_k": launches.longest_k,
+    }
+    grid = (sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"]),)
+    launches.launch("dqdkdv", "attention.backward:dqdkdv", grid, arguments, constants, row, main=True)
+
+    if options.deterministic:
+        launches.over_queries("backward:dq", shared | {"dq": dq}, constants, launches.row(registries.DQ, key))
+    elif options.atomic32:
+        arguments, constants = {"sums": sums, "dq": dq}, launches.rounding | {"DIM": key["hdim_q"]}
+        launches.over_queries(
+            "backward:dq_convert", arguments, constants, launches.row(registries.DQ_CONVERT, key)
+        )
+    return launches.finish()

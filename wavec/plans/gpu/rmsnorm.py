@@ -1,0 +1,81 @@
+"""RMSNorm on the GPU. A row that is longer than a workgroup's block takes a first pass for its sums."""
+
+from collections.abc import Mapping
+
+from wavec.plans.builders import Request, register
+from wavec.plans.gpu.common import GPU_FLOATS, REGISTRY_DTYPES, StageList, cdiv, round_up
+from wavec.plans.gpu.registries import RMSNORM_BACKWARD, RMSNORM_FORWARD
+from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormProblem
+from wavec.plans.registry import Registry
+from wavec.plans.stages import KernelStage
+from wavec.plans.views import View
+
+_VECTORS = ("scale", "bias", "dscale", "dbias")
+_REDUCED_COLUMNS = 32
+
+
+class _Launches(StageList):
+    def __init__(self, request: Request[RMSNormProblem], registry: Registry) -> None:
+        super().__init__(request)
+        problem = request.problem
+        for name, view in request.tensors.items():
+            problem.require(view.dtype in GPU_FLOATS, f"no kernel takes {name} in {view.dtype}")
+        problem.require(problem.columns, "no kernel takes rows of no elements")
+        key = {"dtype": REGISTRY_DTYPES[problem.inputs["x"].dtype], "columns": problem.columns}
+        self.tiles = self.row(registry, key)
+        self.grid = cdiv(problem.rows, self.tiles["ts_rows"]), cdiv(problem.columns, self.tiles["ts_columns"])
+        shapes = {"inv_rms": (problem.rows,), **dict.fromkeys(_VECTORS, (problem.columns,))}
+        self.tensors = {
+            name: self.reshape(view, *shapes.get(name, (problem.rows, problem.columns)))
+            for name, view in request.tensors.items()
+        }
+
+    def arguments(self, *names: str) -> Mapping[str, View | None]:
+        return {name: self.tensors.get(name) for name in names}
+
+    def sums(self, kernel: str, *inputs: str) -> View | None:
+        """Each block's share of its row's sum, if a row has several blocks."""
+        if self.grid[1] == 1:
+            return None
+        sums = self.request.workspace.allocate((self.request.problem.rows, self.grid[1]), "float32")
+        arguments = {**self.arguments(*inputs), "sums": sums}
+        self.launch("sums", f"rmsnorm:{kernel}", self.grid, arguments, self.tiles.constants)
+        return sums
+
+
+@register("gpu", RMSNormForward, GPU_FLOATS)
+def forward(request: Request[RMSNormForward]) -> list[KernelStage]:
+    launches = _Launches(request, RMSNORM_FORWARD)
+    arguments = {
+        **launches.arguments("x", "scale", "bias", "residual", "y", "total", "inv_rms"),
+        "sums": launches.sums("rmsnorm_fwd_sums", "x", "residual"),
+        "eps": request.problem.eps,
+    }
+    launches.launch(
+        "rmsnorm_fwd", "rmsnorm:rmsnorm_fwd", launches.grid, arguments, {}, launches.tiles, main=True
+    )
+    return launches.stages
+
+
+@register("gpu", RMSNormBackward, GPU_FLOATS)
+def backward(request: Request[RMSNormBackward]) -> list[KernelStage]:
+    launches, columns = _Launches(request, RMSNORM_BACKWARD), request.problem.columns
+    (down, across), inputs = launches.grid, ("dy", "x", "scale", "inv_rms")
+    count = min(down, cdiv(launches.tiles["workgroups"], across))
+    parts = {
+        name: request.workspace.allocate((count, round_up(columns, 4)), "float32")._replace(
+            shape=(count, columns)
+        )
+        for name in ("dscale_parts", "dbias_parts")
+    }
+    arguments = {
+        **launches.arguments(*inputs, "dx"),
+        "sums": launches.sums("rmsnorm_bwd_sums", *inputs),
+        **parts,
+    }
+    launches.launch(
+        "rmsnorm_bwd", "rmsnorm:rmsnorm_bwd", (count, across), arguments, {}, launches.tiles, main=True
+    )
+    grid, arguments = (cdiv(columns, _REDUCED_COLUMNS),), {**parts, **launches.arguments("dscale", "dbias")}
+    launches.launch("reduce", "rmsnorm:rmsnorm_bwd_reduce", grid, arguments, {"COLUMNS": _REDUCED_COLUMNS})
+    return launches.stages
