@@ -5,16 +5,16 @@ Word 0 counts the words that prints asked for, and word 1 the failed checks. The
 follows, and then the prints' records: a site's number, the workgroup, and the values of the site's fields.
 """
 
+from __future__ import annotations
+
 import json
 import math
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from wavec.errors import KernelFault, Location
+from wavec.lazy import NDArray, np
 
 ARGUMENT_PREFIX = "wavec.debug."
 BUFFER_WORDS = 1 << 22

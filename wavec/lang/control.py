@@ -25,11 +25,16 @@ Carried = dict[Tile, Any]  # the initial value of each value that a loop carries
 class Control:
     def __init__(self) -> None:
         self.scopes: list[Scope] = []  # of every call in progress
-        self._depth = 0
+        self._regions: list[dict[str, Snapshot]] = []  # the globals that each open region has read
         self._copies: list[tuple[Any, Any]] = []
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.scopes)
+
+    def watch(self, name: str, value: Any) -> None:
+        """Notes a read of a global, which is in no snapshot and so must stay as it is."""
+        if self._regions and name not in self._regions[-1]:
+            self._regions[-1][name] = Snapshot([value])
 
     def check_changeable(self, container: Any) -> None:
         """Refuses to change a container that, on some run-time paths only, also has another name."""
@@ -138,16 +143,8 @@ class Control:
         updates: dict[Tile, Any] = {}
 
         def leaf(old: Any, new: Any) -> Tile:
-            if not (isinstance(old, Tile) and old in carried):
-                return joined(old, new)
-            began_as_number = not isinstance(carried[old], Tile)
-            if began_as_number and isinstance(new, Tile) and not old.shape:
-                result = joined(
-                    Tile(None, dtypes.promote(old.dtype, new.dtype), new.shape, new.shared), IGNORED
-                )
-            else:
-                result = joined(old, new)
-            if (result.dtype, result.shape) != (old.dtype, old.shape):
+            result = joined(old, new)
+            if old not in carried or (result.dtype, result.shape) != (old.dtype, old.shape):
                 return result
             updates[old] = new
             return old
@@ -158,14 +155,17 @@ class Control:
     @contextmanager
     def _scratch(self, count: int) -> Iterator[list[ir.Block]]:
         """Empty blocks, which are discarded unless they have been moved into an op."""
-        if self._depth == MAX_NESTING:
+        if len(self._regions) == MAX_NESTING:
             raise CompileError(f"run-time control flow is nested more than {MAX_NESTING} deep")
         holder = build.create("tile.scratch", regions=count)
-        self._depth += 1
+        self._regions.append({})
         try:
             yield [ir.Block.create_at_start(region) for region in holder.regions]
+            for name, contents in self._regions[-1].items():
+                if not contents.is_current():
+                    raise CompileError(f"the global {name!r} cannot change under run-time control flow")
         finally:
-            self._depth -= 1
+            self._regions.pop()
             holder.erase()
 
 
@@ -232,5 +232,5 @@ def _select(condition: Tile, blocks: Sequence[ir.Block], results: dict[Tile, tup
         elif tile.dtype is dtypes.bool_ and (first is True or second is False):
             chosen = condition | second if first is True else condition & first
         else:
-            chosen = where(condition, *(as_tile(side, tile.dtype, tile.shape) for side in (first, second)))
+            chosen = where(condition, as_tile(first, tile.dtype, tile.shape), as_tile(second, tile.dtype))
         tile.value = _value(chosen, tile)

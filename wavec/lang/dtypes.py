@@ -29,6 +29,11 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_packed(self) -> bool:
+        """Whether elements share bytes in memory."""
+        return self.is_float and self.bits < 8
+
+    @property
     def itemsize(self) -> int:
         return -(-self.bits // 8)
 

@@ -94,6 +94,8 @@ class Expressions:
         value = self.outer.get(name, IGNORED) if scope is None else scope.variables.get(name, IGNORED)
         if isinstance(value, Undefined):
             raise CompileError(f"{name!r} {value.reason}")
+        if scope is None:
+            self.control.watch(name, value)
         return value
 
     def bind(self, name: str, value: Any) -> None:
@@ -205,7 +207,8 @@ class Expressions:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
 
     def Call(self, node: ast.Call) -> Any:
-        function, arguments, keywords = self.visit(node.func), self._items(node.args), {}
+        function, arguments = self.visit(node.func), self._items(node.args)
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             keywords = dict(**keywords, **({keyword.arg: value} if keyword.arg else value))

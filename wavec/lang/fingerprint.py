@@ -76,7 +76,7 @@ def _parts(item: Any, names: tuple[str, ...]) -> Iterable[Any]:
         return (item.__wrapped__,)
     if hasattr(item, "tolist"):
         return str(getattr(item, "dtype", "")), item.tolist()
-    return type(item), item.__getstate__() or repr(item).partition(" at 0x")[0]
+    return type(item), type(item).__getstate__(item) or repr(item).partition(" at 0x")[0]
 
 
 def _select(namespace: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -56,9 +56,9 @@ class Interpreter:
             return self._run(definition, variables, function.__code__.co_filename, None, _outer(function))
         if _interpretable(method := type(function).__call__):
             return self.call(method, [function, *arguments], keywords)
-        if type(function) is type and _interpretable(method := getattr(function, "__init__", None)):
+        if type(function) is type and _interpretable(initializer := getattr(function, "__init__", None)):
             instance = function.__new__(function, *arguments, **keywords)
-            self.call(method, [instance, *arguments], keywords)
+            self.call(initializer, [instance, *arguments], keywords)
             return instance
         return builtins.BY_ID.get(id(function), function)(*arguments, **keywords)
 

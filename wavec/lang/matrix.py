@@ -39,7 +39,7 @@ def mma(
     if isinstance(acc, Tile) and acc.dtype is not total:
         raise CompileError(f"the accumulator must be {total}{[m, n]}, not {acc}")
     ops, scales = builder().ops, None
-    if a_scale is not None or b_scale is not None or min(a.dtype.bits, b.dtype.bits) < 8:
+    if a_scale is not None or b_scale is not None or a.dtype.is_packed or b.dtype.is_packed:
         if k % ops.SCALE_BLOCK:
             raise CompileError(f"{mismatch}: K must be a multiple of {ops.SCALE_BLOCK}")
         blocks = k // ops.SCALE_BLOCK

@@ -101,7 +101,7 @@ class _Arguments:
         if parameter.dtype not in (None, dtype) or parameter.rank not in (None, rank):
             wanted = ", ".join(str(part) for part in (parameter.dtype, parameter.rank) if part is not None)
             raise CompileError(f"{name!r} is declared as Tensor[{wanted}], but is Tensor[{dtype}, {rank}]")
-        if dtype.is_float and dtype.bits < 8:
+        if dtype.is_packed:
             raise CompileError(f"pass {name!r} as packed bytes, and use {name}.packed(wl.{dtype})")
         pointer = self.add_pointer(name, found)
         shape = tuple(self._add_scalar(f"{name}.shape{axis}", dtypes.i32) for axis in range(rank))

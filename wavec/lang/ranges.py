@@ -59,7 +59,7 @@ def pipeline(*bounds: Any, stages: int = 2, no_copies: bool = False) -> Range:
 
 @dataclass(frozen=True)
 class Unrolled:
-    items: Any
+    items: Iterable[Any]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)

@@ -78,7 +78,7 @@ def _is_record(item: Any) -> bool:
 
 def _fill(item: Any, parts: Parts) -> None:
     if isinstance(item, Scope):
-        item.variables = dict(parts)
+        _fill(item.variables, parts)
     elif isinstance(item, list):
         item[:] = parts.values()
     elif isinstance(item, dict | set):
@@ -151,8 +151,8 @@ def joined(first: Any, second: Any) -> Tile:
     if any(tile.shared for tile in tiles):
         raise Mismatch("is a tile in LDS chosen at run time: read it into registers with wl.load first")
     dtype = common_dtype(values)
-    same_type = len({tile.dtype for tile in tiles}) < 2 or not dtype.is_float
-    if not same_type or len({tile.shape for tile in tiles}) > 1:
+    floats = {tile.dtype for tile in tiles if tile.dtype.is_float}
+    if len(floats) > 1 or len({tile.shape for tile in tiles}) > 1:
         raise _differs(first, second)
     signed = any(tile.dtype.kind == "signed" for tile in tiles)
     if dtype is dtypes.u64 and signed:
@@ -184,6 +184,11 @@ class Merge:
             return before
         first, second = _both(mine, theirs)
         if not isinstance(item, Scope):
+            if first.keys() != second.keys():
+                raise CompileError(
+                    f"{describe(item)} cannot grow or shrink under run-time control flow "
+                    "(`wl.unroll` makes a loop run at compile time)"
+                )
             try:
                 return self._all(item, first, second, before)
             except Mismatch as mismatch:

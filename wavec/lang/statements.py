@@ -187,7 +187,7 @@ class Statements(Expressions):
 
     def _is_plain_python(self, node: Loop) -> bool:
         """Whether a loop names nothing but numbers and the like, and so can run at compile time."""
-        names = names_in([node], ast.Load)
+        names = names_in(node.body if isinstance(node, ast.For) else [node], ast.Load)
         scopes = {name: self.owner(name) for name in names}
         values = [(scope.variables if scope else self.outer).get(name) for name, scope in scopes.items()]
         held = [part for _, parts in Snapshot(values).contents.values() for part in parts.values()]

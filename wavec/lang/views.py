@@ -85,7 +85,7 @@ class View:
         """The element at one index for each axis. Indices that are tiles give a tile of elements."""
         if len(indices) != self.ndim:
             raise CompileError(f"a tensor of rank {self.ndim} takes {self.ndim} indices, not {len(indices)}")
-        if self.dtype.bits < 8:
+        if self.dtype.is_packed:
             raise CompileError(f"packed {self.dtype} elements can only be reached through tiles")
         if any(isinstance(index, Tile) and index.shape for index in indices):
             return Elements(self, tuple(map(_coordinate, indices)))
@@ -133,7 +133,7 @@ class View:
         )
 
     def _advanced(self, axis: int, count: Any) -> "View":
-        if self.dtype.bits < 8 and self.axes[axis] == "u":
+        if self.dtype.is_packed and self.axes[axis] == "u":
             raise CompileError("index or slice the bytes before seeing them as packed elements")
         if isinstance(count, int) and count == 0:
             return self

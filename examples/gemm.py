@@ -1,0 +1,28 @@
+"""C = A·Bᵀ in bf16, summed in float32. Try `wavec run examples/gemm.py`."""
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+import wavec.lang as wl
+from wavec import samples
+
+
+def inputs(M, N, K):
+    a, b = samples.normal([M, K], bfloat16, seed=1), samples.normal([N, K], bfloat16, seed=2)
+    return {"a": a, "b": b, "c": np.zeros((M, N), bfloat16)}
+
+
+@wl.kernel(
+    grid=lambda c, BM, BN: (wl.cdiv(c.shape[0], BM), wl.cdiv(c.shape[1], BN)),
+    sizes={"M": (200, 8192), "N": (136, 8192), "K": (264, 8192)},
+    inputs=inputs,
+    reference=lambda a, b: {"c": a.astype(np.float64) @ b.astype(np.float64).T},
+    tuning={"BM": (128, 256), "BN": (128, 256), "BK": (32, 64)},
+)
+def gemm(a: wl.Tensor, b: wl.Tensor, c: wl.Tensor, BM: wl.Const = 256, BN: wl.Const = 256, BK: wl.Const = 32):
+    row, column = wl.workgroup(0) * BM, wl.workgroup(1) * BN
+    total = wl.zeros((BM, BN))
+    for k in wl.pipeline(0, a.shape[1], BK):
+        left, right = wl.stage(a.tile(row, k, (BM, BK))), wl.stage(b.tile(column, k, (BN, BK)))
+        total = wl.mma(left, right.T, total)
+    wl.store(c.tile(row, column, (BM, BN)), total)

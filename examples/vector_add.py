@@ -1,0 +1,24 @@
+"""Adds two vectors. Try `wavec run examples/vector_add.py`."""
+
+import numpy as np
+
+import wavec.lang as wl
+from wavec import samples
+
+
+def inputs(N):
+    x, y = samples.normal([N], np.float32, seed=1), samples.normal([N], np.float32, seed=2)
+    return {"x": x, "y": y, "out": np.zeros(N, np.float32)}
+
+
+@wl.kernel(
+    grid=lambda out, BLOCK: wl.cdiv(out.shape[0], BLOCK),
+    sizes={"N": (5000, 1 << 27)},
+    inputs=inputs,
+    reference=lambda x, y: {"out": x + y},
+    tuning={"BLOCK": (1024, 2048, 4096, 8192)},
+)
+def vector_add(x: wl.Tensor, y: wl.Tensor, out: wl.Tensor, BLOCK: wl.Const = 4096):
+    start = wl.workgroup(0) * BLOCK
+    total = wl.load(x.tile(start, (BLOCK,))) + wl.load(y.tile(start, (BLOCK,)))
+    wl.store(out.tile(start, (BLOCK,)), total)  # what lies past the end is not written

@@ -1,0 +1,131 @@
+"""Each mistake is refused with its cause, at the line marked `# here`."""
+
+import importlib.util
+import textwrap
+
+import pytest
+
+import wavec
+from wavec.options import Options
+from wavec.signature import TensorClass
+
+HEADER = """\
+import math
+import wavec.lang as wl
+ESCAPED = []
+def fails(tile):
+    return tile + wl.zeros((3, 5))
+def forever(n):
+    return forever(n)
+@wl.kernel
+def kernel(t: wl.Tensor, n: wl.i32):
+    x, h = wl.zeros((16, 32)), wl.zeros((16, 32), wl.f16)
+"""
+
+MISTAKES = {
+    "x + wl.zeros((16, 8))": r"shapes of f32\[16, 32\] and f32\[16, 8\] do not match",
+    "wl.frobnicate(x)": "no attribute 'frobnicate'",
+    "y + 1": "'y' is not defined",
+    "x & 1": "`&` takes integers, not f32",
+    "n // 0": "division by zero",
+    "n << 32": "cannot shift i32 by 32",
+    "n.to(wl.u64) < n": "no type holds both",
+    "n + 2**64": "does not fit in 64 bits",
+    "wl.full(4, 300, wl.u8)": "300 does not fit in u8",
+    "x.to(float)": "expected an element type",
+    "x.to(wl.bf16, rounding='up')": "rounding is one of",
+    "x.bitcast(wl.f16)": "widths differ",
+    "x.sum(2)": "no axis 2",
+    "x[16]": "index 16 is outside",
+    "x[:, n:]": "known at compile time",
+    "x[0, 0, 0]": "too many",
+    "x[0] = 1": "cannot be changed in place",
+    "x.reshape(5, -1)": "cannot reshape",
+    "wl.zeros((17, 4))": "power of two times",
+    "wl.zeros((4096, 4096))": "over the limit",
+    "math.exp(n)": "use those of wavec.lang",
+    "f'{n}'": "cannot format a run-time i32",
+    "wl.mma(x, x)": r"expected tiles of \[M, K\] and \[K, N\]",
+    "wl.mma(x, h.T)": "convert one",
+    "wl.mma(h, h.T, wl.zeros((16, 16), wl.f16))": "accumulator must be f32",
+    "wl.load(t)": r"expected tensor.tile\(...\)",
+    "t.tile(0, (4,))": "takes 2 coordinates",
+    "t.tile(0, 0, (4, 4)) + 1": "unsupported operand",
+    "wl.exp(t.tile(0, 0, (4, 4)))": "load it first",
+    "wl.load(t.tile(0, 0, (4, 4)), cache='fast')": "cache hint",
+    "wl.store(t.tile(0, 0, (4, 4)), x)": "cannot broadcast",
+    "t[0.5, 0]": "index must be an integer",
+    "t[-1]": "do not count from the end",
+    "t[0] = 1": "assign to single elements",
+    "t.packed(wl.fp4)": "only bytes",
+    "wl.atomic_or(t.at(0, 0), 1)": "no atomic or of f32",
+    "wl.workgroup(3)": "axes are 0, 1 and 2",
+    "assert x.ndim == 1, 'one axis'": "assertion failed: one axis",
+    "raise ValueError('no')": "ValueError: no",
+    "with open('f'): pass": "`with` is not supported",
+    "if x > 0: pass": "condition must be a scalar",
+    "sorted([n, n + 1])": "cannot test a run-time",
+    "[i for i in range(n)]": "only a `for` statement",
+    "for i in range(n * 0.5): pass": "integer scalars",
+    "for i in range(0, n, 0): pass": "step cannot be zero",
+    "for i in wl.unroll(range(n)): pass": "can be unrolled",
+    "for i in wl.unroll(10**9): x += 1": "limited to 4096 trips",
+    "for i in wl.pipeline(n): break": "cannot `break`",
+    "for i in wl.pipeline(n, stages=0): pass": "1 to 8 stages",
+    "while (n := n - 1) > 0: pass": "condition cannot assign",
+    "while True: pass": "steps of Python",
+    "tiles = [x, x]\nfor i in range(2):\n    tiles[i] + 1  # here": "wl.unroll",
+    "tiles = []\nfor i in range(n):  # here\n    tiles.append(x)": "cannot grow or shrink",
+    "if n:\n    y = x\ny + 1  # here": "not defined on every path",
+    "for i in range(n):\n    y = x\ny + 1  # here": "not defined on every path",
+    "if n:\n    x = h\nx + 1  # here": r"f16\[16, 32\] on one run-time path and f32\[16, 32\] on another",
+    "for i in range(n):\n    x = x.sum(1)  # here": "on one run-time path",
+    "s = wl.share(x)\nif n:\n    s = wl.share(x + 1)\ns + 1  # here": "read it into registers",
+    "a, b = [0], [1]\nc = a if n else b\nc[0] = 2  # here\nt[0, 0] = a[0]": "after choosing it at run time",
+    "def f():  # here\n    if n:\n        return x\nf()": "the result of f is",
+}
+
+
+def build(tmp_path, body):
+    path = tmp_path / "user.py"
+    path.write_text(HEADER + textwrap.indent(body, "    "))
+    specification = importlib.util.spec_from_file_location("user", path)
+    specification.loader.exec_module(module := importlib.util.module_from_spec(specification))
+    return module.kernel.build({}, {"t": TensorClass.common("float32", 2)}, False, "gfx950", Options())
+
+
+@pytest.mark.parametrize("body", MISTAKES)
+def test_mistake(tmp_path, body):
+    with pytest.raises(wavec.CompileError, match=MISTAKES[body]) as caught:
+        build(tmp_path, body)
+    line = HEADER.count("\n") + 1 + (body.partition("# here")[0].count("\n"))
+    assert caught.value.location[:2] == (str(tmp_path / "user.py"), line)
+
+
+def test_an_error_in_a_helper_names_its_caller(tmp_path):
+    with pytest.raises(wavec.CompileError, match=r"user.py:5:12: error: .*\n  called from .*user.py:11:5$"):
+        build(tmp_path, "fails(x)")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("forever(n)", "nested more than 32 deep"),
+        (
+            "".join(f"{' ' * depth}if n > {depth}:\n" for depth in range(30)) + " " * 30 + "pass",
+            "more than 24",
+        ),
+        ("return n", "cannot return a value"),
+        ("if n:\n    ESCAPED.append(t[0, 0])\nt[0, 0] = ESCAPED[0]", "global"),
+        ("for i in range(n):\n    ESCAPED.append(1)", "global"),
+    ],
+)
+def test_limit(tmp_path, body, cause):
+    with pytest.raises(wavec.CompileError, match=cause) as caught:
+        build(tmp_path, body)
+    assert caught.value.location.file == str(tmp_path / "user.py")
+
+
+def test_variables_that_are_never_read_again_may_differ(tmp_path):
+    module = build(tmp_path, "y = x\nfor i in range(n):\n    y = h.T\n    t[0, 0] = y.sum()")
+    assert "iter_args" not in str(module)
