@@ -3,7 +3,6 @@
 from heapq import heappop, heappush
 
 from wavec.emitters.hazards import Issued, describe, wait_states
-from wavec.machine.flow import Flow
 from wavec.machine.ir import Block, Function, Instruction
 from wavec.machine.opcodes import OPCODES, Unit
 from wavec.machine.registers import EXEC
@@ -17,7 +16,7 @@ _Recent = dict[Issued, int]  # wait states since each instruction that may still
 
 def insert_wait_states(function: Function) -> None:
     generation = function.target.generation
-    flow = Flow(function)
+    numbers = {block: index for index, block in enumerate(function.blocks)}
     described = [[describe(each, generation) for each in block.instructions] for block in function.blocks]
     states: dict[int, _Recent] = {0: {}}
     work = [0]
@@ -26,7 +25,7 @@ def insert_wait_states(function: Function) -> None:
         block = function.blocks[index]
         leaving = _run(block, described[index], states[index], generation)
         for edge in block.edges:
-            target = flow.number[edge.target]
+            target = numbers[edge.target]
             known = states.get(target, {})
             joined = known | {each: min(age, known.get(each, age)) for each, age in leaving.items()}
             if joined != states.get(target):

@@ -46,7 +46,7 @@ class Flow:
 
     def frequency(self, index: int) -> int:
         """A guess at how often a block runs."""
-        return 1 << 4 * self.depth(index)
+        return (1 << 4 * self.depth(index)) >> 3 * self.blocks[index].rare or 1
 
     def body(self, loop: Loop) -> list[Block]:
         return self.blocks[loop.first : loop.last + 1]

@@ -122,6 +122,7 @@ class Block:
     instructions: list[Instruction] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)
     no_copies: bool = False  # on a loop's first block: register copies in the loop are an error
+    rare: bool = False  # seldom runs, so it is laid out off the common path
 
 
 class Input(Enum):

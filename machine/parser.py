@@ -165,7 +165,9 @@ class _Builder(Transformer[Token, Any]):
         block = self.blocks[label]
         self.first_seen.setdefault(block, label)
         self._define(block, *parameters)
-        block.parameters, block.no_copies = parameters, attributes.get("no_copies", False)
+        block.parameters = parameters
+        for name, value in attributes.items():
+            setattr(block, name, value)
         block.instructions, block.edges = [instruction for instruction, _ in body], body[-1][1]
         last = body[-1][0].opcode.name
         if not any(last.startswith(name) and len(block.edges) == count for name, count in _EDGES.items()):

@@ -88,7 +88,7 @@ class _Printer:
         parameters = f"({', '.join(map(self._value, block.parameters))})" if block.parameters else ""
         last = block.instructions[-1]
         return [
-            f"{self.labels[block]}{parameters}{_attributes({'no_copies': block.no_copies})}:",
+            f"{self.labels[block]}{parameters}{_attributes({'no_copies': block.no_copies, 'rare': block.rare})}:",
             *(
                 f"  {self._instruction(each, block.edges if each is last else [])}"
                 for each in block.instructions

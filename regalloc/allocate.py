@@ -1,5 +1,7 @@
 """Register allocation: spill, coalesce, pack and rewrite, with more room each time that one fails."""
 
+from collections.abc import Callable
+
 from wavec.machine.abi import USER_SGPRS, initialises_scratch, input_registers, scratch_prologue
 from wavec.machine.ir import Bank, Function, Special, Value
 from wavec.machine.occupancy import scalar_budget, split_budget, vector_budget
@@ -15,25 +17,34 @@ from wavec.regalloc.report import pressure_error
 from wavec.regalloc.rewrite import rewrite
 from wavec.regalloc.snapshot import Snapshot
 from wavec.regalloc.spill import spill
+from wavec.regalloc.split import split_tuples
 
 _REGISTER_BANKS = (Bank.S, Bank.V, Bank.A)  # in the order of spilling: each may add to the next
+_MARGINS = (12, 24, 256)
 
 
-def allocate_registers(function: Function, options: Options) -> None:
-    snapshot = Snapshot(function)
-    allocator = _Allocator(function, options)
+def allocate_registers(
+    function: Function, options: Options, reschedule: Callable[[int], None] | None = None
+) -> None:
+    """`reschedule(margin)` redoes the schedule with that many registers left free."""
+    allocator = _Allocator(function, options, reschedule)
     while not allocator.attempt():
-        snapshot.restore()
         allocator.liveness = Liveness(function)
     if options.check_allocation:
-        check_allocation(snapshot, allocator.budget)
+        check_allocation(allocator.snapshot, allocator.budget)
     if initialises_scratch(function):
         function.blocks[0].instructions[:0] = scratch_prologue(function)
 
 
 class _Allocator:
-    def __init__(self, function: Function, options: Options) -> None:
+    def __init__(
+        self, function: Function, options: Options, reschedule: Callable[[int], None] | None
+    ) -> None:
         self.function = function
+        self.snapshot = Snapshot(function)
+        self.reschedule = reschedule
+        self.margins = list(_MARGINS) if reschedule else []
+        self.split: list[Bank] = []
         self.liveness = Liveness(function)
         vectors = split_budget(vector_budget(function, options), max(self.liveness.pressure(Bank.A)))
         self.budget = {Bank.S: scalar_budget(options), **vectors}
@@ -63,11 +74,12 @@ class _Allocator:
         counts[Bank.S] = max(counts[Bank.S], USER_SGPRS + len(input_registers(function)) - 2)
         counts[Bank.V] = max(counts[Bank.V], 1)
         mover = Mover(counts, function.target.generation)
-        unwanted_copies = rewrite(function, mover)
+        unwanted_copies = rewrite(liveness, mover)
         short = [bank for bank, needed in mover.needs.items() if needed > self.budget[bank]]
         for bank in short:
             self.reserved[bank] = max(self.reserved[bank] + 1, mover.needs[bank] - counts[bank])
         if short:
+            self.snapshot.restore()
             return False
         if unwanted_copies:
             raise unwanted_copies
@@ -77,6 +89,9 @@ class _Allocator:
     def _spill(self) -> Liveness:
         function, liveness = self.function, self.liveness
         function.spills = []
+        for bank in self.split:
+            split_tuples(liveness, bank)
+            liveness = Liveness(function)
         for bank in _REGISTER_BANKS:
             limit = max(self._limit(bank) - self.slack[bank], 0)
             if max(liveness.pressure(bank)) <= limit:
@@ -93,16 +108,24 @@ class _Allocator:
 
     def _make_room(self, liveness: Liveness, bank: Bank) -> None:
         wider = split_budget(self.budget[Bank.V] + self.budget[Bank.A], self.budget[Bank.A] + 4)
-        if self.hoist:
-            self.hoist = False
-        elif bank is Bank.A and wider[Bank.A] > self.budget[Bank.A]:
-            self.budget |= wider
-        elif self.slack[bank] < self._limit(bank):
-            unused = self._limit(bank) - max(liveness.pressure(bank))
-            self.slack[bank] = max(2 * self.slack[bank], unused + 2, 2)
-        else:
+        unused = self._limit(bank) - max(liveness.pressure(bank))
+        if self.slack[bank] >= self._limit(bank):
             problem = f"{self.function.name} does not fit, even with every value spilled"
             raise pressure_error(Liveness(self.function), bank, self.budget[bank], problem)
+        spilled = any(each.source is bank for each in self.function.spills)
+        self.snapshot.restore()
+        if bank is Bank.S and bank not in self.split:
+            self.split.append(bank)
+        elif self.reschedule and self.margins and not spilled:
+            self.reschedule(self.margins.pop(0))
+            self.snapshot = Snapshot(self.function)
+        elif self.hoist or bank not in self.split:
+            self.hoist = False
+            self.split = list(dict.fromkeys([*self.split, bank]))
+        elif bank is Bank.A and wider[Bank.A] > self.budget[Bank.A]:
+            self.budget |= wider
+        else:
+            self.slack[bank] = max(2 * self.slack[bank], unused + 2, 2)
 
 
 def _wishes(function: Function) -> dict[Value, int]:

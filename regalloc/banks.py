@@ -169,7 +169,7 @@ def _insert_copies(block: Block) -> None:
         if not _defines_flexibly(instruction):
             results = {value: Value(Bank.V) for value in instruction.writes() if value.bank is Bank.A}
             for value, vgpr in results.items():
-                instruction.defs = renamed(instruction.defs, value, vgpr)
+                instruction.defs = renamed(instruction.defs, {value: vgpr})
                 instructions.append(copy(value, vgpr, instruction))
                 in_vgprs[value] = (vgpr, len(instructions))
         if writes_exec(instruction):

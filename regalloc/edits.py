@@ -15,8 +15,8 @@ def insert_before(blocks: list[Block], additions: dict[Instruction, list[Instruc
         block.instructions = [new for old in block.instructions for new in (*additions.get(old, ()), old)]
 
 
-def renamed(operands: tuple[Operand, ...], old: Value, new: Value) -> tuple[Operand, ...]:
+def renamed(operands: tuple[Operand, ...], names: dict[Value, Value]) -> tuple[Operand, ...]:
     return tuple(
-        tuple([new if value is old else value for value in operand]) if type(operand) is tuple else operand
+        tuple([names.get(value, value) for value in operand]) if type(operand) is tuple else operand
         for operand in operands
     )

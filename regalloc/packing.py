@@ -11,7 +11,7 @@ from wavec.regalloc.groups import Groups
 from wavec.regalloc.liveness import Interval, Liveness
 
 _CHUNK = 32
-_ATTEMPTS = 12
+_PATIENCE = 5  # attempts that do not halve what is left over
 _VCC = 1 << VCC_NUMBER
 
 
@@ -104,11 +104,14 @@ def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, wishes: dic
         return local, -piece.width, piece.start if local else piece.start - piece.end
 
     pieces.sort(key=rank)
-    for _ in range(_ATTEMPTS):
+    fewest, patience = len(pieces) + 1, _PATIENCE
+    while patience:
         placed, left_over, count = _first_fit(pieces, starts[-1])
         if not left_over:
             return count
         pieces = left_over + placed
+        patience = patience if len(left_over) <= fewest // 2 else patience - 1
+        fewest = min(fewest, len(left_over))
     return None
 
 

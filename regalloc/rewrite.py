@@ -1,11 +1,15 @@
 """Leaves SSA: operands become physical registers, and copies and edge arguments become moves."""
 
+from bisect import bisect_left
+from collections import defaultdict
+from functools import cached_property
+
 from wavec.errors import CompileError
 from wavec.machine.abi import input_registers
-from wavec.machine.flow import Flow
 from wavec.machine.ir import Block, Edge, Function, Instruction, Operand, Value
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.registers import physical
+from wavec.regalloc.liveness import Interval, Liveness
 from wavec.regalloc.moves import Mover, Place, Source
 
 
@@ -22,9 +26,10 @@ def _physical(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
     )
 
 
-def rewrite(function: Function, mover: Mover) -> CompileError | None:
+def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
     """Returns the error to report if a loop that asserts "no copies" has some."""
-    flow = Flow(function)
+    function, flow = liveness.function, liveness.flow
+    occupancy = _Occupancy(liveness)
     strict = {
         block for loop in flow.loops if function.blocks[loop.first].no_copies for block in flow.body(loop)
     }
@@ -45,15 +50,17 @@ def rewrite(function: Function, mover: Mover) -> CompileError | None:
         blocks.append(block)
         mover.location = instructions[-1].location
         block.edges = list(block.edges)
+        wanted = list(map(_edge_moves, block.edges))
+        early = _runs_before_branch(block, wanted, occupancy)
         for index, edge in enumerate(block.edges):
-            moves = mover.parallel(_edge_moves(edge))
+            moves = mover.parallel(wanted[index])
             copies += moves if block in strict and edge.target in strict else ()
             edge.arguments = []
-            if len(block.edges) == 1:
+            if index == early:
                 instructions[-1:-1] = moves
             elif moves:
                 jump = Instruction(OPCODES["s_branch"], location=mover.location)
-                blocks.append(Block([], [*moves, jump], [edge]))
+                blocks.append(Block([], [*moves, jump], [edge], rare=block.rare or edge.target.rare))
                 block.edges[index] = Edge(blocks[-1])
     for block in blocks:
         block.parameters = []
@@ -65,6 +72,41 @@ def rewrite(function: Function, mover: Mover) -> CompileError | None:
     where = f" (for line {', '.join(map(str, lines))})" if lines else ""
     message = f"this loop asserts no copies, but each turn needs {len(copies)} register moves{where}"
     return CompileError(message, copies[0].location or function.location)
+
+
+class _Occupancy:
+    """When each place is taken. Few edges have moves, so it is worked out on demand."""
+
+    def __init__(self, liveness: Liveness) -> None:
+        self.liveness = liveness
+
+    @cached_property
+    def intervals(self) -> dict[Place, list[Interval]]:
+        intervals = defaultdict(list)
+        for value, life in self.liveness.intervals.items():
+            intervals[_place(value)] += life
+        return {place: sorted(life) for place, life in intervals.items()}
+
+    def is_live_into(self, place: Place, block: Block) -> bool:
+        point = self.liveness.starts[self.liveness.flow.number[block]]
+        life = self.intervals[place]
+        before = bisect_left(life, (point + 1, 0))
+        return before > 0 and life[before - 1][1] > point
+
+
+def _runs_before_branch(block: Block, moves: list[dict[Place, Source]], occupancy: _Occupancy) -> int | None:
+    """The edge whose moves need no block of their own: the only one, or a likely one that harms no other."""
+    if len(block.edges) < 2:
+        return 0
+    numbers = occupancy.liveness.flow.number
+    for index, edge in enumerate(block.edges):
+        other = block.edges[1 - index].target
+        written = [place for place, source in moves[index].items() if place != source]
+        if written and (numbers[edge.target] <= numbers[block] or other.rare):
+            read = set(moves[1 - index].values())
+            if not any(place in read or occupancy.is_live_into(place, other) for place in written):
+                return index
+    return None
 
 
 def _edge_moves(edge: Edge) -> dict[Place, Source]:

@@ -180,7 +180,7 @@ class _Spiller:
                     reload = Instruction(original.opcode, ((current,),), original.uses, "", original.location)
                 self.reloads[before].append(reload)
             assert current
-            use.instruction.uses = renamed(use.instruction.uses, value, current)
+            use.instruction.uses = renamed(use.instruction.uses, {value: current})
 
     def _reload_site(self, use: _Use, defined: int) -> tuple[Loop | int, Instruction]:
         loop = self.liveness.flow.loop_of[use.block]

@@ -3,18 +3,21 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from wavec.dialect.mlir import ir
 from wavec.emitters.assembly import emit_assembly
 from wavec.emitters.expand import expand_instructions
+from wavec.emitters.layout import lay_out_blocks
 from wavec.emitters.link import assemble
 from wavec.emitters.wait_states import insert_wait_states
 from wavec.emitters.waits import insert_waits
 from wavec.errors import CompileError
 from wavec.lowering import pass_runner
-from wavec.lowering.schedule.interleave import schedule_instructions
+from wavec.lowering.schedule.interleave import reschedule, schedule_instructions
 from wavec.lowering.schedule.order import order_instructions
+from wavec.lowering.schedule.sink import sink_invariants
 from wavec.lowering.select import THREAD_PASSES, select_instructions, upgrade_syntax
 from wavec.lowering.tiles import TILE_PASSES
 from wavec.machine.dead_code import remove_dead_code
@@ -33,12 +36,16 @@ MLIR_PASSES: dict[str, pass_runner.Pass] = dict((*TILE_PASSES, *THREAD_PASSES))
 SELECT = "select"
 MACHINE_PASSES: dict[str, MachinePass] = {
     "dead-code": lambda function, _: remove_dead_code(function),
+    "sink": lambda function, _: sink_invariants(function),
     "order": lambda function, _: order_instructions(function),
     "banks": choose_banks,
     "schedule": schedule_instructions,
-    "allocate": allocate_registers,
+    "allocate": lambda function, options: allocate_registers(
+        function, options, partial(reschedule, function, options)
+    ),
     "expand": lambda function, _: expand_instructions(function),
     "waits": insert_waits,
+    "layout": lambda function, _: lay_out_blocks(function),
     "wait-states": lambda function, _: insert_wait_states(function),
 }
 _DEFAULTS = Options()

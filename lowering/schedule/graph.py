@@ -34,7 +34,7 @@ class Graph:
     """Nodes in program order. The branch that ends the block is left out, as `ending`."""
 
     def __init__(self, block: Block, live_out: set[Value], heirs: dict[Value, Value]) -> None:
-        *runs, self.ending = _runs(block.instructions)
+        *runs, self.ending = scc_runs(block.instructions)
         self.nodes = [Node(index, run) for index, run in enumerate(runs)]
         self.live_out = live_out.union(*(instruction.reads() for instruction in self.ending))
         self.live_out.difference_update(*(instruction.writes() for instruction in self.ending))
@@ -54,6 +54,18 @@ class Graph:
             for earlier in node.inputs:
                 earlier.successors.append(node)
         self._find_rivals(heirs)
+        self._hold_unused_results()
+
+    def _hold_unused_results(self) -> None:
+        """A load's unused dwords take registers too, until the first of the others is read."""
+        for node in self.nodes:
+            if node.unit is Unit.SMEM:
+                users = [self.readers[value][0] for value in node.writes if value in self.readers]
+                for value in node.writes if users else ():
+                    if value not in self.readers:
+                        first = min(users, key=lambda user: user.index)
+                        self.readers[value].append(first)
+                        first.reads.append(value)
 
     def _find_rivals(self, heirs: dict[Value, Value]) -> None:
         for node in self.nodes:
@@ -69,7 +81,8 @@ class Graph:
         return [instruction for node in order for instruction in node.instructions] + self.ending
 
 
-def _runs(instructions: list[Instruction]) -> list[list[Instruction]]:
+def scc_runs(instructions: list[Instruction]) -> list[list[Instruction]]:
+    """Each instruction alone, but for those from a writer of SCC to its last reader."""
     runs: list[list[Instruction]] = []
     writer = 0
     for instruction in instructions:

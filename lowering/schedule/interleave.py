@@ -6,9 +6,10 @@ It starts from the order of `order.py`, and moves instructions ahead of it while
 from heapq import heappop, heappush
 
 from wavec.lowering.schedule.costs import ISSUE, cost_of, separation
-from wavec.lowering.schedule.graph import Graph, Node, loop_heirs
+from wavec.lowering.schedule.graph import Graph, Node
+from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.pressure import BANKS, Pressure
-from wavec.machine.flow import Flow, live_sets
+from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.machine.ir import Bank, Function
 from wavec.machine.occupancy import free_of_charge, scalar_budget, split_budget, vector_budget
 from wavec.machine.opcodes import Unit
@@ -20,26 +21,33 @@ _SCALAR_MARGIN = 16
 _HEADROOM = 24  # registers for hiding latency, for which occupancy may drop
 _RESERVE = 12  # registers that only instructions that are due may take
 _DUE = 64  # cycles before its deadline from which an instruction is due
+_GLOBAL_SLACK = 32
 _WINDOW = 768  # how many instructions one may overtake; this keeps the time linear
 
 
 def schedule_instructions(function: Function, options: Options, margin: int = MARGIN) -> None:
-    flow = Flow(function)
-    heirs = loop_heirs(function, flow)
-    live_outs = live_sets(function, flow)
-    graphs = [Graph(block, live, heirs) for block, live in zip(function.blocks, live_outs, strict=True)]
-    pressures = list(map(Pressure, graphs))
+    with dependence_graphs(function) as blocks:
+        pressures = list(map(Pressure, blocks.outer.values()))
+        limits = _limits(function, options, pressures, margin)
+        for (block, graph), pressure in zip(blocks.outer.items(), pressures, strict=True):
+            if len(graph.nodes) > 1:
+                scheduler = _Scheduler(graph, pressure, limits, function.target)
+                block.instructions = graph.instructions(scheduler.run())
+
+
+def reschedule(function: Function, options: Options, margin: int) -> None:
+    order_instructions(function)
+    schedule_instructions(function, options, margin)
+
+
+def _limits(function: Function, options: Options, pressures: list[Pressure], margin: int) -> dict[Bank, int]:
     peak = {bank: max(pressure.peak[bank] for pressure in pressures) for bank in BANKS}
     budget = vector_budget(function, options)
     if not peak[Bank.A]:
         budget = min(budget, free_of_charge(function, peak[Bank.V] + _HEADROOM))
     limits = {bank: limit - margin for bank, limit in split_budget(budget, peak[Bank.A]).items()}
-    limits[Bank.S] = scalar_budget(options) - _SCALAR_MARGIN
-    for block, graph, pressure in zip(function.blocks, graphs, pressures, strict=True):
-        if len(graph.nodes) > 1:
-            block.instructions = graph.instructions(
-                _Scheduler(graph, pressure, limits, function.target).run()
-            )
+    limits[Bank.S] = scalar_budget(options) - _SCALAR_MARGIN - margin
+    return limits
 
 
 class _Scheduler:
@@ -83,8 +91,22 @@ class _Scheduler:
 
     def _deadlines(self, graph: Graph) -> list[int]:
         """When each node must issue so as to hold up no other."""
-        deadlines = list(self.times)
-        following = dict.fromkeys((Unit.LDS, Unit.VMEM), self.times[-1])
+        end = self.times[-1]
+        deadlines = [
+            time if node.unit is Unit.MFMA else end for node, time in zip(self.nodes, self.times, strict=True)
+        ]
+        # Global accesses follow each other at their unit's pace, and yield to what feeds the MFMAs.
+        free = 0
+        for node in self.nodes:
+            if node.unit is Unit.VMEM:
+                deadlines[node.index] = max(free, self.times[node.index] + _GLOBAL_SLACK)
+                free = deadlines[node.index] + self.costs[node.index].busy
+            elif node.unit is Unit.CONTROL or (node.unit is Unit.LDS and not node.writes):
+                deadlines[node.index] = (
+                    self.times[node.index]
+                    + _GLOBAL_SLACK * (node.instructions[0].opcode.name == "async_mark") * 100
+                )
+        following = {Unit.LDS: end, Unit.VMEM: max(end, free)}
         for node in reversed(self.nodes):
             index, cost = node.index, self.costs[node.index]
             deadline = deadlines[index]

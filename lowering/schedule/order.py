@@ -5,8 +5,8 @@ them needs it, or until it frees more registers than it takes. So "all the expon
 conversions" becomes a few of each before each MFMA, and an LDS read stands just before its first use.
 """
 
-from wavec.lowering.schedule.graph import Graph, Node, loop_heirs
-from wavec.machine.flow import Flow, live_sets
+from wavec.lowering.schedule.graph import Graph, Node
+from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.machine.ir import Bank, Function
 from wavec.machine.opcodes import Unit
 
@@ -14,18 +14,15 @@ _FAR = 2048  # instructions between rivals; looking further would cost quadratic
 
 
 def order_instructions(function: Function) -> None:
-    flow = Flow(function)
-    heirs = loop_heirs(function, flow)
-    for block, live_out in zip(function.blocks, live_sets(function, flow), strict=True):
-        if len(block.instructions) > 2:
-            graph = Graph(block, live_out, heirs)
+    with dependence_graphs(function) as blocks:
+        for block, graph in (blocks.outer | blocks.arms).items():
             block.instructions = graph.instructions(_Orderer(graph).run())
 
 
 def _is_anchor(node: Node) -> bool:
     if node.unit is Unit.LDS:
         return node.instructions[0].opcode.stores
-    return node.unit is not Unit.VALU and node.unit is not Unit.SALU
+    return node.unit in (Unit.MFMA, Unit.VMEM, Unit.CONTROL)
 
 
 class _Orderer:

@@ -50,9 +50,9 @@ def test_the_checker_finds_a_lost_move_on_a_back_edge():
     function = parse_function(SWAP)
     original = Snapshot(function)
     allocate_registers(function, Options())
-    moves = function.blocks[2].instructions
-    assert [each.opcode.name for each in moves] == ["v_mov_b32"] * 3 + ["s_branch"]
-    del moves[1]
+    moves = function.blocks[1].instructions
+    assert [each.opcode.name for each in moves[1:-1]] == ["v_mov_b32"] * 3
+    del moves[2]
     with pytest.raises(CompileError, match="holds something else"):
         check_allocation(original, FULL_BUDGET)
 
