@@ -85,6 +85,8 @@ class _Explanation:
                 return "jump", f"the jump to {first:#x} does not land on an instruction of the kernel"
             case Fault.INSTRUCTION_LIMIT:
                 return self._endless()
+            case Fault.INDEX:
+                return "registers", f"the index {first} in m0 leads past the last allocated register"
             case Fault.NAN:
                 return "nan", "the result is NaN"
         return "trap", "the kernel trapped"

@@ -124,6 +124,8 @@ def _alu_rules(target: str, strict: bool) -> dict[Mark, Rule]:
         # The manuals exempt a store with a scalar offset, but on gfx942 and gfx950 it only saves one state.
         Mark("wide store"): _each(overwrites, 1 + forwards_less),
         Mark("wide store with offset"): _each(overwrites, int(forwards_less)),
+        # AITER overwrites this dword at once. Where the hazard was measured, it was stored right.
+        Mark("first dword of indexed store"): _each(overwrites, int(forwards_less and strict)),
     }
 
 
@@ -285,8 +287,16 @@ def _memory_uses(instruction: Instruction) -> Iterator[Use]:
     for operand in operands[0 if reads_result(opcode, instruction.modifiers) else instruction.results :]:
         yield ProbeUse(operand.ids, Probe.MEMORY_READ if operand.is_vector else scalar_read)
         if instruction.unit == "vmem" and operand.is_vector and operand.count > 2:
-            has_offset = "buffer" in opcode and operands[-1].kind == "s"
-            yield MarkUse(_late(operand.ids), Mark("wide store with offset" if has_offset else "wide store"))
+            yield from _wide_store_marks(instruction, _late(operand.ids))
+
+
+def _wide_store_marks(instruction: Instruction, data: range) -> Iterator[Use]:
+    if "buffer" not in instruction.opcode or instruction.operands[-1].kind != "s":
+        yield MarkUse(data, Mark("wide store"))
+        return
+    first = instruction.number("idxen")
+    yield MarkUse(data[:first], Mark("first dword of indexed store"))
+    yield MarkUse(data[first:], Mark("wide store with offset"))
 
 
 def _scalar_uses(instruction: Instruction) -> Iterator[Use]:

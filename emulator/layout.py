@@ -19,6 +19,7 @@ BUDGET = 200_000  # instructions after which the core returns to Python
 SCALAR_TEMPORARIES = 128
 HARDWARE_REGISTERS = 160
 MODE = HARDWARE_REGISTERS + 1
+INDEXING_BIT = 27  # of MODE
 
 TEMPORARY_ROWS = 192
 LATE_READS = REGISTER_IDS  # added to a register's id, to mark it as still being read
@@ -33,6 +34,8 @@ class Queue(IntEnum):
     SMEM = 2
     FLAT = 3
 
+
+COUNTER_LIMITS = (15, 63)  # the most accesses that lgkmcnt and vmcnt can count
 
 # A stamp names an access. From the top: its number in its queue, instruction, wave, queue.
 STAMP_NUMBER, STAMP_INSTRUCTION, STAMP_WAVE = 30, 6, 2
@@ -71,6 +74,7 @@ class Fault(IntEnum):
     INSTRUCTION_LIMIT = 13
     NAN = 14
     TRAP = 15
+    INDEX = 16
 
 
 def _record(*fields: str | tuple[str, str, int]) -> np.dtype[Any]:
@@ -101,6 +105,11 @@ WAVE = _record(
     "current",  # instruction
     "next",
     "executed",
+    "turn",  # instructions left of it
+    "released_at",  # `executed` at the last barrier
+    "released_with",  # the stamp of its last vector memory access before then
+    "read_lds_after",  # instructions from there to its last read of LDS
+    "first_store",  # the stamp of its first store to global memory since then, or 0
     "scratch",
 )
 WORKER = _record(

@@ -14,6 +14,7 @@ from wavec.emulator.instruction import Instruction, Unit
 from wavec.emulator.layout import Fault, Step
 from wavec.emulator.native import routine_address
 from wavec.emulator.translate.builder import Builder, Refusal
+from wavec.emulator.translate.indexing import indexed_instructions, translate_indexed
 from wavec.emulator.translate.matrix import translate_matrix
 from wavec.emulator.translate.memory import translate_lds, translate_memory
 from wavec.emulator.translate.nans import watch_for_nans
@@ -95,6 +96,7 @@ class Program:
         self.refusals: dict[str, Refusal] = {}  # by the instruction's text
 
         self._builder = Builder(kernel.target, self.descriptor, self.image.ctypes.data, variant.traces)
+        self._indexed = indexed_instructions(code)
         self._steps: list[int] = []
         self._uses: list[int] = []
         self.instructions = self._lay_out()
@@ -108,11 +110,9 @@ class Program:
     def _lay_out(self) -> NDArray[Any]:
         """Equal instructions share their steps and uses, unless these depend on their place."""
         shared: dict[object, tuple[int, ...]] = {}
-        rows = []
+        special, rows = self._indexed | self.variant.address_only, []
         for line in self.code:
-            is_placed = (
-                line.target is not None or "pc_" in line.opcode or line.index in self.variant.address_only
-            )
+            is_placed = line.target is not None or "pc_" in line.opcode or line.index in special
             key = line.index if is_placed else line.text
             if key not in shared:
                 timing = hazards.duration(line), queue_of(line), _rounding_field(line)
@@ -140,7 +140,7 @@ class Program:
         try:
             if not line.opcode:
                 raise Refusal("the wave ran past the kernel's last instruction", "jump")
-            _TRANSLATORS[line.unit](builder, line)
+            (translate_indexed if line.index in self._indexed else _TRANSLATORS[line.unit])(builder, line)
             if self.variant.stops_on_nan:
                 watch_for_nans(builder, line)
         except Refusal as refusal:

@@ -10,14 +10,13 @@ from wavec.emulator.decode import decode_kernel
 from wavec.emulator.descriptor import Descriptor
 from wavec.emulator.hazards import Mark, MarkUse, ProbeUse
 from wavec.emulator.instruction import Instruction
-from wavec.emulator.layout import Queue
+from wavec.emulator.layout import COUNTER_LIMITS, Queue
 from wavec.emulator.messages import mention, missing_wait, missing_wait_states
 from wavec.emulator.waits import IN_ORDER, counts, queue_of
 
 if TYPE_CHECKING:
     from wavec.runtime.codeobject import Kernel
 
-_MOST_COUNTED = 63  # no wait can tell longer queues apart
 _ENDS_PATH = ("s_endpgm", "s_branch", "s_setpc_b64", ".long")
 
 
@@ -214,9 +213,13 @@ class _Checker:
                 if count is not None and count <= newer:
                     del loads[key]
         elif queue in IN_ORDER:
-            for key, newer in loads.items():
-                if self.effects[key[0]].queue == queue:
-                    loads[key] = min(newer + 1, _MOST_COUNTED)
+            for key, newer in list(loads.items()):
+                if self.effects[key[0]].queue != queue:
+                    continue
+                if newer < COUNTER_LIMITS[queue]:
+                    loads[key] = newer + 1
+                elif not self.strict:  # a full counter holds the next access back
+                    del loads[key]
         if queue != Queue.NONE and line.results:
             loads |= {(line.index, counter): 0 for counter in (IN_ORDER if queue == Queue.FLAT else (queue,))}
 

@@ -1,9 +1,9 @@
 """What the wait counters count."""
 
 from wavec.emulator.instruction import Instruction
-from wavec.emulator.layout import Queue
+from wavec.emulator.layout import COUNTER_LIMITS, Queue
 
-_NO_WAIT = {"vmcnt": 63, "lgkmcnt": 15}
+_NO_WAIT = {"vmcnt": COUNTER_LIMITS[Queue.VMEM], "lgkmcnt": COUNTER_LIMITS[Queue.LDS]}
 _QUEUES = {"lds": Queue.LDS, "vmem": Queue.VMEM, "smem": Queue.SMEM}
 IN_ORDER = (Queue.LDS, Queue.VMEM)
 

@@ -130,6 +130,30 @@ def _division_fixup(quotient: Lanes, denominator: Lanes, numerator: Lanes) -> La
     return where(ordinary, quotient.call("copysign", exact), exact)
 
 
+def _two_over_pi(bits: int) -> int:
+    """The first bits after the point, by Machin's formula."""
+    one = 1 << (bits + 64)
+
+    def arctangent_of_inverse(x: int) -> int:
+        return sum((-1) ** n * (one // (x ** (2 * n + 1) * (2 * n + 1))) for n in range(bits // 4))
+
+    return (2 * one << bits) // (16 * arctangent_of_inverse(5) - 4 * arctangent_of_inverse(239))
+
+
+def _trig_segment(a: Lanes, segment: Lanes) -> Lanes:
+    """53 bits of 2/pi, from the place that reducing `a` needs."""
+    shift = (segment & 31) * 53 + maximum(exponent(a) - 1077, 0)
+    digits = _two_over_pi(1201) << (64 * 20 - 1201)
+    words = [digits >> 64 * (19 - n) & (1 << 64) - 1 for n in range(20)]
+    high, low = (
+        first_of(*(((shift >> 6) + offset == n, word) for n, word in enumerate(words)), otherwise=a.bits & 0)
+        for offset in (0, 1)
+    )
+    return _ldexp(
+        (high.call("fshl", low, shift) >> 11).to("f64"), -53 - shift + where(exponent(a) >= 1968, 128, 0)
+    )
+
+
 def _median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return where(is_nan(a) | is_nan(b) | is_nan(c), minimum(minimum(a, b), c), median(a, b, c))
 
@@ -211,6 +235,7 @@ FLOAT_OPS: dict[str, Op] = {
     **{name: op for size in (16, 32, 64) for name, op in _of_size(size)},
     **{f"v_mad_f{size}": uniform(f"f{size}", _unfused(size)) for size in (16, 32)},
     **{f"v_mac_f{n}": Op(f"f{n} <- f{n} f{n} f{n}@dst", _unfused(n)) for n in (16, 32)},
+    "v_trig_preop_f64": Op("f64 <- f64 i32", _trig_segment),
     "v_mul_legacy_f32": uniform("f32", lambda a, b: where((a == 0) | (b == 0), 0, a * b)),
     "v_dot2_f32_f16": Op("f32 <- f16x2 f16x2 f32", _dot(16)),
     "v_dot2c_f32_f16": Op("f32 <- f16x2 f16x2 f32@dst", _dot(16)),

@@ -3,24 +3,34 @@
 from collections.abc import Callable
 
 from wavec.emulator.alu.floats import flush
-from wavec.emulator.alu.lanes import Lanes, pack, where
+from wavec.emulator.alu.lanes import Lanes, first_of, pack
 from wavec.emulator.alu.minifloats import FORMATS, Minifloat
 from wavec.emulator.alu.op import Op, uniform
 
 
-def _transpose(size: int) -> Op:
+def _transpose(size: int, dwords: int) -> Op:
     """Among 16 lanes of n elements, element j of lane i is element i % n of lane 16j / n + i / n."""
-    count = 64 // size
+    count = 32 * dwords // size
 
     def transpose(words: list[Lanes], lane: Lanes) -> list[Lanes]:
         offset = (lane & (count - 1)) * size
-        elements = []
+        results = [lane.like(0)] * dwords
         for place in range(count):
-            low, high = (word.permute([(16 * place + i) // count for i in range(16)]) for word in words)
-            elements.append(where(offset < 32, low, high) >> offset)
-        return [pack(elements[: count // 2], size), pack(elements[count // 2 :], size)]
+            source = [word.permute([(16 * place + i) // count for i in range(16)]) for word in words]
+            low, high = (
+                first_of(
+                    *((offset >> 5 == n - up, word) for n, word in enumerate(source)), otherwise=source[0]
+                )
+                for up in (0, 1)
+            )
+            element = high.call("fshr", low, offset).field(0, size)
+            word, bit = divmod(place * size, 32)
+            results[word] |= element << bit
+            if bit + size > 32:
+                results[word + 1] |= element >> (32 - bit)
+        return results
 
-    return Op("u32*2 <- u32*2 lane", transpose)
+    return Op(f"u32*{dwords} <- u32*{dwords} lane", transpose)
 
 
 def _unpack_minifloats(form: Minifloat) -> Op:
@@ -54,7 +64,7 @@ HELPER_OPS: dict[str, Op] = {
     "insert": uniform("u32", lambda old, a, offset, mask: old & ~mask | a << offset & mask),
     "join_halves": uniform("u32", lambda low, high: pack([low, high], 16)),
     "flush_f32": uniform("u32", lambda a: flush(a.view("f32")).bits),
-    **{f"transpose_b{size}": _transpose(size) for size in (16, 8, 4)},
+    **{f"transpose_b{size}": _transpose(size, 3 if size == 6 else 2) for size in (16, 8, 6, 4)},
     # These take and give u32, so that the float mode does not touch them.
     **{f"unpack_{name}": _unpack_minifloats(form) for name, form in FORMATS.items()},
     "unpack_f16": _unpack_halves(_f16),

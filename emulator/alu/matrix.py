@@ -42,7 +42,7 @@ def _scale(partial: Lanes, a: Lanes, b: Lanes) -> Lanes:
 
 
 def define_product(module: Any, name: str, product: Product) -> None:
-    """The step's arguments are the slots of D, A, B and C, a mask for offsets into C, and the scales' slots."""
+    """The step has the slots of D, A, B and C, a mask for offsets into C, and the slots of the scales."""
     routine = Routine(module, name)
     builder, kind, size = routine.builder, product.accumulator, product.size
     d, a, b, c, c_mask, a_scales, b_scales = (routine.argument(n) for n in range(7))

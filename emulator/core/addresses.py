@@ -48,7 +48,7 @@ def consecutive_addresses(wave: Record, step: Record) -> None:
 
 @helper(WAVE, int, int)
 def _scratch_address(wave: Record, base: int, offset: int) -> int:
-    """A flat address in scratch. Hardware interleaves the lanes, so `base` counts 64 bytes for each of one's."""
+    """A flat address. Hardware interleaves the lanes, so `base` counts 64 bytes for each byte of one."""
     own = (SCRATCH_APERTURE << 32) + wave.number * worker_at(wave.worker).scratch_bytes * 64
     return int((SCRATCH_APERTURE << 32) + ((((base - own) >> 6) + offset) & _DWORD))
 
@@ -75,19 +75,15 @@ def buffer_addresses(wave: Record, step: Record) -> None:
         addresses[lane] = base + ((offset + indices[lane] * stride) & _DWORD)
         in_range = size * (indices[lane] < records) if structured else min(max(limit - offset, 0), size)
         room[lane] = in_range & whole_units if enabled >> lane & 1 else -1
-    if descriptor[1] & _SWIZZLED and descriptor[3] & _ADDS_LANE and base >> 32 == 0:
+    swizzled, adds_lane = descriptor[1] & _SWIZZLED, descriptor[3] & _ADDS_LANE
+    if swizzled and adds_lane and base >> 32 == 0:
         for lane in range(64):  # the private segment's descriptor
             addresses[lane] = _scratch_address(
                 wave, base + (SCRATCH_APERTURE << 32), offsets[lane] + constant
             )
             room[lane] = size if enabled >> lane & 1 else -1
-    elif (
-        descriptor[1] & _SWIZZLED
-        or descriptor[3] & _ADDS_LANE
-        or (records and not descriptor[3] & _DATA_FORMAT)
-    ):
-        if enabled:
-            fail(wave, Fault.DESCRIPTOR, -1, descriptor[1], descriptor[3], 0)
+    elif enabled and (swizzled or adds_lane or (records and not descriptor[3] & _DATA_FORMAT)):
+        fail(wave, Fault.DESCRIPTOR, -1, descriptor[1], descriptor[3], 0)
 
 
 @routine()
@@ -136,6 +132,8 @@ def check_memory(wave: Record, step: Record) -> None:
     worker = worker_at(wave.worker)
     addresses, room = wave.addresses, wave.room
     wave.bias = 0
+    if step.access == Access.WRITE and not wave.first_store:
+        wave.first_store = wave.stamp
     lowest, highest = 1 << 62, 0
     for lane in range(64):
         lowest = min(lowest, addresses[lane] if room[lane] > 0 else 1 << 62)

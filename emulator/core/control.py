@@ -32,6 +32,7 @@ def jump(wave: Record, step: Record) -> None:
 def wait(wave: Record, step: Record) -> None:
     """A count of -1 does not wait."""
     issued, done, flat_done = wave.issued, wave.done, wave.flat_done
+    store_in_flight = wave.first_store > done[Queue.VMEM.value]
     for queue in range(2):
         count = step.lgkmcnt if queue == Queue.LDS else step.vmcnt
         if count >= 0:
@@ -41,6 +42,8 @@ def wait(wave: Record, step: Record) -> None:
     if step.lgkmcnt == 0:
         done[Queue.SMEM.value] = issued[Queue.SMEM.value] << STAMP_NUMBER | STAMP_REST
     done[Queue.FLAT.value] = min(flat_done[0], flat_done[1])
+    if store_in_flight and wave.first_store <= done[Queue.VMEM.value]:
+        wave.turn = 0  # on hardware, the other waves get far during such a wait
 
 
 @routine("state")

@@ -1,7 +1,8 @@
 """Steps that move data between lanes."""
 
-from wavec.emulator.core.jit import Record, dwords, fail, qwords, routine
-from wavec.emulator.layout import EXEC_SLOT, Fault
+from wavec.emulator.core.jit import Record, dwords, fail, qwords, routine, worker_at
+from wavec.emulator.instruction import M0
+from wavec.emulator.layout import EXEC_SLOT, INDEXING_BIT, MODE, ROW, VECTOR_SLOT, Fault
 
 
 @routine("result source table count")
@@ -57,6 +58,21 @@ def read_lane(wave: Record, step: Record) -> None:
 @routine("result source lane")
 def write_lane(wave: Record, step: Record) -> None:
     dwords(wave, step.result)[dwords(wave, step.lane)[0] & 63] = dwords(wave, step.source)[0]
+
+
+@routine("copy register count bit writes_back")
+def copy_indexed(wave: Record, step: Record) -> None:
+    """Copies between a temporary and a register, whose number M0 adds to if its `bit` is set."""
+    control = wave.scalars[M0]
+    slot = step.register + ROW * (control & 255) * (
+        control >> step.bit & wave.scalars[MODE] >> INDEXING_BIT & 1
+    )
+    if slot + ROW * step.count > VECTOR_SLOT + ROW * worker_at(wave.worker).vector_registers:
+        fail(wave, Fault.INDEX, -1, control & 255, 0, 0)
+        return
+    source, target = (step.copy, slot) if step.writes_back else (slot, step.copy)
+    for index in range(64 * step.count):
+        dwords(wave, target)[index] = dwords(wave, source)[index]
 
 
 @routine("alignment offset")

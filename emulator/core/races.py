@@ -4,7 +4,17 @@ For each granule of LDS the shadow holds the stamp of the last write that change
 accesses since. Each bit of the mask has a plane of stamps: one for each wave and kind of access.
 """
 
-from wavec.emulator.core.jit import Record, bytes_at, dwords, dwords_at, fail, helper, qwords_at, worker_at
+from wavec.emulator.core.jit import (
+    Record,
+    bytes_at,
+    dwords,
+    dwords_at,
+    fail,
+    helper,
+    qwords_at,
+    wave_at,
+    worker_at,
+)
 from wavec.emulator.layout import LDS_READ, MAX_WAVES, STAMP_OWNER, STAMP_WAVE, WAVE, Access, Fault, Queue
 
 # The first plane of each kind. A write of the value that is already there harms no reader.
@@ -13,6 +23,26 @@ _WAVES = (1 << MAX_WAVES) - 1
 _CONFLICTS_WITH_READ = _WAVES << _ATOMICS
 _CONFLICTS_WITH_ATOMIC = _WAVES << _READS | _WAVES << _SAME_WRITES
 _MANY = 0xFFFFFFFF
+_SAFE_LEAD = 256  # instructions
+
+
+@helper(WAVE, int)
+def _is_far_ahead(wave: Record, stamp: int) -> bool:
+    """AITER's causal kernels store one tile's results and refill LDS for the next with no barrier between.
+
+    Other waves may still have reads and prefetches of the last tile outstanding. Only time keeps that safe,
+    so we allow it only after a wait for such a store, and with a long lead.
+    """
+    worker = worker_at(wave.worker)
+    other = wave_at(worker.waves + ((stamp & STAMP_OWNER) >> STAMP_WAVE) * worker.wave_bytes)
+    lead = wave.executed - wave.released_at
+    if worker.strict or not 0 < wave.first_store <= wave.done[Queue.VMEM.value]:
+        return False
+    if stamp & 3 == LDS_READ:
+        return bool(lead - other.read_lds_after >= _SAFE_LEAD)
+    return bool(
+        stamp & 3 == wave.stamp & 3 == Queue.VMEM and stamp <= other.released_with and lead >= _SAFE_LEAD
+    )
 
 
 @helper(WAVE, int)
@@ -21,7 +51,7 @@ def _is_ordered(wave: Record, stamp: int) -> bool:
     if stamp <= worker_at(wave.worker).published[stamp & STAMP_OWNER]:
         return True
     if (stamp & STAMP_OWNER) >> STAMP_WAVE != wave.number:
-        return False
+        return _is_far_ahead(wave, stamp)
     queue = Queue.LDS.value if stamp & 3 == LDS_READ else stamp & 3
     return bool(queue == wave.stamp & 3 or stamp <= wave.done[queue])
 
@@ -59,6 +89,7 @@ def check_lds_races(wave: Record, access: int, size: int, data: int) -> None:
     granules, stamp = worker.lds_bytes >> shift, wave.stamp
     if access == Access.READ and stamp & 3 == Queue.LDS:
         stamp |= LDS_READ
+        wave.read_lds_after = wave.executed - wave.released_at
     for lane in range(64):
         address = wave.addresses[lane] + wave.bias - worker.lds
         if wave.room[lane] <= 0 or not 0 <= address < worker.lds_bytes:

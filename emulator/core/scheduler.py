@@ -17,6 +17,7 @@ from wavec.emulator.core.jit import (
 )
 from wavec.emulator.layout import (
     BUDGET,
+    COUNTER_LIMITS,
     INSTRUCTION,
     INSTRUCTION_BYTES,
     LDS_READ,
@@ -71,16 +72,16 @@ def _check_registers(wave: Record, worker: Record, instruction: Record) -> None:
         place += USE_BYTES
 
 
-@helper(WAVE, WORKER, int)
-def _run_wave(wave: Record, worker: Record, turn: int) -> None:
+@helper(WAVE, WORKER)
+def _run_wave(wave: Record, worker: Record) -> None:
     counts, checks, trace = qwords_at(worker.counts), worker.checks, worker.trace
-    while turn > 0 and wave.state == State.RUNNING:
+    while wave.turn > 0 and wave.state == State.RUNNING:
         skipped = instruction_at(worker.instructions + wave.next * INSTRUCTION_BYTES).skip
         wave.current = index = wave.next + skipped
         wave.next = index + 1
         wave.executed += 1 + skipped
         counts[index] += 1
-        turn -= 1
+        wave.turn -= 1
         worker.executed += 1
         instruction = instruction_at(worker.instructions + index * INSTRUCTION_BYTES)
         queue = instruction.queue
@@ -88,6 +89,9 @@ def _run_wave(wave: Record, worker: Record, turn: int) -> None:
             wave.issued[queue] += 1
             owner = wave.number << STAMP_WAVE | queue
             wave.stamp = wave.issued[queue] << STAMP_NUMBER | index << STAMP_INSTRUCTION | owner
+            if queue < 2 and not worker.strict:  # a full counter holds the next access back
+                completed = wave.issued[queue] - COUNTER_LIMITS[queue] - 1
+                wave.done[queue] = max(wave.done[queue], completed << STAMP_NUMBER | STAMP_REST)
         if checks:
             _check_registers(wave, worker, instruction)
         if trace:
@@ -136,7 +140,7 @@ def _start_workgroup(worker: Record) -> None:
             if worker.workgroup_id_registers[axis] >= 0:
                 wave.scalars[worker.workgroup_id_registers[axis]] = rest % worker.grid[axis]
             rest //= worker.grid[axis]
-        wave.state, wave.next, wave.executed = State.RUNNING, worker.entry, 0
+        wave.state, wave.next, wave.executed, wave.released_at = State.RUNNING, worker.entry, 0, 0
         wave.clock += LONGEST_HAZARD
 
 
@@ -157,6 +161,8 @@ def _release_barrier(worker: Record) -> None:
             ended += 1
         else:
             wave.state = State.RUNNING
+        wave.released_at, wave.first_store = wave.executed, 0
+        wave.released_with = wave.issued[1] << STAMP_NUMBER | STAMP_REST
         work += wave.executed
     if ended == worker.wave_count:
         qwords_at(worker.work)[worker.place] = work
@@ -182,7 +188,8 @@ def run(worker: Record) -> None:
             wave = wave_at(worker.waves + worker.turn % worker.wave_count * worker.wave_bytes)
             worker.turn += 1
             if wave.state == State.RUNNING:
-                _run_wave(wave, worker, turn)
+                wave.turn = turn
+                _run_wave(wave, worker)
                 break
             waiting += 1
         if waiting == worker.wave_count:

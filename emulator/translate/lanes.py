@@ -59,7 +59,9 @@ def apply_dpp(builder: Builder, instruction: Instruction, source: int, rows: int
 
 
 def translate_lanes(builder: Builder, instruction: Instruction) -> None:
-    allow_modifiers(instruction, ())
+    allow_modifiers(
+        instruction, ("bound_ctrl", "fi")
+    )  # the manual's swaps read lanes that are off either way
     operands = instruction.operands
     if instruction.opcode in _ONE_LANE:
         slots = (builder.register(x) if x.is_vector else builder.scalar(x) for x in operands)

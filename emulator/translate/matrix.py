@@ -74,7 +74,7 @@ def _unpack(builder: Builder, instruction: Instruction, mfma: Mfma, side: int) -
             raise Refusal(f"{control} is the code of no matrix format")
         form = SCALED_FORMATS[control]
         if form in ("fp8", "bf8"):
-            # A lane has 16 consecutive k in each half of its registers. We want all 32 of a block in one lane.
+            # Each half of a lane's registers has 16 consecutive k. We want a block of 32 in one lane.
             groups = 64 // size
             runs = [(row, lane, 2 * (lane // size) + row // 4) for row in range(8) for lane in range(64)]
             table = [

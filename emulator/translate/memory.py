@@ -14,7 +14,7 @@ from wavec.emulator.translate.lanes import swizzle_source
 _MODIFIERS = ("offset", "offen", "idxen", "lds", "glc", "slc", "scc", "sc0", "sc1", "nt")
 _CACHE_CONTROL = re.compile(r"buffer_(wbl2|inv|invl2|wbinvl1|wbinvl1_vol)")
 _TRANSFER = re.compile(r"[a-z]+_(load|store)_(lds_)?([us]?(byte|short)(_d16(_hi)?)?|dword(x[234])?)")
-_LDS_TRANSFER = re.compile(r"ds_(read|write)(2|2st64)?(_addtid)?_[biu]\d+(_d16(_hi)?)?(?:_tr_(b16|b8|b4))?")
+_LDS_TRANSFER = re.compile(r"ds_(read|write)(2|2st64)?(_addtid)?_[biu]\d+(_d16(_hi)?)?(?:_tr_(b\d+))?")
 _SIGNED = re.compile(r"_(sbyte|sshort|i8|i16)")
 _ATOMIC_NAMES = {
     "smin": "min_i",
@@ -96,7 +96,7 @@ def translate_lds(builder: Builder, instruction: Instruction) -> None:
     else:
         result = builder.register(instruction.operands[0])
         if transfer[6]:
-            builder.emit("require_whole_wave", size, offset)
+            builder.emit("require_whole_wave", 8 if size == 8 else 16, offset)
         for part, offset in enumerate(offsets):
             builder.emit("check_lds", Access.READ, size, 0, offset)
             builder.emit("load", result + part * size // 4 * ROW, size)

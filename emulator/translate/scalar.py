@@ -7,6 +7,7 @@ from wavec.emulator.alu.scalar import SCALAR_OPS
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import EXEC_SLOT, HARDWARE_REGISTERS, Fault, State
 from wavec.emulator.translate.builder import Builder, Refusal, allow_modifiers, unknown_opcode
+from wavec.emulator.translate.indexing import translate_index_mode
 from wavec.emulator.waits import counts
 
 _IMPLICIT = {"scc": 4 * ids.SCC, "exec": EXEC_SLOT}
@@ -36,6 +37,8 @@ def translate_scalar(builder: Builder, instruction: Instruction) -> None:
             for slot in op.results + op.sources
         ]
         builder.emit(opcode, *slots)
+    elif opcode.startswith("s_set_gpr_idx_"):
+        translate_index_mode(builder, instruction)
     elif opcode == "s_getpc_b64":
         _save_next_address(builder, instruction)
     elif opcode == "s_getreg_b32":

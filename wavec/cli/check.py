@@ -4,8 +4,6 @@ import argparse
 import sys
 from pathlib import Path
 
-from wavec.driver.loading import read_code_object
-from wavec.emulator.static import check_kernel
 from wavec.errors import Error, Location
 
 
@@ -28,6 +26,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_file(path: Path, strict: bool) -> int:
+    from wavec.driver.loading import read_code_object
+    from wavec.emulator.static import check_kernel
+
     kernels = read_code_object(path).kernels.values()
     count = 0
     for kernel in kernels:
