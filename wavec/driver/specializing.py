@@ -1,5 +1,6 @@
 """Programs of DSL kernels, which compile once for each class of arguments."""
 
+import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class KernelProgram(Program):
     def __init__(self, kernel: "Kernel", target: str, defines: Mapping[str, Any], large: bool = True) -> None:
         """`defines` holds constants, problem sizes and options. A constant that is a size defaults as one."""
-        super().__init__(kernel.name, target)
+        super().__init__(kernel.name, target, _grid_takes_numbers(kernel))
         self.kernel = kernel
         constant_names = {parameter.name for parameter in kernel.constants}
         self.options, rest = split_options({n: v for n, v in defines.items() if n not in constant_names})
@@ -140,3 +141,9 @@ def _annotated_class(tensor: Parameter) -> TensorClass | None:
     if tensor.dtype is None or tensor.rank is None or tensor.default is None:
         return None
     return tensor.cap(TensorClass.common(tensor.dtype.numpy, tensor.rank))
+
+
+def _grid_takes_numbers(kernel: "Kernel") -> bool:
+    scalars = {parameter.name for parameter in kernel.arguments if parameter.kind == "scalar"}
+    taken = inspect.signature(kernel.grid).parameters.values() if callable(kernel.grid) else ()
+    return any(each.name in scalars or each.kind is each.VAR_KEYWORD for each in taken)

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 class Program:
     """A kernel that is ready to launch. Subclasses hold one binary for each class of arguments."""
 
-    def __init__(self, name: str, target: str) -> None:
+    def __init__(self, name: str, target: str, grid_takes_numbers: bool = False) -> None:
         self.name = name
         self.target = target
-        self._repeats = Repeats()
+        self._repeats = Repeats(grid_takes_numbers)
 
     @property
     def binary(self) -> Binary:
@@ -76,6 +76,7 @@ class Program:
         launch, values = self._repeats.find(args, [grid, block, lds_bytes])
         if launch is None:
             args = tuple(_import(arg, stream) for arg in args)
+            grid, block = (tuple(each) if isinstance(each, list) else each for each in (grid, block))
             launch, values = self._repeats.find(args, [grid, block, lds_bytes])
         if launch is not None:
             return launch.run(values, None, stream)

@@ -19,7 +19,8 @@ _Pairs = list[tuple[int, int, int, int]]
 class Repeats:
     """The key holds all that the checks depend on: types, shapes, strides, alignment and overlap."""
 
-    def __init__(self) -> None:
+    def __init__(self, grid_takes_numbers: bool) -> None:
+        self._grid_takes_numbers = grid_takes_numbers
         self._tensor_types: set[type] = set()
         self._pairs: dict[Hashable, tuple[_Pairs, Launch | None]] = {}
         self._overlapping: dict[Hashable, Launch] = {}
@@ -27,16 +28,23 @@ class Repeats:
     def find(self, args: Sequence[Any], key: list[Any]) -> tuple[Launch | None, list[Any]]:
         """A launch like this one, and the values to run it with. Extends `key`, which holds the geometry."""
         values = []
-        grid_is_declared = key[0] is None  # and so may depend on the numbers
+        numbers_matter = self._grid_takes_numbers and key[0] is None
         try:
             for arg in args:
                 kind = type(arg)
                 if kind in self._tensor_types:
                     address = arg.data_ptr()
-                    key += arg.dtype, arg.shape, arg.stride(), arg.get_device(), address & _LOW_BITS
+                    key += (
+                        arg.dtype,
+                        arg.shape,
+                        arg.stride(),
+                        arg.get_device(),
+                        arg.is_neg(),
+                        address & _LOW_BITS,
+                    )
                     values.append(address)
                 elif kind in _NUMBER_TYPES:
-                    key.append(arg if grid_is_declared else 0)
+                    key.append(arg if numbers_matter else 0)
                     values.append(arg)
                 elif kind is Array:
                     key += *arg[1:6], arg.address & _LOW_BITS

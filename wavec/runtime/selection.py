@@ -6,7 +6,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import UnionType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NamedTuple,
+    SupportsIndex,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from wavec.backends import BACKENDS
 from wavec.errors import Unsupported
@@ -48,6 +58,11 @@ def current() -> Selection:
     return _chosen.get() or _from_environment(os.environ.get("WAVEC_BACKEND"), os.environ.get("WAVEC_TARGET"))
 
 
+def current_backend() -> str | None:
+    """`current().backend`, for one look at the environment less."""
+    return (_chosen.get() or _from_environment(os.environ.get("WAVEC_BACKEND"), None)).backend
+
+
 def use(
     backend: str | None = None, target: str | None = None, **settings: Any
 ) -> AbstractContextManager[Selection]:
@@ -87,8 +102,19 @@ def _one_of(names: tuple[str, ...], name: str | None, what: str) -> str | None:
 
 
 def _changed(settings: "Settings", changes: Mapping[str, Any]) -> "Settings":
-    names = [field.name for field in dataclasses.fields(settings)]
-    for name in changes:
-        if name not in names:
-            raise Unsupported(f"the emulator has no setting {name}; it has {', '.join(names)}")
+    types = get_type_hints(type(settings))
+    for name, value in changes.items():
+        if name not in types:
+            raise Unsupported(f"the emulator has no setting {name}; it has {', '.join(types)}")
+        if not _is_a(types[name], value):
+            raise Unsupported(f"the emulator's setting {name} cannot be {value!r}")
     return dataclasses.replace(settings, **changes)
+
+
+def _is_a(annotation: Any, value: object) -> bool:
+    origin = get_origin(annotation)
+    if origin is UnionType:
+        return any(_is_a(choice, value) for choice in get_args(annotation))
+    if origin is Literal or annotation is bool:
+        return value in (get_args(annotation) or (False, True))
+    return isinstance(value, SupportsIndex if annotation is int else origin or annotation)

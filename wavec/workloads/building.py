@@ -11,7 +11,6 @@ from wavec.driver import bundle
 from wavec.driver.identity import PACKAGE, identity, installed_version, sha256
 from wavec.driver.units import split_options
 from wavec.emitters.link import assemble
-from wavec.errors import Error
 from wavec.files import make_folder, write_atomically
 from wavec.plans.library import row_cases
 from wavec.plans.registry import Registry
@@ -28,7 +27,6 @@ class _Job(NamedTuple):
     target: str
     entry: str
     file: str
-    compiler: str  # its digest
 
 
 class _Built(NamedTuple):
@@ -104,12 +102,10 @@ def _job(stage: KernelStage, target: str) -> _Job:
     entry = bundle.entry_key(stage.kernel, target, constants, options)
     digest = sha256(repr((entry, stage_program(stage, target).usual_classes)).encode())
     file = f"{target}/{stage.kernel.partition(':')[2]}-{digest[:16]}.hsaco"
-    return _Job(stage, target, entry, file, identity().digest)
+    return _Job(stage, target, entry, file)
 
 
 def _compile(job: _Job) -> _Built:
-    if job.compiler != identity().digest:
-        raise Error("a worker has another version of wavec than the process that started the build")
     program = stage_program(job.stage, job.target)
     # Relative paths in the line table make the bytes the same wherever wavec is installed.
     hsaco = assemble(program.asm.replace(f'"{PACKAGE}/', '"wavec/'), job.target)

@@ -7,9 +7,11 @@ from typing import Any
 from wavec.driver.library import source_program
 from wavec.driver.sources import Source
 from wavec.driver.specializing import KernelProgram
+from wavec.errors import CompileError, Unsupported
 from wavec.lazy import np, numpy_dtype
 from wavec.plans.cases import Case
 from wavec.plans.library import LIBRARY
+from wavec.plans.plan import Plan
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
 from wavec.runtime.arrays import Array
@@ -36,7 +38,7 @@ class LibraryWorkload(Workload):
 
     @cached_property
     def stages(self) -> list[tuple[KernelStage, Launch]]:
-        return self.case.plan("emulator", self.target).launches(**self._inputs, **self._outputs)
+        return _kernel_plan(self.case, self.target).launches(**self._inputs, **self._outputs)
 
     def run(self) -> Outcome:
         backend = current().backend
@@ -72,7 +74,15 @@ def library_case(source: Source, defines: Mapping[str, Any], large: bool) -> Cas
 
 
 def kernel_stages(case: Case, target: str) -> list[KernelStage]:
-    return [stage for stage in case.plan("emulator", target).stages if isinstance(stage, KernelStage)]
+    return [stage for stage in _kernel_plan(case, target).stages if isinstance(stage, KernelStage)]
+
+
+def _kernel_plan(case: Case, target: str) -> Plan:
+    """The emulator's plan is also the GPU's, and needs none to be present."""
+    try:
+        return case.plan("emulator", target)
+    except Unsupported as refusal:
+        raise CompileError(refusal.reasons.get("emulator", refusal.message)) from None
 
 
 def main_program(source: Source, target: str, defines: Mapping[str, Any]) -> KernelProgram:

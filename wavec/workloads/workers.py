@@ -10,6 +10,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from wavec.driver.identity import identity
 from wavec.errors import Error
 
 Job = TypeVar("Job")
@@ -53,10 +54,16 @@ def run_jobs(
         executor = executor or stack.enter_context(open_executor())
         progress = stack.enter_context(Progress(*columns, console=console, disable=not console.is_terminal))
         try:
-            futures = {executor.submit(function, job): job for job in jobs}
+            futures = {executor.submit(_work, identity().digest, function, job): job for job in jobs}
             for future in futures:
                 stack.callback(future.cancel)
             for future in progress.track(as_completed(futures), len(jobs), description=label):
                 record(futures[future], future.result())
         except BrokenExecutor as error:
             raise Error(f"a worker died: {error}") from error
+
+
+def _work(compiler: str, function: Callable[[Job], Result], job: Job) -> Result:
+    if compiler != identity().digest:
+        raise Error("a worker has another version of wavec than the process that sent it the job")
+    return function(job)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import wavec
+import wavec.lang as wl
 from tests.standin.tensors import DLPackTensor, rocm_torch, torch_tensor
 from tests.unit.runtime import handwritten
 from tests.unit.runtime.handwritten import ADD, add_program, pointer, slot
@@ -136,3 +137,25 @@ def test_threads_share_a_program(install):
     hip.synchronize()
     assert [tensor.memory[1] for tensor in tensors] == [1, 21, 41, 61]
     assert len(hip.modules) == 2
+
+
+def test_a_repeated_launch_follows_its_class_and_its_declared_grid(hip):
+    @wl.kernel(waves=1, grid=lambda blocks: blocks)
+    def increment(x: wl.Tensor, out: wl.Tensor, blocks: wl.i32):
+        start = wl.workgroup(0) * 16
+        wl.store(out.tile(start, (16,)), wl.load(x.tile(start, (16,))) + 1)
+
+    program, memory, expected = wavec.compile(increment), hip.upload(RAMP), RAMP.copy()
+    for source, target, blocks in 2 * [(0, 64, 1), (0, 64, 2), (1, 64, 2), (64, 64, 2)]:
+        program.launch(*(DLPackTensor(memory[start:][:32]) for start in (source, target)), blocks)
+        expected[target:][: 16 * blocks] = expected[source:][: 16 * blocks] + 1
+        hip.synchronize()
+        np.testing.assert_array_equal(memory, expected)
+    assert len(hip.modules) == 3
+
+
+def test_an_op_on_numpy_arrays_takes_the_gpu(hip):
+    x = np.array([[3, 4]], np.float32)
+    np.testing.assert_allclose(wavec.ops.rms_norm(x, (2,), eps=0), x / 12.5**0.5, rtol=1e-6)
+    assert "hipModuleLaunchKernel" in hip.calls
+    assert not hip.allocations

@@ -99,6 +99,12 @@ def test_a_wrong_choice_lists_the_right_ones(choice):
         wavec.use(**choice)
 
 
+@pytest.mark.parametrize("setting", [{"seed": "abc"}, {"checks": "no"}, {"buffer_bounds": "loose"}])
+def test_a_setting_of_the_wrong_type_is_refused(setting):
+    with pytest.raises(wavec.Unsupported, match="cannot be"):
+        wavec.use(**setting)
+
+
 def test_views_are_described_as_they_lie():
     view = np.zeros((4, 6), np.int16)[::-1, 1::2]
     for source in (view, Exporter(view)):

@@ -19,8 +19,8 @@ class Inline(Executor):
     def __init__(self, limit=None):
         self.limit, self.submitted, self.collected = limit, 0, 0
 
-    def submit(self, function, job):
-        future, result = Future(), function(job)
+    def submit(self, function, *arguments):
+        future, result = Future(), function(*arguments)
         future.set_result(None)
         future.result = lambda: self._collect(result)
         self.submitted += 1
@@ -121,10 +121,15 @@ def test_the_command_uses_local_processes(source, tmp_path, capsys):
 
 def test_a_dask_cluster_serves_tune_and_build(source, tmp_path, capsys):
     distributed = pytest.importorskip("distributed")
-    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "scheduler_port": 0}
+    local = {
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_port": 0,
+    }
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
         common = ["--target", "gfx950", "--scheduler", cluster.scheduler_address]
         assert main(["tune", str(source), "-o", str(tmp_path / "tuned"), *common]) == 0
-        assert main(["build", "--only", "rmsnorm_fwd", "-o", str(tmp_path / "bundle"), *common]) == 0
+        assert main(["build", "--only", "scaled_gemm", "-o", str(tmp_path / "bundle"), *common]) == 0
     assert "2 candidates: 0 rejected" in capsys.readouterr().out
     assert list(tmp_path.glob("bundle/gfx950/*.hsaco"))
