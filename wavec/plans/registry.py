@@ -17,6 +17,7 @@ from wavec.targets import TARGET_NAMES
 
 VERSION = 1
 ANY = "any"
+NOTE = "note"  # an optional column of free text
 BUILT_IN = Path(__file__).parents[1] / "kernels" / "registries"
 
 Value = int | str
@@ -78,7 +79,7 @@ class Registry:
 
     def changed(self, row: Row, changes: Mapping[str, Value]) -> Row:
         """A row with other values in some tuning columns, checked as a file's are."""
-        cells = {name: str(value).lower() for name, value in changes.items()}
+        cells = {name: str(value) for name, value in changes.items()}
         values = {column.name: _parse(column, cells, None) for column in self.tuning if column.name in cells}
         return replace(row, values={**row.values, **values})
 
@@ -87,14 +88,15 @@ class Registry:
         for location, cells in _records(path, ["version", *self._names()]):
             _parse(Column("version", (VERSION,)), cells, location)
             values = {c.name: _parse(c, cells, location, c in self.key) for c in (*self.key, *self.tuning)}
-            row = Row(self, values, location)
+            row = Row(self, values | ({NOTE: cells[NOTE]} if cells.get(NOTE) else {}), location)
             if (first := rows.setdefault(self.key_of(values), row)) is not row:
                 raise Error(f"this row serves the same problems as line {first.location.line}", location)
         return list(rows.values())
 
     def write(self, path: Path, rows: Iterable[Mapping[str, Value]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, ["version", *self._names()], lineterminator="\n")
+        text, rows = io.StringIO(), list(rows)
+        notes = [NOTE] if any(NOTE in row for row in rows) else []
+        writer = csv.DictWriter(text, ["version", *self._names(), *notes], lineterminator="\n")
         writer.writeheader()
         writer.writerows({"version": VERSION, **row} for row in rows)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -136,7 +138,7 @@ def _serves(column: Column, offered: Value, wanted: Value) -> bool:
 def _parse(
     column: Column, cells: Mapping[str, str], location: Location | None, wildcard: bool = False
 ) -> Value:
-    text = cells.get(column.name, "")
+    text = cells.get(column.name, "").lower()
     number = _WHOLE_NUMBER.fullmatch(text)
     value = int(number[1]) if number else _FLAGS.get(text, text)
     valid = value in column.choices if column.choices else number and value != 0
@@ -147,7 +149,7 @@ def _parse(
 
 
 def _records(path: Path, names: Sequence[str]) -> Iterator[tuple[Location, dict[str, str]]]:
-    """The rows below the header, by column name. Titles, empty rows and a `note` column mean nothing."""
+    """The rows below the header, by column name. Titles and empty rows mean nothing."""
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
@@ -162,7 +164,7 @@ def _records(path: Path, names: Sequence[str]) -> Iterator[tuple[Location, dict[
     location, cells = table[start]
     header = [_column_name(cell) for cell in cells]
     for name in (*names, *header):
-        if name not in ("", "note") and (header.count(name), names.count(name)) != (1, 1):
+        if name not in ("", NOTE) and (header.count(name), names.count(name)) != (1, 1):
             fault = "is not known" if name not in names else "is repeated" if name in header else "is missing"
             raise Error(f"the column {name!r} {fault}; the columns are {', '.join(names)}", location)
     for location, cells in table[start + 1 :]:
@@ -174,7 +176,7 @@ def _records(path: Path, names: Sequence[str]) -> Iterator[tuple[Location, dict[
 def _table(path: Path, text: str, separator: str) -> list[tuple[Location, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        rows = [(Location(str(path), reader.line_num), [c.strip().lower() for c in row]) for row in reader]
+        rows = [(Location(str(path), reader.line_num), [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise Error(f"not a CSV file: {error}", Location(str(path), reader.line_num)) from None
     return [(location, cells) for location, cells in rows if any(cells)]
@@ -185,4 +187,5 @@ def _is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
 
 
 def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell)
+    name = re.sub(r"[\s-]+", "_", cell.lower())
+    return NOTE if name.removesuffix("s") in (NOTE, "comment", "remark") else name

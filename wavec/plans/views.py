@@ -82,5 +82,7 @@ class Workspace:
 
     def allocate(self, shape: Sequence[int], dtype: str) -> View:
         start = self.bytes + -self.bytes % WORKSPACE_ALIGNMENT
-        self.bytes = start + math.prod(shape) * itemsize(dtype)
+        self.bytes = start + max(
+            math.prod(shape) * itemsize(dtype), 1
+        )  # an empty tensor needs an address too
         return View.contiguous(WORKSPACE, TensorSpec(tuple(shape), dtype), start)

@@ -92,10 +92,11 @@ def test_a_lookup_that_finds_nothing_names_the_column(install):
 
 
 def test_written_rows_are_read_back_and_served_at_once(install):
-    path = install(CLEAN)
+    path = install(f'{HEADER},Remarks\n1,any,64,any,128,"Mine, tuned"\n')
     assert tile("fp16", 64, 0) == 128
     REGISTRY.write(path, [{**row.values, "ts": 16} for row in REGISTRY.read(path)])
     assert tile("fp16", 64, 0) == 16
+    assert REGISTRY.read(path)[0].values["note"] == "Mine, tuned"
 
 
 def test_a_wrong_folder_is_an_error(install):

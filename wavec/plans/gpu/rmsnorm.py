@@ -20,10 +20,10 @@ class _Launches(StageList):
         problem = request.problem
         for name, view in request.tensors.items():
             problem.require(view.dtype in GPU_FLOATS, f"no kernel takes {name} in {view.dtype}")
-        problem.require(problem.columns, "no kernel takes rows of no elements")
-        key = {"dtype": REGISTRY_DTYPES[problem.inputs["x"].dtype], "columns": problem.columns}
+        columns = max(problem.columns, 1)  # empty rows still get an inv_rms
+        key = {"dtype": REGISTRY_DTYPES[problem.inputs["x"].dtype], "columns": columns}
         self.tiles = self.row(registry, key)
-        self.grid = cdiv(problem.rows, self.tiles["ts_rows"]), cdiv(problem.columns, self.tiles["ts_columns"])
+        self.grid = cdiv(problem.rows, self.tiles["ts_rows"]), cdiv(columns, self.tiles["ts_columns"])
         shapes = {"inv_rms": (problem.rows,), **dict.fromkeys(_VECTORS, (problem.columns,))}
         self.tensors = {
             name: self.reshape(view, *shapes.get(name, (problem.rows, problem.columns)))
