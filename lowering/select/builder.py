@@ -76,6 +76,7 @@ class Builder:
         self.scope = Scope()
         self.wave_ordered: Word | None = None  # the thread's number, if it counts 64 for each wave
         self._loops: list[_Loop] = []
+        self._pinned = 0  # loops that nothing is hoisted out of from here
         self._known: dict[Any, Words] = {}
         self._serials = count()
 
@@ -160,7 +161,7 @@ class Builder:
     ) -> Words:
         loops = self._loops
         depth = len(loops)
-        while depth > needed and loops[depth - 1].hoists:
+        while depth > needed and depth > self._pinned and loops[depth - 1].hoists:
             depth -= 1
         if depth < len(loops):
             scope = loops[depth].scope
@@ -277,6 +278,15 @@ class Builder:
         yield
         self.scope.open = False
         self.scope = outer
+
+    @contextmanager
+    def rarely(self) -> Iterator[None]:
+        """For the current block and those it leads to. Hoisting from them would only hold registers."""
+        first, outer, self._pinned = len(self.function.blocks) - 1, self._pinned, len(self._loops)
+        yield
+        self._pinned = outer
+        for block in self.function.blocks[first:]:
+            block.rare = True
 
     @contextmanager
     def loop(self, entry: Edge, hoists: bool) -> Iterator[None]:

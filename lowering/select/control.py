@@ -53,9 +53,10 @@ def _flattened(b: Selector, results: list[Var], arm: _Arm) -> list[Dword]:
 def _if(b: Selector, node: Node) -> None:
     condition, divergent = b.condition(node.operands[0]), node.operands[0].divergent
     then, otherwise = (partial(b.lower, region) for region in node.regions)
+    rare = node.attribute("wavec.unlikely") is not None and not isinstance(condition, int)
     inside = [inner for region in node.regions for inner in region.nodes]
     short = len(inside) <= _MAX_FLATTENED_OPS and all(inner.name.startswith(_FLATTENABLE) for inner in inside)
-    if short and divergent and not booleans.is_uniform(condition):
+    if short and divergent and not rare and not booleans.is_uniform(condition):
         sides = []
         for predicate, arm in ((condition, then), (booleans.negate(b, condition), otherwise)):
             b.predicate = predicate
@@ -64,10 +65,14 @@ def _if(b: Selector, node: Node) -> None:
         merged = flow.merge(b, carried.slots(node.results), booleans.mask(b, condition), *sides)
         b.bind(node.results, carried.unflatten(b, node.results, merged))
     else:
-        needed = node.results or node.regions[1].nodes
-        b.bind(
-            node.results, _choose(b, condition, divergent, node.results, then, otherwise if needed else None)
-        )
+        first = partial(_rarely, b, then) if rare else then
+        second = otherwise if node.results or node.regions[1].nodes else None
+        b.bind(node.results, _choose(b, condition, divergent, node.results, first, second))
+
+
+def _rarely(b: Selector, arm: _Arm) -> list[Selected]:
+    with b.rarely():
+        return arm()
 
 
 @lowers("scf.index_switch")
@@ -211,7 +216,8 @@ def _while(b: Selector, node: Node) -> None:
 @lowers("cf.assert")
 def _assert(b: Selector, node: Node) -> None:
     def trap() -> list[Dword]:
-        b.emit("s_trap", uses=[2])  # the trap that ROCm takes to mean an abort
+        with b.rarely():
+            b.emit("s_trap", uses=[2])  # the trap that ROCm takes to mean an abort
         return []
 
     failed = booleans.negate(b, b.condition(node.operands[0]))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 
 from wavec.lowering.select import booleans, dwords, reals
 from wavec.lowering.select.builder import ONES
@@ -204,16 +205,20 @@ def _scaled_erfc(x: float) -> float:
 @cache
 def _erfc_coefficients(degree: int) -> list[float]:
     """Of (1 + 2x) · exp(x²) · erfc(x), which is nearly flat, in powers of (x - pivot) / (x + pivot)."""
-    from numpy.polynomial import chebyshev  # few kernels need it, and it is slow to import
-
-    def flattened(t: float) -> float:
-        x = _ERFC_PIVOT * (1 + t) / (1 - t)
-        return (1 + 2 * x) * _scaled_erfc(x)
-
-    points = chebyshev.chebpts1(4 * degree)
-    return list(
-        map(float, chebyshev.cheb2poly(chebyshev.chebfit(points, list(map(flattened, points)), degree)))
-    )
+    count = 4 * degree
+    angles = [math.pi * (index + 0.5) / count for index in range(count)]
+    arguments = [_ERFC_PIVOT / math.tan(angle / 2) ** 2 for angle in angles]
+    excesses = [(1 + 2 * x) * _scaled_erfc(x) - 1.125 for x in arguments]  # small numbers add up more exactly
+    coefficients = [1.125] + [0.0] * degree
+    previous, chebyshev = [0, 1], [1]
+    for order in range(degree + 1):
+        samples = (excess * math.cos(order * angle) for excess, angle in zip(excesses, angles, strict=True))
+        weight = math.fsum(samples) * (2 if order else 1) / count
+        for power, factor in enumerate(chebyshev):
+            coefficients[power] += weight * factor
+        following = zip_longest([0, *chebyshev], previous, fillvalue=0)
+        previous, chebyshev = chebyshev, [2 * shifted - older for shifted, older in following]
+    return coefficients
 
 
 def erfc(x: Real) -> Real:

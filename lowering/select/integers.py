@@ -38,7 +38,7 @@ def compare(b: Builder, predicate: str, width: int, x: Element, y: Element) -> B
             is_signed = False
         elif min(ranges) < -SIGN or max(ranges) >= SIGN:
             return booleans.compare_pairs(b, relation, is_signed, sums.pair(b, left), sums.pair(b, right))
-    left, right = _gather_constants(sums.truncate(left), sums.truncate(right), relation, is_signed)
+    left, right = _gather_constants(left, right, relation, is_signed)
     return booleans.compare(
         b, relation, "i32" if is_signed else "u32", sums.dword(b, left), sums.dword(b, right)
     )
@@ -232,8 +232,17 @@ def _arithmetic(b: Selector, node: Node) -> Selected:
 
 def _add_without_wrapping(b: Builder, is_signed: bool, x: Element, y: Element) -> Element:
     """The promise lets a constant move into an address's immediate field, or across a comparison."""
-    total = sums.add(b, extended(b, x, 32, is_signed), extended(b, y, 32, is_signed), 64)
-    return total.within(-SIGN, SIGN - 1) if is_signed else total.within(0, ONES)
+    operands = [as_sum(b, side, 32) for side in (x, y)]
+    left, right = (sums.settled(b, side, 32, is_signed) for side in operands)
+    total = sums.add(b, left, right, 64).within(*((-SIGN, SIGN - 1) if is_signed else (0, ONES)))
+    if (
+        left.terms is not operands[0].terms
+        or right.terms is not operands[1].terms
+        or left.wrapping
+        or right.wrapping
+    ):
+        total.wrapping = sums.add(b, sums.truncate(operands[0]), sums.truncate(operands[1]), 32)
+    return total
 
 
 @lowers("arith.cmpi")
@@ -251,12 +260,12 @@ def _cast(b: Selector, node: Node) -> Selected:
     def widen(x: Element) -> Element:
         wide = extended(b, x, source, is_signed)
         if source == 32 and width == 64 and isinstance(x, Sum) and wide.terms is not x.terms:
-            wide.extends = x
+            wide.wrapping = sums.truncate(x)
         return wide if wide.terms else wide.constant % (1 << width)
 
     def narrow(x: Element) -> Element:
         if source == 64 and not isinstance(x, int):
-            x = sums.truncate(x) if isinstance(x, Sum) else as_pair(b, x)[0]
+            x = x if isinstance(x, Sum) else as_pair(b, x)[0]
         if isinstance(x, int):
             return x % (1 << width)
         return booleans.of_bit(b, as_dword(b, x)) if width == 1 else x

@@ -92,7 +92,8 @@ def _distinct(b: Selector, node: Node) -> None:
 def _view(b: Selector, node: Node) -> Selected:
     source, shift, *sizes = node.operands
     whole = b.memref(source)
-    view = dense(b, node.result.memref_type, sums.add(b, first_byte(b, whole), b.sum(shift), 64), sizes)
+    distance = sums.truncate(b.sum(shift)) if whole.type.space == "lds" else b.sum(shift)
+    view = dense(b, node.result.memref_type, sums.add(b, first_byte(b, whole), distance, 64), sizes)
     return replace(
         whole, type=view.type, base=view.base, offset=view.offset, sizes=view.sizes, strides=view.strides
     )

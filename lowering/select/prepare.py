@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator
 
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError
+from wavec.lowering.select.program import MAX_NESTING
 from wavec.machine.targets import Target
+
+_MAX_INLINED_OPS = 100_000
 
 # Generic syntax of older MLIR releases, and today's.
 _RESPELLINGS = {
@@ -93,9 +96,62 @@ def _make_kernel(function: ir.Operation, parent: ir.Block) -> None:
             span.erase()
 
 
+def _descendants(op: ir.Operation) -> list[ir.Operation]:
+    found: list[ir.Operation] = []
+
+    def visit(inner: ir.Operation) -> ir.WalkResult:
+        found.append(inner)
+        return ir.WalkResult.ADVANCE
+
+    op.walk(visit)
+    return found
+
+
+def inline_calls(module: ir.Operation, target: Target) -> None:
+    for parent in _children(module):
+        members = _children(parent) if parent.name == "gpu.module" else []
+        helpers = {op.attributes["sym_name"].value: op for op in members if op.name == "func.func"}
+        kernels = [op for op in members if op.name == "gpu.func"] if helpers else []
+        pending, copied = (
+            [(op, 0) for kernel in kernels for op in _descendants(kernel) if op.name == "func.call"],
+            0,
+        )
+        while pending:
+            call, depth = pending.pop()
+            name = call.attributes["callee"].value
+            inside = (
+                _inline(call, helpers[name])
+                if name in helpers and len(helpers[name].regions[0].blocks) == 1
+                else []
+            )
+            copied += len(inside)
+            pending += [(op, depth + 1) for op in inside if op.name == "func.call"]
+            if depth > MAX_NESTING or copied > _MAX_INLINED_OPS:
+                message = (
+                    f"calls to '{name}' nest over {MAX_NESTING} deep or inline to over {_MAX_INLINED_OPS} ops"
+                )
+                raise CompileError(message, source_location(helpers[name].location))
+
+
+def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
+    """Returns the ops that take the call's place."""
+    copy = callee.clone(ir.InsertionPoint(call)).operation
+    body, inside = copy.regions[0].blocks[0], _descendants(copy)[:-2]
+    *ops, end = body
+    for parameter, argument in zip(body.arguments, call.operands, strict=True):
+        parameter.replace_all_uses_with(argument)
+    for op in ops:
+        op.move_before(call)
+    for result, returned in zip(call.results, end.operands, strict=True):
+        result.replace_all_uses_with(returned)
+    copy.erase()
+    call.erase()
+    return inside
+
+
 THREAD_PASSES: tuple[tuple[str, str | Callable[[ir.Operation, Target], None]], ...] = (
     ("unwrap-dispatches", unwrap_dispatches),
-    ("inline", "inline{default-pipeline=}"),
+    ("inline", inline_calls),
     ("lower-affine", "affine-expand-index-ops-as-affine,lower-affine"),
     ("simplify", "canonicalize,cse"),
 )

@@ -25,7 +25,7 @@ class Sum:
     constant: int
     low: int
     high: int
-    extends: "Sum | None" = None  # the 32-bit sum that this one extends, where that hides its terms
+    wrapping: "Sum | None" = None  # equal modulo 2**32, with terms that this one hides in a register
 
     def fits(self, low: int, high: int) -> bool:
         return low <= self.low and self.high <= high
@@ -36,7 +36,7 @@ class Sum:
     def within(self, low: int, high: int) -> "Sum":
         """The same sum, known by other means to stay in this range."""
         low, high = max(low, self.low), min(high, self.high)
-        return Sum(self.terms, self.constant, low, high) if low <= high else self
+        return Sum(self.terms, self.constant, low, high) if low <= high else self.plus(0)
 
     @property
     def is_uniform(self) -> bool:
@@ -140,8 +140,8 @@ def possible_bits(x: Sum, width: int) -> int:
 
 
 def truncate(x: Sum) -> Sum:
-    """A 64-bit sum as a 32-bit one."""
-    return x.extends or x
+    """For a use that needs only the low 32 bits, and not the range."""
+    return x.wrapping or x
 
 
 def add(b: Builder, x: Sum, y: Sum, width: int) -> Sum:

@@ -33,7 +33,7 @@ TEMPLATES = {
         {"use_buffer_ops": True},
     ),
     "gemm_direct_to_lds": (
-        lambda: get_gemm_kernel((128, 128, 256), False, MMAType.F32_16x16x32_F16),
+        lambda: get_gemm_kernel((128, 128, 256), False, MMAType.F32_16x16x32_F16, block_shape=(64, 64, 64)),
         "gfx950",
         {"use_buffer_ops": True, "use_global_to_shared": True},
     ),
