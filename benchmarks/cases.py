@@ -48,6 +48,8 @@ def verify(build: Builder, problem: Problem, settings: Settings | None = None) -
 
 def compare(results: Arrays, expected: Arrays, tolerance: float) -> None:
     for name, right in expected.items():
-        error = np.abs(results[name].astype(np.float64) - right).max() / np.abs(right).max()
+        error = (
+            np.abs(results[name].astype(np.float64).reshape(right.shape) - right).max() / np.abs(right).max()
+        )
         if not error <= tolerance:
             raise WrongResult(f"{name} is off by {error:.3g} of its largest value; the limit is {tolerance}")

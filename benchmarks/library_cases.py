@@ -9,6 +9,7 @@ import numpy as np
 import wavec
 from benchmarks.cases import Case, Unavailable
 from benchmarks.problems import Arrays, Gemm, Problem, RmsNorm
+from wavec.ops import shuffle_scales
 from wavec.plans.graph import Graph
 from wavec.plans.plan import Plan
 
@@ -23,13 +24,16 @@ class Wavec:
     overrides: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, problem: Problem, inputs: Arrays) -> Case:
-        plan = self.plan(problem, inputs)
+        plan, inputs = self.plan(problem, inputs), _arranged(problem, inputs)
         outputs = {name: np.zeros(*spec) for name, spec in plan.outputs.items()}
         return Case([launch for _, launch in plan.launches(**inputs, **outputs)], lambda: outputs)
 
     def plan(self, problem: Problem, inputs: Arrays) -> Plan:
         graph = Graph()
-        given = {name: graph.tensor(name, array.shape, array.dtype) for name, array in inputs.items()}
+        given = {
+            name: graph.tensor(name, array.shape, array.dtype)
+            for name, array in _arranged(problem, inputs).items()
+        }
         graph.output(**_results(graph, problem, given))
         try:
             return graph.build("emulator", self.target, **self.overrides)
@@ -37,9 +41,15 @@ class Wavec:
             raise Unavailable(refusal.reasons.get("emulator", refusal.message)) from None
 
 
+def _arranged(p: Problem, inputs: Arrays) -> Arrays:
+    if isinstance(p, Gemm) and p.preshuffled:
+        return inputs | {name: shuffle_scales(inputs[name]) for name in ("a_scale", "b_scale")}
+    return inputs
+
+
 def _results(graph: Graph, p: Problem, given: dict[str, Any]) -> dict[str, Any]:
     if isinstance(p, Gemm):
-        return {"c": graph.scaled_matmul(**given, out_dtype="bfloat16")}
+        return {"c": graph.scaled_matmul(**given, out_dtype="bfloat16", shuffled_scales=p.preshuffled)}
     if isinstance(p, RmsNorm):
         if p.backward:
             return dict(zip(("dx", "dscale", "dbias"), graph.rms_norm_backward(**given), strict=True))

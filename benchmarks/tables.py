@@ -59,7 +59,7 @@ def _speedups(row: dict[str, Result]) -> list[str]:
     peers = [result["cycles"] for name, result in row.items() if name != "wavec"]
     if "wavec" not in row or not peers:
         return [""] * 3
-    return [f"{min(theirs) / ours:.2f}" for ours, *theirs in zip(row["wavec"]["cycles"], *peers, strict=True)]
+    return [f"{min(theirs) / ours:.3f}" for ours, *theirs in zip(row["wavec"]["cycles"], *peers, strict=True)]
 
 
 def _code(counted: Sequence[Result]) -> Iterator[str]:

@@ -15,6 +15,7 @@ import wavec
 from benchmarks.cases import Case, Unavailable, foreign_launch
 from benchmarks.problems import Array, Arrays, Attention, Gemm, Problem
 from wavec.emulator.settings import Triple
+from wavec.ops import shuffle_scales
 from wavec.runtime.launch import Launch
 
 _GEMM_TILE = 256
@@ -39,7 +40,7 @@ class Aiter:
         raise Unavailable("AITER has no assembly RMSNorm")
 
     def _gemm(self, p: Gemm, inputs: Arrays) -> Case:
-        """Both kernels want shuffled scales. Only the preshuffled one wants B shuffled too."""
+        """Both kernels want shuffled scales: unless the problem allows for that, it is a further stage."""
         order = "BpreShuffle" if p.preshuffled else "noBpreShuffle"
         path = self._find(f"f4gemm/f4gemm_bf16_per1x32Fp4_{order}_256x256.co")
         c = np.zeros((p.m, p.n), bfloat16)
@@ -50,7 +51,9 @@ class Aiter:
         rows = {"D": p.n, "C": p.n, "A": p.k, "B": p.k, "ScaleA": p.k // 32, "ScaleB": p.k // 32}
         for name, elements in rows.items():
             values |= {f"stride{name}0": elements, f"stride{name}1": 1}
-        return Case([_launch(path, values, (p.n // _GEMM_TILE, p.m // _GEMM_TILE, 1))], lambda: {"c": c})
+        launch = _launch(path, values, (p.n // _GEMM_TILE, p.m // _GEMM_TILE, 1))
+        shuffling = 0 if p.preshuffled else 2 * (inputs["a_scale"].nbytes + inputs["b_scale"].nbytes)
+        return Case([launch], lambda: {"c": c}, shuffling)
 
     def _attention(self, p: Attention, inputs: Arrays) -> Case:
         stem = f"fwd_hd{p.dim}_bf16{'_causal' * p.causal}"
@@ -126,12 +129,6 @@ class Aiter:
         if path := self._optional(*names):
             return path
         raise Unavailable(f"AITER has no such kernel for {self.target}")
-
-
-def shuffle_scales(scales: Array) -> Array:
-    rows, columns = scales.shape
-    tiles = scales.reshape(rows // 32, 2, 16, columns // 8, 2, 4)
-    return tiles.transpose(0, 3, 5, 2, 4, 1).reshape(rows, columns)
 
 
 def shuffle_weights(codes: Array) -> Array:

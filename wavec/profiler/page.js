@@ -73,7 +73,7 @@ function showFacts() {
     Bounds: `matrix ${whole(stage.matrix_bound_cycles)}, memory ${whole(stage.memory_bound_cycles)}`,
     Grid: stage.grid.join(" × "),
     Resources: list(stage.resources),
-    Occupancy: `${stage.workgroups_per_compute_unit} workgroups a compute unit, ${stage.waves_per_simd} waves a SIMD; `
+    Occupancy: `workgroups a compute unit: ${stage.workgroups_per_compute_unit}; waves a SIMD: ${stage.waves_per_simd}; `
       + `limited by ${stage.occupancy_limit}`,
     ...loop && {
       "Main loop": `${whole(loop.iterations)} iterations of ${whole(loop.cycles)} cycles; `
@@ -206,6 +206,7 @@ function showCode() {
     return listing;
   });
   byId("source").replaceChildren(...tables.length ? tables : [element("p", {}, "The code object has no line table.")]);
+  markInstruction(cycles.indexOf(worst));
 }
 
 function highlight(rows) {
@@ -219,10 +220,14 @@ function reveal(row) {
   if (pane && (offset < LANE || offset > pane.clientHeight - LANE)) pane.scrollBy(0, offset - pane.clientHeight / 3);
 }
 
-function chooseInstruction(index) {
+function markInstruction(index) {
   const rows = [assemblyRows[index], sourceRows.get(placeOf(stage.instructions[index]))];
   highlight(rows);
   rows.forEach(reveal);
+}
+
+function chooseInstruction(index) {
+  markInstruction(index);
   byId("assembly").scrollIntoView({ block: "nearest" });
 }
 

@@ -31,8 +31,8 @@ def _summary(stage: Stage) -> Iterator[str]:
         "resources": ", ".join(
             f"{count:,} {name.replace('_', ' ')}" for name, count in stage.resources.items()
         ),
-        "occupancy": f"{stage.workgroups_per_compute_unit} workgroups a compute unit, "
-        f"{stage.waves_per_simd:g} waves a SIMD; limited by {stage.occupancy_limit}",
+        "occupancy": f"workgroups a compute unit: {stage.workgroups_per_compute_unit}; "
+        f"waves a SIMD: {stage.waves_per_simd:g}; limited by {stage.occupancy_limit}",
         "pipes busy": _shares(stage.pipes, 1),
         "waves' time": _shares(_largest_first(stage.stalls), 1),
         "traffic": f"{stage.bytes_past_l2 / 1e6:,.1f} MB past L2; {stage.hbm_bytes / 1e6:,.1f} MB needed",

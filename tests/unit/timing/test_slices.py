@@ -1,0 +1,54 @@
+"""A slice of a kernel must touch the memory that the whole kernel touches."""
+
+import numpy as np
+import pytest
+
+from benchmarks.cases import Unavailable
+from benchmarks.library_cases import Wavec
+from benchmarks.peers.aiter_cases import Aiter
+from benchmarks.peers.aiter_files import binaries
+from benchmarks.peers.triton_cases import Triton
+from benchmarks.problems import Attention, Gemm, RmsNorm
+from wavec.emulator.decode import decode_kernel
+from wavec.emulator.launch import launch as emulate
+from wavec.emulator.settings import Settings
+from wavec.emulator.timing.slices import address_slice
+
+BUILDERS = {"wavec": Wavec, "triton": Triton, "aiter": lambda target: Aiter(target, binaries())}
+
+
+def global_addresses(launch, **part):
+    last = tuple(size - 1 for size in launch.grid)
+    settings = Settings(checks=False, trace=True, workgroups=(last,), **part)
+    report = emulate(launch.kernel, launch.kernarg(), launch.regions(), *launch.geometry, settings)
+    program, touched = decode_kernel(launch.kernel), []
+    for wave in report.traces[last]:
+        accesses = [program[i] for i in wave.instructions if program[i].unit in ("lds", "vmem")]
+        is_global = [access.unit == "vmem" and "scratch" not in access.opcode for access in accesses]
+        lanes_on = wave.lanes[:, None] >> np.arange(64, dtype=np.uint64) & 1
+        touched.append((wave.addresses * lanes_on)[is_global])
+    return np.concatenate(touched)
+
+
+@pytest.mark.parametrize(
+    ("contender", "target", "problem"),
+    [
+        ("wavec", "gfx950", Gemm(0, 0, 0)),
+        ("wavec", "gfx942", Attention(causal=True)),
+        ("wavec", "gfx90a", RmsNorm(backward=True)),
+        ("triton", "gfx950", Attention(backward=True, causal=True)),
+        ("aiter", "gfx950", Attention(causal=True)),
+        ("aiter", "gfx942", Attention(backward=True, causal=True)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_the_address_slice_gives_the_kernels_addresses(contender, target, problem):
+    try:
+        case = BUILDERS[contender](target)(problem.small(), problem.small().inputs())
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    for launch in case.launches:
+        part = address_slice(decode_kernel(launch.kernel))
+        sliced = global_addresses(launch, only=part.kept, address_only=part.address_only)
+        assert len(sliced) and np.array_equal(sliced, global_addresses(launch))
+        assert not any(i.unit == "mfma" for i in decode_kernel(launch.kernel) if i.index in part.kept)
