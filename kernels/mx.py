@@ -25,7 +25,9 @@ def power_of_two(exponent: wl.Tile) -> wl.Tile:
 def regroup(parts: wl.Tile, bits: int, new_bits: int) -> wl.Tile:
     """Each row of four fields as one little-endian word, cut into fields of another width."""
     position = wl.iota((1, GROUP), 1)
-    return ((parts << position * bits).sum(1) >> position * new_bits) & (2**new_bits - 1)
+    word = (parts << position * bits).sum(1)
+    regrouped: wl.Tile = (word >> position * new_bits) & (2**new_bits - 1)
+    return regrouped
 
 
 @wl.kernel

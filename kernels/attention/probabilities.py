@@ -42,7 +42,7 @@ def probabilities(
     rules = scoring(seen, batch, head, scale * (q_gain * k_gain), cap if SOFTCAP else None, alibi_slopes, mask)
     queries, sums = wl.load(q.tile(row, 0, (BLOCK, DIM))), wl.load(lse.tile(row, (BLOCK,)))[:, None]
     inside = wl.iota((BLOCK, 1), 0) + row < q.shape[0]
-    for column in range(0, probs.shape[3], BLOCK):
+    for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
         products = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK, DIM))).T)
         weights = wl.where(inside, rules.probabilities(products, sums, row, column), 0.0)
         signed = wl.where(drop.keeps(row, column, weights.shape), weights, -weights)

@@ -73,8 +73,8 @@ def _safe_type(*scales: Array) -> DTypeLike:
 
 
 def _values(format: str) -> Array:
-    bits, element = FORMATS[format].bits, FORMATS[format].element
-    return np.arange(2**bits, dtype=np.uint8).view(element).astype(np.float32)
+    codes: Array = np.arange(2 ** FORMATS[format].bits, dtype=np.uint8)
+    return codes.view(FORMATS[format].element).astype(np.float32)
 
 
 def _regroup(fields: Array, bits: int, new_bits: int) -> Array:

@@ -17,7 +17,7 @@ class Extras(TypedDict, total=False):
     seed: int | Tensor | None  # of dropout, by value or as one int64 beside the inputs
     offset: int | Tensor | None
     rounding: str  # of bfloat16: nearest_even, nearest_away or toward_zero
-    atomic32: bool  # False adds dq up in 16 bits, with no workspace
+    atomic32: bool  # False adds dq up in 16 bits, in place
     bottom_right: bool  # the corner that the causal diagonal passes through
     q_descale: float | Tensor | None  # of FP8 inputs; broadcasts to [batch, key heads]
     k_descale: float | Tensor | None
@@ -89,11 +89,14 @@ def flash_attn_varlen_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
+    block_table: None = None,
     *,
     attn_mask: Tensor | None = None,
     **extras: Unpack[Extras],
 ) -> Any:
     """As `flash_attn_func`, on sequences packed end to end into `[tokens, heads, dim]`."""
+    if block_table is not None:
+        raise Unsupported("flash_attn_varlen_func: paged keys (block_table) are not supported")
     inputs = {"q": q, "k": k, "v": v, "mask": attn_mask, "alibi_slopes": alibi_slopes}
     inputs |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     longest = max_seqlen_q, max_seqlen_k

@@ -64,7 +64,7 @@ class _Launches(StageList):
         self.tensors = {name: self._padded(name, view) for name, view in request.tensors.items()}
         self.longest_q = min(self.sizes.queries, self.tensors["q"].shape[2])
         self.longest_k = min(self.sizes.keys, self.tensors["k"].shape[2])
-        self.dims = {"DIM": self.key["hdim_q"], "VALUE_DIM": self.key["hdim_v"]}
+        self.dims: dict[str, Any] = {"DIM": self.key["hdim_q"], "VALUE_DIM": self.key["hdim_v"]}
         self.rounding = {"ROUNDING": ROUNDINGS[int(self.key["bf16_cvt"])]}
         self.features = {
             "BAND": _BANDS[int(self.key["mask"])],

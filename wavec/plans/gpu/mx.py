@@ -6,6 +6,7 @@ from wavec.plans.builders import Request, register
 from wavec.plans.gpu.common import GPU_FLOATS, LONGEST_AXIS, StageList, cdiv
 from wavec.plans.gpu.registries import SCALED_GEMM
 from wavec.plans.problems.mx import Dequantize, Quantize, ScaledMatmul, ScaledMatmulBackward
+from wavec.plans.registry import Value
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
 from wavec.references.mx import BLOCK, FORMATS, SHUFFLE_ORDER, SHUFFLE_PADDING, shuffle_parts
@@ -33,7 +34,11 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
     problem.require(problem.k <= LONGEST_AXIS // 4, f"an index into K = {problem.k} would overflow 32 bits")
     # The kernel reads the padding of shuffled scales, which may hold anything, unless K leaves none.
     shuffled = options.shuffled_scales and problem.k % (BLOCK * SHUFFLE_PADDING[1]) == 0
-    key = {"a_format": options.a_format, "b_format": options.b_format, "shuffled": int(shuffled)}
+    key: dict[str, Value] = {
+        "a_format": options.a_format,
+        "b_format": options.b_format,
+        "shuffled": int(shuffled),
+    }
     row = launches.row(SCALED_GEMM, {**key, "rows": max(problem.m, 1)})
 
     arguments = {"out": tensors["c"]}

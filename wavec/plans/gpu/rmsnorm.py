@@ -6,7 +6,7 @@ from wavec.plans.builders import Request, register
 from wavec.plans.gpu.common import GPU_FLOATS, REGISTRY_DTYPES, StageList, cdiv, round_up
 from wavec.plans.gpu.registries import RMSNORM_BACKWARD, RMSNORM_FORWARD
 from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormProblem
-from wavec.plans.registry import Registry
+from wavec.plans.registry import Registry, Value
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
 
@@ -21,7 +21,7 @@ class _Launches(StageList):
         for name, view in request.tensors.items():
             problem.require(view.dtype in GPU_FLOATS, f"no kernel takes {name} in {view.dtype}")
         columns = max(problem.columns, 1)  # empty rows still get an inv_rms
-        key = {"dtype": REGISTRY_DTYPES[problem.inputs["x"].dtype], "columns": columns}
+        key: dict[str, Value] = {"dtype": REGISTRY_DTYPES[problem.inputs["x"].dtype], "columns": columns}
         self.tiles = self.row(registry, key)
         self.grid = cdiv(problem.rows, self.tiles["ts_rows"]), cdiv(columns, self.tiles["ts_columns"])
         shapes = {"inv_rms": (problem.rows,), **dict.fromkeys(_VECTORS, (problem.columns,))}

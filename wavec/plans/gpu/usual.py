@@ -25,7 +25,7 @@ def usual_keys(row: Row, target: str) -> Iterator[dict[str, Value]]:
             return (row.values[column.name],)
         return column.choices or (_UNBOUNDED[column.name],)
 
-    columns, seen = row.registry.key, set()
+    columns, seen = row.registry.key, set[tuple[Value, ...]]()
     for combination in itertools.product(*map(values, columns)):
         key = {column.name: value for column, value in zip(columns, combination, strict=True)}
         varied = {name: key[name] for name in _USUAL if name in key and row.values[name] == ANY}
