@@ -1,8 +1,8 @@
 """RMSNorm over the rows of a matrix, forward and backward.
 
 A workgroup holds `ROWS` rows by `COLUMNS` columns, and grid axis 1 counts such blocks along a row. Rows that
-fit in one block are read once. For longer rows, a kernel that runs first leaves each block's share of the row's
-sum in `sums`. Every sum is in float32 and in a fixed order.
+fit in one block are read once. For longer rows, a kernel that runs first leaves each block's share of the
+row's sum in `sums`. Every sum is in float32 and in a fixed order.
 """
 
 import wavec.lang as wl

@@ -1,7 +1,7 @@
 """The buffer through which `wl.print` and `wl.check` reach the host, on the emulator and on a GPU alike.
 
-It is a kernel's last argument, whose name carries the table of call sites, so a code object needs nothing else.
-Word 0 counts the words that prints asked for, and word 1 the failed checks. The first failure's record
+It is a kernel's last argument, whose name carries the table of call sites, so a code object needs nothing
+else. Word 0 counts the words that prints asked for, and word 1 the failed checks. The first failure's record
 follows, and then the prints' records: a site's number, the workgroup, and the values of the site's fields.
 """
 

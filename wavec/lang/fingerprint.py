@@ -74,7 +74,7 @@ def _parts(item: Any, names: tuple[str, ...]) -> Iterable[Any]:
             return item.func, item.args, item.keywords
     if hasattr(item, "__wrapped__"):
         return (item.__wrapped__,)
-    if hasattr(item, "tolist"):
+    if hasattr(type(item), "tolist"):
         return str(getattr(item, "dtype", "")), item.tolist()
     return type(item), type(item).__getstate__(item) or repr(item).partition(" at 0x")[0]
 

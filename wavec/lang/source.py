@@ -12,7 +12,7 @@ from wavec.errors import CompileError, Location
 
 Definition = ast.FunctionDef | ast.Lambda
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "ml_dtypes", "torch"}
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "ml_dtypes", "torch", "_pytest"}
 _texts: WeakKeyDictionary[FunctionType, str] = WeakKeyDictionary()
 
 

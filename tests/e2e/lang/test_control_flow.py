@@ -171,7 +171,7 @@ def integer_becomes_float(a, b):
     total, count = 0, 0
     for i in range(b):
         total = total + 1 if count == 0 else total + a * 0.5 * i
-        count += 1
+        count += 2
     return int(total * 2)
 
 

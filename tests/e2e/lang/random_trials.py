@@ -1,0 +1,142 @@
+"""Runs a random kernel on the emulator and in NumPy, and shrinks it if they differ."""
+
+import ast
+import linecache
+import random
+import textwrap
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import wavec
+import wavec.lang as wl
+from tests.e2e.lang import numpy_lang
+from tests.e2e.lang.embedding import LAYOUTS, embed
+from tests.e2e.lang.random_kernels import RESULTS, STORED, Writer
+from wavec.targets import TARGET_NAMES
+
+GROUPS = 2
+TENSORS = ("a", "b", "c", "p", "q", "results")
+
+
+class TooLarge(Exception):
+    """The kernel needs more LDS than its target has."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    seed: int
+    target: str
+    waves: int
+    options: dict
+    tensors: dict  # the type, shape and layout of each
+    body: str
+
+    @classmethod
+    def draw(cls, seed):
+        generator = random.Random(seed)
+        choose = generator.choice
+        dtypes = {name: choose(STORED) for name in "abcp"} | {"q": choose(["i32", "f32"]), "results": "i32"}
+        tensors = {}
+        for name, dtype in dtypes.items():
+            sizes = [choose([16 * generator.randint(1, 12), generator.randint(1, 150)]) for _ in range(2)]
+            shape = (GROUPS, RESULTS, 256, 256) if name == "results" else (GROUPS, *sizes)
+            tensors[name] = (
+                dtype,
+                shape,
+                "dense" if name == "results" else choose([*LAYOUTS, *["padded"] * 4]),
+            )
+        waves = choose([1, 2, 4, 4, 8])
+        options = {"max_vgprs": choose([None, None, 64, 96]), "max_sgprs": choose([None, None, 48])}
+        body = "\n".join(Writer(generator, dtypes, waves).body())
+        return cls(seed, choose(TARGET_NAMES), waves, options, tensors, body)
+
+    def arrays(self):
+        generator = np.random.default_rng(self.seed)
+        return {
+            name: embed(generator.integers(-8, 8, shape, np.int8).astype(getattr(numpy_lang, dtype)), layout)
+            for name, (dtype, shape, layout) in self.tensors.items()
+        }
+
+    def function(self, language, parameters, prologue=""):
+        text = (
+            f"def kernel({', '.join(parameters)}):\n" + textwrap.indent(prologue + self.body, "    ") + "\n"
+        )
+        name = f"<random kernel {self.seed}>"
+        linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+        exec(compile(text, name, "exec"), namespace := {"wl": language, "__name__": "random_kernel"})
+        return namespace["kernel"]
+
+    def expected(self):
+        arrays, function = self.arrays(), self.function(numpy_lang, [*TENSORS, "n", "group"])
+        for group in range(GROUPS):
+            function(*map(numpy_lang.Tensor, arrays.values()), self.seed % 5, group)
+        return arrays
+
+    def program(self):
+        parameters = [*(f"{name}: wl.Tensor" for name in TENSORS), "n: wl.i32"]
+        kernel = wl.kernel(self.function(wl, parameters, "group = wl.workgroup(0)\n"), waves=self.waves)
+        return wavec.compile(kernel, target=self.target, check_allocation=True, **self.options)
+
+    def check(self):
+        expected, arrays = self.expected(), self.arrays()
+        try:
+            with wavec.use("emulator", seed=self.seed, buffer_bounds=("silicon", "manual")[self.seed % 2]):
+                self.program().launch(*arrays.values(), self.seed % 5, grid=GROUPS)
+        except wavec.CompileError as error:
+            if "bytes of LDS" in error.message:
+                raise TooLarge from error
+            raise
+        for name, array in arrays.items():
+            assert np.array_equal(array, expected[name]), f"{name} differs"
+            outside = [
+                np.count_nonzero(np.isnan(each.base) | (each.base == 77)) for each in (array, expected[name])
+            ]
+            assert outside[0] == outside[1], f"memory around {name} was written"
+
+    def failure(self):
+        """The kind of error that the trial ends in, if any."""
+        try:
+            self.check()
+        except TooLarge:
+            return None
+        except Exception as error:
+            return type(error).__name__, "".join(filter(str.isalpha, getattr(error, "message", str(error))))[
+                :20
+            ]
+        return None
+
+    def shrunk(self):
+        """A trial that fails in the same way, with fewer statements and smaller expressions."""
+        trial, failure, position = self, self.failure(), 0
+        while position < len(bodies := list(_simpler(trial.body))):
+            candidate = replace(trial, body=bodies[position])
+            if candidate.failure() == failure:
+                trial = candidate
+            else:
+                position += 1
+        return trial
+
+    def __str__(self):
+        header = f"seed {self.seed}, {self.target}, waves={self.waves}, n={self.seed % 5}, {self.options}"
+        return f"{header}\n{self.tensors}\n{self.body}"
+
+
+def _simpler(body):
+    """The code with one statement dropped or replaced by its body, or one expression by an operand."""
+    tree = ast.parse(body)
+    for node in list(ast.walk(tree)):
+        for block in (getattr(node, name, None) for name in ("body", "orelse")):
+            for place, statement in reversed(list(enumerate(block))) if isinstance(block, list) else ():
+                original = block[:]
+                for substitute in ([], getattr(statement, "body", None)):
+                    if substitute is not None and not isinstance(statement, ast.AugAssign):
+                        block[place : place + 1] = substitute
+                        yield ast.unparse(tree)
+                        block[:] = original
+    text = ast.unparse(tree)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.BinOp | ast.Call) and "wl." in (whole := ast.unparse(node)):
+            for part in (node.left, node.right) if isinstance(node, ast.BinOp) else node.args[:3]:
+                if "wl." in (shorter := ast.unparse(part)) or isinstance(part, ast.Name):
+                    yield text.replace(whole, f"({shorter})", 1)
