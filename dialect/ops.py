@@ -16,6 +16,7 @@ from wavec.errors import CompileError
 
 MAX_TILE_ELEMENTS = 1 << 18
 MAX_ODD_FACTOR = 15
+MAX_STAGES = 8
 SCALE_BLOCK = 32
 CACHE_HINTS = ("streaming", "coherent")
 # The kinds of `memref.atomic_rmw`.

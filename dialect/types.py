@@ -4,6 +4,7 @@ A `tensor` is a tile in registers, a `memref` in workgroup memory a tile in LDS,
 window onto global memory. A plain scalar has one value for the whole workgroup.
 """
 
+import math
 from collections.abc import Sequence
 
 from wavec.dialect.mlir import ir
@@ -53,6 +54,10 @@ def element_of(value: ir.Value) -> ir.Type:
 
 def bits_of(value: ir.Value) -> int:
     return int(element_of(value).width)
+
+
+def bytes_of(value: ir.Value) -> int:
+    return math.prod(shape_of(value)) * bits_of(value) // 8
 
 
 def reshaped(value: ir.Value, shape: Sequence[int]) -> ir.Type:

@@ -39,7 +39,7 @@ def scaled_gemm(
     BLOCK_K: wl.Const = 256,
     WAVES: wl.Const = 4,
     STAGES: wl.Const = 2,
-    INSTRUCTION: wl.Const = 16,
+    INSTRUCTION: wl.Const = 32,
     SHUFFLED_SCALES: wl.Const = False,
 ) -> None:
     a, b = a.packed(A_FORMAT), b.packed(B_FORMAT)

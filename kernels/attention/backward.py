@@ -89,11 +89,12 @@ class Gradients(NamedTuple):
         minus_delta: wl.Tile,
         row: wl.Tile,
         column: wl.Tile,
+        masked: bool,
     ) -> tuple[wl.Tile, wl.Tile]:
         """The weights that multiplied `v`, but for dropout's scale, and the gradient of the scaled products."""
         products = wl.mma(q, k.T)
+        weights = used = self.rules.probabilities(products, lse, row, column, masked)
         excess = wl.mma(do, v.T, minus_delta if self.drop is None else None)
-        weights = used = self.rules.probabilities(products, lse, row, column)
         if self.drop is not None:
             kept = self.drop.keeps(row, column, weights.shape)
             used, excess = (
@@ -170,21 +171,19 @@ def dqdkdv(
         rules = scoring(seen, batch, head, scale, cap if SOFTCAP else None, alibi_slopes, mask)
         drop = dropout(batch * q.shape[1] + head, keep_threshold, seed, offset, seed_at, offset_at)
         gradients = Gradients(rules, drop if DROPOUT else None, keep_scale, ROUNDING)
-        for row in wl.pipeline(*seen.query_span(column, BLOCK_K, BLOCK_Q), BLOCK_Q, stages=STAGES):
-            queries, outer = (
-                wl.stage(own_q.tile(row, 0, (BLOCK_Q, DIM))),
-                wl.stage(own_do.tile(row, 0, (BLOCK_Q, VALUE_DIM))),
-            )
-            statistics = (wl.stage(tensor.tile(row, (BLOCK_Q,)))[:, None] for tensor in (own_lse, own_delta))
-            weights, slopes = gradients.of_tile(
-                queries, keys_for_scores, values, outer, *statistics, row, column
-            )
-            value_sums = wl.mma(weights.T, outer, value_sums)
-            key_sums = wl.mma(slopes.T, queries, key_sums)
-            if own_dq is not None:
-                wl.atomic_add(
-                    own_dq.tile(row, 0, (BLOCK_Q, DIM)), wl.mma(wl.share(slopes), keys_for_dq) * scale
-                )
+        for stretch in seen.query_stretches(column, BLOCK_K, BLOCK_Q):
+            for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
+                row = stretch.place(counter)
+                queries = wl.stage(own_q.tile(row, 0, (BLOCK_Q, DIM)))
+                outer = wl.stage(own_do.tile(row, 0, (BLOCK_Q, VALUE_DIM)))
+                statistics = (wl.stage(own.tile(row, (BLOCK_Q,)))[:, None] for own in (own_lse, own_delta))
+                operands = queries, keys_for_scores, values, outer, *statistics
+                weights, slopes = gradients.of_tile(*operands, row, column, stretch.masked)
+                value_sums = wl.mma(weights.T, outer, value_sums)
+                key_sums = wl.mma(slopes.T, queries, key_sums)
+                if own_dq is not None:
+                    part = wl.mma(wl.share(slopes), keys_for_dq)
+                    wl.atomic_add(own_dq.tile(row, 0, (BLOCK_Q, DIM)), part * scale)
     wl.store(dk.tile(column, 0, (BLOCK_K, DIM)), (key_sums * scale).to(dk.dtype, rounding=ROUNDING))
     wl.store(
         dv.tile(column, 0, (BLOCK_K, VALUE_DIM)), (value_sums * keep_scale).to(dv.dtype, rounding=ROUNDING)
@@ -244,11 +243,13 @@ def dq(
     rules = scoring(seen, batch, head, scale, cap if SOFTCAP else None, alibi_slopes, mask)
     gradients = Gradients(rules, drop if DROPOUT else None, keep_scale, ROUNDING)
     sums = wl.zeros((BLOCK_Q, DIM))
-    for column in wl.pipeline(*seen.key_span(row, BLOCK_Q, BLOCK_K), BLOCK_K, stages=STAGES):
-        keys, values = (
-            wl.stage(k.tile(column, 0, (BLOCK_K, DIM))),
-            wl.stage(v.tile(column, 0, (BLOCK_K, VALUE_DIM))),
-        )
-        _, slopes = gradients.of_tile(queries, keys, values, outer, *statistics, row, column)
-        sums = wl.mma(slopes, keys, sums)
+    for stretch in seen.key_stretches(row, BLOCK_Q, BLOCK_K):
+        for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
+            column = stretch.place(counter)
+            keys = wl.stage(k.tile(column, 0, (BLOCK_K, DIM)))
+            values = wl.stage(v.tile(column, 0, (BLOCK_K, VALUE_DIM)))
+            _, slopes = gradients.of_tile(
+                queries, keys, values, outer, *statistics, row, column, stretch.masked
+            )
+            sums = wl.mma(slopes, keys, sums)
     wl.store(dq.tile(row, 0, (BLOCK_Q, DIM)), (sums * scale).to(dq.dtype, rounding=ROUNDING))

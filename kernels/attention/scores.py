@@ -56,14 +56,14 @@ class Scoring(NamedTuple):
     def shift_of(self, logarithm: wl.Tile) -> Any:
         return logarithm * LOG2_E if self.is_plain else logarithm
 
-    def probabilities(self, products: wl.Tile, lse: wl.Tile, row: wl.Tile, column: wl.Tile) -> wl.Tile:
+    def probabilities(
+        self, products: wl.Tile, lse: wl.Tile, row: wl.Tile, column: wl.Tile, masked: bool = True
+    ) -> Any:
         """The softmax, once each row's log-sum-exp is known. That of a row with no key is either infinity."""
         if not self.is_plain:
             lse = wl.where(lse == -math.inf, math.inf, lse)
         weights = self.weights(self.scores(products, row, column), self.shift_of(lse))
-        if self.band.cuts(row, column, weights.shape):
-            weights = wl.where(self.band.sees(row, column, weights.shape), weights, 0.0)
-        return weights
+        return wl.where(self.band.sees(row, column, weights.shape), weights, 0.0) if masked else weights
 
 
 def scoring(

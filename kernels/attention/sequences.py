@@ -27,6 +27,26 @@ class Sequence(NamedTuple):
         return tensor[0, head, self.bounds[self.batch] : self.bounds[self.batch + 1]]
 
 
+class Stretch(NamedTuple):
+    """The tiles from `start` to `stop`, those from `gap_at` on moved by `gap`."""
+
+    masked: bool
+    start: Any
+    stop: Any
+    gap_at: Any = 0
+    gap: Any = 0
+
+    def place(self, counter: wl.Tile) -> Any:
+        return wl.where(counter < self.gap_at, counter, counter + self.gap) if self.masked else counter
+
+
+def stretches(first: Any, clear: Any, hidden: Any, stop: Any) -> tuple[Stretch, Stretch]:
+    """The tiles on both edges, which need a mask, and those between them, so that each get a loop of their own."""
+    clear = wl.maximum(clear, first)
+    gap = wl.maximum(hidden - clear, 0)
+    return Stretch(True, first, stop - gap, clear, gap), Stretch(False, clear, clear + gap)
+
+
 class Band(NamedTuple):
     """Query `i` sees the keys from `i + low` to `i + high`. None is no bound."""
 
@@ -45,9 +65,18 @@ class Band(NamedTuple):
         )
         return first, stop
 
-    def query_span(self, column: wl.Tile, columns: int, step: int) -> tuple[Any, Any]:
+    def key_stretches(self, row: wl.Tile, rows: int, step: int) -> tuple["Stretch", "Stretch"]:
+        first, stop = self.key_span(row, rows, step)
+        # Every query sees all the keys from `clear` to `hidden`.
+        clear = first if self.low is None else wl.cdiv(row + rows - 1 + self.low, step) * step
+        hidden = self.keys if self.high is None else wl.minimum(self.keys, row + self.high + 1)
+        return stretches(first, clear, hidden // step * step, stop)
+
+    def query_stretches(self, column: wl.Tile, columns: int, step: int) -> tuple["Stretch", "Stretch"]:
         low, high = (None if bound is None else -bound for bound in (self.high, self.low))
-        return Band(self.keys, self.queries, low, high).key_span(column, columns, step)
+        edges, inside = Band(self.keys, self.queries, low, high).key_stretches(column, columns, step)
+        hidden = wl.where(column + columns > self.keys, inside.start, inside.stop)
+        return stretches(edges.start, inside.start, hidden, edges.stop + edges.gap)
 
     def cuts(self, row: wl.Tile, column: wl.Tile, shape: tuple[int, ...]) -> Any:
         """Whether any score of a tile is hidden."""

@@ -51,10 +51,10 @@ class _Lifetime:
 
 def allocate_lds(kernel: ir.Operation, target: Target) -> None:
     lifetimes = sorted(_lifetimes(kernel), key=lambda lifetime: -lifetime.size)
-    if _place(lifetimes) <= target.lds_bytes:
-        return
-    # Bank conflicts are better than no kernel.
     for lifetime in lifetimes:
+        if _place(lifetimes) <= target.lds_bytes:
+            return
+        # Bank conflicts are better than no kernel.
         padded = shared_layout(lifetime.buffer)
         dense = SharedLayout.dense(padded.shape, padded.element_bits, padded.order)
         if dense.bytes < padded.bytes:

@@ -47,7 +47,7 @@ class _GlobalAccess:
     def conflicts(self, other: "_Access") -> bool:
         if not isinstance(other, _GlobalAccess) or self.memory != other.memory:
             return False
-        in_order = (self.atomic and other.atomic) or (self.steady is not None and self.steady == other.steady)
+        in_order = (self.atomic and other.atomic) or (self.steady is not None and self.steady is other.steady)
         return (self.writes or other.writes) and not in_order
 
 

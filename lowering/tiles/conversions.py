@@ -1,7 +1,5 @@
 """Rewrites whatever moves data between threads, but for shuffles within a wave, as a trip through LDS."""
 
-import math
-
 from wavec.dialect import ops, types
 from wavec.dialect.build import (
     attribute,
@@ -20,9 +18,6 @@ from wavec.lowering.tiles.kernel import GLOBAL_ATOMICS, VIEWS, erase_dead_ops
 from wavec.lowering.tiles.windows import default_layout
 from wavec.machine.targets import Target
 
-# A larger tile is converted in pieces, so that conversions do not decide the occupancy.
-_LDS_SHARE_OF_A_PIECE = 4
-
 
 def expand_conversions(kernel: ir.Operation, target: Target) -> None:
     for op in list(walk(kernel)):
@@ -33,8 +28,7 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
                 op.name == "tile.convert"
                 and layout_of(op.operands[0]).threads != layout_of(op.result).threads
             ):
-                limit = target.lds_bytes // _LDS_SHARE_OF_A_PIECE
-                replace(op, _convert_in_pieces(op.operands[0], layout_of(op.result), limit))
+                replace(op, _convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
             elif op.name in GLOBAL_ATOMICS and users(op.result) and None in layout_of(op.result).threads:
                 # One replica does the atomic, and tells the others what it found.
                 found = clone(op, op.operands).result
@@ -63,26 +57,37 @@ def _reduce_across_waves(op: ir.Operation) -> None:
     op.operands[0] = _read(ops.share(parts), layout_of(op.result).resized(shape))
 
 
+def piece_bytes(target: Target) -> int:
+    """A larger tile is converted in pieces, so that conversions do not decide the occupancy."""
+    return target.lds_bytes // 4
+
+
 def _convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
     layout, element = layout_of(tile), types.element_of(tile)
-    if math.prod(layout.shape) * types.bits_of(tile) // 8 > limit:
-        used = [
-            digit for digit in (*layout.threads, *wanted.threads, *layout.vector, *wanted.vector) if digit
-        ]
-        for axis, size in enumerate(layout.shape):
-            count = size // lowest_bit(size) if size > lowest_bit(size) else 2
-            length = size // count
-            if length and all(digit.step < length for digit in used if digit.axis == axis):
-                shape = (*layout.shape[:axis], length, *layout.shape[axis + 1 :])
-                pieces = []
-                for first in range(0, size, length):
-                    start = tuple(first if other == axis else 0 for other in range(len(shape)))
-                    piece = value(
-                        "tile.slice", [tile], tile_type(layout.resized(shape), element), start=start
-                    )
-                    pieces.append(_convert_in_pieces(piece, wanted.resized(shape), limit))
-                return value("tile.concatenate", pieces, tile_type(wanted, element), axis=axis)
-    return _read(ops.share(tile), wanted)
+    cut = _cut(layout, wanted) if types.bytes_of(tile) > limit else None
+    if cut is None:
+        return _read(ops.share(tile), wanted)
+    (axis, step), count = cut
+    head, tail = layout.shape[:axis], layout.shape[axis + 1 :]
+    exposed = (*head, layout.shape[axis] // (count * step), count, step, *tail)
+    shape = (*head, exposed[axis], 1, step, *tail)
+    layout, goal = layout.reshaped(exposed), wanted.reshaped(exposed)
+    whole, pieces = value("tile.reshape", [tile], tile_type(layout, element)), []
+    for number in range(count):
+        start = Digit(axis + 1, number).coordinate(len(shape))
+        piece = value("tile.slice", [whole], tile_type(layout.resized(shape), element), start=start)
+        pieces.append(_convert_in_pieces(piece, goal.resized(shape), limit))
+    joined = value("tile.concatenate", pieces, tile_type(goal, element), axis=axis + 1)
+    return value("tile.reshape", [joined], tile_type(wanted, element))
+
+
+def _cut(layout: Layout, wanted: Layout) -> tuple[Digit, int] | None:
+    """A step by which both layouts stay within a thread, and the number of pieces that it makes."""
+    for axis, size in enumerate(layout.shape):
+        if size > lowest_bit(size):
+            return Digit(axis, lowest_bit(size)), size // lowest_bit(size)
+    taken = {*wanted.threads, *layout.vector, *wanted.vector}
+    return next(((digit, 2) for digit in reversed(layout.local_digits()) if digit not in taken), None)
 
 
 def isolate_odd_slices(kernel: ir.Operation, waves: int) -> None:

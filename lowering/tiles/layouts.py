@@ -17,6 +17,7 @@ from wavec.dialect.build import (
 )
 from wavec.dialect.layout import Layout, tile_type
 from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.conversions import piece_bytes
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, wave_count
 from wavec.lowering.tiles.matrix import ACCUMULATOR, Product
@@ -171,7 +172,7 @@ class _Assignment:
     def _settle_load(self, op: ir.Operation) -> None:
         window, wanted = Window(op.operands[0], self.facts), self.layouts[op.result]
         layout = self._efficient(op, window, wanted)
-        if layout.threads == wanted.threads:
+        if layout.threads == wanted.threads or types.bytes_of(op.result) >= 2 * piece_bytes(self.target):
             self._produce(op, layout)
             return
         with before(op):
@@ -182,7 +183,7 @@ class _Assignment:
     def _efficient(self, access: ir.Operation, window: Window, layout: Layout | None) -> Layout:
         """The layout for a global access: the tile's own, unless a detour through LDS is cheaper."""
         longest = longest_run(access, window)
-        best = window.coalesced(self.waves, longest)
+        best = window.coalesced_like(layout, longest) if layout else window.coalesced(self.waves, longest)
         detour = window.cost(best, longest) * _DETOUR_COST_FACTOR + _DETOUR_FIXED_COST
         chosen = layout if layout and window.cost(layout, longest) <= detour else best
         return chosen.with_vector(window.run_digits(chosen, longest))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wavec.dialect import types
 from wavec.dialect.build import attribute, error_at
-from wavec.dialect.layout import LANE_BITS, Digit, Layout, digits, layout_of, log2, lowest_bit
+from wavec.dialect.layout import LANE_BITS, Digit, Layout, layout_of, log2, lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK, SCALED_FORMATS
 from wavec.machine.targets import Target
@@ -79,14 +79,17 @@ def shapes(op: ir.Operation, target: Target) -> dict[int, int]:
     return fitting
 
 
-def accumulator_layout(
-    shape: types.Shape, side: int, lanes: Sequence[Digit], waves: Sequence[Digit | None]
-) -> Layout:
-    """The result of instructions whose first lane bits are `lanes`."""
-    across = digits(shape, 1 - lanes[0].axis)[: log2(side)]
-    upper_lanes = across[2 : 2 + LANE_BITS - log2(side)]
+def accumulator_layout(shape: types.Shape, lanes: Sequence[Digit], across: Sequence[Digit]) -> Layout:
+    """One wave's result from instructions whose two sides are these digits."""
+    upper_lanes = across[2 : 2 + LANE_BITS - len(lanes)]
     vector = tuple(digit for digit in across if digit not in upper_lanes)
-    return Layout(shape, vector, (*lanes, *upper_lanes), tuple(waves))
+    return Layout(shape, vector, (*lanes, *upper_lanes), ())
+
+
+def sides_of(accumulator: Layout, side: int) -> tuple[list[Digit], list[Digit]]:
+    """The reverse of `accumulator_layout`."""
+    lanes, vector = list(filter(None, accumulator.lanes)), accumulator.vector
+    return lanes[: log2(side)], [*vector[:2], *lanes[log2(side) :], *vector[2:]]
 
 
 def side_of(layout: Layout) -> int | None:
@@ -142,11 +145,8 @@ class Product:
         return self._layout(position, self.k, vector, lanes)
 
     def _layout(self, axis: int, k: int, vector: Sequence[int], lanes: Sequence[int]) -> Layout:
-        result, low = self.result, log2(self.side)
-        if axis == lane_axis(result):
-            rows = result.lanes[:low]
-        else:
-            rows = (*result.vector[:2], *result.lanes[low:], *result.vector[2:])
+        result = self.result
+        rows = sides_of(result, self.side)[axis != lane_axis(result)]
         return Layout(
             (result.shape[0], k) if axis == A else (k, result.shape[1]),
             tuple(Digit(1 - axis, step) for step in vector),

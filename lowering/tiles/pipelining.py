@@ -25,6 +25,7 @@ from wavec.dialect.build import (
     walk,
 )
 from wavec.dialect.mlir import ir
+from wavec.dialect.ops import MAX_STAGES
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.kernel import (
     GLOBAL_WRITES,
@@ -36,7 +37,6 @@ from wavec.lowering.tiles.kernel import (
 )
 from wavec.machine.targets import Target
 
-MAX_STAGES = 8
 _REGISTER_RING_SLOTS = 2  # the registers are the stage before these
 _REPEATABLE = (
     "tile.window",
@@ -72,6 +72,13 @@ def _new_buffer(source: ir.Operation, slots: int) -> ir.Value:
 
 def _slot(buffer: ir.Value, number: scalars.Number) -> ir.Value:
     return value("tile.slot", [buffer, scalars.materialize(number)], buffer.type)
+
+
+def _turn(slot: ir.Value, by: int, slots: int) -> ir.Value:
+    """`(slot + by) % slots`."""
+    if slots == 2:
+        return scalars.binary("xori", slot, by)
+    return scalars.binary("minui", scalars.add(slot, by), scalars.add(slot, by - slots))
 
 
 def _fill(source: ir.Operation, data: ir.Value, destination: ir.Value) -> None:
@@ -116,10 +123,7 @@ class _Pipeline:
         carried = list(self.body.arguments)[count:]
         loaded, slots = carried[: len(self.loads)], dict(zip(sizes, carried[len(self.loads) :], strict=True))
         with ir.InsertionPoint(children(self.body)[0]), self.loop.location:
-            next_slots = [
-                scalars.select(scalars.compare("eq", slot, size - 1), 0, scalars.add(slot, 1))
-                for size, slot in slots.items()
-            ]
+            next_slots = [_turn(slot, 1, size) for size, slot in slots.items()]
             if self.copies:
                 create("tile.wait", [], [], {"groups": self.stages - 2})
             if sizes:
@@ -216,7 +220,7 @@ class _Pipeline:
         counter = self.body.arguments[0]
         if fetch.rings:
             for share, ring in fetch.rings.items():
-                _fill(share, tile, _slot(ring, scalars.binary("xori", slots[_REGISTER_RING_SLOTS], 1)))
+                _fill(share, tile, _slot(ring, _turn(slots[_REGISTER_RING_SLOTS], 1, _REGISTER_RING_SLOTS)))
             return self._load(fetch, counter, 2)
         holders = {op for user in users(fetch.op.result) for op in (user, *ancestors(user))}
         last = [op for op in children(self.body)[:-1] if op in holders or op == fetch.op][-1]
@@ -226,6 +230,5 @@ class _Pipeline:
 
     def _advance_copies(self, slots: dict[int, ir.Value]) -> None:
         if self.copies:
-            slot, last = slots[self.stages], self.stages - 1
-            previous = scalars.select(scalars.compare("eq", slot, 0), last, scalars.add(slot, -1))
-            self._copy_all(self.body.arguments[0], last, previous)
+            ahead = self.stages - 1
+            self._copy_all(self.body.arguments[0], ahead, _turn(slots[self.stages], ahead, self.stages))

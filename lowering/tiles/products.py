@@ -1,14 +1,16 @@
 """Chooses the instruction, the orientation and the waves' shares for each matrix product."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from wavec.dialect import ops, types
 from wavec.dialect.build import attribute, before, definition, error_at, value
-from wavec.dialect.layout import LANE_BITS, Digit, Layout, digits, log2, lowest_bit
+from wavec.dialect.layout import LANE_BITS, Digit, Layout, SharedLayout, digits, log2, lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import matrix
 from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
 from wavec.lowering.tiles.matrix import A_SCALE, A, B, Product, lane_axis, side_of
+from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
 
@@ -57,8 +59,8 @@ def _is_accumulator(layout: Layout, sides: Sequence[int]) -> bool:
     side = side_of(layout)
     if side is None or side not in sides:
         return False
-    lanes = list(filter(None, layout.lanes[: log2(side)]))
-    return layout == matrix.accumulator_layout(layout.shape, side, lanes, layout.waves)
+    lanes, across = matrix.sides_of(layout, side)
+    return len(across) == len(lanes) and all(digit.axis != lanes[0].axis for digit in across)
 
 
 def _contiguous_k_lanes(op: ir.Operation, k: int, side: int, depth: int) -> tuple[int, ...]:
@@ -95,20 +97,37 @@ def _choose_result(
         # Half as deep per cycle is a poor trade for the larger side's better overlap with vector work.
         large = depth_of.get(32, 0) >= depth_of.get(16, 0) and room >= waves
         side = 32 if large or 16 not in depth_of else 16
-        lanes = digits(shape, axis)[: log2(side)]
-    unshared = matrix.accumulator_layout(shape, side, lanes, ())
-    return matrix.accumulator_layout(shape, side, lanes, _share_among_waves(op, unshared, given, preferred))
+        lanes = _instruction_digits(op, axis, side)
+    one_wave = matrix.accumulator_layout(shape, lanes, _instruction_digits(op, 1 - lanes[0].axis, side))
+    return replace(one_wave, waves=tuple(_share_among_waves(op, one_wave, given, preferred)))
+
+
+def _instruction_digits(op: ir.Operation, axis: int, side: int) -> list[Digit]:
+    every = digits(types.shape_of(op.result), axis)
+    return sorted(every, key=_sharing_a_scale_register(op).__contains__)[: log2(side)]
+
+
+def _sharing_a_scale_register(op: ir.Operation) -> set[Digit]:
+    """The digits of M and N along which scales are neighbours in LDS. They are best left within a thread."""
+    found = set()
+    for axis, scales in enumerate(list(op.operands)[A_SCALE:]):
+        view = SharedView(scales)
+        source = SharedLayout.row_major(types.shape_of(view.root), 1)
+        if _is_rearranged(scales):
+            found.update(
+                d
+                for d in digits(types.shape_of(scales), axis)
+                if source.offset(view.distance(d)) < _SCALES_PER_REGISTER
+            )
+    return found
 
 
 def _share_among_waves(
     op: ir.Operation, one_wave: Layout, given: Sequence[Digit | None], preferred_axis: int | None
 ) -> list[Digit | None]:
-    # Steps from 32 up come first: a wave then owns whole 32-element blocks, as preshuffled scales need.
+    spared = _sharing_a_scale_register(op)
     free = [
-        sorted(
-            (digit for digit in one_wave.local_digits(axis) if digit not in one_wave.vector),
-            key=lambda digit: digit.step < 32,
-        )
+        sorted((d for d in one_wave.local_digits(axis) if d not in one_wave.vector), key=spared.__contains__)
         for axis in (0, 1)
     ]
     if (pinned := attribute(op, "waves")) is not None:

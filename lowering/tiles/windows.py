@@ -5,7 +5,7 @@ from functools import cached_property
 
 from wavec.dialect import types
 from wavec.dialect.build import attribute, error_at
-from wavec.dialect.layout import Digit, Layout, blocked, digits, log2, lowest_bit
+from wavec.dialect.layout import LANE_BITS, Digit, Layout, blocked, digits, log2, lowest_bit, padded
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.facts import Facts, tensor_class
 from wavec.signature import REGULAR_STRIDE_LIMIT
@@ -123,11 +123,28 @@ class Window:
         axis = -1 if self.unit is None else self.unit
         return default_layout(self.shape, self.bits, waves, axis, min(longest, self.aligned_run))
 
+    def coalesced_like(self, other: Layout, longest: int) -> Layout:
+        """Lanes that cover whole cache lines, and otherwise as much of another layout as can be kept."""
+        plain = self.coalesced(1 << len(other.waves), longest)
+        line = [digit for digit in filter(None, plain.lanes) if self._within_line(digit)]
+        waves = [digit for digit in filter(None, other.waves) if digit not in (*plain.vector, *line)]
+        kept = sorted(filter(None, other.lanes), key=lambda digit: digit.axis == self.unit)
+        candidates = dict.fromkeys([*line, *kept, *filter(None, plain.threads), *plain.local_digits()])
+        free = [digit for digit in candidates if digit not in (*plain.vector, *waves)]
+        if len(free) < LANE_BITS:
+            return plain
+        return Layout(
+            self.shape,
+            plain.vector,
+            tuple(free[:LANE_BITS]),
+            padded([*waves, *free[LANE_BITS:]], len(other.waves)),
+        )
+
+    def _within_line(self, digit: Digit) -> bool:
+        return digit.axis == self.unit and digit.step * self.bits < 8 * CACHE_LINE
+
     def cost(self, layout: Layout, longest: int) -> int:
         """Roughly the cycles for which one wave's accesses hold the CU's address unit."""
         run = 1 << len(self.run_digits(layout, longest))
-        line = CACHE_LINE * 8 // self.bits
-        lines = 1 << sum(
-            digit.axis != self.unit or digit.step >= line for digit in filter(None, layout.lanes)
-        )
+        lines = 1 << sum(not self._within_line(digit) for digit in filter(None, layout.lanes))
         return layout.elements_per_thread // run * max(4 if run * self.bits <= 32 else 16, 2 * lines)

@@ -165,7 +165,13 @@ class _Distribution:
         unchanged = self._chunks([usual])
         self._bind(
             op.results,
-            branch(scalars.compare("ne", lanes, 0), choose, lambda: unchanged, _chunk_types(op.results)),
+            branch(
+                scalars.compare("ne", lanes, 0),
+                choose,
+                lambda: unchanged,
+                _chunk_types(op.results),
+                unlikely=True,
+            ),
         )
 
 

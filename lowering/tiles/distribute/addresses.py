@@ -52,8 +52,11 @@ class FlatAddress(Address):
 
     def _operands(self, start: int, size: int) -> list[ir.Value]:
         valid = constant(1, types.integer(1)) if self.valid is None else self.valid
-        at = scalars.index(scalars.add(self.offset, start))
-        return [_view(self.pointer, 0, types.integer(8)), at, vectors.splat(valid, size)]
+        return [
+            _view(self.pointer, self.offset, types.integer(8)),
+            scalars.index(start),
+            vectors.splat(valid, size),
+        ]
 
     def load(self, size: int, attributes: dict[str, object]) -> ir.Value:
         parts = []

@@ -66,11 +66,12 @@ def branch(
     taken: Callable[[], Sequence[ir.Value]],
     otherwise: Callable[[], Sequence[ir.Value]] = list,
     results: Sequence[ir.Type] = (),
+    unlikely: bool = False,
 ) -> list[ir.Value]:
     """An `scf.if`, or just its first side if there is no condition."""
     if condition is None:
         return list(taken())
-    op = create("scf.if", [condition], results, regions=2)
+    op = create("scf.if", [condition], results, {"wavec.unlikely": unlikely}, regions=2)
     for region, emit in zip(op.regions, (taken, otherwise), strict=True):
         with ir.InsertionPoint(region.blocks.append()):
             create("scf.yield", emit())
