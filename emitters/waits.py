@@ -30,7 +30,7 @@ _OLDEST_ASYNC = _ASYNC << _GROUPS - 1
 _ARRAYS = _ASYNC << _GROUPS  # from here up, two bits for each LDS array: being filled, being accessed
 
 # Cycles after which an LDS read has surely returned. Waiting for it along with an older one saves a wait.
-_LDS_SETTLED = 160
+_LDS_SETTLED = 128
 
 
 class _State(NamedTuple):
@@ -150,13 +150,14 @@ def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State
     vector, lds, scalar = list(state.vector), list(state.lds), state.scalar
     pending = _union(vector + lds) | scalar
     issued: list[int] = []  # when this block's LDS operations were
-    clock = 0
+    clock = matrix_free = 0
     block.instructions = instructions = []
     for instruction, needs, blocks in steps:
         if needs & pending:
             vmcnt = _count(vector, needs)
+            now = max(clock, matrix_free) if instruction.opcode.unit is Unit.MFMA else clock
             lgkmcnt = 0 if scalar & needs else _count(lds, needs)
-            while lgkmcnt and lgkmcnt <= len(issued) and clock - issued[-lgkmcnt] >= _LDS_SETTLED:
+            while lgkmcnt and lgkmcnt <= len(issued) and now - issued[-lgkmcnt] >= _LDS_SETTLED:
                 lgkmcnt -= 1
             instructions.append(_wait(vmcnt, lgkmcnt, instruction))
             if vmcnt is not None:
@@ -168,7 +169,10 @@ def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State
             pending = _union(vector + lds) | scalar
         instructions.append(instruction)
         opcode = instruction.opcode
-        clock += opcode.cycles[-1] // 2 if opcode.unit is Unit.MFMA else 4
+        if opcode.unit is Unit.MFMA:
+            clock = max(clock, matrix_free)
+            matrix_free = clock + max(opcode.cycles)
+        clock += 4
         if opcode.unit is Unit.VMEM:
             _push(vector, blocks, MAX_VMCNT)
         elif opcode.unit is Unit.LDS:

@@ -87,8 +87,9 @@ class _Printer:
     def _block(self, block: Block) -> list[str]:
         parameters = f"({', '.join(map(self._value, block.parameters))})" if block.parameters else ""
         last = block.instructions[-1]
+        attributes = _attributes({"no_copies": block.no_copies, "rare": block.rare})
         return [
-            f"{self.labels[block]}{parameters}{_attributes({'no_copies': block.no_copies, 'rare': block.rare})}:",
+            f"{self.labels[block]}{parameters}{attributes}:",
             *(
                 f"  {self._instruction(each, block.edges if each is last else [])}"
                 for each in block.instructions

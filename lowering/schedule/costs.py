@@ -15,6 +15,9 @@ _MEMORY_LATENCY = {Unit.SMEM: 96, Unit.LDS: 112, Unit.VMEM: 600}
 _VMEM_BYTES_PER_CYCLE = 64
 
 
+Edges = list[list[tuple[int, int, int]]]  # from each node: to which, after how many cycles and wait states
+
+
 class Cost(NamedTuple):
     issue: int  # until the wave can issue again
     busy: int  # until its unit takes another instruction
@@ -49,7 +52,28 @@ def cost_of(node: Node, target: Target) -> Cost:
     return Cost(cycles, cycles, cycles, 0)
 
 
-def separation(first: Node, cost: Cost, second: Node) -> tuple[int, int]:
+def timed_edges(nodes: list[Node], costs: list[Cost]) -> Edges:
+    edges = [
+        [(after.index, *_separation(node, cost, after)) for after in node.successors]
+        for node, cost in zip(nodes, costs, strict=True)
+    ]
+    marks: list[Node] = []
+    for node in nodes:  # a wait for loads of this same block takes as long as they do
+        instruction = node.instructions[0]
+        if instruction.opcode.name == "async_mark":
+            marks.append(node)
+        elif instruction.opcode.name == "async_wait" and marks and marks[-1] in node.inputs:
+            newest = instruction.uses[0]
+            if isinstance(newest, int) and newest < len(marks):
+                latency = _MEMORY_LATENCY[Unit.VMEM] // (newest + 1)
+                edges[marks[-1].index] = [
+                    (after, latency if after == node.index else cycles, states)
+                    for after, cycles, states in edges[marks[-1].index]
+                ]
+    return edges
+
+
+def _separation(first: Node, cost: Cost, second: Node) -> tuple[int, int]:
     """Cycles and wait states between two nodes, of which the second depends on the first."""
     opcode = second.instructions[0].opcode
     if not second.inputs.get(first):

@@ -5,7 +5,8 @@ It starts from the order of `order.py`, and moves instructions ahead of it while
 
 from heapq import heappop, heappush
 
-from wavec.lowering.schedule.costs import ISSUE, cost_of, separation
+from wavec.lowering.schedule.costs import ISSUE, cost_of, timed_edges
+from wavec.lowering.schedule.deadlines import find_deadlines
 from wavec.lowering.schedule.graph import Graph, Node
 from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.pressure import BANKS, Pressure
@@ -20,8 +21,20 @@ MARGIN = 4  # registers left for the gaps between aligned tuples
 _SCALAR_MARGIN = 16
 _HEADROOM = 24  # registers for hiding latency, for which occupancy may drop
 _RESERVE = 12  # registers that only instructions that are due may take
-_DUE = 64  # cycles before its deadline from which an instruction is due
-_GLOBAL_SLACK = 32
+_FARTHEST_READ = 384  # cycles before its deadline from which an LDS read may issue
+# By unit: cycles before its deadline from which an instruction is due, and its rank once it is.
+_DUE = {
+    Unit.CONTROL: 0,
+    Unit.MFMA: 1 << 30,
+    Unit.LDS: 32,
+    Unit.VMEM: 32,
+    Unit.SMEM: 64,
+    Unit.VALU: 64,
+    Unit.SALU: 64,
+}
+_RANKS = {Unit.CONTROL: 0, Unit.MFMA: 1, Unit.LDS: 2, Unit.VMEM: 3, Unit.SMEM: 2, Unit.VALU: 4, Unit.SALU: 4}
+_LAST_RANK = 4
+_UNITS = tuple(Unit)
 _WINDOW = 768  # how many instructions one may overtake; this keeps the time linear
 
 
@@ -60,79 +73,37 @@ class _Scheduler:
                 if rival.index < node.index:
                     node.inputs[rival] = False
                     rival.successors.append(node)
-        self.edges = [
-            [(after.index, *separation(node, cost, after)) for after in node.successors]
-            for node, cost in zip(nodes, self.costs, strict=True)
-        ]
-        self.times = self._times()
-        self.deadlines = self._deadlines(graph)
+        self.edges = timed_edges(nodes, self.costs)
+        self.deadlines = find_deadlines(graph, self.costs, self.edges)
         self.waiting_for = [len(node.inputs) for node in nodes]
         self.earliest = [0] * len(nodes)  # cycle
         self.earliest_slot = [0] * len(nodes)  # in instructions, which is how wait states count
+        self.returns = [0] * len(nodes)  # the cycle by which the LDS reads that a node needs are back
         self.done = [False] * (len(nodes) + 1)
         self.pending = [(0, node.index) for node in nodes if not node.inputs]  # by earliest cycle
         self.ready: list[list[tuple[int, int]]] = [[] for _ in Unit]  # by deadline
         self.free_at = [0] * len(Unit)
         self.clock = self.slot = 0
+        self.waited = 0  # the cycle of the last wait for the LDS
         self.turn = 0  # the first node not yet placed
-        self.progress = 0  # how far the block has come, on the scale of `times`
-
-    def _times(self) -> list[int]:
-        """When each node would issue in the present order, if nothing but the matrix pipe held it up."""
-        times = []
-        clock = matrix_free = 0
-        for node, cost in zip(self.nodes, self.costs, strict=True):
-            if node.unit is Unit.MFMA:
-                clock = max(clock, matrix_free)
-                matrix_free = clock + cost.busy
-            times.append(clock)
-            clock += cost.issue
-        return times
-
-    def _deadlines(self, graph: Graph) -> list[int]:
-        """When each node must issue so as to hold up no other."""
-        end = self.times[-1]
-        deadlines = [
-            time if node.unit is Unit.MFMA else end for node, time in zip(self.nodes, self.times, strict=True)
-        ]
-        # Global accesses follow each other at their unit's pace, and yield to what feeds the MFMAs.
-        free = 0
-        for node in self.nodes:
-            if node.unit is Unit.VMEM:
-                deadlines[node.index] = max(free, self.times[node.index] + _GLOBAL_SLACK)
-                free = deadlines[node.index] + self.costs[node.index].busy
-            elif node.unit is Unit.CONTROL or (node.unit is Unit.LDS and not node.writes):
-                deadlines[node.index] = (
-                    self.times[node.index]
-                    + _GLOBAL_SLACK * (node.instructions[0].opcode.name == "async_mark") * 100
-                )
-        following = {Unit.LDS: end, Unit.VMEM: max(end, free)}
-        for node in reversed(self.nodes):
-            index, cost = node.index, self.costs[node.index]
-            deadline = deadlines[index]
-            for after, cycles, wait_states in self.edges[index]:
-                deadline = min(deadline, deadlines[after] - cycles - ISSUE * wait_states)
-            if node.unit in following:
-                if not graph.live_out.isdisjoint(node.writes):
-                    deadline = min(deadline, self.times[-1] - cost.latency)
-                following[node.unit] = deadline = min(deadline, following[node.unit] - cost.busy)
-            deadlines[index] = deadline
-        return deadlines
+        # The deadline of each MFMA in turn. That of the next one says how far the block has come.
+        self.milestones = [0, *(self.deadlines[each.index] for each in nodes[::-1] if each.unit is Unit.MFMA)]
 
     def run(self) -> list[Node]:
         order = []
         while self.turn < len(self.nodes):
             self._wake()
             node = self._pick()
-            if node:
-                self._place(node)
-                order.append(node)
-            else:
+            if not node:
                 events = [at for at, queue in zip(self.free_at, self.ready, strict=True) if queue]
-                events += [at for at, _ in self.pending[:1]]
-                later = min(at for at in events if at > self.clock)
-                self.slot += 1  # a wait or a no-op
-                self.clock = later
+                later = [at for at in events + [at for at, _ in self.pending[:1]] if at > self.clock]
+                if later:
+                    self.slot += 1  # a wait or a no-op
+                    self.clock = min(later)
+                    continue
+                node = self.nodes[self.turn]
+            self._place(node)
+            order.append(node)
         return order
 
     def _wake(self) -> None:
@@ -145,40 +116,59 @@ class _Scheduler:
                 heappush(self.ready[self.nodes[index].unit], (self.deadlines[index], index))
 
     def _pick(self) -> Node | None:
-        """An MFMA if one can issue, else what has the first deadline, else the node whose turn it is."""
+        """A barrier that is due, an MFMA, a memory access that is due, or else the first deadline."""
+        progress = self.milestones[-1]
         heads = []
-        for unit, queue in enumerate(self.ready):
+        for unit, queue in zip(_UNITS, self.ready, strict=True):
             while queue and self.done[queue[0][1]]:
                 heappop(queue)
-            if queue and self.free_at[unit] <= self.clock:
-                heads.append((unit != Unit.MFMA, queue[0]))
-        for _, (deadline, index) in sorted(heads):
-            if index == self.turn or self._may_overtake(self.nodes[index], deadline):
+            if not queue:
+                continue
+            deadline, index = queue[0]
+            wait = ISSUE if self.returns[index] > self.waited else 0
+            if self.free_at[unit] <= self.clock + wait:
+                is_due = deadline <= progress + _DUE[unit]
+                heads.append((_RANKS[unit] if is_due else _LAST_RANK, deadline, index, is_due))
+        for _, deadline, index, is_due in sorted(heads):
+            if self._may_issue(self.nodes[index], deadline - progress, is_due):
                 return self.nodes[index]
         node = self.nodes[self.turn]
+        if node.unit is Unit.CONTROL or node.unit is Unit.VMEM:
+            return None
         start = max(self.earliest[self.turn], self.free_at[node.unit])
         return node if start <= self.clock and self.earliest_slot[self.turn] <= self.slot else None
 
-    def _may_overtake(self, node: Node, deadline: int) -> bool:
-        if node.index > self.turn + _WINDOW:
-            return False
-        early = deadline - self.progress
-        if node.unit is Unit.CONTROL:  # to wait sooner than needed is to wait longer
-            return early <= 0 or node.instructions[0].opcode.name == "async_mark"
-        if node.unit is Unit.LDS and node.writes and early > 2 * _DUE:
-            return False
-        reserve = 0 if early <= _DUE or node.unit is Unit.MFMA else _RESERVE
-        return self.pressure.allows(node, self.turn, self.limits, reserve)
+    def _may_issue(self, node: Node, early: int, is_due: bool) -> bool:
+        opcode = node.instructions[0].opcode
+        if not is_due and len(self.milestones) > 1:
+            if node.unit is Unit.CONTROL and opcode.name != "async_mark":
+                return False  # to wait sooner than needed is to wait longer
+            if opcode.loads and node.unit is Unit.VMEM:
+                return False
+            if node.unit is Unit.LDS and opcode.loads and early > _FARTHEST_READ:
+                return False
+        if node.index == self.turn:
+            return True
+        reserve = 0 if is_due else _RESERVE
+        return node.index < self.turn + _WINDOW and self.pressure.allows(
+            node, self.turn, self.limits, reserve
+        )
 
     def _place(self, node: Node) -> None:
         index, cost = node.index, self.costs[node.index]
         self.pressure.place(node, early=index != self.turn)
         self.done[index] = True
         self.slot += len(node.instructions)
+        if self.returns[index] > self.waited:
+            self.waited = self.clock
+            self.clock += ISSUE
+            self.slot += 1
         earliest, earliest_slot, waiting_for = self.earliest, self.earliest_slot, self.waiting_for
         for after, cycles, wait_states in self.edges[index]:
             earliest[after] = max(earliest[after], self.clock + cycles)
             earliest_slot[after] = max(earliest_slot[after], self.slot + wait_states)
+            if cycles and node.unit is Unit.LDS:
+                self.returns[after] = max(self.returns[after], self.clock + cycles)
             waiting_for[after] -= 1
             if not waiting_for[after]:
                 heappush(self.pending, (earliest[after], after))
@@ -186,5 +176,5 @@ class _Scheduler:
         self.clock += cost.issue
         while self.done[self.turn]:
             self.turn += 1
-        reached = index if node.unit is Unit.MFMA else min(self.turn, len(self.nodes) - 1)
-        self.progress = max(self.progress, self.times[reached])
+        if node.unit is Unit.MFMA:
+            self.milestones.pop()

@@ -1,0 +1,71 @@
+"""When each instruction must issue, if the matrix pipe is never to wait for it.
+
+The block is laid out backwards from its end, which is time 0. MFMAs follow each other without a gap, and
+arithmetic takes the last issue slots that are free, so work that crowds one stretch is due sooner.
+"""
+
+from itertools import accumulate
+
+from wavec.lowering.schedule.costs import ISSUE, Cost, Edges
+from wavec.lowering.schedule.graph import Graph
+from wavec.machine.opcodes import Unit
+
+
+class _Slots:
+    """Issue slots, counted from the end of the block."""
+
+    def __init__(self) -> None:
+        self.beyond: dict[int, int] = {}  # for a slot that is taken, one further back that may not be
+
+    def take(self, time: int, cycles: int) -> int:
+        slot, passed = -time // ISSUE, []
+        for _ in range(cycles // ISSUE):
+            while slot in self.beyond:
+                passed.append(slot)
+                slot = self.beyond[slot]
+            self.beyond[slot] = slot + 1
+        for each in passed:
+            self.beyond[each] = slot + 1
+        return -slot * ISSUE
+
+
+def _global_targets(graph: Graph, costs: list[Cost]) -> dict[int, int]:
+    """Loads are spread among the MFMAs after them, but leave the last enough time to land in the block."""
+    work = [cost.busy * (node.unit is Unit.MFMA) for node, cost in zip(graph.nodes, costs, strict=True)]
+    accesses = [node for node in graph.nodes if node.unit is Unit.VMEM]
+    loads = [node.index for node in accesses if node.instructions[0].opcode.loads]
+    if not any(work):
+        times = list(accumulate(cost.issue for cost in costs))
+        targets = {node.index: times[node.index] - times[-1] for node in accesses}
+        return targets | {index: targets[index] - costs[index].latency for index in loads}
+    times = list(accumulate(work))
+    targets = {node.index: times[node.index] - times[-1] for node in accesses}
+    if loads:
+        span = -targets[loads[0]] - costs[loads[0]].latency
+        stretch = max(span / sum(costs[index].busy for index in loads), 1)
+        free = targets[loads[0]]
+        for index in loads:
+            targets[index] = max(targets[index], free)
+            free = targets[index] + int(stretch * costs[index].busy)
+    return targets
+
+
+def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges) -> list[int]:
+    targets = _global_targets(graph, costs)
+    deadlines = [0] * len(graph.nodes)
+    slots = _Slots()
+    following = {Unit.MFMA: 0, Unit.LDS: 0, Unit.VMEM: 1 << 30}  # the deadline of each unit's next node
+    for node in reversed(graph.nodes):
+        index, cost, unit = node.index, costs[node.index], node.unit
+        deadline = targets.get(index, 0 if unit is not Unit.CONTROL else 1 << 30)
+        for after, cycles, wait_states in edges[index]:
+            deadline = min(deadline, deadlines[after] - max(cycles, ISSUE * wait_states + cost.issue))
+        if unit is Unit.LDS or unit is Unit.SMEM:
+            deadline = min(deadline, -cost.latency)
+        if unit in following:
+            following[unit] = deadline = min(deadline, following[unit] - cost.busy)
+        if deadline <= 0:
+            slot = slots.take(deadline, cost.issue)
+            deadline = slot if unit is Unit.VALU or unit is Unit.SALU else deadline
+        deadlines[index] = deadline
+    return deadlines
