@@ -1,6 +1,6 @@
 """Creates and reads MLIR ops by name, at the ambient insertion point and location.
 
-An op's hash follows its operands and attributes, so a table that outlives a change to an op is keyed by value.
+An op's hash follows its operands and attributes, so a table that outlives changes is keyed by value.
 """
 
 from collections.abc import Iterator, Sequence

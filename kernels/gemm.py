@@ -8,7 +8,7 @@ SHUFFLED_ROWS, SHUFFLED_COLUMNS = 32, 8  # of the blocks in which preshuffled sc
 
 
 def stage_scales(
-    scales: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, int], shuffled: bool
+    scales: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, ...], shuffled: bool
 ) -> wl.Tile:
     rows, columns = shape[0], shape[1] // SCALE_BLOCK
     if not shuffled:

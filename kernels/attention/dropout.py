@@ -36,7 +36,7 @@ class Dropout(NamedTuple):
         counter = position.to(wl.u32), (position >> 32).to(wl.u32), group + (row // 32).to(wl.u32), key // 32
         words = philox(counter, self.seed)
         kept = [words[byte // 4] >> byte % 4 * 8 & 255 <= self.threshold for byte in range(16)]
-        verdicts = sum(wl.where(keep, 1 << byte, 0) for byte, keep in enumerate(kept))
+        verdicts: Any = sum(wl.where(keep, 1 << byte, 0) for byte, keep in enumerate(kept))
         # Query `16 * upper + 8 * half + lower` of a group takes byte `8 * upper + lower`.
         byte = 8 * wl.iota((1, 2, 1, 8, 1), 1) + wl.iota((1, 2, 1, 8, 1), 3)
         return (wl.share(verdicts).reshape((groups, 1, 2, 1, columns)) & 1 << byte != 0).reshape(shape)

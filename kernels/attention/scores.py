@@ -53,7 +53,7 @@ class Scoring(NamedTuple):
         # A mask may hold the lowest float, which would overflow if it were multiplied first.
         return wl.exp2((scores - shift) * LOG2_E)
 
-    def shift_of(self, logarithm: wl.Tile) -> Any:
+    def shift_of(self, logarithm: Any) -> Any:
         return logarithm * LOG2_E if self.is_plain else logarithm
 
     def probabilities(

@@ -8,7 +8,8 @@ from wavec.kernels.ordering import workgroup_by_chiplet
 
 def place_in_grid(*sizes: Any) -> list[wl.Tile]:
     """This workgroup's coordinates, the last of which changes fastest. The first size is left out."""
-    number, coordinates = workgroup_by_chiplet(), []
+    number = workgroup_by_chiplet()
+    coordinates: list[wl.Tile] = []
     for size in reversed(sizes):
         coordinates = [number % size, *coordinates]
         number = number // size
@@ -41,7 +42,7 @@ class Stretch(NamedTuple):
 
 
 def stretches(first: Any, clear: Any, hidden: Any, stop: Any) -> tuple[Stretch, Stretch]:
-    """The tiles on both edges, which need a mask, and those between them, so that each get a loop of their own."""
+    """The tiles on both edges, which need a mask, and those between them: each gets its own loop."""
     clear = wl.maximum(clear, first)
     gap = wl.maximum(hidden - clear, 0)
     return Stretch(True, first, stop - gap, clear, gap), Stretch(False, clear, clear + gap)

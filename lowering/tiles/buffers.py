@@ -111,7 +111,7 @@ class _Planner:
         return dict(groups) if split else {together: self.readers}
 
     def _plan_direct(self, window: Window, natural: Run, waves: int) -> bool:
-        """Plans a load straight into LDS, which writes the lanes' data side by side, if the tile allows one."""
+        """Plans a load straight into LDS, which lays the lanes' data side by side, where it can."""
         loop_stages = attribute(self.op.parent, "tile.stages")
         if self.target.generation < 4 or not window.fits_buffer or loop_stages == 1 or self.bits == 6:
             return False

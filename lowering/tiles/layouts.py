@@ -209,7 +209,7 @@ class _Assignment:
         op.operands[position] = self._provide(op.operands[position], layout)
 
     def _provide(self, tile: ir.Value, layout: Layout) -> ir.Value:
-        """A tile in a given layout, made just after the tile itself so that it leaves any loop around its user."""
+        """A tile in a given layout, made beside the tile itself, outside any loop around its user."""
         if self.layouts.get(tile) == layout:
             return tile
         if (tile, layout) not in self.copies:

@@ -93,7 +93,7 @@ def sides_of(accumulator: Layout, side: int) -> tuple[list[Digit], list[Digit]]:
 
 
 def side_of(layout: Layout) -> int | None:
-    """The side of the instruction that a layout's lanes suit: that many on one axis, the rest on the other."""
+    """The instruction side that a layout suits: so many lanes along one axis, the rest along the other."""
     if len(layout.shape) != 2 or None in layout.lanes:
         return None
     axes = [digit.axis for digit in filter(None, layout.lanes)]

@@ -75,7 +75,7 @@ def _contiguous_k_lanes(op: ir.Operation, k: int, side: int, depth: int) -> tupl
 
 
 def _is_rearranged(tile: ir.Value) -> bool:
-    """Whether a tile was reshaped, as preshuffled scales are, so that neighbours in K are not so in memory."""
+    """Whether a tile was reshaped, as preshuffled scales are: neighbours in K then lie apart."""
     op = definition(tile)
     if op is None or op.name not in (*VIEWS, "tile.read"):
         return False
@@ -109,7 +109,7 @@ def _instruction_digits(op: ir.Operation, axis: int, side: int) -> list[Digit]:
 
 def _sharing_a_scale_register(op: ir.Operation) -> set[Digit]:
     """The digits of M and N along which scales are neighbours in LDS. They are best left within a thread."""
-    found = set()
+    found: set[Digit] = set()
     for axis, scales in enumerate(list(op.operands)[A_SCALE:]):
         view = SharedView(scales)
         source = SharedLayout.row_major(types.shape_of(view.root), 1)
@@ -154,7 +154,7 @@ def _share_among_waves(
 def _wanted_lane_axis(result: ir.Value) -> tuple[int, bool]:
     """The axis that the first lane bits should follow, and whether a later product is the reason.
 
-    By default that is the rows, so that a lane holds neighbouring columns: row sums and stores are then cheap.
+    By default that is the rows: with neighbouring columns in one lane, row sums and stores are cheap.
     """
     queue, seen, axis = [(result, False)], {result}, 0
     for tile, flipped in queue:
@@ -162,7 +162,7 @@ def _wanted_lane_axis(result: ir.Value) -> tuple[int, bool]:
             user = use.owner.operation
             if user.name == "tile.mma" and use.operand_number in (A, B):
                 return use.operand_number ^ flipped, True
-            elif user.name == "tile.atomic":
+            if user.name == "tile.atomic":
                 axis = int(not flipped)
             elif len(queue) < _LOOKAHEAD:
                 turned = user.name == "tile.transpose" and attribute(user, "order") == (1, 0)

@@ -64,7 +64,7 @@ def _cuts_between_threads(op: ir.Operation, layout: Layout) -> bool:
 
 
 def carried_groups(op: ir.Operation) -> list[tuple[list[tuple[ir.Operation, int]], list[ir.Value]]]:
-    """For each value that a control-flow op carries: the operands that feed it, and the values that it becomes."""
+    """For each value that a control-flow op carries: the operands that feed it, and what it becomes."""
     bodies = blocks(op)
     ends = [children(body)[-1] for body in bodies]
     count = len(op.results)
@@ -85,7 +85,7 @@ class Propagation:
 
     def __init__(self, kernel: ir.Operation) -> None:
         self.layouts: dict[ir.Value, Layout] = {}
-        # Tiles made from scalars and coordinates alone, with their depth. They are computed again for each layout.
+        # The depth of each tile made from scalars and coordinates alone. It is computed anew in each layout.
         self.free: dict[ir.Value, int] = {}
         self._rules: dict[ir.Value, list[tuple[ir.Value, _Rule]]] = defaultdict(list)
         everything = list(walk(kernel))

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from wavec.dialect import types
 from wavec.dialect.build import constant, value
 from wavec.dialect.mlir import ir
 
-Number = ir.Value | int
+Number: TypeAlias = "ir.Value | int"
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 
 

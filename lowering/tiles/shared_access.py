@@ -129,13 +129,12 @@ def plan_access(
         )
 
     across, rest = list(layout.lanes[:2]), layout.threads[2:]
-    if reading and target.generation >= 4 and bits == 16 and len(local) >= 2 and len(run) < 2:
-        if [digit and weights[digit] for digit in across] == [16, 32] and alignment(across) >= 8:
-            # Each lane addresses four neighbours, and the hardware deals them out to four lanes.
-            vector = list(dict.fromkeys([*layout.vector, *local]))[:2]
-            return SharedAccess(
-                layout.with_vector(vector), (*rest[:2], *vector, *rest[2:]), 8, 8, transposing=True
-            )
+    transposable = reading and target.generation >= 4 and bits == 16 and len(local) >= 2 and len(run) < 2
+    if transposable and [digit and weights[digit] for digit in across] == [16, 32] and alignment(across) >= 8:
+        # Each lane addresses four neighbours, and the hardware deals them out to four lanes.
+        vector = list(dict.fromkeys([*layout.vector, *local]))[:2]
+        addressed = (*rest[:2], *vector, *rest[2:])
+        return SharedAccess(layout.with_vector(vector), addressed, 8, 8, transposing=True)
     chunk_bytes = (bits << len(run)) // 8
     return SharedAccess(
         layout.with_vector(run),

@@ -4,6 +4,7 @@ A trip begins with a barrier and LDS reads, during which the matrix pipe would b
 instructions have their operands in registers already, and fill that gap. On the first trip those are zeros.
 """
 
+import itertools
 from collections.abc import Iterator
 
 from wavec.dialect.build import after, attribute, blocks, children, clone, users, walk
@@ -74,4 +75,4 @@ def _rotate(loop: ir.Operation, postponed: list[ir.Operation]) -> None:
 
 def _after_barrier(body: ir.Block) -> ir.Operation:
     ops = children(body)
-    return next(later for op, later in zip(ops, ops[1:], strict=False) if op.name == "amdgpu.lds_barrier")
+    return next(later for op, later in itertools.pairwise(ops) if op.name == "amdgpu.lds_barrier")
