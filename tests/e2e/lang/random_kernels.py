@@ -37,15 +37,15 @@ class Writer:
 
     def __init__(self, generator: random.Random, dtypes, waves):
         self.random, self.dtypes = generator, dtypes
-        self.limit = 1024 * waves * generator.choice([1, 1, 2])
+        self.limit = waves * generator.choice([512, 512, 1024, 2048])
         self.sizes = generator.sample(SIZES, 3)
         self.tiles, self.scalars, self.counters = [], ["n", "group"], []
         self.lines, self.names = [], 0
 
     def body(self):
-        for _ in range(2):
+        for _ in range(self.pick(1, 1, 2)):
             self.define("")
-        self.block("", self.random.randint(2, 5), depth=0, can_leave=False)
+        self.block("", self.random.randint(1, 5), depth=0, can_leave=False)
         for place, value in enumerate(self.tiles[-RESULTS:]):
             self.lines.append(f"wl.store(results[group, {place}].tile(0, 0, {value.shape}), {value.code})")
         return self.lines

@@ -16,6 +16,7 @@ from tests.e2e.lang.random_kernels import RESULTS, STORED, Writer
 from wavec.targets import TARGET_NAMES
 
 GROUPS = 2
+LENGTHS = (600, 600, 800, 800, 1000, 1000, 1400, 3000)  # in characters; the time to compile follows them
 TENSORS = ("a", "b", "c", "p", "q", "results")
 
 
@@ -48,7 +49,9 @@ class Trial:
             )
         waves = choose([1, 2, 4, 4, 8])
         options = {"max_vgprs": choose([None, None, 64, 96]), "max_sgprs": choose([None, None, 48])}
-        body = "\n".join(Writer(generator, dtypes, waves).body())
+        longest = choose(LENGTHS)
+        while len(body := "\n".join(Writer(generator, dtypes, waves).body())) > longest:
+            pass
         return cls(seed, choose(TARGET_NAMES), waves, options, tensors, body)
 
     def arrays(self):
