@@ -7,7 +7,7 @@ from wavec.cli import arguments
 from wavec.files import write_atomically
 from wavec.usage import UsageError
 
-_TEXT_STAGES = ("tile", "mlir", "machine")
+_TEXT_STAGES = ("tile", "layouts", "mlir", "machine")
 _FORMS_BY_SUFFIX = {
     ".tile": "tile",
     ".mlir": "mlir",

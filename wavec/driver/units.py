@@ -66,7 +66,7 @@ class Unit(ABC):
         return binary
 
     def text(self, form: str) -> str:
-        """The unit at one stage of the pipeline: "tile", "mlir" or "machine"."""
+        """The unit at one stage of the pipeline: "tile", "layouts", "mlir" or "machine"."""
         from wavec import pipeline
 
         return pipeline.emit_text(self.module(), form, self.kernel_name, self.target, self.options)

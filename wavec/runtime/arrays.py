@@ -80,9 +80,9 @@ def overlap(first: Array, second: Array) -> bool:
     one, other = first.span, second.span
     if first.device != second.device or max(one.start, other.start) >= min(one.stop, other.stop):
         return False
-    views = (_view(array._replace(address=array.address + 1)) for array in (first, second))  # never null
+    left, right = (_view(array._replace(address=array.address + 1)) for array in (first, second))  # not null
     try:
-        return bool(np.shares_memory(*views, max_work=_OVERLAP_WORK_LIMIT))  # type: ignore[arg-type]
+        return bool(np.shares_memory(left, right, max_work=_OVERLAP_WORK_LIMIT))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

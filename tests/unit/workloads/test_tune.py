@@ -94,12 +94,15 @@ def test_a_tuned_library_row_is_the_one_that_then_runs(tmp_path, monkeypatch):
     problem = {"M": 256, "N": 256, "K": 1024}
     ((stage, _),) = open_workload("scaled_gemm", "gfx950", problem).stages
     pinned = {name: stage.row[name] for name in stage.candidates}
-    sweep = tune(
-        Request("scaled_gemm", "gfx950", problem | pinned), tmp_path, {"force_waits": (False,)}, Inline()
-    )
+    pinned |= {"ts_m": 128, "ts_n": 128}
+    del pinned["stages"]
+    request = Request("scaled_gemm", "gfx950", problem | pinned)
+    with pytest.raises(wavec.Error, match="a row cannot hold max_vgprs"):
+        tune(request, tmp_path, {"max_vgprs": (256,)})
+    sweep = tune(request, tmp_path, {"STAGES": (3,)}, Inline())
     monkeypatch.setenv("WAVEC_REGISTRIES", str(tmp_path))
     ((stage, _),) = open_workload("scaled_gemm", "gfx950", problem).stages
-    assert stage.row.location.file == str(sweep.row_file)
+    assert (stage.row.location.file, stage.row["stages"], stage.row["ts_n"]) == (str(sweep.row_file), 3, 128)
 
 
 def test_a_gpu_times_the_candidates(source, tmp_path, monkeypatch):

@@ -24,12 +24,15 @@ class _Block(threading.local):
     """One thread's argument buffer, and the `extra` array that hands it to HIP, which copies it at once."""
 
     def __init__(self, size: int) -> None:
+        from rocm.bindings._hip_helpers import HipModuleLaunchKernel_extra
+
         buffer = ctypes.create_string_buffer(size)
         self._size = ctypes.c_size_t(size)
         self._extra = (ctypes.c_void_p * 5)(
             _BUFFER_POINTER, ctypes.addressof(buffer), _BUFFER_SIZE, ctypes.addressof(self._size), _END
         )
-        self.buffer_and_extra = memoryview(buffer), ctypes.addressof(self._extra)
+        # Given the bare address, hip-python would make this wrapper at every launch.
+        self.buffer_and_extra = memoryview(buffer), HipModuleLaunchKernel_extra(ctypes.addressof(self._extra))
 
 
 class Dispatch:

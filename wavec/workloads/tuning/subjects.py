@@ -29,6 +29,12 @@ class Subject(ABC):
     checked: Request  # a smaller problem for the same code
     contents: object = None  # changes with the files that the requests name
 
+    def searched(self, given: Space) -> Space:
+        """The declared space, with the caller's values in place of its own."""
+        if fixed := given.keys() & self.timed.defines.keys():
+            raise UsageError(f"{min(fixed)} is given both one value and several to try")
+        return {**self.space, **given}
+
     @abstractmethod
     def write_row(self, folder: Path, best: Mapping[str, Any]) -> Path:
         """Adds or replaces this problem's row in a CSV file below `folder`."""
@@ -46,10 +52,11 @@ class _LibraryKernel(Subject):
     def __init__(self, request: Request, source: Source, target: str) -> None:
         case = library_case(source, request.defines, large=True)
         self._target = target
-        self._stage = stage = named_stage(kernel_stages(case, target), source)
+        stage = named_stage(kernel_stages(case, target), source)
         if not (stage.registry and stage.row):
             raise UsageError(f"the stage {stage.name} has no registry, and so nothing to tune")
         self._registry = stage.registry
+        self._columns = list(stage.candidates)
         self._row = {**stage.row.values, **stage.key}
         self._row |= {name: value for name, value in case.overrides.items() if name in stage.candidates}
         self.space = {
@@ -61,8 +68,16 @@ class _LibraryKernel(Subject):
         kept = {n: v for n, v in request.defines.items() if n.lower() not in LIBRARY[source.path].sizes}
         self.checked = replace(self.timed, defines=kept, large=False)
 
+    def searched(self, given: Space) -> Space:
+        given = {name.lower(): values for name, values in given.items()}
+        if other := given.keys() - self._columns:
+            raise UsageError(
+                f"a row cannot hold {min(other)}; the tuning columns are {', '.join(self._columns)}"
+            )
+        return super().searched(given)
+
     def write_row(self, folder: Path, best: Mapping[str, Any]) -> Path:
-        registry, row = self._registry, self._row | {n: v for n, v in best.items() if n in self._row}
+        registry, row = self._registry, {**self._row, **best}
         path = registry.path(self._target, folder)
         rows = [*(each.values for each in (registry.read(path) if path.exists() else [])), row]
         registry.write(path, {registry.key_of(values): values for values in rows}.values())

@@ -54,7 +54,7 @@ def tune(
     request, folder = Request(request) if isinstance(request, str) else request, Path(folder)
     target = checked_target(request.target)
     subject = subject_for(request, target)
-    candidates = _candidates({**subject.space, **(space or {})})
+    candidates = _candidates(subject.searched(space or {}))
     gpu = _gpu(target)
     make_folder(folder)
     measure = identity().digest, split_options({})[0], gpu and gpu[1:]
