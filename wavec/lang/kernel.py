@@ -10,7 +10,7 @@ from wavec.errors import CompileError, Location
 from wavec.lang import dtypes, source
 from wavec.lang.dtypes import DType
 from wavec.lang.fingerprint import fingerprint
-from wavec.lang.parameters import REQUIRED, Parameter, parameters_of
+from wavec.lang.parameters import REQUIRED, Group, Parameter
 from wavec.options import Options
 from wavec.signature import TensorClass
 from wavec.targets import WAVE_SIZE
@@ -43,7 +43,8 @@ class Kernel:
             raise CompileError(f"@wl.kernel takes a function and keywords, not {self.function!r}")
         self.name: str = self.function.__name__
         self.location: Location = source.location_of(self.function)
-        self.parameters: tuple[Parameter, ...] = parameters_of(self.function, self.location)
+        self.signature = Group.of(self.function, self.location)
+        self.parameters: tuple[Parameter, ...] = tuple(self.signature.flat())
         source.text_of(self.function)  # before the file can change
 
     @property
@@ -92,9 +93,8 @@ class Kernel:
 
     def fingerprint(self, constants: Mapping[str, Any]) -> str:
         """A digest of the source, and of the helpers, globals and constants that it uses."""
-        return fingerprint(
-            self.function, self.waves, self.waves_per_simd, self.no_spills, self.bind(constants)
-        )
+        attributes = self.waves, self.waves_per_simd, self.no_spills
+        return fingerprint(*self.signature.makers(), self.parameters, attributes, self.bind(constants))
 
     def build(
         self,

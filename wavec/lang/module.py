@@ -58,7 +58,7 @@ def build_module(
 def _run(kernel: Kernel, values: Mapping[str, Any], builder: Builder) -> None:
     token = ACTIVE.set(builder)
     try:
-        if Interpreter().run_kernel(kernel.function, values) is not None:
+        if Interpreter().run_kernel(kernel.function, kernel.signature.gather(values)) is not None:
             raise CompileError("a kernel cannot return a value: store it in a tensor")
     finally:
         ACTIVE.reset(token)

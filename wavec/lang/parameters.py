@@ -2,8 +2,9 @@
 
 import inspect
 import typing
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Literal
 
 from wavec.errors import CompileError, Location
@@ -63,18 +64,57 @@ Tensor: Any = _Annotation(Parameter("", "tensor"))
 Const: Any = _Annotation(Parameter("", "constant"))
 
 
-def parameters_of(function: Callable[..., Any], location: Location) -> tuple[Parameter, ...]:
-    try:
-        signature = inspect.signature(function, eval_str=True)
-    except (NameError, AttributeError) as error:
-        raise CompileError(f"cannot read the kernel's annotations: {error}", location) from None
-    return tuple(_declared(parameter, location) for parameter in signature.parameters.values())
+@dataclass(frozen=True)
+class Group:
+    """The parameters of a kernel, or the fields of a named tuple or dataclass that annotates one."""
+
+    maker: Callable[..., Any]
+    members: dict[str, "Parameter | Group"]
+
+    @classmethod
+    def of(cls, maker: Callable[..., Any], location: Location) -> "Group":
+        try:
+            annotations = typing.get_type_hints(maker)
+        except (NameError, AttributeError) as error:
+            raise CompileError(
+                f"cannot read the annotations of {maker.__name__}: {error}", location
+            ) from None
+        declared = inspect.signature(maker).parameters.items()
+        group = cls(
+            maker, {name: _declared(each, annotations.get(name), location) for name, each in declared}
+        )
+        for name, count in Counter(parameter.name for parameter in group.flat()).items():
+            if count > 1:
+                raise CompileError(f"{maker.__name__} has two parameters named {name!r}", location)
+        return group
+
+    def flat(self) -> Iterator[Parameter]:
+        for member in self.members.values():
+            yield from member.flat() if isinstance(member, Group) else [member]
+
+    def makers(self) -> Iterator[Callable[..., Any]]:
+        yield self.maker
+        for member in self.members.values():
+            yield from member.makers() if isinstance(member, Group) else []
+
+    def gather(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The maker's arguments, from a value for each flat parameter."""
+        return {
+            name: member.maker(**member.gather(values)) if isinstance(member, Group) else values[name]
+            for name, member in self.members.items()
+        }
 
 
-def _declared(parameter: inspect.Parameter, location: Location) -> Parameter:
-    name, annotation = parameter.name, parameter.annotation
+def _declared(parameter: inspect.Parameter, annotation: Any, location: Location) -> Parameter | Group:
+    name = parameter.name
     if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
         raise CompileError(f"a kernel's parameter {name!r} cannot be {parameter.kind.description}", location)
+    if isinstance(annotation, type) and (hasattr(annotation, "_fields") or is_dataclass(annotation)):
+        if parameter.default is not REQUIRED:
+            raise CompileError(
+                f"give defaults to the fields of {annotation.__name__}, not to {name!r}", location
+            )
+        return Group.of(annotation, location)
     if typing.get_origin(annotation) is typing.Union:
         annotation = typing.get_args(annotation)[0]
     if isinstance(annotation, _Annotation):

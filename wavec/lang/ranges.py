@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from wavec.errors import CompileError
+from wavec.lang.active import builder
 from wavec.lang.tile import Tile, common_dtype, describe, operand
-
-MAX_STAGES = 8
 
 Item = TypeVar("Item")
 
@@ -52,8 +51,8 @@ def pipeline(*bounds: Any, stages: int = 2, no_copies: bool = False) -> Range:
 
     With `no_copies`, it is an error if the compiled loop copies registers.
     """
-    if stages not in range(1, MAX_STAGES + 1):
-        raise CompileError(f"a pipeline has 1 to {MAX_STAGES} stages, not {stages}")
+    if stages not in range(1, (most := builder().ops.MAX_STAGES) + 1):
+        raise CompileError(f"a pipeline has 1 to {most} stages, not {stages}")
     return run_time_range(*bounds, stages=stages, no_copies=no_copies)
 
 

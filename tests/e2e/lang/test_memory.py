@@ -1,5 +1,7 @@
 """Views, windows, gathers and atomics."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
@@ -125,3 +127,25 @@ def test_scalar_arguments():
     out, values = np.zeros(6), [2**32 - 1, -(2**40), 1.5, True, -3]
     wavec.compile(scalars).launch(out, *values, grid=1)
     assert out.tolist() == [*values, 0.1]
+
+
+class Affine(NamedTuple):
+    gain: wl.f32
+    bias: "wl.Tensor | None" = None
+    SIZE: wl.Const = 4
+
+    def apply(self, x):
+        return x * self.gain + (0 if self.bias is None else wl.load(self.bias.tile(0, (self.SIZE,))))
+
+
+@wl.kernel(grid=lambda SIZE: SIZE // 8)
+def grouped(x: wl.Tensor, affine: Affine):
+    window = x.tile(0, (affine.SIZE,))
+    wl.store(window, affine.apply(wl.load(window)))
+
+
+def test_a_group_of_parameters_is_passed_field_by_field():
+    x, program = np.ones(9, np.float32), wavec.compile(grouped, SIZE=8)
+    program.launch(x, 2)
+    program.launch(x, gain=3, bias=counting(8))
+    assert x.tolist() == [*range(7, 15), 1]

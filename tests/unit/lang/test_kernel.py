@@ -101,6 +101,12 @@ def test_the_fingerprint_is_the_same_in_every_process_and_needs_no_mlir(tmp_path
         ("@wl.kernel", "@wl.kernel(wave=2)", "no keyword 'wave'"),
         ("@wl.kernel", "@wl.kernel(waves=3)", "waves must be one of"),
         ("@wl.kernel", "@wl.kernel(waves=lambda W: W)", "takes 'W'"),
+        ("n: int", "n: Settings", "annotate 'names'"),
+        (
+            "n: int",
+            "n: int, group: dataclasses.make_dataclass('G', [('n', int)])",
+            "two parameters named 'n'",
+        ),
         (" = wl.f16", "", "needs a value for DTYPE"),
     ],
 )
