@@ -1,5 +1,7 @@
 """Orders of workgroups that keep shared data in one L2 cache."""
 
+from typing import Any
+
 import wavec.lang as wl
 
 _CHIPLETS = {"gfx90a": 1, "gfx942": 8, "gfx950": 8}
@@ -15,6 +17,16 @@ def workgroup_by_chiplet() -> wl.Tile:
     share, spare = wl.workgroups() // chiplets, wl.workgroups() % chiplets
     number: wl.Tile = chiplet * share + wl.minimum(chiplet, spare) + turn
     return number
+
+
+def place_in_grid(*sizes: Any) -> list[wl.Tile]:
+    """This workgroup's coordinates, the last of which changes fastest. The first size is left out."""
+    number = workgroup_by_chiplet()
+    coordinates: list[wl.Tile] = []
+    for size in reversed(sizes):
+        coordinates = [number % size, *coordinates]
+        number = number // size
+    return [number, *coordinates]
 
 
 def tile_in_bands(rows: wl.Tile, columns: wl.Tile, band: int = 4) -> tuple[wl.Tile, wl.Tile]:

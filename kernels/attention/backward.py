@@ -1,16 +1,16 @@
 """The backward pass: `odo`, `dqdkdv`, then `dq_convert`. For repeatable bits, `dq` replaces the atomics."""
 
+import functools
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.dropout import Dropout, dropout
-from wavec.kernels.attention.scores import Scoring, scoring
-from wavec.kernels.attention.sequences import Sequence, band, place_in_grid
+from wavec.kernels.attention.dropout import Dropout
+from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
+from wavec.kernels.attention.scores import Scoring
+from wavec.kernels.ordering import place_in_grid
 
-Statistic: Any = wl.Tensor[wl.f32, 3, wl.unaligned]  # one number for each query
-Optional1: Any = wl.Tensor[1, wl.unaligned]
-
-over_queries = wl.kernel(
+over_queries: Any = functools.partial(
+    wl.kernel,
     waves=lambda WAVES: WAVES,
     grid=lambda dq, batches, longest_q, BLOCK_Q: batches * dq.shape[1] * wl.cdiv(longest_q, BLOCK_Q),
 )
@@ -31,7 +31,7 @@ def odo(
     batches: wl.i32,
     longest_q: wl.i32,
     dlse: Statistic | None = None,
-    cu_seqlens_q: Optional1 | None = None,
+    cu_seqlens_q: Integers | None = None,
     DIM: wl.Const = 128,
     VALUE_DIM: wl.Const = 128,
     ZERO_DQ: wl.Const = True,
@@ -40,16 +40,15 @@ def odo(
 ) -> None:
     """Each row's sum of `out * do`, negated. It also zeroes `dq`, which the next stage adds to."""
     batch, head, row = query_tile(out.shape[1], longest_q, BLOCK_Q)
-    sequence = Sequence(batch, cu_seqlens_q)
-    outputs, gradients = (
-        wl.load(sequence.of(tensor, head).tile(row, 0, (BLOCK_Q, VALUE_DIM))) for tensor in (out, do)
-    )
-    sums = -(outputs.to(wl.f32) * gradients.to(wl.f32)).sum(1)
-    if dlse is not None:
-        sums += wl.load(sequence.of(dlse, head).tile(row, (BLOCK_Q,)))[:, None]
-    wl.store(sequence.of(minus_delta, head).tile(row, (BLOCK_Q,)), sums)
+
+    def rows(tensor: wl.View, *columns: int) -> Any:
+        own = tokens_of(tensor, batch, head, cu_seqlens_q)
+        return own.tile(row, *[0 for _ in columns], (BLOCK_Q, *columns))
+
+    sums = -(wl.load(rows(out, VALUE_DIM)).to(wl.f32) * wl.load(rows(do, VALUE_DIM))).sum(1)
+    wl.store(rows(minus_delta), sums if dlse is None else sums + wl.load(rows(dlse))[:, None])
     if ZERO_DQ:
-        wl.store(sequence.of(dq, head).tile(row, 0, (BLOCK_Q, DIM)), 0.0)
+        wl.store(rows(dq, DIM), 0.0)
 
 
 @over_queries
@@ -58,58 +57,55 @@ def dq_convert(
     dq: wl.Tensor[4],
     batches: wl.i32,
     longest_q: wl.i32,
-    cu_seqlens_q: Optional1 | None = None,
+    cu_seqlens_q: Integers | None = None,
     DIM: wl.Const = 128,
     ROUNDING: wl.Const = "nearest_even",
     BLOCK_Q: wl.Const = 64,
     WAVES: wl.Const = 4,
 ) -> None:
     batch, head, row = query_tile(dq.shape[1], longest_q, BLOCK_Q)
-    source, target = (
-        Sequence(batch, cu_seqlens_q).of(tensor, head).tile(row, 0, (BLOCK_Q, DIM)) for tensor in (sums, dq)
-    )
-    wl.store(target, wl.load(source).to(dq.dtype, rounding=ROUNDING))
+    sums, dq = (tokens_of(tensor, batch, head, cu_seqlens_q) for tensor in (sums, dq))
+    total = wl.load(sums.tile(row, 0, (BLOCK_Q, DIM)))
+    wl.store(dq.tile(row, 0, total.shape), total.to(dq.dtype, rounding=ROUNDING))
 
 
-class Gradients(NamedTuple):
-    """What one tile of scores contributes to the gradients of one head."""
+class Queries(NamedTuple):
+    """What the gradients need of a tile of queries."""
 
-    rules: Scoring
-    drop: Dropout | None
-    keep_scale: wl.Tile
-    rounding: str
+    row: wl.Tile
+    q: wl.Tile
+    do: wl.Tile
+    lse: wl.Tile
+    minus_delta: wl.Tile
 
-    def of_tile(
-        self,
-        q: wl.Tile,
-        k: wl.Tile,
-        v: wl.Tile,
-        do: wl.Tile,
-        lse: wl.Tile,
-        minus_delta: wl.Tile,
-        row: wl.Tile,
-        column: wl.Tile,
-        masked: bool,
-    ) -> tuple[wl.Tile, wl.Tile]:
-        """The weights that multiplied `v`, but for dropout's scale, and the gradient of the scaled products."""
-        products = wl.mma(q, k.T)
-        weights = used = self.rules.probabilities(products, lse, row, column, masked)
-        excess = wl.mma(do, v.T, minus_delta if self.drop is None else None)
-        if self.drop is not None:
-            kept = self.drop.keeps(row, column, weights.shape)
-            used, excess = (
-                wl.where(kept, weights, 0.0),
-                wl.where(kept, excess, 0.0) * self.keep_scale + minus_delta,
-            )
-        slopes = weights * excess
-        if self.rules.cap is not None:
-            squashed = self.rules.squashed(products)
-            slopes *= 1.0 - squashed * squashed
-        return used.to(q.dtype, rounding=self.rounding), slopes.to(q.dtype, rounding=self.rounding)
+
+def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile, rows: int) -> Queries:
+    q, do, lse, minus_delta = views
+    tiles = fetch(q.tile(row, 0, (rows, features.DIM))), fetch(do.tile(row, 0, (rows, features.VALUE_DIM)))
+    return Queries(row, *tiles, *(fetch(each.tile(row, (rows,)))[:, None] for each in (lse, minus_delta)))
+
+
+def gradients(
+    rules: Scoring, dropout: Dropout | None, queries: Queries, column: wl.Tile, k: Any, v: Any, masked: bool
+) -> tuple[wl.Tile, wl.Tile]:
+    """The weights that multiplied `v`, but for dropout's scale, and the gradient of the scaled products."""
+    products = wl.mma(queries.q, k.T)
+    weights = used = rules.probabilities(products, queries.lse, queries.row, column, masked)
+    if dropout is None:
+        excess = wl.mma(queries.do, v.T, queries.minus_delta)
+    else:
+        kept = dropout.keeps(queries.row, column, weights.shape)
+        used = wl.where(kept, weights, 0.0)
+        excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + queries.minus_delta
+    if rules.cap is None:
+        return used, weights * excess
+    squashed = rules.squashed(products)
+    return used, weights * excess * (1.0 - squashed * squashed)
 
 
 @wl.kernel(
     waves=lambda WAVES: WAVES,
+    waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD,
     grid=lambda k, batches, longest_k, BLOCK_K: batches * k.shape[1] * wl.cdiv(longest_k, BLOCK_K),
 )
 def dqdkdv(
@@ -122,75 +118,44 @@ def dqdkdv(
     dq: wl.Tensor[4] | None,
     dk: wl.Tensor[4],
     dv: wl.Tensor[4],
-    batches: wl.i32,
     longest_k: wl.i32,
-    scale: wl.f32,
-    left: wl.i32 = -1,
-    right: wl.i32 = -1,
-    bottom_right: wl.bool_ = True,
-    cap: wl.f32 = 0.0,
-    keep_threshold: wl.u32 = 255,
-    keep_scale: wl.f32 = 1.0,
-    seed: wl.u64 = 0,
-    offset: wl.u64 = 0,
-    seed_at: Optional1 | None = None,
-    offset_at: Optional1 | None = None,
-    cu_seqlens_q: Optional1 | None = None,
-    cu_seqlens_k: Optional1 | None = None,
-    mask: wl.Tensor[4] | None = None,
-    alibi_slopes: wl.Tensor[2, wl.unaligned] | None = None,
-    DIM: wl.Const = 128,
-    VALUE_DIM: wl.Const = 128,
-    BAND: wl.Const = "none",
-    SOFTCAP: wl.Const = False,
-    DROPOUT: wl.Const = False,
-    ROUNDING: wl.Const = "nearest_even",
+    features: Features,
     BLOCK_Q: wl.Const = 32,
     BLOCK_K: wl.Const = 256,
     WAVES: wl.Const = 4,
+    WAVES_PER_SIMD: wl.Const = 1,
     STAGES: wl.Const = 2,
     KEYS_IN_LDS: wl.Const = True,
 ) -> None:
-    """Owns a tile of keys and visits every query that sees it. Unless `dq` is None, it adds to it atomically."""
-    group = q.shape[1] // k.shape[1]
+    """Owns a tile of keys and visits every query that sees it. It adds to `dq` atomically, if there is one."""
     batch, kv_head, tile = place_in_grid(k.shape[1], wl.cdiv(longest_k, BLOCK_K))
-    column, queries_of = tile * BLOCK_K, Sequence(batch, cu_seqlens_q).of
-    k, v, dk, dv = (Sequence(batch, cu_seqlens_k).of(tensor, kv_head) for tensor in (k, v, dk, dv))
+    column, group = tile * BLOCK_K, q.shape[1] // k.shape[1]
+    k, v, dk, dv = features.by_key(batch, kv_head, k, v, dk, dv)
     if column >= k.shape[0]:
         return
-    keys, values = (
-        wl.stage(k.tile(column, 0, (BLOCK_K, DIM))),
-        wl.load(v.tile(column, 0, (BLOCK_K, VALUE_DIM))),
-    )
-    keys_for_scores, keys_for_dq = (keys, keys) if KEYS_IN_LDS else (wl.load(keys), wl.load(keys))
-    key_sums, value_sums = wl.zeros((BLOCK_K, DIM)), wl.zeros((BLOCK_K, VALUE_DIM))
+    values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
+    keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
+    keys, keys_for_dq = (keys, keys) if KEYS_IN_LDS else (wl.load(keys), wl.load(keys))
+    key_sums, value_sums = wl.zeros(keys.shape), wl.zeros(values.shape)
     for head in range(kv_head * group, (kv_head + 1) * group):
-        own_q, own_do, own_lse, own_delta = (queries_of(tensor, head) for tensor in (q, do, lse, minus_delta))
-        own_dq = None if dq is None else queries_of(dq, head)
-        seen = band(own_q.shape[0], k.shape[0], left, right, bottom_right, BAND)
-        rules = scoring(seen, batch, head, scale, cap if SOFTCAP else None, alibi_slopes, mask)
-        drop = dropout(batch * q.shape[1] + head, keep_threshold, seed, offset, seed_at, offset_at)
-        gradients = Gradients(rules, drop if DROPOUT else None, keep_scale, ROUNDING)
-        for stretch in seen.query_stretches(column, BLOCK_K, BLOCK_Q):
+        own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta)
+        rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
+        dropout = features.dropout(batch, head, q.shape[1])
+        for stretch in rules.band.query_stretches(column, BLOCK_K, BLOCK_Q):
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
-                row = stretch.place(counter)
-                queries = wl.stage(own_q.tile(row, 0, (BLOCK_Q, DIM)))
-                outer = wl.stage(own_do.tile(row, 0, (BLOCK_Q, VALUE_DIM)))
-                statistics = (wl.stage(own.tile(row, (BLOCK_Q,)))[:, None] for own in (own_lse, own_delta))
-                operands = queries, keys_for_scores, values, outer, *statistics
-                weights, slopes = gradients.of_tile(*operands, row, column, stretch.masked)
-                value_sums = wl.mma(weights.T, outer, value_sums)
-                key_sums = wl.mma(slopes.T, queries, key_sums)
+                queries = fetch_queries(wl.stage, features, views, stretch.place(counter), BLOCK_Q)
+                weights, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
+                value_sums = wl.mma(features.narrowed(weights, q).T, queries.do, value_sums)
+                slopes = features.narrowed(slopes, q)
+                key_sums = wl.mma(slopes.T, queries.q, key_sums)
                 if own_dq is not None:
-                    part = wl.mma(wl.share(slopes), keys_for_dq)
-                    wl.atomic_add(own_dq.tile(row, 0, (BLOCK_Q, DIM)), part * scale)
-    wl.store(dk.tile(column, 0, (BLOCK_K, DIM)), (key_sums * scale).to(dk.dtype, rounding=ROUNDING))
-    wl.store(
-        dv.tile(column, 0, (BLOCK_K, VALUE_DIM)), (value_sums * keep_scale).to(dv.dtype, rounding=ROUNDING)
-    )
+                    part = wl.mma(wl.share(slopes), keys_for_dq) * features.scale
+                    wl.atomic_add(own_dq.tile(queries.row, 0, part.shape), part)
+    wl.store(dk.tile(column, 0, keys.shape), features.narrowed(key_sums * features.scale, dk))
+    wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums * features.keep_scale, dv))
 
 
-@over_queries
+@over_queries(waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
 def dq(
     q: wl.Tensor[4],
     k: wl.Tensor[4],
@@ -199,57 +164,29 @@ def dq(
     lse: Statistic,
     minus_delta: Statistic,
     dq: wl.Tensor[4],
-    batches: wl.i32,
     longest_q: wl.i32,
-    scale: wl.f32,
-    left: wl.i32 = -1,
-    right: wl.i32 = -1,
-    bottom_right: wl.bool_ = True,
-    cap: wl.f32 = 0.0,
-    keep_threshold: wl.u32 = 255,
-    keep_scale: wl.f32 = 1.0,
-    seed: wl.u64 = 0,
-    offset: wl.u64 = 0,
-    seed_at: Optional1 | None = None,
-    offset_at: Optional1 | None = None,
-    cu_seqlens_q: Optional1 | None = None,
-    cu_seqlens_k: Optional1 | None = None,
-    mask: wl.Tensor[4] | None = None,
-    alibi_slopes: wl.Tensor[2, wl.unaligned] | None = None,
-    DIM: wl.Const = 128,
-    VALUE_DIM: wl.Const = 128,
-    BAND: wl.Const = "none",
-    SOFTCAP: wl.Const = False,
-    DROPOUT: wl.Const = False,
-    ROUNDING: wl.Const = "nearest_even",
-    BLOCK_Q: wl.Const = 256,
+    features: Features,
+    BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 32,
-    WAVES: wl.Const = 8,
+    WAVES: wl.Const = 4,
+    WAVES_PER_SIMD: wl.Const = 2,
     STAGES: wl.Const = 2,
 ) -> None:
     """Owns a tile of queries and visits every key that it sees, so nothing is added atomically."""
     batch, head, row = query_tile(q.shape[1], longest_q, BLOCK_Q)
-    kv_head = head // (q.shape[1] // k.shape[1])
-    drop = dropout(batch * q.shape[1] + head, keep_threshold, seed, offset, seed_at, offset_at)
-    q, do, lse, minus_delta, dq = (
-        Sequence(batch, cu_seqlens_q).of(tensor, head) for tensor in (q, do, lse, minus_delta, dq)
-    )
-    k, v = (Sequence(batch, cu_seqlens_k).of(tensor, kv_head) for tensor in (k, v))
-    if row >= q.shape[0]:
+    kv_head, dropout = head // (q.shape[1] // k.shape[1]), features.dropout(batch, head, q.shape[1])
+    dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta)
+    k, v = features.by_key(batch, kv_head, k, v)
+    if row >= dq.shape[0]:
         return
-    queries, outer = wl.load(q.tile(row, 0, (BLOCK_Q, DIM))), wl.load(do.tile(row, 0, (BLOCK_Q, VALUE_DIM)))
-    statistics = [wl.load(tensor.tile(row, (BLOCK_Q,)))[:, None] for tensor in (lse, minus_delta)]
-    seen = band(q.shape[0], k.shape[0], left, right, bottom_right, BAND)
-    rules = scoring(seen, batch, head, scale, cap if SOFTCAP else None, alibi_slopes, mask)
-    gradients = Gradients(rules, drop if DROPOUT else None, keep_scale, ROUNDING)
-    sums = wl.zeros((BLOCK_Q, DIM))
-    for stretch in seen.key_stretches(row, BLOCK_Q, BLOCK_K):
+    queries = fetch_queries(wl.load, features, views, row, BLOCK_Q)
+    rules = features.scoring(batch, head, kv_head, dq.shape[0], k.shape[0])
+    sums = wl.zeros(queries.q.shape)
+    for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
-            keys = wl.stage(k.tile(column, 0, (BLOCK_K, DIM)))
-            values = wl.stage(v.tile(column, 0, (BLOCK_K, VALUE_DIM)))
-            _, slopes = gradients.of_tile(
-                queries, keys, values, outer, *statistics, row, column, stretch.masked
-            )
-            sums = wl.mma(slopes, keys, sums)
-    wl.store(dq.tile(row, 0, (BLOCK_Q, DIM)), (sums * scale).to(dq.dtype, rounding=ROUNDING))
+            keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
+            values = wl.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
+            _, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
+            sums = wl.mma(features.narrowed(slopes, q), keys, sums)
+    wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * features.scale, dq))

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.references.dropout import COUNTERS_PER_HEAD, KEY_STEPS, MULTIPLIERS, ROUNDS
+from wavec.references.dropout import KEY_STEPS, MULTIPLIERS, ROUNDS
 
 
 def philox(counter: tuple[Any, ...], seed: wl.Tile) -> tuple[Any, ...]:
@@ -22,6 +22,7 @@ class Dropout(NamedTuple):
     seed: wl.Tile
     offset: wl.Tile  # of this head
     threshold: wl.Tile  # the largest random byte that keeps its entry
+    scale: wl.Tile  # of what is kept
 
     def keeps(self, row: wl.Tile, column: wl.Tile, shape: tuple[int, ...]) -> Any:
         """The mask of a tile whose rows are whole groups of 32.
@@ -40,17 +41,3 @@ class Dropout(NamedTuple):
         # Query `16 * upper + 8 * half + lower` of a group takes byte `8 * upper + lower`.
         byte = 8 * wl.iota((1, 2, 1, 8, 1), 1) + wl.iota((1, 2, 1, 8, 1), 3)
         return (wl.share(verdicts).reshape((groups, 1, 2, 1, columns)) & 1 << byte != 0).reshape(shape)
-
-
-def dropout(
-    head: wl.Tile,
-    threshold: wl.Tile,
-    seed: wl.Tile,
-    offset: wl.Tile,
-    seed_at: wl.View | None,
-    offset_at: wl.View | None,
-) -> Dropout:
-    """`head` counts through the batch. A seed or an offset in memory replaces the one given by value."""
-    seed = seed if seed_at is None else seed_at[0].bitcast(wl.u64)
-    offset = offset if offset_at is None else offset_at[0].bitcast(wl.u64)
-    return Dropout(seed, offset + head.to(wl.u64) * COUNTERS_PER_HEAD, threshold)

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.sequences import Band
+from wavec.kernels.attention.bands import Band
 
 LOG2_E = math.log2(math.e)
 
@@ -64,16 +64,3 @@ class Scoring(NamedTuple):
             lse = wl.where(lse == -math.inf, math.inf, lse)
         weights = self.weights(self.scores(products, row, column), self.shift_of(lse))
         return wl.where(self.band.sees(row, column, weights.shape), weights, 0.0) if masked else weights
-
-
-def scoring(
-    band: Band,
-    batch: wl.Tile,
-    head: wl.Tile,
-    scale: Any,
-    cap: wl.Tile | None,
-    slopes: wl.View | None,
-    mask: wl.View | None,
-) -> Scoring:
-    slope = None if slopes is None else slopes[batch, head]
-    return Scoring(band, scale, cap, slope, None if mask is None else mask[batch, head])

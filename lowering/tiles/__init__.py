@@ -1,8 +1,11 @@
 """Passes from the tile dialect to per-thread upstream MLIR."""
 
 from collections.abc import Callable
+from functools import partial
 
+from wavec.dialect.build import attribute, set_attributes
 from wavec.dialect.mlir import ir
+from wavec.dialect.verify import verify
 from wavec.lowering.tiles.allocation import allocate_lds
 from wavec.lowering.tiles.arguments import describe_arguments
 from wavec.lowering.tiles.barriers import insert_barriers
@@ -17,25 +20,31 @@ from wavec.machine.targets import Target
 _Pass = Callable[[ir.Operation, Target], None]
 
 
-def _on_each_kernel(run: _Pass) -> _Pass:
-    def run_on_module(module: ir.Operation, target: Target) -> None:
-        for kernel in list(tile_kernels(module.operation)):
-            with kernel.context, kernel.location:
-                run(kernel, target)
+_PASSES: dict[str, _Pass] = {
+    "verify": lambda kernel, _: verify(kernel),
+    "arguments": describe_arguments,
+    "layouts": assign_layouts,
+    "conversions": expand_conversions,
+    "buffers": plan_buffers,
+    "pipeline": pipeline_loops,
+    "lds": allocate_lds,
+    "barriers": insert_barriers,
+    "distribute": distribute,
+}
+_PROGRESS = "tile.passed"  # the last pass that has run, so that the text after any pass compiles
 
-    return run_on_module
+
+def _run_through(last: str, module: ir.Operation, target: Target) -> None:
+    """Each pass needs all those before it, and runs once."""
+    names = list(_PASSES)
+    for kernel in list(tile_kernels(module.operation)):
+        passed = attribute(kernel, _PROGRESS)
+        with kernel.context, kernel.location:
+            for name in names[names.index(passed) + 1 if passed in names else 0 : names.index(last) + 1]:
+                _PASSES[name](kernel, target)
+                set_attributes(kernel, **{_PROGRESS: name})
+        if last == names[-1]:
+            del kernel.attributes[_PROGRESS]
 
 
-TILE_PASSES = tuple(
-    (name, _on_each_kernel(run))
-    for name, run in {
-        "arguments": describe_arguments,
-        "layouts": assign_layouts,
-        "conversions": expand_conversions,
-        "buffers": plan_buffers,
-        "pipeline": pipeline_loops,
-        "lds": allocate_lds,
-        "barriers": insert_barriers,
-        "distribute": distribute,
-    }.items()
-)
+TILE_PASSES = tuple((name, partial(_run_through, name)) for name in _PASSES)

@@ -137,8 +137,7 @@ def forward(request: Request[AttentionForward]) -> list[KernelStage]:
     launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True)
     if request.problem.options.probabilities:
         arguments = launches.scoring() | launches.named("lse", "probs", "q_descale", "k_descale")
-        arguments.pop("keep_scale", None)
-        constants = {name: constants[name] for name in ("DIM", "SOFTCAP")} | {"BLOCK": _PROBABILITIES_TILE}
+        constants |= {"BLOCK": _PROBABILITIES_TILE}
         grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, _PROBABILITIES_TILE),)
         launches.launch("probabilities", "attention.probabilities:probabilities", grid, arguments, constants)
     return launches.finish()
