@@ -14,6 +14,7 @@ NAN_SCALE = 0xFF
 # AITER's layout of scales: pad them to multiples of these sizes, split both axes, and reorder the parts.
 SHUFFLE_PADDING = (256, 8)
 SHUFFLE_ORDER = (0, 3, 5, 2, 4, 1)
+SHUFFLED_ROWS = 32  # that lie together
 
 
 class Format(NamedTuple):
@@ -75,7 +76,7 @@ def shuffled_shape(rows: int, blocks: int) -> tuple[int, int]:
 
 def shuffle_parts(rows: int, blocks: int) -> tuple[int, ...]:
     """The split of padded scales that `SHUFFLE_ORDER` reorders."""
-    return rows // 32, 2, 16, blocks // 8, 2, 4
+    return rows // SHUFFLED_ROWS, 2, 16, blocks // 8, 2, 4
 
 
 def unshuffle(scales: Array) -> Array:

@@ -1,0 +1,34 @@
+"""Joining the results of a forward pass whose keys were shared out among workgroups."""
+
+import math
+
+import wavec.lang as wl
+from wavec.kernels.attention.forward import LOWEST
+from wavec.kernels.attention.sequences import Sequence, place_in_grid
+
+
+@wl.kernel
+def combine(
+    out_parts: wl.Tensor[wl.f32, 5],
+    lse_parts: wl.Tensor[wl.f32, 4, wl.unaligned],
+    out: wl.Tensor[4],
+    lse: wl.Tensor[wl.f32, 3, wl.unaligned],
+    longest_q: wl.i32,
+    cu_seqlens_q: wl.Tensor[1, wl.unaligned] | None = None,
+    VALUE_DIM: wl.Const = 128,
+    ROUNDING: wl.Const = "nearest_even",
+    PARTS: wl.Const = 64,
+) -> None:
+    """A workgroup has one query. The parts, `PARTS` at most, lie along the axis after the tokens."""
+    batch, head, row = place_in_grid(out.shape[1], longest_q)
+    out_parts, lse_parts, out, lse = (
+        Sequence(batch, cu_seqlens_q).of(tensor, head) for tensor in (out_parts, lse_parts, out, lse)
+    )
+    logarithms = wl.load(lse_parts[row].tile(0, (PARTS,)), other=-math.inf)[:, None]
+    peak = wl.maximum(logarithms.max(0), LOWEST)
+    weights = wl.exp(logarithms - peak, fast=True)
+    total = weights.sum(0)
+    sums = (wl.load(out_parts[row].tile(0, 0, (PARTS, VALUE_DIM))) * weights).sum(0)
+    result = sums * wl.where(total == 0, 0.0, 1 / total)
+    wl.store(out.tile(row, 0, (1, VALUE_DIM)), result.to(out.dtype, rounding=ROUNDING))
+    wl.store(lse.tile(row, (1,)), (peak + wl.log(total))[0])
