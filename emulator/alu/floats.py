@@ -121,7 +121,12 @@ def _division_scale(a: Lanes, denominator: Lanes, numerator: Lanes) -> tuple[Lan
 def _division_fma(a: Lanes, b: Lanes, c: Lanes, was_scaled: Lanes) -> Lanes:
     scale = 2.0 ** (2 * a.size)
     result = fma(a.to("f64"), b, c)
-    return where(was_scaled, where(abs(c) >= 2, result * scale, result / scale), result)
+    small = result / scale
+    if a.size == 64:  # a denormal result is rounded once: what the FMA dropped breaks a tie
+        rest, dropped = result - small * scale, fma(a, b, c - result)
+        is_tie = abs(rest) == 2.0 ** (128 - 1075)
+        small = where(is_tie & (dropped != 0) & ((dropped > 0) == (rest > 0)), (result + rest) / scale, small)
+    return where(was_scaled, where(abs(c) >= 2, result * scale, small), result)
 
 
 def _division_fixup(quotient: Lanes, denominator: Lanes, numerator: Lanes) -> Lanes:

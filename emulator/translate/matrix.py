@@ -83,8 +83,12 @@ def _unpack(builder: Builder, instruction: Instruction, mfma: Mfma, side: int) -
             ]
             source = _gather(builder, source, table)
     elif control:
-        span, block = 64 >> control, instruction.number("abid")
-        lanes = [_B_LANES[control](lane) if side else (lane % span + span * block) % 64 for lane in range(64)]
+        # As AMD's matrix instruction calculator has it, each run of 2^cbsz blocks takes A from one of them.
+        run, chosen = size << control, size * instruction.number("abid")
+        lanes = [
+            _B_LANES[control](lane) if side else (lane // run * run + chosen + lane % size) % 64
+            for lane in range(64)
+        ]
         source = _gather(builder, source, [64 * row + lane for row in range(operand.count) for lane in lanes])
     name = f"unpack_{form}"
     if builder.target == "gfx942" and form in ("fp8", "bf8"):
