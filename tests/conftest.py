@@ -7,14 +7,32 @@ import pytest
 from wavec.targets import TARGET_NAMES
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stand-in-gpus", action="store_true", help="run as if each target's GPU were installed"
+    )
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """Set through the environment, so that it reaches the processes that tests start."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("WAVEC_BUNDLE", "WAVEC_REGISTRIES", "WAVEC_TARGET"):
             patch.delenv(name, raising=False)
+        patch.setenv("WAVEC_TRACEBACK", "1")
         patch.setenv("WAVEC_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("WAVEC_OPTIONS", f"{os.environ.get('WAVEC_OPTIONS', '')} check_allocation=true")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stand_in_gpus(request):
+    if not request.config.getoption("--stand-in-gpus"):
+        yield
+        return
+    from tests import standin
+
+    with standin.installed(*TARGET_NAMES):
         yield
 
 

@@ -1,6 +1,8 @@
 """The `wavec` command. Each command is a module with `add_arguments` and `run`, imported when chosen."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -22,9 +24,13 @@ COMMANDS = {
 }
 
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours, and it is short: collecting garbage would only slow it
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     chosen = _top_parser().parse_args(argv)
     try:
         status = _run(chosen.command, chosen.rest)
@@ -40,6 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("WAVEC_TRACEBACK"):
+            raise
+        advice = "This is a fault in wavec. WAVEC_TRACEBACK=1 shows where, for a report."
+        print(f"wavec: error: {type(error).__name__}: {error}\n{advice}", file=sys.stderr)
+        return FAILED
     return status
 
 

@@ -1,8 +1,8 @@
 """What makes this compiler this one: its own sources and the tools that it runs."""
 
 import hashlib
-import importlib.metadata
 import os
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -34,10 +34,10 @@ def is_current() -> bool:
 
 
 def installed_version(distribution: str) -> str:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed"
+    """From the name of its `.dist-info`, since `importlib.metadata` would slow a cache hit by a sixth."""
+    prefix = f"{distribution.replace('-', '_')}-"
+    found = (path for folder in sys.path for path in Path(folder).glob(f"{prefix}*.dist-info"))
+    return next((path.stem.removeprefix(prefix) for path in found), "not installed")
 
 
 def sha256(data: bytes) -> str:

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
@@ -25,7 +27,9 @@ def open_executor(processes: int | None = None, scheduler: str | None = None) ->
     if scheduler is None:
         # Neither HIP nor the emulator's threads survive a fork.
         context = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(processes or len(os.sched_getaffinity(0)), context) as executor:
+        with ProcessPoolExecutor(
+            processes or len(os.sched_getaffinity(0)), context, _start_worker
+        ) as executor:
             yield executor
         return
     try:
@@ -67,3 +71,16 @@ def _work(compiler: str, function: Callable[[Job], Result], job: Job) -> Result:
     if compiler != identity().digest:
         raise Error("a worker has another version of wavec than the process that sent it the job")
     return function(job)
+
+
+def _start_worker() -> None:
+    """A worker ends at once on Ctrl-C, and also when its parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

@@ -153,3 +153,9 @@ def test_a_fault_in_the_users_python_gets_its_line(wavec, text, message):
 def test_a_damaged_array_file_is_refused(wavec):
     Path("x.npy").write_bytes(Path("x.npy").read_bytes()[:-9])
     assert "x.npy:1:1: error: not a whole .npy file" in wavec("run shift.mlir x.npy 1 --grid 1", 2)
+
+
+def test_a_fault_in_wavec_itself_has_no_traceback(wavec, monkeypatch):
+    monkeypatch.delenv("WAVEC_TRACEBACK")
+    monkeypatch.setattr("wavec.cli.info.run", lambda args: 1 / 0)
+    assert wavec("info", 1).startswith("wavec: error: ZeroDivisionError: division by zero\nThis is a fault")

@@ -109,7 +109,7 @@ def _try(job: _Job) -> Trial:
     except UsageError:
         raise
     except (CompileError, KernelFault, Unsupported) as error:
-        return Trial(job.candidate, fault=" ".join(str(error).split()))
+        return Trial(job.candidate, fault=str(error).partition("\n")[0])
     return Trial(job.candidate, cost)
 
 
