@@ -20,6 +20,7 @@ def assemble(text: str, target_name: str, filename: str = "<assembly>") -> bytes
         f"-mcpu={target_name}",
         "-x",
         "assembler",
+        "-fdebug-compilation-dir=.",
         "-c",
         "-",
     ]

@@ -8,7 +8,7 @@ until no entry that meets its own mask is left. Scalar loads return in any order
 from collections.abc import Iterable
 from functools import reduce
 from heapq import heappop, heappush
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from operator import or_
 from typing import NamedTuple
 
@@ -133,14 +133,14 @@ def _step(instruction: Instruction, filled: int) -> _Step:
 
 
 def _settle_before_loops(flow: Flow, steps: list[list[_Step]]) -> None:
-    """What a loop reads but does not load is waited for before it, lest each turn drain the counter."""
+    """What a loop's first turn needs is waited for before it, so that the steady state sets the counts."""
     for loop in flow.loops:
         if loop.preheader is None:
             continue
         body = [step for index in range(loop.first, loop.last + 1) for step in steps[index]]
-        loads = (Unit.VMEM, Unit.LDS)
-        loaded = _union(step.blocks for step in body if step.instruction.opcode.unit in loads)
-        settled = _union(step.needs for step in body) & _REGISTERS & ~loaded
+        before_marks = takewhile(lambda step: step.instruction.opcode.name != "async_mark", body)
+        settled = _union(step.needs for step in body) & _REGISTERS
+        settled |= _union(step.needs for step in before_marks) & _ANY_ASYNC
         branch = steps[loop.preheader][-1]
         steps[loop.preheader][-1] = branch._replace(needs=branch.needs | settled)
 

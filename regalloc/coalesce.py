@@ -33,7 +33,7 @@ class _Coalescer:
         self.groups = Groups(liveness.intervals)
         self.consecutive: set[Registers] = set()
         self.copies: dict[Instruction, list[Instruction]] = defaultdict(list)
-        self.hoisted: dict[tuple[Registers, int], Registers] = {}
+        self.copied: dict[tuple[Registers, int], Registers] = {}
 
     def run(self) -> Groups:
         function, flow = self.liveness.function, self.liveness.flow
@@ -89,8 +89,9 @@ class _Coalescer:
         operand = site.instruction.uses[index]
         assert type(operand) is tuple
         key = (operand, site.block)
-        if not tied and key in self.hoisted:
-            self._replace(site.instruction, index, self.hoisted[key])
+        end = site.slot + SLOT if not tied and self._clobbers(site, index) else site.slot + WRITE
+        if not tied and key in self.copied and self._prolong(operand, self.copied[key], end):
+            self._replace(site.instruction, index, self.copied[key])
             return
         bank = operand[0].bank
         group, base = tied or (Group(bank, alignment(bank, len(operand))), 0)
@@ -100,7 +101,6 @@ class _Coalescer:
             source, offset = self.groups.place(value)
             sources.setdefault((source, offset - position), []).append(position)
         missing = set(range(len(operand)))
-        end = site.slot + SLOT if not tied and self._clobbers(site, index) else site.slot + WRITE
         for positions in sorted(sources.values(), key=len, reverse=True):
             source, offset = self.groups.places[operand[positions[0]]]
             start = offset - positions[0]
@@ -114,6 +114,19 @@ class _Coalescer:
             self._copy(site, index, sorted(missing), (group, base), end, may_hoist=not tied)
         else:
             self.consecutive.add(operand)
+
+    def _prolong(self, operand: Registers, copied: Registers, end: int) -> bool:
+        """Keeps the copies that an earlier use of the same operand made, if their registers stay free."""
+        intervals = self.liveness.intervals
+        fresh = [new for old, new in zip(operand, copied, strict=True) if new is not old]
+        short = [(value, *self.groups.places[value]) for value in fresh if intervals[value][0][1] < end]
+        if not all(group.is_free(offset, intervals[value][0][1], end) for value, group, offset in short):
+            return False
+        for value, group, offset in short:
+            [(start, previous)] = intervals[value]
+            group.take(offset, (previous, end))
+            intervals[value] = [(start, end)]
+        return True
 
     @staticmethod
     def _clobbers(site: _Site, index: int) -> bool:
@@ -150,8 +163,8 @@ class _Coalescer:
             self.copies[before].append(copy(fresh, operand[position], site.instruction))
         self._replace(site.instruction, index, tuple(values))
         self.consecutive.add(tuple(values))
-        if all_hoisted:
-            self.hoisted[operand, site.block] = tuple(values)
+        if may_hoist and (all_hoisted or group.bank is Bank.S):  # a vector's copy holds only for one EXEC
+            self.copied[operand, site.block] = tuple(values)
 
     @staticmethod
     def _replace(instruction: Instruction, index: int, operand: Registers) -> None:

@@ -17,9 +17,11 @@ from wavec.errors import CompileError
 from wavec.lowering import pass_runner
 from wavec.lowering.schedule.interleave import reschedule, schedule_instructions
 from wavec.lowering.schedule.order import order_instructions
+from wavec.lowering.schedule.priorities import balance_waves
 from wavec.lowering.schedule.sink import sink_invariants
 from wavec.lowering.select import THREAD_PASSES, select_instructions, upgrade_syntax
 from wavec.lowering.tiles import TILE_PASSES
+from wavec.lowering.tiles.listing import list_layouts
 from wavec.machine.dead_code import remove_dead_code
 from wavec.machine.ir import Bank, Function
 from wavec.machine.printer import print_function
@@ -43,6 +45,7 @@ MACHINE_PASSES: dict[str, MachinePass] = {
     "allocate": lambda function, options: allocate_registers(
         function, options, partial(reschedule, function, options)
     ),
+    "priorities": lambda function, _: balance_waves(function),
     "expand": lambda function, _: expand_instructions(function),
     "waits": insert_waits,
     "layout": lambda function, _: lay_out_blocks(function),
@@ -100,7 +103,9 @@ def compile_function(
 def emit_text(
     module: ir.Module, form: str, kernel_name: str | None, target_name: str, options: Options = _DEFAULTS
 ) -> str:
-    """The text of one stage: "tile", "mlir" (per thread) or "machine" (as selected)."""
+    """The text of one stage: "tile", "layouts", "mlir" (per thread) or "machine" (as selected)."""
+    if form == "layouts":
+        return list_layouts(module.operation, TARGETS[target_name])
     if form != "tile":
         _lower(module, target_name, options)
     if form == "machine":

@@ -41,9 +41,9 @@ def _global_targets(graph: Graph, costs: list[Cost]) -> dict[int, int]:
     times = list(accumulate(work))
     targets = {node.index: times[node.index] - times[-1] for node in accesses}
     if loads:
-        span = -targets[loads[0]] - costs[loads[0]].latency
-        stretch = max(span / sum(costs[index].busy for index in loads), 1)
         free = targets[loads[0]]
+        span = -free - costs[loads[0]].latency
+        stretch = max(span / sum(costs[index].busy for index in loads), 1)
         for index in loads:
             targets[index] = max(targets[index], free)
             free = targets[index] + int(stretch * costs[index].busy)
