@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.cache import ROOT
+from benchmarks.cache import CACHE, ROOT
 from benchmarks.clock import cpu_seconds
 
 _REPEATS = 3
@@ -41,7 +41,10 @@ def command(compiler: str, target: str, kernels: Any) -> list[str]:
 
 
 def _run(arguments: Sequence[str], cache: str) -> tuple[float, float]:
-    environment = os.environ | dict.fromkeys(_CACHE_VARIABLES, cache) | {"OMP_NUM_THREADS": "1"}
+    environment = os.environ | dict.fromkeys(_CACHE_VARIABLES, cache)
+    # Cache every compiler's bytecode, however it was installed. The median drops the run that does so.
+    environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(CACHE / "bytecode")}
+    environment["OMP_NUM_THREADS"] = "1"
     start = cpu_seconds()
     child = subprocess.run(arguments, cwd=ROOT, env=environment, capture_output=True, text=True, check=True)
     return float(child.stdout.split()[-1]), cpu_seconds() - start
@@ -51,7 +54,6 @@ def _triton(target: str, kernels: Any) -> Callable[[], object]:
     from benchmarks.peers.triton_compiler import compile_kernel
     from benchmarks.peers.triton_configs import Config
 
-    importlib.import_module("benchmarks.peers.triton_baseline")
     importlib.import_module("triton.runtime.cache").triton_key()  # hashes its installation, once a process
     return lambda: [compile_kernel(name, target, Config(*config), known) for name, config, known in kernels]
 

@@ -8,8 +8,8 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from benchmarks.cases import Case, Unavailable, foreign_launch
-from benchmarks.peers.triton_compiler import code_object
 from benchmarks.peers.triton_configs import CONFIGS, Config
+from benchmarks.peers.triton_files import code_object
 from benchmarks.problems import Arrays, Attention, Gemm, Problem, RmsNorm
 from wavec.emulator.settings import Triple
 from wavec.runtime.launch import Launch
