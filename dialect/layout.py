@@ -190,12 +190,14 @@ def tile_type(layout: Layout, element: ir.Type) -> ir.Type:
 class SharedLayout:
     """A tile in LDS: for each axis, the weight in bits of each digit and then of the outer repeat.
 
-    Padding goes into the weights. Addresses stay sums, so one base register serves a whole access.
+    Padding goes into the weights: addresses stay sums, so one base register serves a whole access. Where
+    there is no room to pad, the digits of `swizzle` flip a low bit of the address instead.
     """
 
     shape: Shape
     element_bits: int
     weights: tuple[tuple[int, ...], ...]
+    swizzle: tuple[tuple[Digit, int], ...] = ()
 
     @staticmethod
     def of_digits(shape: Shape, element_bits: int, weights: dict[Digit, int]) -> "SharedLayout":
@@ -236,17 +238,25 @@ class SharedLayout:
         for position, (*binary, repeat) in zip(coordinate, self.weights, strict=True):
             total += (position >> len(binary)) * repeat
             total += sum(weight for power, weight in enumerate(binary) if position >> power & 1)
+        for (axis, step), flipped in self.swizzle:
+            total ^= flipped if coordinate[axis] & step else 0
         return total
 
     @property
     def bytes(self) -> int:
-        return (self.offset(tuple(size - 1 for size in self.shape)) + self.element_bits) // 8
+        last = replace(self, swizzle=()).offset(tuple(size - 1 for size in self.shape))
+        return (last + self.element_bits) // 8
 
     def __str__(self) -> str:
-        return " | ".join(" ".join(map(str, row)) for row in self.weights)
+        weights = " | ".join(" ".join(map(str, row)) for row in self.weights)
+        return weights + "".join(f" ^ {digit}:{flipped}" for digit, flipped in self.swizzle)
 
     @staticmethod
+    @cache
     def parse(shape: Shape, element_bits: int, text: str) -> "SharedLayout":
+        weights, *terms = text.split("^")
+        rows = tuple(tuple(map(int, row.split())) for row in weights.split("|"))
+        numbers = (map(int, term.split(":")) for term in terms)
         return SharedLayout(
-            shape, element_bits, tuple(tuple(map(int, row.split())) for row in text.split("|"))
+            shape, element_bits, rows, tuple((Digit(axis, step), bit) for axis, step, bit in numbers)
         )

@@ -6,10 +6,13 @@ from wavec.dialect import types
 from wavec.dialect.build import ancestors, attribute, error_at, set_attributes, walk
 from wavec.dialect.layout import SharedLayout
 from wavec.dialect.mlir import ir, source_location
+from wavec.lowering.tiles.kernel import wave_count
 from wavec.lowering.tiles.shared_access import SharedView, stored_bits
 from wavec.lowering.tiles.windows import WIDEST_ACCESS
 from wavec.machine.targets import Target
 
+_SIMDS = 4
+_MOST_TRIES = 8
 _LISTED = 5  # buffers, in an error
 
 
@@ -50,18 +53,29 @@ class _Lifetime:
 
 
 def allocate_lds(kernel: ir.Operation, target: Target) -> None:
+    """Gives up padding, from the largest buffer down, as far as the occupancy asked for needs it."""
     lifetimes = sorted(_lifetimes(kernel), key=lambda lifetime: -lifetime.size)
-    for lifetime in lifetimes:
-        if _place(lifetimes) <= target.lds_bytes:
-            return
-        # Bank conflicts are better than no kernel.
-        padded = shared_layout(lifetime.buffer)
-        dense = SharedLayout.dense(padded.shape, padded.element_bits, padded.order)
-        if dense.bytes < padded.bytes:
-            set_attributes(lifetime.buffer, layout=str(dense))
-    if (needed := _place(lifetimes)) > target.lds_bytes:
-        summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
-        raise error_at(lifetimes[0].buffer, "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
+    buffers = [lifetime.buffer for lifetime in lifetimes]
+    padded = [shared_layout(buffer) for buffer in buffers]
+    swizzled = [attribute(buffer, "swizzled", layout) for buffer, layout in zip(buffers, padded, strict=True)]
+    # Bank conflicts are better than no kernel.
+    tight = [
+        attribute(buffer, "swizzled", SharedLayout.dense(layout.shape, layout.element_bits, layout.order))
+        if layout != SharedLayout.row_major(layout.shape, layout.element_bits)
+        else layout
+        for buffer, layout in zip(buffers, padded, strict=True)
+    ]
+    workgroups = max(attribute(kernel, "wavec.waves_per_simd", 0) * _SIMDS // wave_count(kernel), 1)
+    needed = 0
+    for budget, smaller in ((target.lds_bytes // workgroups, swizzled), (target.lds_bytes, tight)):
+        for count in range(min(len(buffers), _MOST_TRIES) + 1):
+            chosen = smaller if count == _MOST_TRIES else [*smaller[:count], *padded[count:]]
+            for buffer, layout in zip(buffers, chosen, strict=True):
+                set_attributes(buffer, layout=str(layout))
+            if (needed := _place(lifetimes)) <= budget:
+                return
+    summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
+    raise error_at(buffers[0], "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
 
 
 def _lifetimes(kernel: ir.Operation) -> list[_Lifetime]:

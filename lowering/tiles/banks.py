@@ -5,6 +5,7 @@ import itertools
 import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from wavec.dialect.layout import LANE_BITS, Digit, SharedLayout, log2, lowest_bit, row_major_digits
@@ -25,6 +26,11 @@ class Pattern(NamedTuple):
     piece_bytes: int
     reading: bool
     instructions: int
+
+
+class Arrangement(NamedTuple):
+    padded: SharedLayout
+    swizzled: SharedLayout  # takes no extra room, but more registers for addresses
 
 
 class _Phase(NamedTuple):
@@ -75,7 +81,7 @@ def arrange(
     patterns: tuple[Pattern, ...],
     banks: int,
     unpadded_bytes: int = 0,
-) -> SharedLayout:
+) -> Arrangement:
     """A layout that starts densely with the digits `first`, and has no padding in its first `unpadded_bytes`.
 
     It searches for the remainder that each digit's weight should leave in a row of banks, and then orders the
@@ -100,13 +106,14 @@ def arrange(
         )
         return _conflicts(phases, weights), weights
 
-    best = packed({})
+    best, best_wanted = packed({}), dict[Digit, int]()
     tries = itertools.count()
 
     def search(wanted: dict[Digit, int]) -> None:
-        nonlocal best
+        nonlocal best, best_wanted
         if len(wanted) == len(open_digits):
-            best = min(best, packed(wanted), key=lambda found: found[0])
+            if (found := packed(wanted))[0] < best[0]:
+                best, best_wanted = found, {digit: weight % row for digit, weight in wanted.items()}
             return
         # A distinct multiple of the row keeps the trial addresses distinct.
         digit, apart = open_digits[len(wanted)], row << len(wanted) + 8
@@ -118,7 +125,10 @@ def arrange(
                 search(trial)
 
     search({})
-    return SharedLayout.of_digits(shape, bits, best[1])
+    padded = SharedLayout.of_digits(shape, bits, best[1])
+    dense = SharedLayout.dense(shape, bits, padded.order)
+    flips = tuple((digit, bit) for digit, bit in best_wanted.items() if bit and dense.weight(digit) >= row)
+    return Arrangement(padded, replace(dense, swizzle=flips) if bits == lowest_bit(bits) else dense)
 
 
 def _pack(

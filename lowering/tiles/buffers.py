@@ -62,7 +62,7 @@ class _Planner:
     def plan_share(self) -> None:
         writer = layout_of(self.op.operands[0])
         if self.row_major:
-            set_attributes(self.op, layout=str(SharedLayout.row_major(self.shape, self.bits)))
+            self._arrange(self.op, (), self.readers, writer)
             return
         candidates = self._runs_of(writer, self.whole) + self._runs_wanted(self.readers)
 
@@ -124,7 +124,7 @@ class _Planner:
                 patterns = self._patterns(self.readers, natural)
                 buffer = arrange(
                     self.shape, self.bits, line, patterns, self.target.lds_banks, piece * WAVE_SIZE
-                )
+                ).padded
                 order = buffer.order
                 rest = sorted(
                     order[length + LANE_BITS :], key=lambda digit: (digit.axis == window.unit, digit)
@@ -200,9 +200,9 @@ class _Planner:
 
     def _arrange(self, op: ir.Operation, run: Run, members: Sequence[Reader], writer: Layout) -> None:
         if self.row_major:
-            buffer = SharedLayout.row_major(self.shape, self.bits)
-        else:
-            buffer = arrange(
-                self.shape, self.bits, run, self._patterns(members, run, writer), self.target.lds_banks
-            )
-        set_attributes(op, layout=str(buffer))
+            set_attributes(op, layout=str(SharedLayout.row_major(self.shape, self.bits)))
+            return
+        found = arrange(
+            self.shape, self.bits, run, self._patterns(members, run, writer), self.target.lds_banks
+        )
+        set_attributes(op, layout=str(found.padded), swizzled=str(found.swizzled))

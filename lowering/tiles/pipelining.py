@@ -67,7 +67,8 @@ def pipeline_loops(kernel: ir.Operation, _target: Target) -> None:
 
 def _new_buffer(source: ir.Operation, slots: int) -> ir.Value:
     with source.location:
-        return value("tile.buffer", [], source.result.type, layout=attribute(source, "layout"), slots=slots)
+        layouts = {key: attribute(source, key) for key in ("layout", "swizzled")}
+        return value("tile.buffer", [], source.result.type, slots=slots, **layouts)
 
 
 def _slot(buffer: ir.Value, number: scalars.Number) -> ir.Value:

@@ -52,6 +52,12 @@ def multiply(left: Number, right: Number) -> Number:
     return right if _is(left, 1) else left if _is(right, 1) else binary("muli", left, right)
 
 
+def exclusive_or(left: Number, right: Number) -> Number:
+    if _is(left, 0) or _is(right, 0):
+        return right if _is(left, 0) else left
+    return binary("xori", left, right)
+
+
 def shift_right(number: Number, by: int) -> Number:
     if isinstance(number, int):
         return number >> by

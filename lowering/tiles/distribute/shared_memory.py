@@ -1,5 +1,9 @@
 """Lowers reads, writes and direct loads of LDS, and the ops that order them."""
 
+import functools
+import operator
+from collections.abc import Callable
+
 from wavec.dialect import types
 from wavec.dialect.build import attribute, create, value
 from wavec.dialect.layout import Coordinate, Layout, layout_of
@@ -33,19 +37,37 @@ class _SharedAddresses:
     def of_chunk(self, first: Coordinate) -> int:
         return self.buffer.offset(self.view.to_buffer(first)) // 8
 
-    def pieces(self, base: Number, first: Coordinate) -> list[Number]:
-        starts = range(0, self.access.chunk_bytes, self.access.piece_bytes)
-        return [scalars.displace(base, self.of_chunk(first) + start) for start in starts]
+    def of_pieces(self, thread: Thread) -> Callable[[Coordinate], list[ir.Value]]:
+        """For any chunk, this thread's addresses. They share a register unless a swizzle sets them apart."""
+        flipped = functools.reduce(operator.or_, (bit // 8 for _, bit in self.buffer.swizzle), 0)
+        own = thread.weighted([weight & ~flipped for weight in self.weights])
+        low = thread.parity([weight & flipped for weight in self.weights])
+
+        @functools.cache
+        def base(flip: int) -> Number:
+            return scalars.add(own, scalars.exclusive_or(low, flip), self.start)
+
+        def addresses(first: Coordinate) -> list[ir.Value]:
+            starts = range(0, self.access.chunk_bytes, self.access.piece_bytes)
+            offsets = [
+                self.of_chunk(first) ^ start if flipped else self.of_chunk(first) + start for start in starts
+            ]
+            return [
+                scalars.index(scalars.displace(base(offset & flipped), offset & ~flipped))
+                for offset in offsets
+            ]
+
+        return addresses
 
 
 def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment:
     """Reads each chunk of an LDS tile where it is first used."""
     addresses, element = _SharedAddresses(thread, tile, layout, reading=True), types.element_of(tile)
-    access, base = addresses.access, scalars.add(thread.weighted(addresses.weights), addresses.start)
+    access, pieces_of = addresses.access, addresses.of_pieces(thread)
     piece_type = vectors.vector_type(access.piece_bytes, types.integer(8))
 
     def emit(first: Coordinate) -> ir.Value:
-        pieces = [scalars.index(at) for at in addresses.pieces(base, first)]
+        pieces = pieces_of(first)
         if access.transposing:
             four = types.shared([4], element)
             source = value("memref.view", [thread.lds, pieces[0]], four)
@@ -71,14 +93,14 @@ def read(thread: Thread, op: ir.Operation) -> Fragment:
 def write(thread: Thread, op: ir.Operation) -> None:
     tile, destination = op.operands
     addresses = _SharedAddresses(thread, destination, layout_of(tile), reading=False)
-    access, base = addresses.access, scalars.add(thread.weighted(addresses.weights), addresses.start)
+    access, pieces_of = addresses.access, addresses.of_pieces(thread)
     size = access.piece_bytes
 
     def emit() -> list[ir.Value]:
         for first in access.layout.chunks:
             data = vectors.to_bytes(thread.fragments[tile].chunk(access.layout, first))
-            for number, at in enumerate(addresses.pieces(base, first)):
-                operands = [vectors.part(data, number * size, size), thread.lds, scalars.index(at)]
+            for number, at in enumerate(pieces_of(first)):
+                operands = [vectors.part(data, number * size, size), thread.lds, at]
                 create("vector.store", operands, [], {"alignment": size, **_UNORDERED})
         return []
 

@@ -1,5 +1,6 @@
 """The state of distributing one kernel, and each thread's position in a layout."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from wavec.dialect import types
@@ -30,11 +31,15 @@ class Thread:
 
     def weighted(self, weights: Sequence[int]) -> Number:
         """The sum of the weights of the thread id's set bits."""
-        return _weighted_bits(self.id, weights)
+        return scalars.add(*_fields(self.id, weights))
+
+    def parity(self, weights: Sequence[int]) -> Number:
+        """Their exclusive or, for weights that are powers of two."""
+        return functools.reduce(scalars.exclusive_or, _fields(self.id, weights), 0)
 
     def wave_weighted(self, weights: Sequence[int]) -> Number:
-        """The same for the first thread of this wave, on the scalar unit."""
-        return _weighted_bits(self.wave, weights[LANE_BITS:])
+        """The sum for the first thread of this wave, on the scalar unit."""
+        return scalars.add(*_fields(self.wave, weights[LANE_BITS:]))
 
     def position(self, layout: Layout, axis: int) -> Number:
         """How far along an axis this thread's elements are from thread 0's."""
@@ -45,7 +50,7 @@ class Thread:
         return scalars.compare("eq", scalars.binary("andi", self.id, copies), 0) if copies else None
 
 
-def _weighted_bits(number: ir.Value, weights: Sequence[int]) -> Number:
+def _fields(number: ir.Value, weights: Sequence[int]) -> list[Number]:
     terms, bit = [], 0
     while bit < len(weights):
         # Neighbouring bits whose weights double are one field.
@@ -58,7 +63,7 @@ def _weighted_bits(number: ir.Value, weights: Sequence[int]) -> Number:
             )
             terms.append(scalars.multiply(field, weights[bit]))
         bit += width
-    return scalars.add(*terms)
+    return terms
 
 
 def branch(
