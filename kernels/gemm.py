@@ -2,6 +2,7 @@
 
 import wavec.lang as wl
 from wavec.kernels.ordering import tile_in_bands
+from wavec.kernels.splitting import share_of
 
 SCALE_BLOCK = 32
 SHUFFLED_ROWS, SHUFFLED_COLUMNS = 32, 8  # of the blocks in which preshuffled scales lie
@@ -31,7 +32,7 @@ def scaled_gemm(
     a_scale: wl.Tensor[wl.u8, 2],
     b: wl.Tensor[wl.u8, 2],
     b_scale: wl.Tensor[wl.u8, 2],
-    out: wl.Tensor[2],
+    out: wl.Tensor,
     A_FORMAT: wl.Const = wl.fp4,
     B_FORMAT: wl.Const = wl.fp4,
     BLOCK_M: wl.Const = 256,
@@ -43,10 +44,13 @@ def scaled_gemm(
     SHUFFLED_SCALES: wl.Const = False,
 ) -> None:
     a, b = a.packed(A_FORMAT), b.packed(B_FORMAT)
+    first, stop = 0, a.shape[1]
+    if out.ndim == 3:  # grid axis 1 shares out K, and each share has a result of its own
+        out, (first, stop) = out[wl.workgroup(1)], share_of(first, stop, BLOCK_K)
     m, n = tile_in_bands(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
     row, column = m * BLOCK_M, n * BLOCK_N
     total = wl.zeros((BLOCK_M, BLOCK_N))
-    for k in wl.pipeline(0, a.shape[1], BLOCK_K, stages=STAGES):
+    for k in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):
         left, right = (
             wl.stage(a.tile(row, k, (BLOCK_M, BLOCK_K))),
             wl.stage(b.tile(column, k, (BLOCK_N, BLOCK_K))),

@@ -72,7 +72,7 @@ class Features(NamedTuple):
         return Dropout(seed, offset, self.keep_threshold, self.keep_scale)
 
     def narrowed(self, tile: Any, like: Any) -> Any:
-        return tile.to(like.dtype, rounding=self.ROUNDING)
+        return tile.to(like.dtype, rounding=self.ROUNDING if like.dtype is wl.bf16 else "nearest_even")
 
 
 def descale(factors: wl.View | None, batch: Any, kv_head: Any) -> Any:

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import wavec.lang as wl
-from wavec.kernels.attention.features import Features, PerHead, Statistic, descale
+from wavec.kernels.attention.features import Features, PerHead, descale
 from wavec.kernels.attention.scores import LOG2_E, Scoring
 from wavec.kernels.ordering import place_in_grid
+from wavec.kernels.splitting import share_of
 
 LOWEST = -3.4028234663852886e38
 # Weights may reach 2**SLACK before the running maximum moves, which makes rescaling rare.
@@ -43,8 +44,8 @@ def attention_fwd(
     q: wl.Tensor[4],
     k: wl.Tensor[4],
     v: wl.Tensor[4],
-    out: wl.Tensor[4],
-    lse: Statistic,
+    out: wl.Tensor,
+    lse: wl.Tensor[wl.f32, wl.unaligned],
     longest_q: wl.i32,
     features: Features,
     v_descale: PerHead | None = None,
@@ -54,6 +55,9 @@ def attention_fwd(
     WAVES_PER_SIMD: wl.Const = 2,
     STAGES: wl.Const = 2,
 ) -> None:
+    split = out.ndim == 5  # grid axis 1 shares out the keys, and each share has results of its own
+    if split:
+        out, lse = out[wl.workgroup(1)], lse[wl.workgroup(1)]
     group, tiles = q.shape[1] // k.shape[1], wl.cdiv(longest_q, BLOCK_Q)
     batch, kv_head, tile, member = place_in_grid(k.shape[1], tiles, group)
     head = kv_head * group + member
@@ -70,6 +74,8 @@ def attention_fwd(
     peak, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
     scores, sums = wl.full((BLOCK_Q, BLOCK_K), -math.inf), wl.zeros((BLOCK_Q, features.VALUE_DIM))
     first, stop = rules.band.key_span(row, BLOCK_Q, BLOCK_K)
+    if split:
+        first, stop = share_of(first, stop, BLOCK_K)
     # Each trip multiplies the next tile's keys while it exponentiates this tile's scores.
     for column in wl.pipeline(first - BLOCK_K, stop, BLOCK_K, stages=STAGES):
         next_keys = wl.stage(k.tile(column + BLOCK_K, 0, (BLOCK_K, features.DIM)))
