@@ -3,8 +3,9 @@
 import math
 
 import wavec.lang as wl
+from wavec.kernels.attention.features import tokens_of
 from wavec.kernels.attention.forward import LOWEST
-from wavec.kernels.attention.sequences import Sequence, place_in_grid
+from wavec.kernels.ordering import place_in_grid
 
 
 @wl.kernel
@@ -22,7 +23,7 @@ def combine(
     """A workgroup has one query. The parts, `PARTS` at most, lie along the axis after the tokens."""
     batch, head, row = place_in_grid(out.shape[1], longest_q)
     out_parts, lse_parts, out, lse = (
-        Sequence(batch, cu_seqlens_q).of(tensor, head) for tensor in (out_parts, lse_parts, out, lse)
+        tokens_of(tensor, batch, head, cu_seqlens_q) for tensor in (out_parts, lse_parts, out, lse)
     )
     logarithms = wl.load(lse_parts[row].tile(0, (PARTS,)), other=-math.inf)[:, None]
     peak = wl.maximum(logarithms.max(0), LOWEST)

@@ -21,6 +21,7 @@ from wavec.targets import TARGET_NAMES
 
 REGISTRIES = (
     registries.ATTENTION_FORWARD,
+    registries.ATTENTION_DECODE,
     registries.ODO,
     registries.DQDKDV,
     registries.DQ_CONVERT,
@@ -36,7 +37,7 @@ def row_trials(target):
             yield Trial(
                 types[key.get("dtype", "bf16")],
                 (key["hdim_q"], key["hdim_v"]),
-                lengths=(300, 333),
+                lengths=(3, 2100) if registry is registries.ATTENTION_DECODE else (300, 333),
                 batch=1,
                 packed=bool(key.get("mode")),
                 mask=("none", "top_left", "bottom_right", "window")[key.get("mask", 0)],

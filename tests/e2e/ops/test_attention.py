@@ -9,9 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import wavec
+from tests.e2e.ops.attention_bounds import plain_attention, share_of_bound
 from tests.e2e.ops.attention_trials import Trial, check
 from tests.sweeps.attention import ck_trials, pair_trials
 from wavec import ops
+from wavec.references.attention import Attention
 from wavec.targets import TARGET_NAMES
 
 BF16 = ml_dtypes.bfloat16
@@ -96,6 +98,23 @@ def test_deterministic_gradients_do_not_depend_on_the_order_of_workgroups(backen
 def test_a_late_peak_rescales_all_before_it(backend):
     k, v = rows([0] * 299 + [12.5]), rows([1] * 299 + [5])
     assert (ops.flash_attn_func(rows([1]), k, v) == 5).all()
+
+
+@on("gfx950")
+@pytest.mark.parametrize(("queries", "keys", "stages"), [(1, 70, 1), (1, 2100, 2), (3, 2050, 2)])
+def test_decoding(queries, keys, stages, backend):
+    rng = np.random.default_rng(0)
+    q = rng.standard_normal((2, queries, 6, 64)).astype(BF16)
+    k, v = rng.standard_normal((2, 2, keys, 2, 64)).astype(BF16)
+    out, lse, _ = ops.flash_attn_func(q, k, v, causal=True, return_attn_probs=True)
+    assert len(ops.last_plan().stages) == stages
+    wide = [x.swapaxes(1, 2).astype(float) for x in (q, k, v)]
+    attention = Attention(window=(-1, 0))
+    exact, exact_lse = attention.forward(*wide)
+    assert (
+        share_of_bound(out.swapaxes(1, 2), exact, plain_attention(attention, *wide, exact, BF16)[0], 1) <= 1
+    )
+    assert_allclose(lse, exact_lse, rtol=1e-5)
 
 
 @on("gfx942")

@@ -76,6 +76,13 @@ def test_misaligned_and_transposed_operands_and_a_narrow_result(backend):
 
 
 @on_gfx950
+def test_a_skinny_product_splits_its_long_sums(backend):
+    operands = *operand(3, 5152, "fp4", 1), *operand(40, 5152, "fp4", 2)
+    assert_product(ops.scaled_matmul(*operands), *operands)
+    assert ops.last_plan().stages[-1].name == "add_parts"
+
+
+@on_gfx950
 @pytest.mark.parametrize("k", [512, 288])
 def test_shuffled_scales_with_nan_in_their_padding(k, backend):
     a, a_scale, b, b_scale = *operand(37, k, "fp4", 1), *operand(300, k, "fp4", 2)

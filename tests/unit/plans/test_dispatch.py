@@ -72,8 +72,8 @@ def test_every_rmsnorm_and_gemm_resolves(target):
     for a, b, m, shuffled in (
         itertools.product(FORMATS, FORMATS, (1, 65, 2**20), (0, 1)) if target == "gfx950" else ()
     ):
-        (stage,) = plan("scaled_gemm", a_format=a, b_format=b, m=m, shuffled_scales=shuffled).stages
-        assert stage.row
+        stages = plan("scaled_gemm", a_format=a, b_format=b, m=m, shuffled_scales=shuffled).stages
+        assert any(stage.main for stage in stages)
 
 
 def test_every_built_in_row_is_reached_by_some_problem(target):

@@ -5,7 +5,7 @@ from typing import Any
 
 from wavec.plans.builders import Request, register
 from wavec.plans.gpu import registries
-from wavec.plans.gpu.common import REGISTRY_DTYPES, StageList, cdiv, round_up
+from wavec.plans.gpu.common import REGISTRY_DTYPES, StageList, cdiv, round_up, splits
 from wavec.plans.problems.attention import (
     DESCALES,
     FP8,
@@ -27,6 +27,10 @@ FP8_TYPES = {
     "gfx942": ("float8_e4m3fnuz", "float8_e5m2fnuz"),
     "gfx950": ("float8_e4m3fn", "float8_e5m2"),
 }
+
+# Decoding has so few queries that its keys are shared out among workgroups, whose results are then combined.
+MOST_DECODED_QUERIES, FEWEST_DECODED_KEYS = 16, 2048
+_MOST_SPLITS = 64
 
 _DIM_STEP = 8  # rows of other lengths are copied into padded ones, for 16-byte accesses
 _TILE_DIM_STEPS = {AttentionForward.op: (16, 32), AttentionBackward.op: (32, 32)}  # of Q and K, and of V
@@ -61,7 +65,8 @@ class _Launches(StageList):
         self.problem = problem = request.problem
         _check_limits(problem, request.target)
         self.sizes, self.key = problem.sizes, problem_key(problem)
-        self.tensors = {name: self._padded(name, view) for name, view in request.tensors.items()}
+        self.padded = {name: self._padded(name, view) for name, view in request.tensors.items()}
+        self.tensors, self.window = dict(self.padded), problem.window
         self.longest_q = min(self.sizes.queries, self.tensors["q"].shape[2])
         self.longest_k = min(self.sizes.keys, self.tensors["k"].shape[2])
         self.dims: dict[str, Any] = {"DIM": self.key["hdim_q"], "VALUE_DIM": self.key["hdim_v"]}
@@ -77,7 +82,7 @@ class _Launches(StageList):
 
     def scoring(self) -> dict[str, Any]:
         """The arguments of every kernel that computes scores."""
-        options, (left, right) = self.problem.options, self.problem.window
+        options, (left, right) = self.problem.options, self.window
         arguments = self.named("q", "k", "cu_seqlens_q", "cu_seqlens_k", "mask", "alibi_slopes")
         arguments |= {"scale": self.problem.scale, "cap": options.softcap}
         arguments |= {"left": left, "right": right, "bottom_right": options.bottom_right}
@@ -88,6 +93,20 @@ class _Launches(StageList):
                 arguments[name if word.by_value else f"{name}_at"] = word
         return arguments
 
+    def make_heads_rows(self) -> None:
+        """See the query heads of each key head as the rows of one head, so that its keys are read once."""
+        group = self.sizes.heads // self.sizes.kv_heads
+        for name in self.tensors.keys() & {"q", "out", "lse", "mask"}:
+            view = self.tensors[name]
+            self.tensors[name] = view._replace(
+                shape=(view.shape[0], self.sizes.kv_heads, group, *view.shape[3:]),
+                strides=(view.strides[0], view.strides[1] * group, view.strides[1], *view.strides[3:]),
+            )
+        self.longest_q, self.window = group, (-1, -1)
+
+    def query_tiles(self, rows: int) -> int:
+        return self.sizes.batch * self.tensors["q"].shape[1] * cdiv(self.longest_q, rows)
+
     def over_queries(
         self,
         kernel: str,
@@ -95,17 +114,18 @@ class _Launches(StageList):
         constants: Mapping[str, Any],
         row: Row,
         main: bool = False,
+        key_splits: int = 1,
     ) -> None:
         """Launch a workgroup for each tile of queries."""
-        grid = (self.sizes.batch * self.sizes.heads * cdiv(self.longest_q, row.constants["BLOCK_Q"]),)
+        grid = self.query_tiles(row.constants["BLOCK_Q"]), key_splits
         arguments = {**arguments, **self.named("cu_seqlens_q")}
         arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
         self.launch(kernel.partition(":")[2], f"attention.{kernel}", grid, arguments, constants, row, main)
 
     def finish(self) -> list[KernelStage]:
         for name in self.problem.outputs:
-            if self.tensors[name] is not self.request.tensors[name]:
-                self.copy(self.tensors[name], self.request.tensors[name])
+            if self.padded[name] is not self.request.tensors[name]:
+                self.copy(self.padded[name], self.request.tensors[name])
         return self.stages
 
     def _padded(self, name: str, view: View) -> View:
@@ -131,16 +151,48 @@ def _check_limits(problem: AttentionProblem, target: str) -> None:
 @register("gpu", AttentionForward, (*HALVES, *FP8))
 def forward(request: Request[AttentionForward]) -> list[KernelStage]:
     launches = _Launches(request)
-    sizes, row = launches.sizes, launches.row(registries.ATTENTION_FORWARD, launches.key)
+    sizes, constants = launches.sizes, launches.dims | launches.rounding | launches.features
+    decodes = launches.longest_q <= MOST_DECODED_QUERIES and launches.longest_k >= FEWEST_DECODED_KEYS
+    if _heads_can_be_rows(request.problem):
+        launches.make_heads_rows()
     arguments = launches.scoring() | launches.named("v", "out", "lse", *DESCALES)
-    constants = launches.dims | launches.rounding | launches.features
-    launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True)
+    if decodes:
+        _decode(launches, arguments, constants)
+    else:
+        row = launches.row(registries.ATTENTION_FORWARD, launches.key)
+        launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True)
     if request.problem.options.probabilities:
         arguments = launches.scoring() | launches.named("lse", "probs", "q_descale", "k_descale")
         constants |= {"BLOCK": _PROBABILITIES_TILE}
         grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, _PROBABILITIES_TILE),)
         launches.launch("probabilities", "attention.probabilities:probabilities", grid, arguments, constants)
     return launches.finish()
+
+
+def _heads_can_be_rows(problem: AttentionProblem) -> bool:
+    """Whether there is one query, and none of its scores depends on its head's or its own position."""
+    options = problem.options
+    sees_all = options.window_left < 0 and (options.bottom_right or options.window_right < 0)
+    by_position = options.dropout_p or options.probabilities or "alibi_slopes" in problem.inputs
+    return problem.sizes.queries == 1 and sees_all and not by_position and not problem.packed
+
+
+def _decode(launches: _Launches, arguments: dict[str, Any], constants: Mapping[str, Any]) -> None:
+    row = launches.row(registries.ATTENTION_DECODE, launches.key)
+    count = min(
+        splits(row, launches.query_tiles(row["ts_qo"]), cdiv(launches.longest_k, row["ts_kv"])), _MOST_SPLITS
+    )
+    out, lse = (
+        launches.request.workspace.allocate((count, *arguments[name].shape), "float32")
+        for name in ("out", "lse")
+    )
+    launches.over_queries(
+        "forward:attention_fwd", arguments | {"out": out, "lse": lse}, constants, row, True, count
+    )
+    arguments = launches.named("out", "lse", "cu_seqlens_q") | {"longest_q": launches.longest_q}
+    arguments |= {"out_parts": out.permute(1, 2, 3, 0, 4), "lse_parts": lse.permute(1, 2, 3, 0)}
+    constants = launches.rounding | {"VALUE_DIM": launches.dims["VALUE_DIM"], "PARTS": _MOST_SPLITS}
+    launches.launch("combine", "attention.combine:combine", (launches.query_tiles(1),), arguments, constants)
 
 
 @register("gpu", AttentionBackward, HALVES)

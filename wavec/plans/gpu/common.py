@@ -20,6 +20,7 @@ LONGEST_AXIS = 2**31 - 2**16
 LARGEST_GRID = (2**22 - 1, 2**16 - 1, 2**16 - 1)
 
 _COPY_TILE = (16, 128)
+_FEWEST_TRIPS = 4  # in a share of a loop; with fewer, filling the pipeline costs more than is gained
 
 
 def cdiv(size: int, tile: int) -> int:
@@ -28,6 +29,11 @@ def cdiv(size: int, tile: int) -> int:
 
 def round_up(size: int, step: int) -> int:
     return cdiv(size, step) * step
+
+
+def splits(row: Row, tiles: int, trips: int) -> int:
+    """How many workgroups share each tile's loop, to bring their number up to the row's `workgroups`."""
+    return max(min(row["workgroups"] // max(tiles, 1), trips // _FEWEST_TRIPS), 1)
 
 
 class StageList:

@@ -21,6 +21,8 @@ def _waves(*candidates: int, name: str = "waves") -> Column:
 
 
 _STAGES = Column("stages", (1, 2, 3, 4), constant="STAGES", candidates=(2, 3))
+_OCCUPANCY = Column("waves_per_simd", (1, 2, 3, 4), constant="WAVES_PER_SIMD", candidates=(1, 2))
+_WORKGROUPS = Column("workgroups", candidates=(256, 304, 512, 1024))
 _HEAD_DIMS = (Column("hdim_q", capacity=True), Column("hdim_v", capacity=True))
 _ATTENTION_KEY = (
     Column("dtype", ("bf16", "fp16", "fp8")),
@@ -39,18 +41,20 @@ ATTENTION_FORWARD = Registry(
         _tile("ts_qo", "BLOCK_Q", 128, 256),
         _tile("ts_kv", "BLOCK_K", 32, 64, 128),
         _waves(4, 8),
-        Column("waves_per_simd", (1, 2, 3, 4), constant="WAVES_PER_SIMD", candidates=(1, 2)),
+        _OCCUPANCY,
         _STAGES,
     ),
 )
+ATTENTION_DECODE = Registry("attention_decode", _ATTENTION_KEY, (*ATTENTION_FORWARD.tuning, _WORKGROUPS))
 ODO = Registry("odo", _HEAD_DIMS, (_tile("ts_odo", "BLOCK_Q", 32, 64, 128),))
 DQDKDV = Registry(
     "dqdkdv",
     (*_ATTENTION_KEY, Column("atomic32", (1, 0)), Column("deterministic", _FLAG)),
     (
         _tile("ts_qo", "BLOCK_Q", 32, 64),
-        _tile("ts", "BLOCK_K", 64, 128, 256),
+        _tile("ts", "BLOCK_K", 64, 128, 192, 256),
         _waves(4, 8),
+        _OCCUPANCY,
         _STAGES,
         Column("keys_in_lds", _FLAG, constant="KEYS_IN_LDS", candidates=_FLAG),
     ),
@@ -63,6 +67,8 @@ DQ = Registry(
         _tile("dq_ts_qo", "BLOCK_Q", 128, 256),
         _tile("dq_ts_kv", "BLOCK_K", 32, 64),
         _waves(4, 8, name="dq_waves"),
+        _OCCUPANCY._replace(name="dq_waves_per_simd"),
+        _STAGES._replace(name="dq_stages"),
     ),
 )
 
@@ -81,6 +87,10 @@ SCALED_GEMM = Registry(
         _waves(4, 8),
         _STAGES,
         Column("instruction", (16, 32), constant="INSTRUCTION", candidates=(16, 32)),
+        Column(
+            "preshuffle", _FLAG, candidates=_FLAG
+        ),  # plain scales are shuffled first, by a launch of their own
+        _WORKGROUPS,
     ),
 )
 
@@ -91,8 +101,16 @@ _RMSNORM_TUNING = (
     _waves(4, 8, 16),
 )
 RMSNORM_FORWARD = Registry("rmsnorm_fwd", _RMSNORM_KEY, _RMSNORM_TUNING)
-RMSNORM_BACKWARD = Registry(
-    "rmsnorm_bwd", _RMSNORM_KEY, (*_RMSNORM_TUNING, Column("workgroups", candidates=(256, 304, 512, 1024)))
-)
+RMSNORM_BACKWARD = Registry("rmsnorm_bwd", _RMSNORM_KEY, (*_RMSNORM_TUNING, _WORKGROUPS))
 
-REGISTRIES = (ATTENTION_FORWARD, ODO, DQDKDV, DQ_CONVERT, DQ, SCALED_GEMM, RMSNORM_FORWARD, RMSNORM_BACKWARD)
+REGISTRIES = (
+    ATTENTION_FORWARD,
+    ATTENTION_DECODE,
+    ODO,
+    DQDKDV,
+    DQ_CONVERT,
+    DQ,
+    SCALED_GEMM,
+    RMSNORM_FORWARD,
+    RMSNORM_BACKWARD,
+)

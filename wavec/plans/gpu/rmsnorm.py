@@ -11,7 +11,7 @@ from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
 
 _VECTORS = ("scale", "bias", "dscale", "dbias")
-_REDUCED_COLUMNS = 32
+_REDUCED_AT_ONCE = 4096  # partial sums that a workgroup loads
 
 
 class _Launches(StageList):
@@ -61,7 +61,8 @@ def forward(request: Request[RMSNormForward]) -> list[KernelStage]:
 def backward(request: Request[RMSNormBackward]) -> list[KernelStage]:
     launches, columns = _Launches(request, RMSNORM_BACKWARD), request.problem.columns
     (down, across), inputs = launches.grid, ("dy", "x", "scale", "inv_rms")
-    count = min(down, cdiv(launches.tiles["workgroups"], across))
+    most = cdiv(launches.tiles["workgroups"], across)
+    count = min(down, most)
     parts = {
         name: request.workspace.allocate((count, round_up(columns, 4)), "float32")._replace(
             shape=(count, columns)
@@ -76,6 +77,10 @@ def backward(request: Request[RMSNormBackward]) -> list[KernelStage]:
     launches.launch(
         "rmsnorm_bwd", "rmsnorm:rmsnorm_bwd", (count, across), arguments, {}, launches.tiles, main=True
     )
-    grid, arguments = (cdiv(columns, _REDUCED_COLUMNS),), {**parts, **launches.arguments("dscale", "dbias")}
-    launches.launch("reduce", "rmsnorm:rmsnorm_bwd_reduce", grid, arguments, {"COLUMNS": _REDUCED_COLUMNS})
+    height = min(1 << (most - 1).bit_length(), 512 if columns <= 1024 else 128)
+    block = {"ROWS": height, "COLUMNS": _REDUCED_AT_ONCE // height}
+    arguments = {**parts, **launches.arguments("dscale", "dbias")}
+    launches.launch(
+        "reduce", "rmsnorm:rmsnorm_bwd_reduce", (cdiv(columns, block["COLUMNS"]),), arguments, block
+    )
     return launches.stages

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wavec.plans.gpu import registries
-from wavec.plans.gpu.attention import FP8_TYPES
+from wavec.plans.gpu.attention import FEWEST_DECODED_KEYS, FP8_TYPES
 from wavec.plans.registry import ANY, Column, Row, Value
 from wavec.references.rounding import ROUNDINGS
 
@@ -46,6 +46,8 @@ def usual_problems(row: Row, target: str) -> Iterator[tuple[str, dict[str, Any]]
             yield name, {**formats, "shuffled_scales": key["shuffled"], "m": key["rows"]}
         elif name.startswith("rmsnorm"):
             yield name, key
+        elif name == "attention_decode":
+            yield "attention_fwd", _attention_defines(key, target) | {"sq": 1, "sk": FEWEST_DECODED_KEYS}
         else:
             defines = _attention_defines(key, target) | ({"deterministic": 1} if name == "dq" else {})
             yield name if name == "attention_fwd" else "attention_bwd", defines
