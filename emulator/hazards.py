@@ -38,6 +38,8 @@ class Probe(IntEnum):
     MATRIX_OVERWRITE = auto()
     # Of scalar registers.
     CONSTANT = auto()
+    CARRY_IN = auto()
+    SELECTION_MASK = auto()
     LANE_SELECT = auto()
     MEMORY_SCALAR = auto()
     DIVISION_VCC = auto()
@@ -46,6 +48,7 @@ class Probe(IntEnum):
     LANE_EXEC = auto()
     MATRIX_EXEC = auto()
     M0 = auto()
+    BUFFER_LOAD_M0 = auto()
     HARDWARE_REGISTER = auto()
 
 
@@ -87,8 +90,7 @@ _ACCUMULATORS = {
 }
 _MATRIX_READS = (Probe.MATRIX_OPERAND, *_ACCUMULATORS.values())
 _RESULT_USES = (*_VALU_READS, Probe.VALU_WRITE, Probe.MEMORY_READ, Probe.MATRIX_OPERAND)
-# LLVM waits before these too. The manuals do not, and neither does AITER before a v_cndmask.
-_CARRY_IN = re.compile(r"v_(addc|subb|subbrev)_co|v_cndmask")
+_CARRY_IN = re.compile(r"v_(addc|subb|subbrev)_co")
 _LANE_ACCESS = re.compile(r"v_(read|readfirst|write)lane")
 _EXEC_PAIR, _VCC_PAIR = range(ids.EXEC, ids.EXEC + 2), range(ids.VCC, ids.VCC + 2)
 
@@ -108,6 +110,8 @@ def _alu_rules(target: str, strict: bool) -> dict[Mark, Rule]:
     if forwards_less:
         vector |= {Probe.LANE_READ: 1, Probe.PERMLANE_READ: 2}
         scalar |= {Probe.CONSTANT: 2, Probe.LANE_EXEC: 4}
+        # LLVM takes these for constants. The manuals exempt a carry, and AITER gives a mask one state.
+        scalar |= {Probe.CARRY_IN: 2 * strict, Probe.SELECTION_MASK: 1 + strict}
     one_late = _each(_VALU_READS, int(forwards_less)) | vector
     overwrites = Probe.VALU_OVERWRITE, Probe.MATRIX_OVERWRITE
     return {
@@ -119,7 +123,8 @@ def _alu_rules(target: str, strict: bool) -> dict[Mark, Rule]:
         Mark("transcendental"): one_late | {Probe.TRANSCENDENTAL_READ: 0},
         Mark("dot"): _each((*_RESULT_USES, *_MATRIX_READS), 3),
         Mark("valu scalar"): scalar,
-        Mark("salu m0"): {Probe.M0: 1},
+        # LLVM also waits before a buffer load to LDS. The manuals do not list it, and AITER does not wait.
+        Mark("salu m0"): {Probe.M0: 1, Probe.BUFFER_LOAD_M0: int(strict and forwards_less)},
         Mark("setreg"): {Probe.HARDWARE_REGISTER: 2},
         # The manuals exempt a store with a scalar offset, but on gfx942 and gfx950 it only saves one state.
         Mark("wide store"): _each(overwrites, 1 + forwards_less),
@@ -155,6 +160,12 @@ def _matrix_rules(target: str) -> Iterator[tuple[Mark, Rule]]:
 @cache
 def rules(target: str, strict: bool) -> dict[Mark, Rule]:
     return _alu_rules(target, strict) | dict(_matrix_rules(target))
+
+
+@cache
+def lifetime(target: str, mark: Mark) -> int:
+    """The wait states after which a mark delays nothing."""
+    return max(rules(target, True)[mark].values(), default=0)
 
 
 def wait_states(target: str, strict: bool, mark: Mark, probe: Probe, chained: bool) -> int:
@@ -227,6 +238,14 @@ def _vector_read(instruction: Instruction) -> tuple[Probe, Probe | None]:
     return Probe.TRANSCENDENTAL_READ if instruction.is_transcendental else Probe.VALU_READ, None
 
 
+def _last_scalar_read(opcode: str) -> Probe:
+    if _LANE_ACCESS.match(opcode):
+        return Probe.LANE_SELECT
+    if opcode.startswith("v_cndmask"):
+        return Probe.SELECTION_MASK
+    return Probe.CARRY_IN if _CARRY_IN.match(opcode) else Probe.CONSTANT
+
+
 def _vector_mark(instruction: Instruction) -> Mark:
     opcode = instruction.opcode
     if opcode.startswith("v_dot"):
@@ -264,12 +283,8 @@ def _vector_uses(instruction: Instruction) -> Iterator[Use]:
             )
         elif operand.kind == "s" and operand.value in (ids.VCCZ, ids.EXECZ):
             yield ProbeUse(_VCC_PAIR if operand.value == ids.VCCZ else _EXEC_PAIR, Probe.ZERO_FLAG)
-        elif is_last and _LANE_ACCESS.match(opcode):
-            yield ProbeUse(operand.ids, Probe.LANE_SELECT)
         else:
-            yield ProbeUse(
-                operand.ids, Probe.HARMLESS if is_last and _CARRY_IN.match(opcode) else Probe.CONSTANT
-            )
+            yield ProbeUse(operand.ids, _last_scalar_read(opcode) if is_last else Probe.CONSTANT)
     if exec_read:
         yield ProbeUse(_EXEC_PAIR, exec_read)
     if opcode.startswith("v_div_fmas"):
@@ -325,8 +340,7 @@ def uses(instruction: Instruction, target: str) -> tuple[list[ProbeUse], list[Ma
     else:
         found = list(_scalar_uses(instruction))
     if ids.M0 in instruction.reads and all(ids.M0 not in operand.ids for operand in instruction.operands):
-        # The manuals list global and scratch loads to LDS, but not buffer loads, and AITER relies on that.
-        role = Probe.HARMLESS if instruction.opcode.startswith("buffer_load") else Probe.M0
+        role = Probe.BUFFER_LOAD_M0 if instruction.opcode.startswith("buffer_load") else Probe.M0
         found.append(ProbeUse(range(ids.M0, ids.M0 + 1), role))
     probes = [use for use in found if use.registers and isinstance(use, ProbeUse)]
     return probes, [use for use in found if use.registers and isinstance(use, MarkUse)]

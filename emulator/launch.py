@@ -91,7 +91,6 @@ class _Launch:
             "entry": program.entry,
             "wait_states": wait_state_table(target, settings.strict).ctypes.data,
             "vector_registers": descriptor.vector_registers,
-            "granule_shift": program.granule_shift,
             "workgroup_id_registers": descriptor.workgroup_id_registers,
             "grid": grid,
             "wave_count": len(state),

@@ -92,7 +92,7 @@ WAVE = _record(
     ("done", "i8", 4),  # the newest stamp that has been waited for, by queue
     ("flat_done", "i8", 2),  # the same, as far as vmcnt and lgkmcnt each know
     ("loaded_by", "i8", 2 * REGISTER_IDS),  # a stamp
-    ("marked_at", "i8", 2 * REGISTER_IDS),  # a time on `clock`
+    ("marked_until", "i8", 2 * REGISTER_IDS),  # the time on `clock` from which the mark delays nothing
     ("marked_by", "i8", 2 * REGISTER_IDS),  # the address of a USE
     ("marked_in", "i8", 2 * REGISTER_IDS),  # an instruction
     "bias",  # turns `addresses` into host addresses
@@ -145,10 +145,11 @@ WORKER = _record(
     "lds",
     "shadow",
     "granule_shift",
+    "planes_used",
     "counts",  # by instruction
     "trace",  # for each instruction executed, its index and wave
     "trace_length",
-    "accesses",  # for each access, its wave, lanes and addresses
+    "accesses",  # for each access, its wave, lanes, M0 and addresses
     "access_count",
     "place",  # in `order`, or -1 between workgroups
     "workgroup",
@@ -175,10 +176,10 @@ INSTRUCTION = _record(
     "skip",  # instructions to pass over, from this one on
 )
 # Registers that an instruction uses (a probe) or leaves a trace on (a mark).
-USE = _record("first", "end", "role", "chain", "queue", "leeway")
+USE = _record("first", "end", "role", "chain", "queue", "leeway", "lifetime")
 ROLES = 64  # columns of the table of wait states
 SHADOW_PLANES = 2 + 3 * MAX_WAVES
-TRACE_ACCESS = 66  # int64s in the record of an access
+TRACE_ACCESS = 67  # int64s in the record of an access
 
 STEP_ARGUMENTS = 14
 STEP = _record("routine", ("arguments", "i4", STEP_ARGUMENTS))

@@ -88,8 +88,6 @@ class Program:
         self.code = (*code, past_end)
         start = kernel.entry + self.descriptor.entry_offset
         self.entry = next((line.index for line in code if line.address == start), len(code))
-        sizes = {line.access_bytes for line in code if line.unit == "lds" or line.opcode.startswith("flat_")}
-        self.granule_shift = 0 if 1 in sizes else 1 if 2 in sizes else 2
         self._opcodes, self._opcode_numbers = np.unique(
             [line.opcode for line in self.code], return_inverse=True
         )
@@ -166,25 +164,14 @@ class Program:
         probes, marks = hazards.uses(line, target) if self.variant.checks else ((), ())
         start = len(self._uses)
         for probe in probes:
-            self._uses += (
-                probe.registers.start,
-                probe.registers.stop,
-                2 * probe.kind,
-                probe.chain,
-                probe.queue,
-            )
-            self._uses.append(0 if self.variant.strict else hazards.leeway(probe))
+            leeway = 0 if self.variant.strict else hazards.leeway(probe)
+            registers, role = probe.registers, 2 * probe.kind
+            self._uses += (registers.start, registers.stop, role, probe.chain, probe.queue, leeway, 0)
         middle = len(self._uses)
         for mark in marks:
-            role, chain = _mark_numbers(target)[mark.kind], mark.chain or _NO_CHAIN
-            self._uses += (
-                mark.registers.start,
-                mark.registers.stop,
-                role,
-                chain,
-                mark.queue,
-                hazards.leeway(mark),
-            )
+            registers, role = mark.registers, _mark_numbers(target)[mark.kind]
+            self._uses += (registers.start, registers.stop, role, mark.chain or _NO_CHAIN, mark.queue)
+            self._uses += (hazards.leeway(mark), hazards.lifetime(target, mark.kind))
         return start, middle, len(self._uses)
 
 

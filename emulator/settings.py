@@ -23,7 +23,7 @@ class Settings:
     """How the emulator runs a kernel, and what it looks for."""
 
     checks: bool = True  # waits, wait states and LDS races; bounds are always checked
-    strict: bool = False  # also refuse what the manuals forbid but AMD's own kernels do
+    strict: bool = False  # also refuse what the manuals or LLVM forbid but AMD's own kernels do
     seed: int | None = None  # shuffles the order of waves and workgroups
     max_instructions: int = 50_000_000  # of one wave
     global_races: bool = False  # find races on global memory between workgroups
@@ -39,11 +39,12 @@ class Settings:
 
 
 class WaveTrace(NamedTuple):
-    """What one wave executed. Row `i` of the last two is its `i`-th LDS or vector memory instruction."""
+    """What one wave executed. Row `i` of the others is its `i`-th LDS or vector memory instruction."""
 
     instructions: NDArray[np.int32]  # indices into the decoded program, in order
     addresses: NDArray[np.uint64]  # [accesses, 64]: LDS byte addresses (before offsets), or global ones
     lanes: NDArray[np.uint64]  # [accesses]: the mask of lanes that were on and in range
+    m0: NDArray[np.uint64]  # [accesses]: where a load straight into LDS puts its data
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wavec.emulator import hazards
 from wavec.emulator.decode import decode_kernel
 from wavec.emulator.descriptor import Descriptor
-from wavec.emulator.hazards import Mark, MarkUse, ProbeUse
+from wavec.emulator.hazards import MarkUse, ProbeUse
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import COUNTER_LIMITS, Queue
 from wavec.emulator.messages import mention, missing_wait, missing_wait_states
@@ -75,13 +74,8 @@ def _bits(registers: range) -> int:
     return (1 << registers.stop) - (1 << registers.start)
 
 
-def _lowest(registers: int) -> int:
-    return (registers & -registers).bit_length() - 1
-
-
-@cache
-def _lifetime(target: str, mark: Mark) -> int:
-    return max(hazards.rules(target, True)[mark].values(), default=0)
+def _highest(registers: int) -> int:
+    return registers.bit_length() - 1
 
 
 def _effects(instruction: Instruction, target: str) -> _Effects:
@@ -180,7 +174,7 @@ class _Checker:
             filled = sum(registers for registers, mark in load.marks if mark.queue != Queue.NONE)
             for registers, probe in own.probes:
                 if registers & filled and probe.queue != load.queue:
-                    cause, register = self.code[index], _lowest(registers & filled)
+                    cause, register = self.code[index], _highest(registers & filled)
                     message = missing_wait(line, register, mention(self.kernel, cause), load.queue, newer)
                     self._report("wait", line, cause, message)
 
@@ -193,7 +187,7 @@ class _Checker:
             for registers, probe in own.probes:
                 if not registers & trace.registers:
                     continue
-                register = (registers & trace.registers).bit_length() - 1
+                register = _highest(registers & trace.registers)
                 chained = mark.chain != 0 and mark.chain == probe.chain
                 needed = hazards.wait_states(self.kernel.target, self.strict, mark.kind, probe.kind, chained)
                 if trace.paused and hazards.leeway(probe) and not self.strict:
@@ -229,9 +223,9 @@ class _Checker:
         recent: dict[_Trace, int] = {}
         for (index, number, registers, paused), age in state.recent.items():
             trace, age = _Trace(index, number, registers & ~own.marked, paused or pauses), age + duration
-            if trace.registers and age < _lifetime(target, self.effects[index].marks[number][1].kind):
+            if trace.registers and age < hazards.lifetime(target, self.effects[index].marks[number][1].kind):
                 recent[trace] = min(age, recent.get(trace, age))
         for number, (registers, mark) in enumerate(own.marks):
-            if _lifetime(target, mark.kind):
+            if hazards.lifetime(target, mark.kind):
                 recent[_Trace(line.index, number, registers, False)] = 0
         return recent

@@ -1,5 +1,6 @@
 """The memory in which one thread runs workgroups, one at a time."""
 
+import mmap
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,9 +37,9 @@ class Worker:
         self._scratch = aligned_zeros(count * scratch_bytes)
         self.waves["worker"], self.waves["number"] = self._storage.ctypes.data, np.arange(count)
         self.waves["scratch"] = self._scratch.ctypes.data + scratch_bytes * np.arange(count)
-        self.waves["clock"] = layout.LONGEST_HAZARD
 
-        granules = shared["lds_bytes"] >> program.granule_shift
+        # Mapped, so that only the little of it that a kernel reaches ever takes memory.
+        shadow = mmap.mmap(-1, 8 * layout.SHADOW_PLANES * (shared["lds_bytes"] + 16), mmap.MAP_PRIVATE)
         self.counts = np.zeros(len(program.code), np.int64)
         log_length = 2 * layout.TURN * program.variant.traces
         self._entries = np.empty(log_length, np.int64)
@@ -46,14 +47,14 @@ class Worker:
         self._owned = {
             "waves": memory,
             "lds": aligned_zeros(shared["lds_bytes"]),
-            "shadow": np.zeros(layout.SHADOW_PLANES * granules * shared["checks"], np.int64),
+            "shadow": np.frombuffer(shadow, np.int64),
             "counts": self.counts,
             "accesses": self._accesses,
         }
         for name, array in self._owned.items():
             record[name] = array.ctypes.data
         record["trace"] = self._entries.ctypes.data if program.variant.traces else 0
-        record["wave_bytes"], record["place"] = wave_bytes, -1
+        record["wave_bytes"], record["place"], record["granule_shift"] = wave_bytes, -1, 4
         self._logs: list[tuple[NDArray[np.int64], NDArray[np.uint64]]] = []
 
     @property
@@ -87,5 +88,5 @@ class Worker:
         for wave in range(len(self.waves)):
             own = accesses[accesses[:, 0] == wave]
             executed = (entries[entries & 15 == wave] >> 4).astype(np.int32)
-            traces.append(WaveTrace(executed, own[:, 2:], own[:, 1]))
+            traces.append(WaveTrace(executed, own[:, 3:], own[:, 1], own[:, 2]))
         return traces

@@ -121,7 +121,7 @@ class _Codec:
         if kind.endswith("x2"):
             return pack([self._encode(kind[:-2], half) for half in value], 16)
         if kind == "bf16":
-            bits = value.bits
+            bits = value.to("f32").bits
             return where(is_nan(value), bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
         narrow = self._to_half(value) if kind == "f16" else value.to(kind)
         bits = (self._flush(narrow, mode_bit=5) if narrow.is_float else narrow).bits

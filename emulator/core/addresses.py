@@ -12,6 +12,7 @@ from wavec.emulator.core.jit import (
     worker_at,
 )
 from wavec.emulator.core.races import check_global_races, check_lds_races
+from wavec.emulator.instruction import M0
 from wavec.emulator.layout import (
     EXEC_SLOT,
     LDS_APERTURE,
@@ -90,10 +91,10 @@ def buffer_addresses(wave: Record, step: Record) -> None:
 def record_addresses(wave: Record, step: Record) -> None:
     worker = worker_at(wave.worker)
     entry = qwords_at(worker.accesses + 8 * TRACE_ACCESS * worker.access_count)
-    entry[0], entry[1] = wave.number, 0
+    entry[0], entry[1], entry[2] = wave.number, 0, wave.scalars[M0]
     for lane in range(64):
         entry[1] |= (wave.room[lane] > 0) << lane
-        entry[2 + lane] = wave.addresses[lane]
+        entry[3 + lane] = wave.addresses[lane]
     worker.access_count += 1
 
 

@@ -2,6 +2,7 @@
 
 For each granule of LDS the shadow holds the stamp of the last write that changed it, and a mask of the
 accesses since. Each bit of the mask has a plane of stamps: one for each wave and kind of access.
+Granules start at 16 bytes, and are split whenever an access would cover only part of one.
 """
 
 from wavec.emulator.core.jit import (
@@ -15,15 +16,31 @@ from wavec.emulator.core.jit import (
     wave_at,
     worker_at,
 )
-from wavec.emulator.layout import LDS_READ, MAX_WAVES, STAMP_OWNER, STAMP_WAVE, WAVE, Access, Fault, Queue
+from wavec.emulator.layout import (
+    LDS_READ,
+    MAX_WAVES,
+    STAMP_OWNER,
+    STAMP_WAVE,
+    WAVE,
+    WORKER,
+    Access,
+    Fault,
+    Queue,
+)
 
 # The first plane of each kind. A write of the value that is already there harms no reader.
 _READS, _SAME_WRITES, _ATOMICS = 0, MAX_WAVES, 2 * MAX_WAVES
+_CHANGES = -1
 _WAVES = (1 << MAX_WAVES) - 1
 _CONFLICTS_WITH_READ = _WAVES << _ATOMICS
 _CONFLICTS_WITH_ATOMIC = _WAVES << _READS | _WAVES << _SAME_WRITES
 _MANY = 0xFFFFFFFF
 _SAFE_LEAD = 256  # instructions
+
+
+@helper(WORKER)
+def _granules(worker: Record) -> int:
+    return int((worker.lds_bytes + 15 & ~15) >> worker.granule_shift)
 
 
 @helper(WAVE, int)
@@ -60,11 +77,13 @@ def _is_ordered(wave: Record, stamp: int) -> bool:
 def _find(wave: Record, granule: int, planes: int, ordered: int) -> int:
     """A stamp in one of the planes that is ordered before the current access, or one that is not; else 0."""
     worker = worker_at(wave.worker)
-    granules = worker.lds_bytes >> worker.granule_shift
-    place = 2 * granules + granule
+    granules = _granules(worker)
+    place, published = 2 * granules + granule, worker.published
     while planes:
-        if planes & 1 and _is_ordered(wave, qwords_at(worker.shadow)[place]) == ordered:
-            return int(qwords_at(worker.shadow)[place])
+        if planes & 1:
+            stamp = qwords_at(worker.shadow)[place]
+            if (stamp <= published[stamp & STAMP_OWNER] or _is_ordered(wave, stamp)) == ordered:
+                return int(stamp)
         planes >>= 1
         place += granules
     return 0
@@ -74,51 +93,86 @@ def _find(wave: Record, granule: int, planes: int, ordered: int) -> int:
 def _changes(wave: Record, data: int, lane: int, start: int, size: int) -> bool:
     """Whether bytes `start` to `start + size` of a lane's data differ from those in LDS."""
     source, old = dwords(wave, data), wave.addresses[lane] + wave.bias
-    if size == 4 and start & 3 == 0:
-        return bool(source[16 * start + lane] != dwords_at(old + start)[0])
-    for byte in range(start, start + size):
-        if source[64 * (byte >> 2) + lane] >> 8 * (byte & 3) & 255 != bytes_at(old)[byte]:
-            return True
-    return False
+    if size < 4:
+        new = source[64 * (start >> 2) + lane] >> 8 * (start & 3)
+        return bool(
+            new & 255 != bytes_at(old)[start] or (size == 2 and new >> 8 & 255 != bytes_at(old)[start + 1])
+        )
+    differences = 0
+    for dword in range(start >> 2, (start + size) >> 2):
+        differences |= source[64 * dword + lane] ^ dwords_at(old)[dword]
+    return bool(differences)
+
+
+@helper(WORKER)
+def _split_granules(worker: Record) -> None:
+    shadow, granules = qwords_at(worker.shadow), _granules(worker)
+    for plane in range(3 * MAX_WAVES - 1, -1, -1):
+        if worker.planes_used >> plane & 1:
+            for place in range((3 + plane) * granules - 1, (2 + plane) * granules - 1, -1):
+                shadow[2 * place] = shadow[2 * place + 1] = shadow[place]
+    for granule in range(granules - 1, -1, -1):
+        writer, since = shadow[2 * granule], shadow[2 * granule + 1]
+        for half in range(2 * granule, 2 * granule + 2):
+            shadow[2 * half], shadow[2 * half + 1] = writer, since
+    worker.granule_shift -= 1
+
+
+@helper(WAVE, int, int, int)
+def _check_granule(wave: Record, granule: int, plane: int, lane: int) -> None:
+    """For an access that is entered in `plane`, or for a write that changes the granule."""
+    worker = worker_at(wave.worker)
+    writer, since = qwords_at(worker.shadow)[2 * granule], qwords_at(worker.shadow)[2 * granule + 1]
+    is_excused = plane == _SAME_WRITES or _is_ordered(wave, writer)
+    if not is_excused and not (plane == _READS and _find(wave, granule, since & _WAVES << _SAME_WRITES, 1)):
+        rival = writer
+    else:
+        conflicts = (
+            -1 if plane == _CHANGES else _CONFLICTS_WITH_ATOMIC if plane == _ATOMICS else _CONFLICTS_WITH_READ
+        )
+        rival = _find(wave, granule, since & conflicts, 0)
+    if rival:
+        fail(wave, Fault.LDS_RACE, lane, granule << worker.granule_shift, rival, 0)
 
 
 @helper(WAVE, int, int, int)
 def check_lds_races(wave: Record, access: int, size: int, data: int) -> None:
     worker = worker_at(wave.worker)
-    shift, shadow, published = worker.granule_shift, qwords_at(worker.shadow), worker.published
-    granules, stamp = worker.lds_bytes >> shift, wave.stamp
+    addresses, room, published = wave.addresses, wave.room, worker.published
+    bias, lds_bytes, alignment, lanes = wave.bias - worker.lds, worker.lds_bytes, size, 0
+    for lane in range(64):
+        is_on = (room[lane] > 0) & (addresses[lane] + bias >= 0) & (addresses[lane] + bias < lds_bytes)
+        lanes |= is_on << lane
+        alignment |= (addresses[lane] + bias) * is_on
+    while alignment & ((1 << worker.granule_shift) - 1):
+        _split_granules(worker)
+
+    shift, shadow, granules, stamp = (
+        worker.granule_shift,
+        qwords_at(worker.shadow),
+        _granules(worker),
+        wave.stamp,
+    )
     if access == Access.READ and stamp & 3 == Queue.LDS:
         stamp |= LDS_READ
         wave.read_lds_after = wave.executed - wave.released_at
+    plane = _READS if access == Access.READ else _SAME_WRITES if access == Access.WRITE else _ATOMICS
+    own_bit, own_stamps = (
+        1 << (plane + wave.number),
+        qwords_at(worker.shadow + 8 * (2 + plane + wave.number) * granules),
+    )
+    worker.planes_used |= own_bit
     for lane in range(64):
-        address = wave.addresses[lane] + wave.bias - worker.lds
-        if wave.room[lane] <= 0 or not 0 <= address < worker.lds_bytes:
-            continue
-        for granule in range(address >> shift, ((address + size - 1) >> shift) + 1):
+        first = (addresses[lane] + bias) >> shift
+        for granule in range(first, first + (size >> shift) * (lanes >> lane & 1)):
             writer, since = shadow[2 * granule], shadow[2 * granule + 1]
-            if writer <= published[writer & STAMP_OWNER] or _is_ordered(wave, writer):
-                writer = 0
-            plane, conflicts = _READS, _CONFLICTS_WITH_READ
-            if access == Access.WRITE:
-                start = max((granule << shift) - address, 0)
-                if _changes(wave, data, lane, start, min(((granule + 1) << shift) - address, size) - start):
-                    plane, conflicts = -1, -1
-                else:
-                    plane, writer = _SAME_WRITES, 0
-            elif access == Access.ATOMIC:
-                plane, conflicts = _ATOMICS, _CONFLICTS_WITH_ATOMIC
-            elif writer and _find(wave, granule, since & _WAVES << _SAME_WRITES, 1):
-                writer = 0
-            rival = _find(wave, granule, since & conflicts, 0) if since & conflicts and not writer else writer
-            if rival:
-                fail(wave, Fault.LDS_RACE, lane, max(granule << shift, address), rival, 0)
-                return
-            if plane < 0:
+            if plane == _SAME_WRITES and _changes(wave, data, lane, (granule - first) << shift, 1 << shift):
+                _check_granule(wave, granule, _CHANGES, lane)
                 shadow[2 * granule], shadow[2 * granule + 1] = stamp, 0
-            else:
-                plane += wave.number
-                shadow[2 * granule + 1] = since | 1 << plane
-                shadow[(2 + plane) * granules + granule] = stamp
+                continue
+            if plane != _READS or writer > published[writer & STAMP_OWNER] or since & _CONFLICTS_WITH_READ:
+                _check_granule(wave, granule, plane, lane)
+            shadow[2 * granule + 1], own_stamps[granule] = since | own_bit, stamp
 
 
 @helper(WAVE, int, int, int, int, int)

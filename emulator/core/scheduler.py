@@ -14,6 +14,7 @@ from wavec.emulator.core.jit import (
     swap_qword,
     use_at,
     wave_at,
+    worker_at,
 )
 from wavec.emulator.layout import (
     BUDGET,
@@ -31,6 +32,7 @@ from wavec.emulator.layout import (
     STAMP_WAVE,
     STEP_BYTES,
     TURN,
+    USE,
     USE_BYTES,
     VECTOR_SLOT,
     WAVE,
@@ -42,33 +44,49 @@ from wavec.emulator.layout import (
 _HOST_ROUNDING = 0xC480  # fesetround's argument over 256, a nibble for each of MODE's codes
 
 
-@helper(WAVE, WORKER, INSTRUCTION)
-def _check_registers(wave: Record, worker: Record, instruction: Record) -> None:
-    loaded_by, marked_at, marked_by, done = wave.loaded_by, wave.marked_at, wave.marked_by, wave.done
+@helper(WAVE, USE, int)
+def _check_wait_states(wave: Record, probe: Record, register: int) -> None:
+    mark = use_at(wave.marked_by[register])
+    column = probe.role + (mark.chain == probe.chain)
+    needed = qwords_at(worker_at(wave.worker).wait_states)[mark.role * ROLES + column]
+    marked_at = wave.marked_until[register] - mark.lifetime
+    if wave.clock - marked_at < needed and probe.leeway and marked_at < wave.paused_at:
+        needed -= mark.leeway * (mark.end - 1 - register) // (mark.end - mark.first)
+    if wave.clock - marked_at < needed:
+        fail(
+            wave,
+            Fault.WAIT_STATES,
+            -1,
+            register,
+            wave.marked_in[register],
+            needed << 8 | wave.clock - marked_at,
+        )
+
+
+@helper(WAVE, INSTRUCTION)
+def _check_registers(wave: Record, instruction: Record) -> None:
+    loaded_by, marked_until, marked_by, done = wave.loaded_by, wave.marked_until, wave.marked_by, wave.done
     clock, place = wave.clock, instruction.probes
     while place < instruction.marks:
-        probe = use_at(place)
-        for register in range(probe.first, probe.end):
+        probe, checked = use_at(place), 0
+        register = probe.end
+        while register > probe.first:  # downwards, since the last register of a mark is the last to be ready
+            register -= 1
             stamp = loaded_by[register]
             if stamp > done[stamp & 3] and stamp & 3 != probe.queue:
                 fail(wave, Fault.MISSING_WAIT, -1, register, stamp, 0)
-            age = clock - marked_at[register]
-            if age < LONGEST_HAZARD:
-                mark = use_at(marked_by[register])
-                column = probe.role + (mark.chain == probe.chain)
-                needed = qwords_at(worker.wait_states)[mark.role * ROLES + column]
-                if probe.leeway and marked_at[register] < wave.paused_at:
-                    needed -= mark.leeway * (mark.end - 1 - register) // (mark.end - mark.first)
-                if age < needed:
-                    fail(wave, Fault.WAIT_STATES, -1, register, wave.marked_in[register], needed << 8 | age)
+            if clock < marked_until[register] and marked_by[register] != checked:
+                checked = marked_by[register]
+                _check_wait_states(wave, probe, register)
         place += USE_BYTES
     wave.clock = clock = clock + instruction.wait_states
     while place < instruction.marks_end:
         mark = use_at(place)
-        stamp = wave.stamp if mark.queue >= 0 else 0
-        for register in range(mark.first, mark.end):
-            loaded_by[register], marked_at[register], marked_by[register] = stamp, clock, place
+        stamp, until, register = wave.stamp if mark.queue >= 0 else 0, clock + mark.lifetime, mark.first
+        while register < mark.end:
+            loaded_by[register], marked_until[register], marked_by[register] = stamp, until, place
             wave.marked_in[register] = wave.current
+            register += 1
         place += USE_BYTES
 
 
@@ -93,7 +111,7 @@ def _run_wave(wave: Record, worker: Record) -> None:
                 completed = wave.issued[queue] - COUNTER_LIMITS[queue] - 1
                 wave.done[queue] = max(wave.done[queue], completed << STAMP_NUMBER | STAMP_REST)
         if checks:
-            _check_registers(wave, worker, instruction)
+            _check_registers(wave, instruction)
         if trace:
             qwords_at(trace)[worker.trace_length] = index << 4 | wave.number
             worker.trace_length += 1

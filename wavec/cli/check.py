@@ -10,7 +10,9 @@ from wavec.errors import Error, Location
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=".s, .hsaco or .co")
     parser.add_argument(
-        "--strict", action="store_true", help="also report what the manuals forbid but AMD's kernels do"
+        "--strict",
+        action="store_true",
+        help="also report what the manuals or LLVM forbid but AMD's kernels do",
     )
 
 

@@ -72,7 +72,7 @@ WAIT_STATES = {
     ("v_readfirstlane_b32 s0, v0", "v_readlane_b32 s1, v1, s0"): (4, 4, 4),
     ("v_readfirstlane_b32 s0, v0", STORE.format("s0")): (5, 5, 5),
     ("v_cmp_eq_u32 vcc, v0, v0", "v_div_fmas_f32 v0, v1, v2, v3"): (4, 4, 4),
-    ("v_cmp_eq_u32 vcc, v0, v0", "v_addc_co_u32 v0, vcc, v1, v2, vcc"): (0, 0, 0),
+    ("v_cmp_eq_u32 vcc, v0, v0", "v_addc_co_u32 v0, vcc, v1, v2, vcc"): (0, 2, 2),
     ("v_cmp_eq_u32 vcc, v0, v0", "v_mov_b32 v0, src_vccz"): (5, 5, 5),
     (STORE.format(0), "v_mov_b32 v0, 1"): (1, 2, 2),
     (STORE.format("s0"), "v_mov_b32 v0, 1"): (0, 1, 1),
@@ -80,8 +80,10 @@ WAIT_STATES = {
     ("s_mov_b32 m0, 0", "global_load_lds_dword v71, s[20:21]"): (None, 1, 1),
     ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 0", "s_getreg_b32 s0, hwreg(HW_REG_MODE)"): (2, 2, 2),
 }
-# What AMD's own kernels do although the manuals forbid it, and the nearest thing that they do not do.
+# What AMD's own kernels do although the manuals or LLVM forbid it, and the nearest thing that they do not do.
 TOLERATED = {
+    "v_cmp_eq_u32 vcc, v0, v0; v_nop; v_cndmask_b32 v0, 0, v0, vcc": "v_cmp_eq_u32 vcc, v0, v0; v_cndmask_b32 v0, 0, v0, vcc",
+    "s_mov_b32 m0, 0; buffer_load_dword v71, s[24:27], 0 offen lds": "s_mov_b32 m0, 0; global_load_lds_dword v71, s[20:21]",
     f"{MFMA}; s_branch 0; s_nop 3; {USE}": f"{MFMA}; s_branch 0; s_nop 3; v_mov_b32 v9, v3",
     f"{MFMA}; s_barrier; s_nop 3; {USE}": f"{MFMA}; s_nop 4; {USE}",
     "v_permlane32_swap_b32 v0, v1; v_nop; v_permlane16_swap_b32 v0, v2": (

@@ -1,0 +1,141 @@
+"""Takes each wait, s_nop and barrier out of working kernels in turn: `python -m tests.sweeps.mutation`.
+
+A removal that the default checks miss counts as harmful unless something other than those checks clears it.
+"""
+
+import copy
+import struct
+import sys
+from collections import Counter
+from dataclasses import replace
+
+import wavec
+from benchmarks.library_cases import Wavec
+from benchmarks.peers.aiter_cases import Aiter
+from benchmarks.peers.aiter_files import binaries
+from benchmarks.peers.triton_cases import Triton
+from benchmarks.problems import Attention, Gemm, RmsNorm
+from tests.sweeps.replay import conflicts
+from wavec.emulator.decode import decode_kernel
+from wavec.emulator.launch import launch
+from wavec.emulator.settings import Settings
+from wavec.emulator.static import check_kernel
+
+FIRST = (0, 0, 0)
+FORWARD = replace(Attention().small(), heads=1)
+BACKWARD = replace(FORWARD, backward=True, tokens=256)
+GEMM = Gemm(256, 256, 2048)
+CAUGHT = "caught by a run"
+CAUGHT_STATICALLY = "caught only by wavec check"
+STRICT = "caught only in strict mode: AITER's kernels do the same"
+MISSED = "MISSED"
+
+
+def subjects():
+    for peer in Wavec, Triton:
+        for target, problems in {
+            "gfx90a": (FORWARD, RmsNorm().small()),
+            "gfx942": (FORWARD, BACKWARD),
+            "gfx950": (FORWARD, BACKWARD, GEMM),
+        }.items():
+            yield from ((peer(target), problem) for problem in problems)
+    yield from ((Aiter(target, binaries()), FORWARD) for target in ("gfx942", "gfx950"))
+    yield Aiter("gfx950", binaries()), replace(GEMM, preshuffled=True)
+
+
+def without(kernel, removed):
+    """The kernel less one instruction of 4 bytes, with its branches adjusted."""
+    code, program = bytearray(kernel.code), decode_kernel(kernel)
+    for line in program:
+        if line.target is not None:
+            start, goal = (
+                each.address - 4 * (each.index > removed.index) for each in (line, program[line.target])
+            )
+            struct.pack_into("<h", code, line.address - kernel.entry, (goal - start - 4) // 4)
+    offset = removed.address - kernel.entry
+    del code[offset : offset + 4]
+    mutant = copy.copy(kernel)
+    mutant.code = bytes(code)
+    return mutant
+
+
+def needless_nop(code, nop):
+    """Where LLVM puts an s_nop that is no wait state of the manuals."""
+    before, after = code[nop.index - 1], code[nop.index + 1]
+    if before.unit == after.unit and before.unit in ("vmem", "smem"):
+        return "harmless: the s_nop splits a clause, which matters only when page faults are replayed"
+    if before.opcode.startswith("v_pk_") and before.writes & (after.reads | after.writes):
+        return "harmless: the s_nop follows a packed op, which LLVM mistakes for a partial write"
+    return None
+
+
+class Study:
+    def __init__(self, bound):
+        self.bound, self.kernel, self.code = bound, bound.kernel, decode_kernel(bound.kernel)
+        traces = self.run(self.kernel, trace=True).traces[FIRST]
+        self.executed = sorted({int(index) for trace in traces for index in trace.instructions})
+        self.conflicts = conflicts(self.code, traces)
+        self.findings = len(check_kernel(self.kernel))
+        self.is_strict = not self.faults(self.kernel, strict=True)
+
+    def run(self, kernel, **settings):
+        bound, settings = self.bound, Settings(workgroups=(FIRST,), **settings)
+        return launch(
+            kernel, bound.kernarg(), bound.regions(), bound.grid, bound.block, bound.lds_bytes, settings
+        )
+
+    def faults(self, kernel, **settings):
+        try:
+            self.run(kernel, **settings)
+        except wavec.KernelFault:
+            return True
+        return False
+
+    def verdict(self, line):
+        mutant = without(self.kernel, line)
+        if self.faults(mutant):
+            return CAUGHT
+        if len(check_kernel(mutant)) > self.findings:
+            return CAUGHT_STATICALLY
+        if self.is_strict and (self.faults(mutant, strict=True) or check_kernel(mutant, strict=True)):
+            return STRICT
+        if line.opcode == "s_nop":
+            return needless_nop(self.code, line) or MISSED
+        traces = self.run(mutant, trace=True, checks=False).traces[FIRST]
+        if conflicts(decode_kernel(mutant), traces) <= self.conflicts:
+            return "harmless: a replay of the trace finds no new conflict"
+        return MISSED
+
+
+def main():
+    verdicts = Counter()
+    for peer, problem in subjects():
+        # AITER's s_nops are placed by hand, so nothing says which of them are needed.
+        opcodes = {"s_waitcnt", "s_barrier"} | (set() if isinstance(peer, Aiter) else {"s_nop"})
+        case = peer(problem, problem.example()[0])
+        case.prepare()
+        for bound in case.launches:
+            study = Study(bound)
+            print(type(peer).__name__, peer.target, bound.kernel.name, file=sys.stderr, flush=True)
+            for line in (study.code[index] for index in study.executed):
+                if line.opcode in opcodes:
+                    verdict = study.verdict(line)
+                    verdicts[verdict, line.opcode] += 1
+                    if verdict == MISSED:
+                        print(
+                            *(each.text for each in study.code[line.index - 2 : line.index + 3]),
+                            sep=" | ",
+                            flush=True,
+                        )
+    for (verdict, opcode), count in sorted(verdicts.items()):
+        print(f"{count:5} {opcode:10} {verdict}")
+    caught, missed = (
+        sum(count for (verdict, _), count in verdicts.items() if verdict in kinds)
+        for kinds in ((CAUGHT, CAUGHT_STATICALLY), (MISSED,))
+    )
+    print(f"{caught} of {caught + missed} harmful removals caught ({caught / (caught + missed):.1%})")
+    return int(caught < 0.99 * (caught + missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
