@@ -11,6 +11,7 @@ from wavec.driver import bundle
 from wavec.driver.identity import PACKAGE, identity, installed_version, sha256
 from wavec.driver.units import split_options
 from wavec.emitters.link import assemble
+from wavec.errors import CompileError
 from wavec.files import make_folder, write_atomically
 from wavec.plans.library import row_cases
 from wavec.plans.registry import Registry
@@ -107,8 +108,12 @@ def _job(stage: KernelStage, target: str) -> _Job:
 
 def _compile(job: _Job) -> _Built:
     program = stage_program(job.stage, job.target)
+    try:
+        asm = program.asm
+    except CompileError as error:
+        raise CompileError(f"{error.message}\nwhile building {job.stage}", error.location) from error
     # Relative paths in the line table make the bytes the same wherever wavec is installed.
-    hsaco = assemble(program.asm.replace(f'"{PACKAGE}/', '"wavec/'), job.target)
+    hsaco = assemble(asm.replace(f'"{PACKAGE}/', '"wavec/'), job.target)
     return _Built(hsaco, list(program.parameters), dict(program.defaults))
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import wavec
 from wavec.driver.identity import PACKAGE
+from wavec.plans.gpu.registries import SCALED_GEMM
 from wavec.workloads.building import build
 
 SERVE = """
@@ -116,3 +117,12 @@ def test_a_folder_with_someone_elses_manifest_is_left_alone(tmp_path):
     with pytest.raises(wavec.Error, match="is not part of a bundle"):
         build_gemm(tmp_path)
     assert list(contents(tmp_path)) == ["manifest.json"]
+
+
+def test_a_row_that_does_not_compile_is_named_and_nothing_is_written(tmp_path, monkeypatch):
+    row = {**SCALED_GEMM.rows("gfx950")[0].values, "ts_m": 256, "ts_n": 256, "ts_k": 512, "stages": 4}
+    SCALED_GEMM.write(path := SCALED_GEMM.path("gfx950", tmp_path), [row])
+    monkeypatch.setenv("WAVEC_REGISTRIES", str(tmp_path))
+    with pytest.raises(wavec.CompileError, match=f"while building .* from {path}:2"):
+        build_gemm(tmp_path / "bundle")
+    assert not (tmp_path / "bundle").exists()
