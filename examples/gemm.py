@@ -13,16 +13,18 @@ def inputs(M, N, K):
 
 
 @wl.kernel(
+    waves=8,
     grid=lambda c, BM, BN: (wl.cdiv(c.shape[0], BM), wl.cdiv(c.shape[1], BN)),
     sizes={"M": (200, 8192), "N": (136, 8192), "K": (264, 8192)},
     inputs=inputs,
     reference=lambda a, b: {"c": a.astype(np.float64) @ b.astype(np.float64).T},
-    tuning={"BM": (128, 256), "BN": (128, 256), "BK": (32, 64)},
+    tuning={"BM": (128, 256), "BN": (128, 256)},
 )
-def gemm(a: wl.Tensor, b: wl.Tensor, c: wl.Tensor, BM: wl.Const = 256, BN: wl.Const = 256, BK: wl.Const = 32):
+def gemm(a: wl.Tensor, b: wl.Tensor, c: wl.Tensor, BM: wl.Const = 256, BN: wl.Const = 256):
     row, column = wl.workgroup(0) * BM, wl.workgroup(1) * BN
     total = wl.zeros((BM, BN))
-    for k in wl.pipeline(0, a.shape[1], BK):
-        left, right = wl.stage(a.tile(row, k, (BM, BK))), wl.stage(b.tile(column, k, (BN, BK)))
+    depth = 64 if wl.target() == "gfx950" else 32  # the others have 64 KiB of LDS
+    for k in wl.pipeline(0, a.shape[1], depth):
+        left, right = wl.stage(a.tile(row, k, (BM, depth))), wl.stage(b.tile(column, k, (BN, depth)))
         total = wl.mma(left, right.T, total)
     wl.store(c.tile(row, column, (BM, BN)), total)

@@ -60,7 +60,8 @@ def paged_decode(
     queries = wl.load(q[sequence, heads].tile(row, 0, (16, D)))
 
     peak, total, acc = wl.full((16, 1), -math.inf), wl.zeros((16, 1)), wl.zeros((16, D))
-    for first in wl.pipeline(0, length, BLOCK):
+    stages = 2 if wl.target() == "gfx950" else 1  # so that several workgroups fit in 64 KiB of LDS
+    for first in wl.pipeline(0, length, BLOCK, stages=stages):
         page, slot, left = page_table[sequence, first // PAGE], first % PAGE, length - first
         keys = wl.stage(
             k_cache[page, : slot + left, head].tile(slot, 0, (BLOCK, D))

@@ -19,25 +19,21 @@ def reference(x, gate, up):
 
 
 @wl.kernel(
+    waves=8,
     grid=lambda out, BM, BN: (wl.cdiv(out.shape[0], BM), wl.cdiv(out.shape[1], BN)),
     sizes={"M": (200, 8192), "N": (136, 14336), "K": (264, 4096)},
     inputs=inputs,
     reference=reference,
-    tuning={"BM": (128, 256), "BN": (64, 128), "BK": (32, 64)},
+    tuning={"BM": (128, 256), "BN": (64, 128)},
 )
 def swiglu(
-    x: wl.Tensor,
-    gate: wl.Tensor,
-    up: wl.Tensor,
-    out: wl.Tensor,
-    BM: wl.Const = 256,
-    BN: wl.Const = 128,
-    BK: wl.Const = 32,
+    x: wl.Tensor, gate: wl.Tensor, up: wl.Tensor, out: wl.Tensor, BM: wl.Const = 256, BN: wl.Const = 128
 ):
     row, column = wl.workgroup(0) * BM, wl.workgroup(1) * BN
     gated, linear = wl.zeros((BM, BN)), wl.zeros((BM, BN))
-    for k in wl.pipeline(0, x.shape[1], BK):
-        tokens = wl.stage(x.tile(row, k, (BM, BK)))
-        gated = wl.mma(tokens, wl.stage(gate.tile(column, k, (BN, BK))).T, gated)
-        linear = wl.mma(tokens, wl.stage(up.tile(column, k, (BN, BK))).T, linear)
+    depth = 64 if wl.target() == "gfx950" else 32  # the others have 64 KiB of LDS
+    for k in wl.pipeline(0, x.shape[1], depth):
+        tokens = wl.stage(x.tile(row, k, (BM, depth)))
+        gated = wl.mma(tokens, wl.stage(gate.tile(column, k, (BN, depth))).T, gated)
+        linear = wl.mma(tokens, wl.stage(up.tile(column, k, (BN, depth))).T, linear)
     wl.store(out.tile(row, column, (BM, BN)), gated * wl.sigmoid(gated, fast=True) * linear)

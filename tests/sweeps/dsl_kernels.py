@@ -19,6 +19,8 @@ def main():
     outcomes = collections.Counter()
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.count):
         trial = Trial.draw(seed)
+        if outcomes and not seed % 100:
+            print(f"before seed {seed}: {dict(outcomes)}", flush=True)
         try:
             trial.check()
             outcomes["right"] += 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from wavec.dialect import build
 from wavec.dialect.mlir import ir
@@ -11,8 +11,8 @@ from wavec.lang import dtypes
 from wavec.lang.active import builder
 from wavec.lang.arithmetic import where
 from wavec.lang.ranges import Range
-from wavec.lang.state import IGNORED, Merge, Scope, Snapshot, joined
-from wavec.lang.tile import Tile, as_tile
+from wavec.lang.state import IGNORED, Merge, Scope, Snapshot, is_tracked, joined
+from wavec.lang.tile import Tile, as_tile, describe
 
 MAX_NESTING = 24
 _MAX_SPECULATED_OPS = 12
@@ -37,7 +37,9 @@ class Control:
             self._regions[-1][name] = Snapshot([value])
 
     def check_changeable(self, container: Any) -> None:
-        """Refuses to change a container that, on some run-time paths only, also has another name."""
+        """Refuses a change that would not be the same as in Python on every run-time path."""
+        if self._regions and not isinstance(container, Tile) and not is_tracked(container):
+            raise CompileError(f"{describe(container)} cannot change under run-time control flow")
         for pair in self._copies:
             if any(container is member for member in pair):
                 reachable = self.snapshot()
@@ -147,7 +149,7 @@ class Control:
             if old not in carried or (result.dtype, result.shape) != (old.dtype, old.shape):
                 return result
             updates[old] = new
-            return old
+            return cast(Tile, old)
 
         Merge(head, head, self.snapshot(), leaf)
         return updates

@@ -3,6 +3,7 @@
 import enum
 import functools
 import hashlib
+import linecache
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -49,8 +50,11 @@ def _parts(item: Any, names: tuple[str, ...]) -> Iterable[Any]:
         case CodeType():
             place = item.co_filename, item.co_firstlineno
             return *place, item.co_code, item.co_consts, item.co_names, item.co_varnames
+        case ModuleType() if not is_library(item.__name__):
+            text = "".join(linecache.getlines(getattr(item, "__file__", None) or ""))  # for `getattr`
+            return item.__name__, text, _select(vars(item), names)
         case ModuleType():
-            return item.__name__, None if is_library(item.__name__) else _select(vars(item), names)
+            return (item.__name__,)
         case type() if not is_library(item.__module__):
             members = {name: member for name, member in vars(item).items() if name not in _BOOKKEEPING}
             return item.__qualname__, item.__bases__, members
@@ -76,7 +80,8 @@ def _parts(item: Any, names: tuple[str, ...]) -> Iterable[Any]:
         return (item.__wrapped__,)
     if hasattr(type(item), "tolist"):
         return str(getattr(item, "dtype", "")), item.tolist()
-    return type(item), type(item).__getstate__(item) or repr(item).partition(" at 0x")[0]
+    kind: Any = type(item)
+    return kind, kind.__getstate__(item) or repr(item).partition(" at 0x")[0]
 
 
 def _select(namespace: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Runs a kernel's Python at compile time: calls, and the limits on them."""
 
 import ast
+import builtins as python_builtins
 import functools
 import inspect
 from collections import ChainMap
@@ -98,16 +99,11 @@ def _interpretable(function: Any) -> Definition | None:
     if "__class__" in function.__code__.co_freevars:  # it calls `super()`
         return None
     definition = source.definition_of(function)
-    return definition if definition and not _needs_python(definition) else None
-
-
-@functools.lru_cache(maxsize=1024)
-def _needs_python(definition: Definition) -> bool:
-    return any(isinstance(node, _PYTHON_ONLY) for node in ast.walk(definition))
+    return definition if definition and liveness_of(definition).kinds.isdisjoint(_PYTHON_ONLY) else None
 
 
 def _outer(function: FunctionType) -> Mapping[str, Any]:
-    return ChainMap(source.closure_of(function), function.__globals__, function.__builtins__)
+    return ChainMap(source.closure_of(function), function.__globals__, vars(python_builtins))
 
 
 def _bound(

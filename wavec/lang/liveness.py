@@ -2,44 +2,52 @@
 
 import ast
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from wavec.lang.source import Definition
 
 Names = frozenset[str]
 
 
-def names_in(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> Names:
+def names_in(nodes: Iterable[ast.AST], context: type) -> Names:
     """The variables that code reads (`ast.Load`) or binds (`ast.Store`) in its own scope."""
-    return frozenset(name for node in nodes for name in _names(node, context))
+    return Names().union(*(_names(node, context) for node in nodes))
 
 
-def _names(node: ast.AST, context: type[ast.expr_context]) -> Iterator[str]:
-    binding = context is ast.Store
-    if isinstance(node, ast.Name):
-        if isinstance(node.ctx, context):
-            yield node.id
-    elif not binding and isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-        yield node.target.id
-        yield from _names(node.value, context)
-    elif binding and isinstance(node, ast.FunctionDef):
-        yield node.name
-    elif not (binding and isinstance(node, ast.Lambda | ast.comprehension)):
-        for child in ast.iter_child_nodes(node):
-            yield from _names(child, context)
+@functools.lru_cache(maxsize=1 << 14)
+def _names(root: ast.AST, context: type) -> Names:
+    binding, found, pending = context is ast.Store, set(), [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, context):
+                found.add(node.id)
+        elif node is not root and isinstance(node, ast.stmt):
+            found |= _names(node, context)
+        elif not binding and isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            found.add(node.target.id)
+            pending.append(node.value)
+        elif not binding and isinstance(node, ast.Nonlocal):
+            found.update(node.names)
+        elif binding and isinstance(node, ast.FunctionDef):
+            found.add(node.name)
+        elif not (binding and isinstance(node, ast.Lambda | ast.comprehension)):
+            pending += ast.iter_child_nodes(node)
+    return frozenset(found)
 
 
 class Liveness:
     def __init__(self, function: Definition) -> None:
         body = function.body if isinstance(function.body, list) else [function.body]
         nodes = [node for statement in body for node in ast.walk(statement)]
-        declared = {name for node in body if isinstance(node, ast.Nonlocal) for name in node.names}
+        inner = [liveness_of(node) for node in nodes if isinstance(node, Definition)]
+        self.nonlocals: set[ast.Nonlocal] = {node for node in nodes if isinstance(node, ast.Nonlocal)}
+        own = self.nonlocals.difference(*(other.nonlocals for other in inner))
+        declared = {name for node in own for name in node.names}
         parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
         self.locals: Names = (names_in(body, ast.Store) | parameters) - declared
-        self.reads: Names = names_in(body, ast.Load) | {
-            name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names
-        }
-        inner = [liveness_of(node) for node in nodes if isinstance(node, Definition)]
+        self.reads: Names = names_in(body, ast.Load)
+        self.kinds = frozenset(map(type, nodes))  # of the syntax in it
         self.captured: Names = Names().union(*(other.reads - other.locals for other in inner))
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}  # of a loop: before a trip, and so also after the loop

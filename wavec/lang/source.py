@@ -46,20 +46,28 @@ def definition_of(function: FunctionType) -> Definition | None:
     code, text = function.__code__, text_of(function)
     if not text or code.co_filename == "<string>":
         return None
-    found = _definitions(text).get((code.co_name, code.co_firstlineno), [])
+    tree, line = _parsed(text), code.co_firstlineno
+    found = [
+        node for node in _definitions_at(tree, line) if getattr(node, "name", "<lambda>") == code.co_name
+    ]
     if not found and code.co_name != "<lambda>":
         message = f"the source of {code.co_name} has changed since it was imported: import it again"
         raise CompileError(message, location_of(function))
     return found[0] if len(found) == 1 else None
 
 
-@functools.lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    found: dict[tuple[str, int], list[Definition]] = {}
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.FunctionDef):
-            line = (node.decorator_list[0] if node.decorator_list else node).lineno
-            found.setdefault((node.name, line), []).append(node)
-        elif isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(node)
+_parsed = functools.lru_cache(maxsize=64)(ast.parse)
+
+
+@functools.lru_cache(maxsize=1024)
+def _definitions_at(tree: ast.AST, line: int) -> list[Definition]:
+    """The functions whose first line, decorators included, is `line`."""
+    found, pending = [], [tree]
+    while pending:
+        node = pending.pop()
+        first = getattr((getattr(node, "decorator_list", None) or [node])[0], "lineno", 0)
+        if isinstance(node, Definition) and first == line:
+            found.append(node)
+        if first <= line <= getattr(node, "end_lineno", line):
+            pending += ast.iter_child_nodes(node)
     return found

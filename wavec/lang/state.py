@@ -2,9 +2,10 @@
 
 import copy
 import enum
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from wavec.errors import CompileError
@@ -49,6 +50,7 @@ class Closure:
 
 _ATOMS = (Tile, int, float, str, type(None), DType, Undefined, type, enum.Enum, FunctionType, ModuleType)
 _RECORDS = (View, Window, Elements, Range)
+_IMMUTABLE = (tuple, slice, *_RECORDS)
 
 
 def _parts(item: Any) -> Parts | None:
@@ -57,8 +59,10 @@ def _parts(item: Any) -> Parts | None:
         return None
     if isinstance(item, Scope):
         return dict(item.variables)
-    if isinstance(item, tuple | list):
+    if isinstance(item, tuple | list | deque):
         return dict(enumerate(item))
+    if isinstance(item, slice):
+        return {"start": item.start, "stop": item.stop, "step": item.step}
     if isinstance(item, dict):
         return dict(item)
     if isinstance(item, set):
@@ -70,17 +74,23 @@ def _parts(item: Any) -> Parts | None:
     return held | getattr(item, "__dict__", {})
 
 
+def is_tracked(item: Any) -> bool:
+    """Whether snapshots see what is assigned to an object's items and attributes."""
+    return _parts(item) is not None
+
+
 def _is_record(item: Any) -> bool:
     module = type(item).__module__
     is_users = not is_library(module) and not module.startswith(("iree.", "_mlir"))
-    return is_users or isinstance(item, _RECORDS) or type(item).__name__ == "SimpleNamespace"
+    return is_users or isinstance(item, (SimpleNamespace, *_RECORDS))
 
 
 def _fill(item: Any, parts: Parts) -> None:
     if isinstance(item, Scope):
         _fill(item.variables, parts)
-    elif isinstance(item, list):
-        item[:] = parts.values()
+    elif isinstance(item, list | deque):
+        item.clear()
+        item.extend(parts.values())
     elif isinstance(item, dict | set):
         item.clear()
         item.update(parts)
@@ -93,6 +103,8 @@ def _fill(item: Any, parts: Parts) -> None:
 def _rebuilt(item: Any, parts: Parts) -> Any:
     if isinstance(item, tuple):
         return tuple.__new__(type(item), parts.values())
+    if isinstance(item, slice):
+        return slice(*parts.values())
     _fill(result := copy.copy(item), parts)
     return result
 
@@ -112,9 +124,7 @@ class Snapshot:
                 pending += [part for part in parts.values() if not isinstance(part, _ATOMS)]
                 if isinstance(item, Scope):
                     pending.append(item.parent)
-        self.mutable = [
-            item for item, _ in self.contents.values() if not isinstance(item, (tuple, *_RECORDS))
-        ]
+        self.mutable = [item for item, _ in self.contents.values() if not isinstance(item, _IMMUTABLE)]
 
     def parts(self, item: Any) -> Parts | None:
         return self.contents[id(item)][1] if id(item) in self.contents else None
@@ -233,6 +243,6 @@ class Merge:
         if _identical(parts, known):
             return model
         result = _rebuilt(model, parts)
-        if not isinstance(result, (tuple, *_RECORDS)):
+        if not isinstance(result, _IMMUTABLE):
             self.copied += [(result, value) for value in values]
         return result

@@ -111,10 +111,13 @@ class Statements(Expressions):
             self.assign(node.target, self.visit(node.value))
 
     def AugAssign(self, node: ast.AugAssign) -> None:
-        update = getattr(operator, f"__i{OPERATORS[type(node.op)]}__")
+        in_place = f"__i{OPERATORS[type(node.op)]}__"
+        update = getattr(operator, in_place)
         match node.target:
             case ast.Name(name):
-                self.bind(name, update(self.lookup(name), self.visit(node.value)))
+                if hasattr(old := self.lookup(name), in_place):
+                    self.control.check_changeable(old)
+                self.bind(name, update(old, self.visit(node.value)))
             case ast.Attribute(holder, name):
                 item = self._changeable(holder)
                 setattr(item, name, update(getattr(item, name), self.visit(node.value)))

@@ -1,4 +1,4 @@
-"""Writes random DSL kernels. Every value is a whole number that its type holds exactly, so results are exact."""
+"""Writes random DSL kernels. Every value is a whole number that its type holds, so results are exact."""
 
 import math
 import random
@@ -33,7 +33,7 @@ def is_size(size):
 
 
 class Writer:
-    """Tensors `a`, `b` and `c` are only read. `p` takes stores, `q` atomics, and `results` the last values."""
+    """Tensors `a`, `b` and `c` are only read. `p` takes stores, `q` atomics and `results` the last tiles."""
 
     def __init__(self, generator: random.Random, dtypes, waves):
         self.random, self.dtypes = generator, dtypes
@@ -85,7 +85,8 @@ class Writer:
             return f"{self.mask(self.shape()).code}.any()"
         if depth and self.chance(0.25):
             return f"({self.condition(0)} {self.pick('and', 'or', 'and not')} {self.condition(0)})"
-        return f"{self.pick(*self.scalars, *self.counters)} {self.pick('<', '>=', '!=', '==')} {self.scalar(depth)}"
+        known = self.pick(*self.scalars, *self.counters)
+        return f"{known} {self.pick('<', '>=', '!=', '==')} {self.scalar(depth)}"
 
     def window(self, shape, names="abc"):
         name = self.pick(*names)

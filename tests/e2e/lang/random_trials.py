@@ -5,6 +5,7 @@ import linecache
 import random
 import textwrap
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 
@@ -13,6 +14,7 @@ import wavec.lang as wl
 from tests.e2e.lang import numpy_lang
 from tests.e2e.lang.embedding import LAYOUTS, embed
 from tests.e2e.lang.random_kernels import RESULTS, STORED, Writer
+from wavec.lowering.tiles import banks
 from wavec.targets import TARGET_NAMES
 
 GROUPS = 2
@@ -84,7 +86,12 @@ class Trial:
     def check(self):
         expected, arrays = self.expected(), self.arrays()
         try:
-            with wavec.use("emulator", seed=self.seed, buffer_bounds=("silicon", "manual")[self.seed % 2]):
+            with (
+                wavec.use("emulator", seed=self.seed, buffer_bounds=("silicon", "manual")[self.seed % 2]),
+                mock.patch(
+                    "wavec.lowering.tiles.buffers.arrange", banks.arrange if self.seed % 3 else _unpadded
+                ),
+            ):
                 self.program().launch(*arrays.values(), self.seed % 5, grid=GROUPS)
         except wavec.CompileError as error:
             if "bytes of LDS" in error.message:
@@ -123,6 +130,12 @@ class Trial:
     def __str__(self):
         header = f"seed {self.seed}, {self.target}, waves={self.waves}, n={self.seed % 5}, {self.options}"
         return f"{header}\n{self.tensors}\n{self.body}"
+
+
+def _unpadded(*arguments):
+    """The layouts of a kernel that fills LDS, which small kernels would otherwise never get."""
+    found = banks.arrange(*arguments)
+    return found._replace(padded=found.swizzled)
 
 
 def _simpler(body):

@@ -1,5 +1,6 @@
 """Python functions give the same results on run-time values as they do in Python."""
 
+import collections
 import functools
 import itertools
 import operator
@@ -195,6 +196,29 @@ def rebuilt_lists(a, b):
         current, other = [x + y * i for x, y in zip(other, current, strict=True)], current
     first, *rest = current + other
     return first + sum(rest) * 7
+
+
+@case
+def rotating_queue(a, b):
+    queue, part = collections.deque([a, 0, 1]), slice(0, 1)
+    for i in range(b):
+        queue.append(queue.popleft() + i)
+        part = slice(part.stop, part.stop + i)
+    return queue[0] * 100 + queue[2] + part.start * 10_000
+
+
+@case
+def set_by_a_closure_and_read_later(a, b):
+    latest = -1
+
+    def note(value):
+        nonlocal latest
+        latest = value
+
+    for i in range(b):
+        if i < a:
+            note(i)
+    return latest
 
 
 class Span(NamedTuple):

@@ -82,6 +82,7 @@ MISTAKES = {
     "for i in range(n):\n    x = x.sum(1)  # here": "on one run-time path",
     "s = wl.share(x)\nif n:\n    s = wl.share(x + 1)\ns + 1  # here": "read it into registers",
     "a, b = [0], [1]\nc = a if n else b\nc[0] = 2  # here\nt[0, 0] = a[0]": "after choosing it at run time",
+    "data = bytearray(1)\nif n:\n    data[0] += 1  # here": "a bytearray cannot change under run-time",
     "def f():  # here\n    if n:\n        return x\nf()": "the result of f is",
 }
 
