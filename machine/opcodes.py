@@ -111,7 +111,7 @@ _rows(Unit.VMEM, "scratch_store_dword", stores=True, data=(1,))
 # Rows for selection.
 _CDNA2, _CDNA3_ON, _CDNA4 = (4, 0, 0), (0, 4, 4), (0, 0, 4)
 
-_rows(Unit.SALU, "s_mul_i32 s_mul_hi_{u,i}32 s_flbit_i32_b32 s_ff1_i32_b32")
+_rows(Unit.SALU, "s_mul_i32 s_mul_hi_{u,i}32 s_flbit_i32_b32 s_ff1_i32_b{32,64}")
 _rows(Unit.SALU, "s_{add,sub}_i32 s_sub_u32 s_{min,max}_{i,u}32 s_bfe_i32 s_bcnt1_i32_b32", writes_scc=True)
 _rows(Unit.SALU, "s_{and,or,xor,lshl,lshr}_b{32,64} s_ashr_i{32,64} s_not_b64", writes_scc=True)
 _rows(Unit.SALU, "s_cmp_{eq,lg}_u{32,64} s_cmp_{lt,le,gt,ge}_{i,u}32", writes_scc=True)
@@ -177,15 +177,15 @@ def _atomics(space: str, operations: str, **facts: Any) -> None:
 
 
 for _space in ("buffer", "global"):
-    _atomics(_space, "{add,and,or,xor,smin,smax,umin,umax}{,_x2} add_f{32,64} pk_add_f16")
+    _atomics(_space, "{add,and,or,xor,smin,smax,umin,umax}{,_x2} add_f{32,64}")
     _atomics(_space, "{swap,cmpswap}{,_x2}")
+_atomics("buffer", "pk_add_f16")
 _atomics("global", "pk_add_bf16", cycles=_CDNA3_ON)
 _atomics("buffer", "pk_add_bf16", cycles=_CDNA4)
 for _rtn in ("", "_rtn"):
     _facts: dict[str, Any] = {"loads": bool(_rtn), "stores": True, "data": (1,)}
     _rows(Unit.LDS, "ds_add%_{u,f}{32,64} ds_{and,or,xor}%_b{32,64}".replace("%", _rtn), **_facts)
     _rows(Unit.LDS, "ds_{min,max}%_{i,u}{32,64}".replace("%", _rtn), **_facts)
-    _rows(Unit.LDS, "ds_pk_add%_{f16,bf16}".replace("%", _rtn), cycles=_CDNA3_ON, **_facts)
 _rows(Unit.LDS, "ds_wrxchg_rtn_b{32,64}", loads=True, stores=True, data=(1,))
 _rows(Unit.LDS, "ds_cmpst_rtn_b{32,64}", loads=True, stores=True, data=(1, 2))
 

@@ -82,7 +82,8 @@ def split(b: Selector, place: Place, size: int, most: int = ONES) -> Address:
 def _split_lds(b: Selector, offset: Sum) -> tuple[tuple[Operand, ...], int]:
     constant = dwords.signed(offset.constant)
     immediate = (min(constant, offset.low) if offset.low >= 0 <= constant else max(constant, 0)) % _LDS_FIELD
-    return (b.vgprs([sums.dword(b, offset.plus(-immediate))]),), immediate
+    base = sums.with_invariants_added(b, offset.plus(-immediate), 32)
+    return (b.vgprs([sums.dword(b, base)]),), immediate
 
 
 def _split_buffer(b: Selector, place: Place, size: int, most: int) -> tuple[tuple[Operand, ...], int]:

@@ -49,14 +49,16 @@ def _native(b: Selector, space: str, kind: str, of: Type, returns: bool) -> str 
     return name if b.has(name) else None
 
 
-def _issue(b: Selector, name: str, place: Place, data: list[Sequence[Dword]], size: int) -> Words:
+def _issue(
+    b: Selector, name: str, place: Place, data: list[Sequence[Dword]], size: int, where: Bool = 1
+) -> Words:
     returns = b.opcode(name).loads
     address = addresses.split(b, replace(place, hint=""), 4 * size)
     if place.space != "lds":
         data = [[word for part in reversed(data) for word in part]]
         address.modifiers += [("glc", "sc0")[b.generation > 2]] if returns else []
     results = len(data[0]) if place.space == "buffer" else size
-    return addresses.issue(b, name, address, data, results * returns)[:size]
+    return addresses.issue(b, name, address, data, results * returns, where=where)[:size]
 
 
 def _compare_and_swap(b: Selector, place: Place, expected: Sequence[Dword], new: Sequence[Dword]) -> Words:
@@ -77,16 +79,26 @@ def _swap_loop(b: Selector, place: Place, size: int, update: _Update, where: Boo
     return flow.repeat(b, [Slot.LANES] * size, [0] * size, attempt, enter=where, divergent=True)
 
 
+def _unbuffered(b: Selector, place: Place, size: int) -> tuple[Place, Bool]:
+    """The same place by its plain address, and the lanes in which `size` bytes there are in bounds."""
+    memref = place.memref
+    if not memref.descriptor:
+        return place, 1
+    low, high, records, _ = memref.descriptor
+    offset, base = (
+        sums.settled(b, place.offset, 32, False),
+        sums.of_pair(b, (low, dwords.and_(b, high, 0xFFFF))),
+    )
+    starts = dwords.subtract(b, dwords.extreme(b, "max_u32", records, size - 1), size - 1)
+    plain = replace(memref, descriptor=(), type=replace(memref.type, space="global"))
+    return Place(plain, base, offset), integers.compare(b, "ult", 32, offset, starts)
+
+
 def _update_narrow(b: Selector, place: Place, bits: int, update: _Update) -> list[Dword]:
-    """Swaps the whole dword around an element."""
-    memref, width, where = place.memref, 32 if place.space == "lds" else 64, booleans.negate(b, 0)
+    """Swaps the whole dword around an element, though a buffer may end inside it."""
+    place, where = _unbuffered(b, place, bits // 8)
+    memref, width = place.memref, 32 if place.space == "lds" else 64
     address = sums.add(b, place.base, place.offset, width)
-    if memref.descriptor:  # a buffer could end inside the dword, so it is checked here and then left aside
-        low, high, records, _ = memref.descriptor
-        offset = sums.settled(b, place.offset, 32, False)
-        where = integers.compare(b, "ule", 64, offset.plus(bits // 8), sums.of_dword(b, records))
-        address = sums.add(b, sums.of_pair(b, (low, dwords.and_(b, high, 0xFFFF))), offset, 64)
-        memref = replace(memref, descriptor=(), type=replace(memref.type, space="global"))
     if where == 0:
         return [0]
     byte = dwords.and_(b, sums.dword(b, address), 3)
@@ -112,10 +124,13 @@ def _update(b: Selector, place: Place, of: Type, update: _Update) -> Packed:
 
 def _combine(b: Selector, node: Node, kind: str, value: Var, place: Place) -> Selected | None:
     of, operand = value.type, b.dwords(value)
-    name = _native(b, place.space, kind, of, returns=any(result.used for result in node.results))
-    if name is not None:
+    returns = any(result.used for result in node.results)
+    where: Bool = 1
+    if not _native(b, place.space, kind, of, returns) and _native(b, "global", kind, of, returns):
+        place, where = _unbuffered(b, place, of.bits // 8)
+    if name := _native(b, place.space, kind, of, returns):
         memory.note_written(b, place)
-        old = Packed(_issue(b, name, place, [operand], of.dwords))
+        old = Packed(_issue(b, name, place, [operand], of.dwords, where))
     elif kind == "assign":
         old = _update(b, place, of, lambda _: operand)
     else:

@@ -75,6 +75,8 @@ class Builder:
         function.blocks.append(self.block)
         self.scope = Scope()
         self.wave_ordered: Word | None = None  # the thread's number, if it counts 64 for each wave
+        self.narrowed = False  # whether lanes have been turned off here
+        self.totals: dict[Any, Word] = {}  # sums that were added up, by their terms
         self._loops: list[_Loop] = []
         self._pinned = 0  # loops that nothing is hoisted out of from here
         self._known: dict[Any, Words] = {}
@@ -88,6 +90,10 @@ class Builder:
 
     def has(self, name: str) -> bool:
         return name in OPCODES and OPCODES[name].exists_on(self.generation)
+
+    @property
+    def depth(self) -> int:
+        return len(self._loops)
 
     def fresh(self, bank: Bank, size: int = 1, uniform: bool = False) -> Words:
         """Values for an instruction or a block parameter that stands at the current place."""

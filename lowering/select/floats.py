@@ -8,7 +8,7 @@ from wavec.lowering.select.builder import ONES, SIGN, Dword, Word
 from wavec.lowering.select.elements import Element
 from wavec.lowering.select.program import Node
 from wavec.lowering.select.reals import Real
-from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
+from wavec.lowering.select.selector import Extreme, Packed, Selected, Selector, lowers
 from wavec.lowering.select.types import Type
 
 Flags = frozenset[str]
@@ -104,11 +104,30 @@ def _extreme_or_nan(stem: str, b: Selector, flags: Flags, x: Real, y: Real) -> R
         return _extreme(stem, b, flags, x, y)
     name = x.name(f"{stem}imum3")
     if not b.has(name):
-        return x.apply(stem, y).unless(x.compare("u", y), float("nan"))
+        return _extreme_with_check(stem, b, x, y)
     for inner, other in ((x.top, y.top), (y.top, x.top)):
         if isinstance(inner, Word) and inner.origin[0] == name and inner.origin[2] == inner.origin[3]:
             return Real(b, b.valu(name, inner.origin[1], inner.origin[2], other))
     return Real(b, b.valu(name, x.top, y.top, y.top))
+
+
+def _chain(stem: str, b: Selector, x: Real, other: Real) -> Extreme:
+    known = b.extremes.get((stem, x.value))
+    return known if known and dwords.depth(x.top) >= dwords.depth(other.top) else Extreme(x, 0, [x])
+
+
+def _extreme_with_check(stem: str, b: Selector, x: Real, y: Real) -> Real:
+    """In a chain, the numbers and the checks for NaN each take two operands at a time, and meet last."""
+    first, second = (_chain(stem, b, side, other) for side, other in ((x, y), (y, x)))
+    nans, unchecked = booleans.combine(b, "or", first.nans, second.nans), first.unchecked + second.unchecked
+    if len(unchecked) == 2:
+        nans, unchecked = booleans.combine(b, "or", nans, unchecked[0].compare("u", unchecked[1])), []
+    chain = Extreme(_extreme(stem, b, frozenset(), first.number, second.number), nans, unchecked)
+    for last in unchecked:
+        nans = booleans.combine(b, "or", nans, last.compare("u", last))
+    result = chain.number.unless(nans, float("nan"))
+    b.extremes[stem, result.value] = chain
+    return result
 
 
 def _clamp(b: Selector, flags: Flags, x: Real, low: Real, high: Real) -> Real:
@@ -128,6 +147,8 @@ OPERATIONS: dict[str, Callable[..., Real]] = {
     "arith.divf": _divide,
     "arith.maxnumf": partial(_extreme, "max"),
     "arith.minnumf": partial(_extreme, "min"),
+    "arith.maximumnumf": lambda b, flags, x, y: _extreme("max", b, flags, x * 1.0, y * 1.0),  # quiets NaNs
+    "arith.minimumnumf": lambda b, flags, x, y: _extreme("min", b, flags, x * 1.0, y * 1.0),
     "arith.maximumf": partial(_extreme_or_nan, "max"),
     "arith.minimumf": partial(_extreme_or_nan, "min"),
     "math.clampf": _clamp,

@@ -54,8 +54,10 @@ def _nonempty(lanes: Words) -> Test:
 def _only(b: Builder, lanes: Words) -> Iterator[None]:
     saved = b.fresh(S, 2)
     b.emit("s_and_saveexec_b64", [saved], [lanes])
+    outer, b.narrowed = b.narrowed, True
     with b.nested():
         yield
+    b.narrowed = outer
     b.set_exec(saved)
 
 

@@ -38,10 +38,22 @@ def compare(b: Builder, predicate: str, width: int, x: Element, y: Element) -> B
             is_signed = False
         elif min(ranges) < -SIGN or max(ranges) >= SIGN:
             return booleans.compare_pairs(b, relation, is_signed, sums.pair(b, left), sums.pair(b, right))
+    gap = _gap(b, left, right, width, is_signed)
+    if gap is not None:
+        left, right, is_signed = gap.plus(-gap.constant), sums.constant(-gap.constant), True
     left, right = _gather_constants(left, right, relation, is_signed)
     return booleans.compare(
         b, relation, "i32" if is_signed else "u32", sums.dword(b, left), sums.dword(b, right)
     )
+
+
+def _gap(b: Builder, x: Sum, y: Sum, width: int, is_signed: bool) -> Sum | None:
+    """`x - y`, if that is safe: comparisons that differ only in their constants can then share it."""
+    left, right = sums.exact(x, width, is_signed), sums.exact(y, width, is_signed)
+    if left is None or right is None or x.is_uniform or y.is_uniform or left.constant == right.constant:
+        return None
+    gap = sums.subtract(b, left, right, 64)
+    return gap if gap.plus(-gap.constant).fits(-SIGN, SIGN - 1) and abs(gap.constant) < SIGN else None
 
 
 def _decided(relation: str, low: int, high: int) -> int | None:

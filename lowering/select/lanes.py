@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 from wavec.errors import CompileError
-from wavec.lowering.select import booleans, dwords, elements, integers, launch, vectors
-from wavec.lowering.select.builder import Dword, S, V, Word
-from wavec.lowering.select.program import Node
+from wavec.lowering.select import booleans, dwords, elements, flow, integers, launch, pairs, vectors
+from wavec.lowering.select.booleans import Bool
+from wavec.lowering.select.builder import Dword, S, V, Word, Words
+from wavec.lowering.select.elements import Element
+from wavec.lowering.select.flow import Slot
+from wavec.lowering.select.program import Node, Var
 from wavec.lowering.select.reals import Real
 from wavec.lowering.select.selector import Packed, Selected, Selector, Shuffle, lowers
 from wavec.targets import WAVE_SIZE
@@ -126,12 +130,44 @@ def _reduce(b: Selector, node: Node) -> Selected:
         raise CompileError(f"a cluster cannot span more than {WAVE_SIZE} lanes")
     kind, total = value.type, b.elements(value)
     combine = vectors.combiner(b, node.keyword("op"), kind)
+    if prod(b.function.block_size) % WAVE_SIZE or (b.narrowed and node.attribute("uniform") is None):
+        return _reduce_in_turn(b, value, combine, WAVE_SIZE - end | stride - 1)
     for step in range(stride.bit_length() - 1, end.bit_length() - 1):
         # Once a group agrees, any lane of it will do, and mirroring takes one instruction.
         distance = 7 if (stride, step) == (1, 2) else 1 << step
         moved = [_exchange(b, distance, word) for word in elements.pack(b, total, kind.width)]
         total = list(map(combine, total, elements.unpack(b, moved, kind.width, kind.count)))
     return total
+
+
+def _reduce_in_turn(b: Selector, value: Var, combine: Callable[..., Element], cluster_bits: int) -> Selected:
+    """Where lanes may be off, visits those that are on. A cluster's lanes agree in `cluster_bits`."""
+    kind, own, lane = value.type, b.dwords(value), launch.lane(b)
+
+    def visit(current: Words) -> tuple[list[Dword], Bool]:
+        waiting, total = (current[0], current[1]), Packed(current[2:-1])
+        source = b.salu("s_ff1_i32_b64", waiting)
+        theirs = b.elements(value, Packed([_read_lane(b, source, word) for word in own]))
+        # The first lane of a cluster starts its total, so that all its lanes add in the same order.
+        member = booleans.compare(
+            b, "eq", "u32", dwords.and_(b, dwords.xor(b, lane, source), cluster_bits), 0
+        )
+        started = booleans.of_bit(b, current[-1])
+        totals = [
+            elements.select(
+                b, member, elements.select(b, started, combine(old, new), new, kind.width), old, kind.width
+            )
+            for old, new in zip(b.elements(value, total), theirs, strict=True)
+        ]
+        low, high = (
+            dwords.xor(b, *halves)
+            for halves in zip(waiting, pairs.shift_left(b, (1, 0), source), strict=True)
+        )
+        state = [low, high, *elements.pack(b, totals, kind.width), booleans.select(b, member, 1, current[-1])]
+        return state, booleans.compare_pairs(b, "ne", False, (low, high), (0, 0))
+
+    slots = [Slot.SCALAR] * 2 + [Slot.LANES] * (kind.dwords + 1)
+    return Packed(flow.repeat(b, slots, [*booleans.ballot(b, 1), *own, 0], visit, divergent=False)[2:-1])
 
 
 @lowers("gpu.subgroup_broadcast", "rocdl.readfirstlane", "rocdl.readlane", "llvm.call_intrinsic")

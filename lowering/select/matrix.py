@@ -55,14 +55,14 @@ def _mnemonic(b: Selector, node: Node) -> str:
 
 @lowers("amdgpu.mfma")
 def _mfma(b: Selector, node: Node) -> Selected:
-    first, second, result = (operand.type for operand in node.operands)
+    first, second, _ = (operand.type for operand in node.operands)
     if node.number("k") >= 64 and first.name in _SCALED_FORMATS:
         unit = b.vgprs([_UNIT_SCALE])
         return _scaled(b, node, (unit, unit), (0, 0))
     name = _mnemonic(b, node)
     if not b.has(name):
         raise CompileError(
-            f"{b.function.target.name} has no {_shape(node)} MFMA of {first} and {second} into {result}"
+            f"no {_shape(node)} MFMA of {first} and {second} is known for {b.function.target.name}"
         )
     controls = {
         "cbsz": node.number("cbsz"),
@@ -70,12 +70,6 @@ def _mfma(b: Selector, node: Node) -> Selected:
         "blgp": _LANE_PATTERNS.split().index(node.keyword("blgp") or "none"),
     }
     modifiers = [f"{control}:{number}" for control, number in controls.items() if number]
-    negated = (
-        [int(node.attribute(f"negate{operand}") is not None) for operand in "ABC"]
-        if first.width == 64
-        else []
-    )
-    modifiers += [f"neg:[{','.join(map(str, negated))}]"] if any(negated) else []
     return _multiply(b, node, name, modifiers)
 
 

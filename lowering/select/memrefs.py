@@ -217,7 +217,8 @@ def as_buffer(
     if valid_bytes is None:
         skipped = sums.ZERO if reset else in_bytes(b, memref.type, memref.offset)
         valid_bytes = sums.add(b, _extent(b, memref), skipped, 64)
-    low, high = sums.pair(b, base)  # an address has 48 bits, so this leaves the stride field zero
+    # An address has 48 bits, so this leaves the stride field zero.
+    low, high = sums.pair(b, sums.with_invariants_added(b, base, 64))
     if swizzle is not None and b.generation >= 3:
         high = dwords.or_(b, high, dwords.shift_left(b, dwords.or_(b, swizzle, _CACHE_SWIZZLE), 16))
     records = sums.dword(b, as_sum(b, integers.apply(b, "arith.minui", 64, valid_bytes, ONES), 64))

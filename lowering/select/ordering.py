@@ -5,12 +5,12 @@ from wavec.lowering.select.program import Node
 from wavec.lowering.select.selector import Selector, lowers
 
 
-@lowers("amdgpu.lds_barrier", "rocdl.s.barrier")
+@lowers("amdgpu.lds_barrier")
 def _lds_barrier(b: Selector, node: Node) -> None:
     b.emit("lds_barrier")
 
 
-@lowers("gpu.barrier", "rocdl.barrier")
+@lowers("gpu.barrier", "rocdl.barrier", "rocdl.s.barrier")
 def _barrier(b: Selector, node: Node) -> None:
     scope, spaces = node.keyword("scope") or "workgroup", node.attribute("address_spaces")
     if node.operands or scope not in ("workgroup", "subgroup"):

@@ -46,6 +46,15 @@ class Shuffle:
     combine: Callable[[str], Real]  # applies a commutative opcode to the two lanes' values directly
 
 
+@dataclass(slots=True)
+class Extreme:
+    """A maximum or minimum that is NaN if any operand is."""
+
+    number: Real  # of the operands that are not
+    nans: Bool
+    unchecked: list[Real]  # an operand that `nans` does not cover yet
+
+
 Selected = Sequence[Element] | Packed | Memref
 Lowering = Callable[["Selector", Node], Selected | None]
 
@@ -74,6 +83,7 @@ class Selector(Builder):
             Dword | Pair, tuple[Real, Real]
         ] = {}  # products that may fuse, and their factors
         self.shuffles: dict[Dword | Pair, Shuffle] = {}
+        self.extremes: dict[tuple[str, Dword | Pair], Extreme] = {}
         self._flags: dict[Any, frozenset[str]] = {}
 
     def lower(self, region: Region, arguments: Sequence[Selected] = ()) -> list[Selected]:

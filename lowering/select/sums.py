@@ -7,7 +7,7 @@ order that leaves the least inside a loop. Its range often shows that 32 bits of
 from dataclasses import dataclass
 
 from wavec.lowering.select import dwords, pairs
-from wavec.lowering.select.builder import ONES, SIGN, Builder, Dword, Pair, Word, is_scalar
+from wavec.lowering.select.builder import INLINE, ONES, SIGN, Builder, Dword, Pair, Word, is_scalar
 
 # A word stands for its unsigned value, and a pair for its signed one.
 Atom = Word | Pair
@@ -212,6 +212,19 @@ def split(x: Sum) -> tuple[Sum, Sum]:
     return of_terms(lanes), of_terms(uniform)
 
 
+def with_invariants_added(b: Builder, x: Sum, width: int) -> Sum:
+    """Adds up outside the current loop all that does not change in it: for a sum unlike most others."""
+    moving = {atom: factor for atom, factor in x.terms.items() if _rank((atom, factor))[0] >= b.depth}
+    fixed = {atom: factor for atom, factor in x.terms.items() if atom not in moving}
+    if not moving or not fixed:
+        return x
+    return add(b, _in_registers(b, of_terms(fixed, x.constant), width), of_terms(moving), width)
+
+
+def _in_registers(b: Builder, x: Sum, width: int) -> Sum:
+    return of_pair(b, pair(b, x)) if width == 64 else of_dword(b, dword(b, x))
+
+
 def divide_terms(x: Sum, divisor: int) -> tuple[Sum, Sum]:
     """`quotient` and `rest` such that `x == quotient * divisor + rest`, with no instruction emitted."""
     whole = {atom: factor // divisor for atom, factor in x.terms.items() if factor % divisor == 0}
@@ -241,12 +254,18 @@ def dword(b: Builder, x: Sum) -> Dword:
         ((atom, factor),) = x.terms.items()
         if factor == 1:
             return _low(atom)
+    key = x.constant, *x.terms.items()
+    if (known := b.totals.get(key)) is not None and known.scope.open:
+        return known
     lanes, uniform = _in_order(x, 32)
-    total = _add_dwords(b, x.constant & ONES, uniform)
-    total = _add_dwords(b, total, lanes)
+    last = x.constant & ONES if lanes and uniform and x.constant & ONES in INLINE else 0  # for v_add3_u32
+    total = _add_dwords(b, x.constant - last & ONES, uniform)
+    total = dwords.add(b, _add_dwords(b, total, lanes), last)
     certain = of_terms(x.terms, x.constant)  # the sum's own range may rest on an op's promise not to wrap
     if isinstance(total, Word) and certain.fits(0, ONES):
-        return dwords.bounded(total, certain.high, -x.alignment)
+        total = dwords.bounded(total, certain.high, -x.alignment)
+    if isinstance(total, Word):
+        b.totals[key] = total
     return total
 
 

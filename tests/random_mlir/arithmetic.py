@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.random_mlir.kernel import FLOATS, INTEGERS, Type, listed, signed
+from tests.random_mlir.kernel import FLOATS, I32, INTEGERS, Type, Value, listed, signed
 
 
 def _truncated_division(x, y):
@@ -221,6 +221,31 @@ def index_arithmetic(k):
     return total
 
 
+def disguised(k, x):
+    """The same i32, but with a range that the compiler cannot see."""
+    how = k.random.choice(["addi", "subi", "xori", None])
+    return binary(k, how, x, Value("%scalar_zero", I32, uniform=True)) if how else x
+
+
+def promised_sum(k, x, y, flag):
+    """The caller makes sure that it does not wrap."""
+    y = k.constant(I32, y) if isinstance(y, int) else y
+    return k.op(f"arith.addi {x}, {y} overflow<{flag}> : i32", I32, np.add, x, y)
+
+
+def sum_without_wrapping(k):
+    flag = k.random.choice(["nuw", "nsw"])
+    total = disguised(
+        k, binary(k, "shrui" if flag == "nuw" else "shrsi", pick(k, I32), k.random.choice([2, 20]))
+    )
+    for _ in range(k.random.randint(1, 3)):
+        other = disguised(k, binary(k, "andi", pick(k, I32), 2**28 - 1))
+        total = k.keep(
+            promised_sum(k, total, k.random.choice([other, 5, 4100, -9 if flag == "nsw" else 2**29]), flag)
+        )
+    return convert(k, total, Type("index"))
+
+
 def shift(k):
     kind = _integer_type(k)
     return binary(
@@ -306,6 +331,7 @@ def reduction(k):
 STATEMENTS = {
     integer_op: 8,
     index_arithmetic: 5,
+    sum_without_wrapping: 1,
     shift: 2,
     division: 1,
     bit_count: 1,

@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from tests.random_mlir.arithmetic import assemble, binary, bitcast, cast, convert, pick, without_nans
+from tests.random_mlir.arithmetic import (
+    assemble,
+    binary,
+    bitcast,
+    cast,
+    convert,
+    disguised,
+    pick,
+    promised_sum,
+    without_nans,
+)
 from tests.random_mlir.kernel import BOOL, FLOATS, I32, I64, INDEX, Type, signed
 
 TABLE, SLOTS, TOTALS = 256, 40, 8
@@ -25,10 +35,14 @@ def _type_of(k, name):
 
 def _index(k, size):
     """An index below `size`, often with a constant part."""
-    offset = k.random.choice([0, k.random.randrange(size // 2)])
-    return binary(
-        k, "addi", binary(k, "remui", pick(k, INDEX), k.random.choice([size // 2, size // 2 - 1])), offset
+    offset, modulus = k.random.choice([0, k.random.randrange(size // 2)]), size // 2 - k.random.randrange(2)
+    if k.random.random() < 0.6:
+        return binary(k, "addi", binary(k, "remui", pick(k, INDEX), modulus), offset)
+    start = disguised(k, binary(k, "remui", pick(k, I32), modulus))
+    total = (
+        promised_sum(k, start, offset, "nuw") if k.random.random() < 0.7 else binary(k, "addi", start, offset)
     )
+    return convert(k, total, INDEX)
 
 
 def _table(k):
@@ -142,7 +156,7 @@ def shared_update(k):
 def exchange(k):
     """Takes another thread's value through LDS."""
     kind = Type("i32", k.random.choice([2, 4]))
-    value, other = pick(k, kind), binary(k, "remui", pick(k, INDEX), k.block_size)
+    value, other = pick(k, kind), _index(k, k.block_size)
     mine, theirs = binary(k, "muli", k.local, kind.count), binary(k, "muli", other, kind.count)
     barrier = k.random.choice(["gpu.barrier", "amdgpu.lds_barrier"])
     k.block.lines += [barrier, f"vector.store {value}, %lds[{mine}] : {LDS}, {kind}", barrier]

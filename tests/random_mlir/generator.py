@@ -68,6 +68,13 @@ def _assign(state, targets, sources, where):
         state[target.name] = np.where(where[:, None], array, state.get(target.name, array))
 
 
+def _publish(k, results):
+    k.block.values += results
+    for result in results:
+        if k.random.random() < 0.3:
+            effects.store(k, result)
+
+
 def _defining(results):
     return f"{listed(results)} = " if results else ""
 
@@ -82,6 +89,7 @@ def branch(k):
     lines = [f"{_defining(results)}scf.if {condition} {f'-> ({listed(kinds)}) ' if kinds else ''}{{"]
     for (block, values), end in zip(arms, ["} else {", "}"][-len(arms) :], strict=True):
         lines += [*_indented(block, "scf.yield", values), end]
+    lines[-1] += " {wavec.unlikely}" * (k.random.random() < 0.15)
 
     def step(state, active):
         taken = state[condition.name][:, 0]
@@ -90,7 +98,7 @@ def branch(k):
             _assign(state, results, values, lanes)
 
     k.add(lines, step)
-    k.block.values += results
+    _publish(k, results)
 
 
 def _bound(k, kind, uniform, offset):
@@ -105,14 +113,15 @@ def counted_loop(k):
     bounds = [_bound(k, kind, uniform or k.random.random() < 0.5, start), _bound(k, kind, uniform, start + 2)]
     bounds.append(k.constant(kind, 1) if k.random.random() < 0.6 else _bound(k, kind, uniform, 1))
     kinds, uniform = _carried_types(k), all(bound.uniform for bound in bounds)
-    initial, counter = _yielded(k, kinds), k.fresh(kind, uniform)
+    initial, counter = [*_yielded(k, kinds), k.constant(I32, 1)], k.fresh(kind, uniform)
+    kinds.append(I32)  # the same in all lanes, until some leave
     carried, results = ([k.fresh(kind, uniform=False) for kind in kinds] for _ in range(2))
     with k.nested(uniform, [counter, *carried]) as body:
         _statements(k, k.random.randint(1, 6))
-        values = _yielded(k, kinds, carried)
+        values = [*_yielded(k, kinds[:-1], carried[:-1]), binary(k, "muli", carried[-1], 3)]
     pairs = listed(f"{inside} = {outside}" for inside, outside in zip(carried, initial, strict=True))
     header = f"scf.for {counter} = {bounds[0]} to {bounds[1]} step {bounds[2]}"
-    header += f" iter_args({pairs}) -> ({listed(kinds)})" * bool(kinds) + f" : {kind}" * (kind != INDEX)
+    header += f" iter_args({pairs}) -> ({listed(kinds)})" + f" : {kind}" * (kind != INDEX)
 
     def step(state, active):
         lower, upper, stride = (state[bound.name] for bound in bounds)
@@ -124,7 +133,7 @@ def counted_loop(k):
         _assign(state, results, carried, np.ones_like(active))
 
     k.add([f"{_defining(results)}{header} {{", *_indented(body, "scf.yield", values), "}"], step)
-    k.block.values += results
+    _publish(k, results)
 
 
 def while_loop(k):
@@ -159,11 +168,11 @@ def while_loop(k):
     lines += _indented(before, f"scf.condition({again})", forwarded)
     lines += ["} do {", f"^body({listed(f'{value}: {value.type}' for value in received)}):"]
     k.add([*lines, *_indented(after, "scf.yield", values), "}"], step)
-    k.block.values += results
+    _publish(k, results)
 
 
 def _declare(k, rng):
-    """From 7 to 32 arguments, in any order."""
+    """From 8 to 32 arguments, in any order."""
 
     def bits(dtype, *shape):
         words = rng.integers(0, 2**64, shape, np.uint64) >> rng.choice([0, 0, 40, 60], shape).astype(
@@ -178,7 +187,8 @@ def _declare(k, rng):
     for name, dtype in effects.ATOMIC_TYPES.items():
         rows, columns = effects.TOTALS_SHAPE
         parameters[f"%totals_{name}"] = f"memref<{rows}x{columns}x{name}>", bits(dtype, rows, columns)
-    extra = k.random.choice([2, 4, 6, k.random.randint(2, 27)])
+    parameters["%scalar_zero"] = "i32", 0
+    extra = k.random.choice([2, 4, 6, k.random.randint(2, 26)])
     tables = k.random.randint(1, extra - 1)
     for index in range(tables):
         kind = Type(k.random.choice(["i32", "i32", "i8", "i16", "i64"]))

@@ -4,6 +4,7 @@ Each seed gives one kernel, one target and one register budget. `SEED --show` pr
 """
 
 import argparse
+import gc
 import sys
 import time
 import traceback
@@ -24,6 +25,8 @@ def main():
     seeds = range(arguments.first, arguments.end or arguments.first + 1)
     failed, spilled, instructions, start = [], 0, 0, time.perf_counter()
     for seed in seeds:
+        if seed == seeds.start + 1:
+            gc.freeze()  # the modules loaded by now would be scanned again and again
         try:
             stats = generator.check(seed)
         except Exception:

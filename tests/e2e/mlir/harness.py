@@ -62,13 +62,12 @@ def launch(compiled, *arguments, grid=(1, 1, 1), lds_bytes=0, **settings):
 
 
 def run(target, body, *, block=(64, 1, 1), grid=(1, 1, 1), attributions="", **arrays):
-    """The array `x` is the argument `%x`, and `!x` is its type. Returns the assembly."""
+    """The array `x` is the argument `%x`, and `!x` is its type. Those named `in_…` are only read."""
     aliases = "".join(f"!{name} = {memref_of(array)}\n" for name, array in arrays.items())
-    compiled = build(
-        aliases + kernel(", ".join(f"%{name}: !{name}" for name in arrays), body, block, attributions), target
-    )
+    constant = " {llvm.noalias, llvm.readonly}"
+    arguments = ", ".join(f"%{name}: !{name}{constant * name.startswith('in_')}" for name in arrays)
+    compiled = build(aliases + kernel(arguments, body, block, attributions), target)
     launch(compiled, *arrays.values(), grid=grid)
-    return compiled.asm
 
 
 def elementwise(target, ops, *operands, uniform=False, width=1):

@@ -116,3 +116,25 @@ def test_compare_and_swap_has_one_winner(target):
         memref.store %old, %seen[%t] : !seen"""
     run(target, body, lock=lock, seen=seen)
     assert list(np.flatnonzero(seen != lock[0])) == [lock[0]]
+
+
+@pytest.mark.parametrize("space", ["global", "buffer", "lds"])
+@pytest.mark.parametrize("kind", ["i32", "i64", "f32", "f64"])
+def test_every_kind_returns_what_it_found(space, kind):
+    operations = INTEGER if kind[0] == "i" else FLOAT
+    totals = np.arange(3, 3 + len(operations)).astype(DTYPES[kind]).reshape(1, -1)
+    x, before, found = np.array([-6], totals.dtype), totals[0].copy(), np.zeros_like(totals[0])
+
+    def updates(memref, memref_type):
+        return "%v = memref.load %x[%t] : !x\n" + "".join(
+            f"""%at{at} = arith.constant {at} : index
+            %old{at} = memref.atomic_rmw {name} %v, {memref}[%c0, %at{at}] : ({kind}, {memref_type}) -> {kind}
+            memref.store %old{at}, %found[%at{at}] : !found
+            """
+            for at, name in enumerate(operations)
+        )
+
+    body = in_space(space, f"1x{len(operations)}x{kind}", updates)
+    run("gfx950", body, block=(1, 1, 1), x=x, totals=totals, found=found)
+    np.testing.assert_array_equal(found, before)
+    assert totals[0, 0] == -3

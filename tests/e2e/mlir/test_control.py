@@ -114,3 +114,20 @@ def test_a_failed_assertion_stops_the_kernel():
     launch(compiled, 64)
     with pytest.raises(wavec.KernelFault, match=r"test\.mlir:11"):
         launch(compiled, 63, seed=0)
+
+
+def test_the_deepest_nesting_allowed():
+    out, body = (
+        np.zeros(64, np.int64),
+        "%v = arith.index_cast %t : index to i64\nmemref.store %v, %out[%t] : !out",
+    )
+    for depth in range(31):
+        body = f"""
+            %end{depth} = affine.apply affine_map<(t) -> (t + 1)>(%t)
+            scf.for %i{depth} = %t to %end{depth} step %c2 {{
+              %limit{depth} = arith.constant {2 * depth} : index
+              %on{depth} = arith.cmpi ne, %i{depth}, %limit{depth} : index
+              scf.if %on{depth} {{ {body} }}
+            }}"""
+    run("gfx942", body, out=out)
+    assert list(out) == [t if t % 2 or t > 60 else 0 for t in range(64)]

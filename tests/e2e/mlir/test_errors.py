@@ -21,7 +21,7 @@ CASES = {
     ),
     "MFMA": (
         f"%r = amdgpu.mfma 16x16x32 %h * %h + %c : vector<8xf16>, vector<8xf16>, vector<4xf32>{KEEP}",
-        "gfx942 has no 16x16x32 MFMA of vector<8xf16>",
+        "no 16x16x32 MFMA of vector<8xf16> .* for gfx942",
     ),
     "too much LDS": (
         f"%m = memref.alloc() : memref<16385xf32, {LDS}>\n"

@@ -26,6 +26,8 @@ def test_arithmetic(target, kind):
     meanings |= {
         "arith.remf %a, %b : T": np.fmod(wide, b.astype(np.float64)),
         "math.copysign %a, %b : T": np.copysign(a, b),
+        "arith.maximumnumf %a, %b : T": np.fmax(a, b),
+        "arith.minimumnumf %a, %b : T": np.fmin(a, b),
         "math.ceil %a : T": np.ceil(a),
         "math.trunc %a : T": np.trunc(a),
         "math.round %a : T": np.copysign(np.floor(abs(wide)) + (abs(wide) % 1 >= 0.5), wide),
@@ -168,3 +170,15 @@ def test_conversion_to_integers(kind):
         found = found if "fptosi" in text else found.view(f"u{found.itemsize}")
         defined = (whole >= np.iinfo(found.dtype).min) & (whole < np.iinfo(found.dtype).max)
         np.testing.assert_array_equal(found[defined], whole[defined].astype(found.dtype), text)
+
+
+@pytest.mark.parametrize("count", [4, 5])
+def test_a_nan_anywhere_in_a_chain_of_maxima_reaches_its_end(target, count):
+    x, out = np.random.default_rng(0).normal(size=(64, count)).astype(np.float32), np.zeros(64, np.float32)
+    np.fill_diagonal(x, np.nan)
+    body = f"""
+        %v = vector.load %x[%t, %c0] : !x, vector<{count}xf32>
+        %largest = vector.reduction <maximumf>, %v : vector<{count}xf32> into f32
+        memref.store %largest, %out[%t] : !out"""
+    run(target, body, x=x, out=out)
+    np.testing.assert_array_equal(out, x.max(axis=1))

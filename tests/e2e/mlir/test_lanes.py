@@ -98,3 +98,22 @@ def test_where_a_thread_stands(target, block):
     flat, waves = x + block[0] * (y + block[1] * z), -(-np.prod(block) // 64)
     expected = [x, y, z, 0, group_y, group_z, *block, 1, 3, 2, flat % 64, flat // 64, waves, 64]
     np.testing.assert_array_equal(out, np.stack(np.broadcast_arrays(*expected), axis=-1))
+
+
+@pytest.mark.parametrize("threads", [64, 50])
+def test_reductions_leave_out_lanes_that_are_off(target, threads):
+    x, out = -1 - abs(X), np.zeros((2, 64), np.float32)
+    body = """
+        %rest = arith.remui %t, %c3 : index
+        %on = arith.cmpi ne, %rest, %c0 : index
+        scf.if %on {
+          %v = memref.load %x[%t] : !x
+          %largest = gpu.subgroup_reduce maxnumf %v : (f32) -> f32
+          %sum = gpu.subgroup_reduce add %v cluster(size = 8, stride = 2) : (f32) -> f32
+          memref.store %largest, %out[%c0, %t] : !out
+          memref.store %sum, %out[%c1, %t] : !out
+        }"""
+    run(target, body, block=(threads, 1, 1), x=x, out=out)
+    on, cluster = (LANE % 3 != 0) & (threads > LANE), LANE & 0b110001
+    sums = [x[on & (cluster == own)].sum() for own in cluster]
+    np.testing.assert_array_equal(out, [on * x[on].max(), on * sums])

@@ -254,3 +254,28 @@ def test_a_hundred_arguments_of_mixed_sizes(target):
     arguments, out = ", ".join(f"%a{at}: {kind}" for at, kind in enumerate(kinds)), np.zeros(64, np.int64)
     launch(build(kernel(f"{arguments}, %out: memref<64xi64>", body), target), *range(-50, 50), out)
     np.testing.assert_array_equal(out, sum(n * n for n in range(-50, 50)) + np.arange(64))
+
+
+@pytest.mark.parametrize("size", [1, 2, 12, 16, 31])
+def test_buffer_accesses_of_any_size(size):
+    x, out, fat = numbers(40, 32, dtype=np.int8), np.full((64, 32), -1, np.int8), f"x32xi8, {BUFFER}>"
+    body = f"""
+        %from = amdgpu.fat_raw_buffer_cast %x : !x to memref<40{fat}
+        %to = amdgpu.fat_raw_buffer_cast %out : !out to memref<64{fat}
+        %v = vector.load %from[%t, %c0] : memref<40{fat}, vector<{size}xi8>
+        vector.store %v, %to[%t, %c0] : memref<64{fat}, vector<{size}xi8>"""
+    run("gfx90a", body, x=x, out=out)
+    np.testing.assert_array_equal(out[:, :size], np.pad(x[:, :size], [(0, 24), (0, 0)]))
+    assert (out[:, size:] == -1).all()
+
+
+@pytest.mark.parametrize(("target", "size", "slot"), [("gfx90a", 1, 4), ("gfx942", 2, 4), ("gfx950", 12, 16)])
+def test_odd_sizes_are_padded_on_their_way_into_lds(target, size, slot):
+    x, out = numbers(64, size, dtype=np.int8), np.zeros((64, size), np.int8)
+    staged, vector = f"memref<64x{slot}xi8, {LDS}>", f"vector<{size}xi8>"
+    body = f"""
+        amdgpu.gather_to_lds %x[%t, %c0], %lds[%c0, %c0] : {vector}, !x, {staged}
+        %v = vector.load %lds[%t, %c0] : {staged}, {vector}
+        vector.store %v, %out[%t, %c0] : !out, {vector}"""
+    run(target, body, attributions=f"workgroup(%lds: {staged})", x=x, out=out)
+    np.testing.assert_array_equal(out, x)

@@ -31,10 +31,10 @@ def compiled(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [
-        ("gemm", (128, 128, 256)),
+        ("gemm", (128, 128, 4096)),
         ("gemm_dynamic", (100, 72, 300)),
-        ("gemm_buffers", (100, 72, 200)),
-        ("gemm_direct_to_lds", (128, 128, 256)),
+        ("gemm_buffers", (100, 72, 4090)),
+        ("gemm_direct_to_lds", (128, 128, 4096)),
     ],
 )
 def test_gemm(compiled, name, sizes):
@@ -47,9 +47,9 @@ def test_gemm(compiled, name, sizes):
 
 def test_mxfp4_gemm(compiled):
     rng = np.random.default_rng(0)
-    codes = rng.integers(0, 16, (2, 64, 1024), np.uint8)
+    codes = rng.integers(0, 16, (2, 64, 16384), np.uint8)
     a, b = codes[..., ::2] | codes[..., 1::2] << 4
-    a_scale, b_scale = rng.integers(126, 129, 64, np.uint8), rng.integers(126, 129, (64, 32), np.uint8)
+    a_scale, b_scale = rng.integers(126, 129, 64, np.uint8), rng.integers(126, 129, (64, 512), np.uint8)
     c = np.full((64, 64), np.nan, np.float32)
     compiled("mxfp4_gemm").launch(a, a_scale, b, b_scale, c, grid=(2, 2, 1))
     x, y = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float64)

@@ -20,20 +20,20 @@ ATTENTION = AttentionShape(2, 2, head_size=64, head_size_kv=64, query_seq_len=12
 
 
 def mxfp4_gemm():
-    return *get_broadcasted_scale_gemm_mxfp4((64, 64, 1024), ScaledMMAType.F32_16x16x128_F8F6F4), []
+    return *get_broadcasted_scale_gemm_mxfp4((64, 64, 16384), ScaledMMAType.F32_16x16x128_F8F6F4), []
 
 
 # name: (template, target, options)
 TEMPLATES = {
-    "gemm": (lambda: get_gemm_kernel((128, 128, 256), False, SMALL), "gfx942", {}),
+    "gemm": (lambda: get_gemm_kernel((128, 128, 4096), False, SMALL), "gfx942", {}),
     "gemm_dynamic": (lambda: get_gemm_kernel((100, 72, 200), True, SMALL), "gfx942", {}),
     "gemm_buffers": (
-        lambda: get_gemm_kernel((100, 72, 200), False, LARGE),
+        lambda: get_gemm_kernel((100, 72, 4090), False, LARGE),
         "gfx942",
         {"use_buffer_ops": True},
     ),
     "gemm_direct_to_lds": (
-        lambda: get_gemm_kernel((128, 128, 256), False, MMAType.F32_16x16x32_F16, block_shape=(64, 64, 64)),
+        lambda: get_gemm_kernel((128, 128, 4096), False, MMAType.F32_16x16x32_F16, block_shape=(64, 64, 64)),
         "gfx950",
         {"use_buffer_ops": True, "use_global_to_shared": True},
     ),
