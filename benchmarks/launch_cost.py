@@ -46,10 +46,13 @@ def measure(gpus: int) -> dict[str, float]:
             "Program.launch, 3 tensors and a number": microseconds(
                 lambda: small.launch(a, b, out, 0, grid=(4, 1, 1))
             ),
+            "Program.launch, the same with two keywords": microseconds(
+                lambda: small.launch(a, b, out=out, n=0, grid=4)
+            ),
             "Program.launch, 6 tensors and a number": microseconds(
                 lambda: large.launch(*tensors, 0, grid=(4, 1, 1))
             ),
-            "Launch.run, the same": microseconds(bound.run),
+            "Launch.run, 6 tensors and a number": microseconds(bound.run),
         }
 
 

@@ -123,19 +123,24 @@ class Program:
 
     def arrange(self, args: Sequence[object], named: Mapping[str, object]) -> tuple[object, ...]:
         """One value for each parameter, in order."""
+        rest = self.parameters[len(args) :]
+        given = {**self.defaults, **named}
+        is_known = len(args) <= len(self.parameters) and all(map(rest.__contains__, named))
+        if not (is_known and all(map(given.__contains__, rest))):
+            raise self._wrong_call(len(args), named)
+        return *args, *map(given.__getitem__, rest)
+
+    def _wrong_call(self, count: int, named: Mapping[str, object]) -> LaunchUsageError:
         names = self.parameters
-        given = {**self.defaults, **dict(zip(names, args, strict=False)), **named}
-        problems = {
-            f"got {len(args)}": len(args) > len(names),
-            **{f"has no argument {name}": name not in names for name in named},
-            **{f"got {name} twice": name in names[: len(args)] for name in named},
-            **{f"got no {name}": name not in given for name in names},
-        }
-        if problem := next((problem for problem, applies in problems.items() if applies), None):
-            raise LaunchUsageError(
-                f"{self.name} takes {len(names)} arguments ({', '.join(names)}), but {problem}"
-            )
-        return tuple(given[name] for name in names)
+        problems = [
+            *[f"got {count}"] * (count > len(names)),
+            *(f"has no argument {name}" for name in named if name not in names),
+            *(f"got {name} twice" for name in named if name in names[:count]),
+            *(f"got no {name}" for name in names[count:] if name not in named and name not in self.defaults),
+        ]
+        return LaunchUsageError(
+            f"{self.name} takes {len(names)} arguments ({', '.join(names)}), but {problems[0]}"
+        )
 
     def _describe(self, args: Sequence[object]) -> list[object]:
         described = list(args)
