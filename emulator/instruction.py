@@ -25,7 +25,7 @@ _FIRST_ID = {"s": 0, "v": FIRST_VGPR, "a": FIRST_AGPR}
 class Operand(NamedTuple):
     kind: Literal["s", "v", "a", "const", "off"]
     value: int = 0  # the first register's number, or an integer constant
-    count: int = 1  # of registers
+    count: int = 1  # type: ignore[assignment]
     real: float | None = None  # an inline float constant, whose bits depend on the operand's type
     literal: bool = False  # a constant that has a dword of its own
     negate: bool = False

@@ -82,7 +82,7 @@ class _Launch:
         self.shuffle, random, order = None, 0, chosen
         if settings.seed is not None:
             generator = np.random.default_rng(settings.seed % (1 << 64))
-            self.shuffle, random = generator.permutation(self.count), generator.integers(1, 1 << 62)
+            self.shuffle, random = generator.permutation(self.count), int(generator.integers(1, 1 << 62))
             order = self.shuffle if chosen is None else chosen[self.shuffle]
         self.work = np.zeros(self.count, np.int64)
         self.shared = {
@@ -199,7 +199,8 @@ def _check_limits(program: Program, grid: Triple, block: Triple, lds_bytes: int,
 
 def _numbers(workgroups: Sequence[Triple], grid: Triple) -> NDArray[np.int64]:
     try:
-        return np.ravel_multi_index(tuple(np.array(workgroups, np.int64).reshape(-1, 3).T), grid, order="F")
+        axes = tuple(np.array(workgroups, np.int64).reshape(-1, 3).T)
+        return np.asarray(np.ravel_multi_index(axes, grid, order="F"), np.int64)
     except ValueError:
         raise LaunchError(f"the chosen workgroups must be triples inside the grid {grid}") from None
 

@@ -13,6 +13,7 @@ POISON = 0x7FFB7FFB  # NaN as f64, f32, f16 and bf16, and far out of range as an
 LDS_APERTURE, SCRATCH_APERTURE = 0x10000, 0x20000  # high dwords of flat addresses, above any host's
 LONGEST_HAZARD = 20  # wait states
 TURN = 4096  # instructions that a wave runs before the next one has its turn
+SAFE_LEAD = 256  # instructions: fewer than other waves run while one waits for a store
 BUDGET = 200_000  # instructions after which the core returns to Python
 
 # Scalar ids that the encoding leaves free.

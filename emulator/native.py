@@ -22,9 +22,10 @@ from wavec.errors import LaunchError
 SYMBOL_PREFIX = "wavec."
 
 _HERE = Path(__file__).parent
+_SHARED = "build.py", "native.py", "layout.py", "instruction.py"
 _SOURCES = {
-    "core": ("build.py", "layout.py", "instruction.py", "core/*.py"),
-    "alu": ("build.py", "layout.py", "instruction.py", "mfma.py", "alu/*.py"),
+    "core": (*_SHARED, "core/*.py"),
+    "alu": (*_SHARED, "mfma.py", "alu/*.py"),
 }
 _loading = threading.Lock()
 

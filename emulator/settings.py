@@ -25,7 +25,7 @@ class Settings:
     checks: bool = True  # waits, wait states and LDS races; bounds are always checked
     strict: bool = False  # also refuse what the manuals or LLVM forbid but AMD's own kernels do
     seed: int | None = None  # shuffles the order of waves and workgroups
-    max_instructions: int = 50_000_000  # of one wave
+    max_instructions: int = 10_000_000  # of one wave
     global_races: bool = False  # find races on global memory between workgroups
     stop_on_nan: bool = False  # stop at the first NaN that an instruction makes or reads
     buffer_bounds: Literal["silicon", "manual"] = "silicon"  # "manual" leaves out the scalar offset

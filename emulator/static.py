@@ -97,7 +97,7 @@ def _effects(instruction: Instruction, target: str) -> _Effects:
 def _long_branch_targets(code: Sequence[Instruction]) -> dict[int, int]:
     """Compilers jump far with s_getpc, s_add, s_addc and s_setpc."""
     index_at = {line.address: line.index for line in code}
-    targets = {}
+    targets: dict[int, int] = {}
     for line in code[3:]:
         if line.opcode == "s_setpc_b64":
             here, add, _ = code[line.index - 3 : line.index]

@@ -44,7 +44,7 @@ class Worker:
         log_length = 2 * layout.TURN * program.variant.traces
         self._entries = np.empty(log_length, np.int64)
         self._accesses = np.empty((log_length, layout.TRACE_ACCESS), np.uint64)
-        self._owned = {
+        self._owned: dict[str, NDArray[Any]] = {
             "waves": memory,
             "lds": aligned_zeros(shared["lds_bytes"]),
             "shadow": np.frombuffer(shadow, np.int64),

@@ -101,7 +101,7 @@ class _Codec:
         values = [
             self._decode(slot.kind, self.routine.load(at, kind, self.width, self.stride)) for at in places
         ]
-        return values if slot.repeat > 1 else values[0]  # type: ignore[return-value]
+        return values if slot.repeat > 1 else values[0]
 
     def write(self, slot: Slot, place: Lanes, result: Any, enabled: Lanes | None) -> None:
         for n, value in enumerate(result if slot.repeat > 1 else [result]):

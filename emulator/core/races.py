@@ -19,6 +19,7 @@ from wavec.emulator.core.jit import (
 from wavec.emulator.layout import (
     LDS_READ,
     MAX_WAVES,
+    SAFE_LEAD,
     STAMP_OWNER,
     STAMP_WAVE,
     WAVE,
@@ -35,12 +36,17 @@ _WAVES = (1 << MAX_WAVES) - 1
 _CONFLICTS_WITH_READ = _WAVES << _ATOMICS
 _CONFLICTS_WITH_ATOMIC = _WAVES << _READS | _WAVES << _SAME_WRITES
 _MANY = 0xFFFFFFFF
-_SAFE_LEAD = 256  # instructions
 
 
 @helper(WORKER)
 def _granules(worker: Record) -> int:
     return int((worker.lds_bytes + 15 & ~15) >> worker.granule_shift)
+
+
+@helper(WAVE)
+def has_waited_for_store(wave: Record) -> bool:
+    """For one that it issued since the last barrier."""
+    return bool(0 < wave.first_store <= wave.done[Queue.VMEM.value])
 
 
 @helper(WAVE, int)
@@ -53,12 +59,12 @@ def _is_far_ahead(wave: Record, stamp: int) -> bool:
     worker = worker_at(wave.worker)
     other = wave_at(worker.waves + ((stamp & STAMP_OWNER) >> STAMP_WAVE) * worker.wave_bytes)
     lead = wave.executed - wave.released_at
-    if worker.strict or not 0 < wave.first_store <= wave.done[Queue.VMEM.value]:
+    if worker.strict or not has_waited_for_store(wave):
         return False
     if stamp & 3 == LDS_READ:
-        return bool(lead - other.read_lds_after >= _SAFE_LEAD)
+        return bool(lead - other.read_lds_after >= SAFE_LEAD)
     return bool(
-        stamp & 3 == wave.stamp & 3 == Queue.VMEM and stamp <= other.released_with and lead >= _SAFE_LEAD
+        stamp & 3 == wave.stamp & 3 == Queue.VMEM and stamp <= other.released_with and lead >= SAFE_LEAD
     )
 
 

@@ -16,6 +16,7 @@ from wavec.emulator.core.jit import (
     wave_at,
     worker_at,
 )
+from wavec.emulator.core.races import has_waited_for_store
 from wavec.emulator.layout import (
     BUDGET,
     COUNTER_LIMITS,
@@ -26,6 +27,7 @@ from wavec.emulator.layout import (
     MODE,
     POISON,
     ROLES,
+    SAFE_LEAD,
     STAMP_INSTRUCTION,
     STAMP_NUMBER,
     STAMP_REST,
@@ -188,6 +190,23 @@ def _release_barrier(worker: Record) -> None:
         worker.finished += 1
 
 
+@helper(WORKER)
+def _next_wave(worker: Record) -> int:
+    """The address of a wave that can run, or 0. Unless strict, waiting for a store lets others catch up."""
+    chosen = 0
+    for _ in range(worker.wave_count):
+        address = worker.waves + worker.turn % worker.wave_count * worker.wave_bytes
+        wave = wave_at(address)
+        worker.turn += 1
+        if wave.state == State.RUNNING:
+            is_ahead = not worker.strict and has_waited_for_store(wave)
+            if not is_ahead and (not chosen or wave.executed - wave.released_at < SAFE_LEAD):
+                return int(address)
+            chosen = chosen or address
+    worker.turn += chosen != 0
+    return chosen
+
+
 def run(worker: Record) -> None:
     """Runs for a while. It returns early at a fault, at the end of the work or of a traced workgroup."""
     deadline = worker.executed + (TURN if worker.trace else BUDGET)
@@ -197,20 +216,15 @@ def run(worker: Record) -> None:
             if worker.place < 0:
                 return
         turn = TURN
-        if worker.random:
-            worker.random = worker.random * 6364136223846793005 + 1442695040888963407 | 1
+        if worker.random:  # a linear congruential generator
+            worker.random = worker.random * 6364136223846793005 + 1442695040888963407
             worker.turn = worker.random >> 40 & 0xFFFF
             turn = 1 + (worker.random >> 24 & 0xFFF) % (TURN >> (worker.random >> 60 & 7))
-        waiting = 0
-        while waiting < worker.wave_count:
-            wave = wave_at(worker.waves + worker.turn % worker.wave_count * worker.wave_bytes)
-            worker.turn += 1
-            if wave.state == State.RUNNING:
-                wave.turn = turn
-                _run_wave(wave, worker)
-                break
-            waiting += 1
-        if waiting == worker.wave_count:
+        address = _next_wave(worker)
+        if address:
+            wave_at(address).turn = turn
+            _run_wave(wave_at(address), worker)
+        else:
             _release_barrier(worker)
             if worker.place < 0 and worker.trace:
                 return

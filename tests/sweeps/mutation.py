@@ -66,6 +66,10 @@ def needless_nop(code, nop):
         return "harmless: the s_nop splits a clause, which matters only when page faults are replayed"
     if before.opcode.startswith("v_pk_") and before.writes & (after.reads | after.writes):
         return "harmless: the s_nop follows a packed op, which LLVM mistakes for a partial write"
+    if "dpp" in after.modifiers:
+        written = before.writes | code[nop.index - 2].writes
+        if written & after.writes and not written & after.reads:
+            return "harmless: the s_nop precedes a DPP op, whose result LLVM counts as a source"
     return None
 
 

@@ -1,4 +1,4 @@
-"""A slow second opinion on waits and barriers, from a trace. It shares no logic with the emulator's checks."""
+"""A slow second opinion on waits and barriers, from a trace. It shares no logic with the checks."""
 
 from collections import defaultdict
 from itertools import permutations

@@ -38,8 +38,8 @@ def _opcodes(reports):
     return {opcode for report in reports for opcode in report.opcodes}
 
 
-def aiter(target, problem):
-    return _opcodes(verify(Aiter(target, binaries()), PROBLEMS[problem]))
+def aiter(target, problem, seed=None):
+    return _opcodes(verify(Aiter(target, binaries()), PROBLEMS[problem], Settings(seed=seed)))
 
 
 def triton(target, problem):
@@ -95,6 +95,7 @@ def random_kernel(target, seed):
 
 RUNS = [
     *((aiter, target, name) for target in ("gfx942", "gfx950") for name in _ATTENTION),
+    *((aiter, "gfx950", name, 1) for name in ("causal-forward", "causal-backward")),
     (aiter, "gfx942", "a16-backward"),
     (aiter, "gfx950", "gemm"),
     (aiter, "gfx950", "preshuffled-gemm"),

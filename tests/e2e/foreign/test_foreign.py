@@ -31,8 +31,7 @@ def test_every_opcode_that_the_compiler_emits_is_vouched_for(capsys):
     foreign = emitted & set(chain.from_iterable(map(opcodes_of, RUNS)))
     modules = test_alu, test_lanes, test_matrix, test_memory
     worked = emitted & set(chain.from_iterable(module.worked_opcodes() for module in modules))
+    split = f"{len(foreign)} run in foreign kernels, {len(worked - foreign)} more have worked tests"
     with capsys.disabled():
-        print(
-            f"\n{len(emitted)} opcodes: {len(foreign)} run in foreign kernels, {len(worked - foreign)} more have worked tests"
-        )
+        print(f"\n{len(emitted)} opcodes: {split}")
     assert sorted(emitted - foreign - worked) == []

@@ -17,16 +17,18 @@ SETTLE = "s_waitcnt vmcnt(0) lgkmcnt(0); s_nop 15; s_nop 7"
 
 # A body finds the memory's address in s[20:21], a descriptor of it in s[24:27], its workgroup in s28,
 # its thread in v70 and 4 times that in v71. s14 and s15 go in and out as SCC and VCC's low half.
+_ROWS = [(f"v[{n}:{n + 3}]", f"s[22:23] offset:{4 * (SGPRS + n)}") for n in range(0, VGPRS, 4)]
 _START = f"""
 s_load_dwordx4 s[20:23], s[0:1], 0; s_mov_b32 s28, s2; v_mov_b32 v70, v0; v_lshlrev_b32 v71, 2, v0
 v_lshlrev_b32 v72, 8, v0; s_waitcnt lgkmcnt(0)
 s_mov_b64 s[24:25], s[20:21]; s_mov_b32 s26, {MEMORY_BYTES}; s_mov_b32 s27, 0x20000
-{";".join(f"global_load_dwordx4 v[{n}:{n + 3}], v72, s[22:23] offset:{64 + 4 * n}" for n in range(0, VGPRS, 4))}
-s_load_dwordx16 s[0:15], s[22:23], 0; {SETTLE}; s_cmp_lg_u32 s14, 0; s_mov_b32 vcc_lo, s15; s_mov_b32 vcc_hi, s15
+{";".join(f"global_load_dwordx4 {registers}, v72, {place}" for registers, place in _ROWS)}
+s_load_dwordx16 s[0:15], s[22:23], 0; {SETTLE}
+s_cmp_lg_u32 s14, 0; s_mov_b32 vcc_lo, s15; s_mov_b32 vcc_hi, s15
 """
 _END = f"""
 {SETTLE}; s_cselect_b32 s14, 1, 0; s_mov_b32 s15, vcc_lo; s_mov_b64 exec, -1
-{";".join(f"global_store_dwordx4 v72, v[{n}:{n + 3}], s[22:23] offset:{64 + 4 * n}" for n in range(0, VGPRS, 4))}
+{";".join(f"global_store_dwordx4 v72, {registers}, {place}" for registers, place in _ROWS)}
 {";".join(f"v_writelane_b32 v73, s{n}, {n}" for n in range(SGPRS))}
 s_mov_b64 exec, 0xffff; v_and_b32 v71, 63, v71; global_store_dword v71, v73, s[22:23]
 """

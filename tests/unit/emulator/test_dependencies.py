@@ -82,8 +82,12 @@ WAIT_STATES = {
 }
 # What AMD's own kernels do although the manuals or LLVM forbid it, and the nearest thing that they do not do.
 TOLERATED = {
-    "v_cmp_eq_u32 vcc, v0, v0; v_nop; v_cndmask_b32 v0, 0, v0, vcc": "v_cmp_eq_u32 vcc, v0, v0; v_cndmask_b32 v0, 0, v0, vcc",
-    "s_mov_b32 m0, 0; buffer_load_dword v71, s[24:27], 0 offen lds": "s_mov_b32 m0, 0; global_load_lds_dword v71, s[20:21]",
+    "v_cmp_eq_u32 vcc, v0, v0; v_nop; v_cndmask_b32 v0, 0, v0, vcc": (
+        "v_cmp_eq_u32 vcc, v0, v0; v_cndmask_b32 v0, 0, v0, vcc"
+    ),
+    "s_mov_b32 m0, 0; buffer_load_dword v71, s[24:27], 0 offen lds": (
+        "s_mov_b32 m0, 0; global_load_lds_dword v71, s[20:21]"
+    ),
     f"{MFMA}; s_branch 0; s_nop 3; {USE}": f"{MFMA}; s_branch 0; s_nop 3; v_mov_b32 v9, v3",
     f"{MFMA}; s_barrier; s_nop 3; {USE}": f"{MFMA}; s_nop 4; {USE}",
     "v_permlane32_swap_b32 v0, v1; v_nop; v_permlane16_swap_b32 v0, v2": (

@@ -47,18 +47,18 @@ CASES = {
     "s_set_gpr_idx_on 1, gpr_idx(SRC0); v_mov_b32 v0, v1; s_set_gpr_idx_off": 100 + LANE,
     "s_set_gpr_idx_on 2, gpr_idx(DST); v_mov_b32 v0, v1; s_set_gpr_idx_off; v_add_u32 v0, v0, v2": OLD + LANE,
     "v_cmpx_gt_u32 vcc, 5, v1; v_mov_b32 v0, 1": np.where(LANE < 5, 1, OLD),
-    "v_cmp_gt_u32 vcc, 5, v1; s_and_saveexec_b64 s[0:1], vcc; s_xor_b64 exec, exec, s[0:1]; v_mov_b32 v0, 1": (
-        np.where(LANE < 5, OLD, 1)
-    ),
+    "v_cmp_gt_u32 vcc, 5, v1; s_and_saveexec_b64 s[0:1], vcc"
+    "; s_xor_b64 exec, exec, s[0:1]; v_mov_b32 v0, 1": (np.where(LANE < 5, OLD, 1)),
     "s_mov_b64 exec, 0; s_cbranch_execz 2; v_writelane_b32 v0, 0, 0": OLD,
     "s_cbranch_execnz 1; v_mov_b32 v0, 1": OLD,
     "s_cbranch_execz 1; v_mov_b32 v0, 1": 1,
     "s_cmp_eq_u32 0, 0; s_cbranch_scc1 1; v_mov_b32 v0, 1; s_cbranch_scc0 1; v_add_u32 v0, 1, v0": OLD + 1,
     "s_mov_b64 vcc, 0; s_cbranch_vccz 1; v_mov_b32 v0, 1; s_cbranch_vccnz 1; v_add_u32 v0, 1, v0": OLD + 1,
-    "s_getpc_b64 s[0:1]; s_add_u32 s0, s0, 16; s_addc_u32 s1, s1, 0; s_setpc_b64 s[0:1]; v_mov_b32 v0, 1": OLD,
+    "s_getpc_b64 s[0:1]; s_add_u32 s0, s0, 16; s_addc_u32 s1, s1, 0; s_setpc_b64 s[0:1]"
+    "; v_mov_b32 v0, 1": OLD,
     "s_branch 1; s_trap 2; s_sleep 1; s_setprio 1; s_barrier": OLD,
-    f"ds_write_b32 v71, v2; s_mov_b32 m0, 4; s_nop 0; ds_read_addtid_b32 v0 offset:4; {SETTLE}; v_cmp_gt_u32 vcc, 62, v1"
-    "; v_cndmask_b32 v0, 0, v0, vcc": np.where(LANE < 62, 102 + LANE, 0),
+    f"ds_write_b32 v71, v2; s_mov_b32 m0, 4; s_nop 0; ds_read_addtid_b32 v0 offset:4; {SETTLE}"
+    "; v_cmp_gt_u32 vcc, 62, v1; s_nop 1; v_cndmask_b32 v0, 0, v0, vcc": np.where(LANE < 62, 102 + LANE, 0),
 }
 
 

@@ -42,7 +42,8 @@ def test_the_descriptor_decides_what_the_first_sgprs_hold():
     stores = "; ".join(
         f"v_mov_b32 v1, s{n}; global_store_dword v2, v1, s[4:5] offset:{4 * n - 24}" for n in range(6, 10)
     )
-    body = f"{skipped}; s_load_dword s8, s[0:1], 12; s_load_dword s9, s[0:1], 4; v_mov_b32 v2, 0; {SETTLE}; {stores}"
+    body = f"{skipped}; s_load_dword s8, s[0:1], 12; s_load_dword s9, s[0:1], 4"
+    body += f"; v_mov_b32 v2, 0; {SETTLE}; {stores}"
     directives = {
         "user_sgpr_dispatch_ptr": 1,
         "user_sgpr_kernarg_preload_length": 2,
@@ -112,7 +113,8 @@ def test_processes_share_one_build_and_replace_a_damaged_one(tmp_path):
     for name in map(native._file_name, ("alu", "core")):
         code = (native.cache_folder() / name).read_bytes()
         (tmp_path / name).write_bytes(code[:-100] if name.startswith("alu") else code)
-    script = "import sys; from wavec.emulator.native import routine_address as f; f('run'); print('numba' in sys.modules)"
+    script = "import sys; from wavec.emulator.native import routine_address as f; f('run')"
+    script += "; print('numba' in sys.modules)"
     options = {"env": os.environ | {"WAVEC_EMULATOR_CACHE": str(tmp_path)}, "text": True}
     options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     racing = [subprocess.Popen([sys.executable, "-c", script], **options) for _ in range(2)]
@@ -120,6 +122,19 @@ def test_processes_share_one_build_and_replace_a_damaged_one(tmp_path):
     assert [out for out, _ in outputs] == ["False\n"] * 2
     assert any("compiling the emulator" in errors for _, errors in outputs)
     assert subprocess.Popen([sys.executable, "-c", script], **options).communicate() == ("False\n", "")
+
+
+def test_a_bare_listing_is_checked_with_its_own_line_numbers(tmp_path, capsys):
+    path = tmp_path / "bare.s"
+    path.write_bytes(b"; reciprocal\r\nstart: v_rcp_f32 v0, v1\r\n\r\n  v_add_f32 v0, 1.0, v0\r\n")
+    assert main(["check", str(path), "--target", "gfx90a"]) == 0
+    assert main(["check", str(path), "--target", "gfx942"]) == 1
+    assert capsys.readouterr().err.startswith(
+        f"{path}:4:1: error: v0 is used too soon after it is written by"
+    )
+    path.write_text("s_nop 0\nv_nonsense v0\n")
+    assert main(["check", str(path)]) == 1
+    assert capsys.readouterr().err.startswith(f"{path}:2:1: error: invalid instruction")
 
 
 def test_the_check_command(tmp_path, capsys):

@@ -11,7 +11,7 @@ from tests.unit.emulator.machine import MEMORY_BYTES, SETTLE, build, opcodes_in,
 
 LANE = np.arange(64)
 SIZES = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
-FLAT_ADDRESS = "v_mov_b32 v75, s21; v_add_co_u32 v74, vcc, s20, v8; v_addc_co_u32 v75, vcc, 0, v75, vcc"
+FLAT_ADDRESS = "v_mad_u64_u32 v[74:75], vcc, v8, 1, s[20:21]"
 FORMS = {  # of a load, and of a store, at byte v8 + 16
     "buffer": ("{data}, v8, s[24:27], 0 offen offset:16",) * 2,
     "global": ("{data}, v8, s[20:21] offset:16", "v8, {data}, s[20:21] offset:16"),
@@ -21,11 +21,13 @@ FORMS = {  # of a load, and of a store, at byte v8 + 16
 _QUARTERS = range(0, MEMORY_BYTES, 1024)
 _COPY = "v_lshlrev_b32 v76, 4, v70"
 TO_LDS = f"{_COPY};" + ";".join(
-    f"global_load_dwordx4 v[60:63], v76, s[20:21] offset:{at}; {SETTLE}; ds_write_b128 v76, v[60:63] offset:{at}"
+    f"global_load_dwordx4 v[60:63], v76, s[20:21] offset:{at}; {SETTLE}"
+    f"; ds_write_b128 v76, v[60:63] offset:{at}"
     for at in _QUARTERS
 )
 FROM_LDS = ";".join(
-    f"ds_read_b128 v[60:63], v76 offset:{at}; {SETTLE}; global_store_dwordx4 v76, v[60:63], s[20:21] offset:{at}"
+    f"ds_read_b128 v[60:63], v76 offset:{at}; {SETTLE}"
+    f"; global_store_dwordx4 v76, v[60:63], s[20:21] offset:{at}"
     for at in _QUARTERS
 )
 
@@ -139,17 +141,22 @@ ODD_ONES = {
     "global_load_dword v0, v8, s[20:21] offset:1": 0x11000082,
     "v_mov_b32 v8, 12; global_load_dword v0, v8, s[20:21] offset:-4": 2,
     "s_or_b32 s25, s25, 12 << 16; v_mov_b32 v8, 2; buffer_load_dword v0, v8, s[24:27], 4 idxen offset:4": 8,
-    "s_or_b32 s25, s25, 12 << 16; s_mov_b32 s26, 2; v_mov_b32 v8, 2; buffer_load_dword v0, v8, s[24:27], 0 idxen": 0,
+    "s_or_b32 s25, s25, 12 << 16; s_mov_b32 s26, 2; v_mov_b32 v8, 2"
+    "; buffer_load_dword v0, v8, s[24:27], 0 idxen": 0,
     in_lds("ds_read_i8 v0, v8 offset:1"): 0xFFFFFF82,
     in_lds(f"ds_read2_b32 v[0:1], v8 offset0:2 offset1:5; {SETTLE}; v_mul_u32_u24 v0, v0, v1"): 10,
     in_lds(f"ds_read2st64_b64 v[0:3], v8 offset1:1; {SETTLE}; v_mov_b32 v0, v3"): 129,
     in_lds("ds_write2_b32 v8, v8, v9 offset0:9 offset1:7; ds_read_b32 v0, v8 offset:28"): 0x12345678,
     in_lds("ds_write_b8_d16_hi v8, v9 offset:5; ds_read_b32 v0, v8 offset:4"): 0x44333411,
     in_lds(
-        "s_mov_b64 s[0:1], src_shared_base; v_mov_b32 v75, s1; v_mov_b32 v74, 12; flat_load_dword v0, v[74:75]"
+        "s_mov_b64 s[0:1], src_shared_base; v_mov_b32 v75, s1; v_mov_b32 v74, 12"
+        "; flat_load_dword v0, v[74:75]"
     ): 3,
 }
-SCRATCH = "s_mov_b32 s0, 8; scratch_store_dword off, v70, s0 offset:4; v_mov_b32 v1, 12; scratch_load_dword v0, v1, off"
+SCRATCH = (
+    "s_mov_b32 s0, 8; scratch_store_dword off, v70, s0 offset:4"
+    "; v_mov_b32 v1, 12; scratch_load_dword v0, v1, off"
+)
 BODIES = [*TRANSFERS, *ATOMIC_CASES, *DIRECT, *TRANSPOSING, *SCALAR_LOADS, *ODD_ONES]
 
 
