@@ -3,6 +3,7 @@
 import os
 import re
 
+from wavec.emitters.far_branches import relay_far_branches
 from wavec.emitters.metadata import descriptor, metadata
 from wavec.errors import CompileError, Location
 from wavec.machine.ir import Bank, Block, Function, Instruction
@@ -64,7 +65,6 @@ def emit_assembly(function: Function, used: dict[Bank, int]) -> tuple[str, int]:
     labels = {block: f".Lblock{index}" for index, block in enumerate(function.blocks)}
     files: dict[str, int] = {}
     code: list[str] = []
-    count = 0
     location: Location | None = None
     for block, following in zip(function.blocks, [*function.blocks[1:], None], strict=True):
         code.append(f"{labels[block]}:")
@@ -79,7 +79,8 @@ def emit_assembly(function: Function, used: dict[Bank, int]) -> tuple[str, int]:
                     number = files.setdefault(location.file, len(files) + 1)
                     code.append(f"  .loc {number} {location.line} {location.column}")
                 code.append(f"  {statement}")
-                count += 1
+    code = relay_far_branches(code)
+    count = sum(not line.startswith(("  .", ".")) for line in code)
     lines = [
         f'.amdgcn_target "amdgcn-amd-amdhsa--{function.target.name}"',
         ".amdhsa_code_object_version 5",

@@ -50,6 +50,6 @@ def free_of_charge(function: Function, registers: int) -> int:
 
 def split_budget(total: int, agprs_wanted: int) -> dict[Bank, int]:
     """Divides the one vector file. AGPRs start at a multiple of four, and leave VGPRs a fair share."""
-    agprs = min(agprs_wanted, ADDRESSABLE[Bank.A], total - min(total // 2, 64))
+    agprs = min(agprs_wanted, ADDRESSABLE[Bank.A], total - min(-(-total // 8) * 4, 64))
     vgprs = min(ADDRESSABLE[Bank.V], (total - agprs) // 4 * 4 if agprs else total)
     return {Bank.V: vgprs, Bank.A: min(ADDRESSABLE[Bank.A], total - vgprs)}

@@ -12,7 +12,7 @@ from wavec.regalloc.checker import check_allocation
 from wavec.regalloc.coalesce import coalesce
 from wavec.regalloc.liveness import Liveness
 from wavec.regalloc.moves import Mover
-from wavec.regalloc.packing import pack
+from wavec.regalloc.packing import number_slots, pack
 from wavec.regalloc.report import pressure_error
 from wavec.regalloc.rewrite import rewrite
 from wavec.regalloc.snapshot import Snapshot
@@ -20,6 +20,7 @@ from wavec.regalloc.spill import spill
 from wavec.regalloc.split import split_tuples
 
 _REGISTER_BANKS = (Bank.S, Bank.V, Bank.A)  # in the order of spilling: each may add to the next
+_HOPELESS = 64  # registers over the budget
 _MARGINS = (12, 24, 256)
 
 
@@ -60,12 +61,9 @@ class _Allocator:
         liveness = self._spill()
         groups = coalesce(liveness, self.hoist)
         wishes = _wishes(function)
-        counts = {}
-        for bank in Bank:
-            limit = (
-                self._limit(bank) if bank in self.budget else sum(v.bank is bank for v in groups.intervals)
-            )
-            count = pack(liveness, groups, bank, limit, wishes)
+        counts = {bank: number_slots(groups, bank) for bank in (Bank.LANE, Bank.SCRATCH)}
+        for bank in _REGISTER_BANKS:
+            count = pack(liveness, groups, bank, self._limit(bank), wishes)
             if count is None:
                 self._make_room(liveness, bank)
                 return False
@@ -93,8 +91,13 @@ class _Allocator:
             split_tuples(liveness, bank)
             liveness = Liveness(function)
         for bank in _REGISTER_BANKS:
+            peak = max(liveness.pressure(bank))
+            if peak > self.budget[bank] + _HOPELESS and not self.slack[bank]:
+                self.slack[bank] = (
+                    self.budget[bank] // 16
+                )  # which saves the attempts that would find this out
             limit = max(self._limit(bank) - self.slack[bank], 0)
-            if max(liveness.pressure(bank)) <= limit:
+            if peak <= limit:
                 continue
             refusal = None
             if function.no_spills or self._limit(bank) <= 0:

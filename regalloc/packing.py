@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from functools import reduce
+from heapq import heappop, heappush
 from operator import or_
 from typing import NamedTuple
 
@@ -113,6 +114,24 @@ def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, wishes: dic
         patience = patience if len(left_over) <= fewest // 2 else patience - 1
         fewest = min(fewest, len(left_over))
     return None
+
+
+def number_slots(groups: Groups, bank: Bank) -> int:
+    """Like `pack`, for a bank of single dwords that has no limit."""
+    lives = []
+    for value in groups.intervals:
+        if value.bank is bank:
+            group, _ = groups.place(value)
+            if value is group.members[0]:
+                [intervals] = group.rows.values()
+                lives.append((intervals[0][0], intervals[-1][1], group.members))
+    slots: list[tuple[int, int]] = []  # by when each is free again
+    for start, end, members in sorted(lives, key=lambda life: life[0]):
+        number = heappop(slots)[1] if slots and slots[0][0] <= start else len(slots)
+        heappush(slots, (end, number))
+        for value in members:
+            value.register = number
+    return len(slots)
 
 
 def _first_fit(pieces: list[_Piece], points: int) -> tuple[list[_Piece], list[_Piece], int]:

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from wavec.machine.flow import Loop, writes_exec
-from wavec.machine.ir import Bank, Instruction, Spill, Value
+from wavec.machine.ir import Bank, Instruction, Registers, Spill, Value
 from wavec.regalloc.edits import copy, insert_before, renamed
 from wavec.regalloc.liveness import SLOT, Liveness
 from wavec.regalloc.moves import constant_of
 
+_BRIEF = 16 * SLOT
 _REMATERIALISED_COST = 0.1  # beside a reload's
 
 
@@ -59,6 +60,8 @@ class _Spiller:
         self.definitions: dict[Value, tuple[Instruction, Instruction]] = {}  # with the next instruction
         self.uses: dict[Value, list[_Use]] = defaultdict(list)
         self.cost: dict[Value, float] = defaultdict(float)
+        self.tuples: dict[Value, Registers] = {}  # the first that each vector value stands in
+        self.kept: dict[Registers, bool] = {}
         self.needed_at: dict[int, set[Value]] = {}  # by slot number
         self.stores: dict[Instruction, list[Instruction]] = defaultdict(list)
         self.reloads: dict[Instruction, list[Instruction]] = defaultdict(list)
@@ -80,6 +83,9 @@ class _Spiller:
                 for value in writes:
                     self.definitions[value] = (instruction, block.instructions[position + 1])
                     self.cost[value] += frequency
+                for operand in instruction.defs + instruction.uses if self.bank is not Bank.S else ():
+                    if type(operand) is tuple and len(operand) > 1 and operand[0] not in self.tuples:
+                        self.tuples.update(dict.fromkeys(operand, operand))
                 epoch += writes_exec(instruction)
             for edge in block.edges:
                 for passed in (*edge.arguments, *edge.target.parameters):
@@ -116,9 +122,12 @@ class _Spiller:
                     continue
                 if value in needed:
                     passed_over.append(candidate)
-                else:
-                    victims[value] = None
-                    self._release(value)
+                    continue
+                for each in self.tuples.get(value, (value,)):  # half a tuple would leave a useless gap
+                    is_live = intervals[each][0][0] <= point < intervals[each][-1][1]
+                    if is_live and each not in victims and each not in needed:
+                        victims[each] = None
+                        self._release(each)
             for candidate in passed_over:
                 heappush(candidates, candidate)
         return sorted(victims, key=self._priority, reverse=True)
@@ -138,6 +147,16 @@ class _Spiller:
             return False
         self.pressure[start:end] += 1
         return True
+
+    def _keep(self, value: Value, start: int, end: int) -> bool:
+        """Like `_hold`, but the first of a tuple to ask decides for the others."""
+        siblings = self.tuples.get(value)
+        if siblings and end - start > _BRIEF:
+            if siblings not in self.kept:
+                self.kept[siblings] = self.pressure[start:end].max() + len(siblings) <= self.limit
+            if not self.kept[siblings]:
+                return False
+        return self._hold(start, end)
 
     def _reach(self, use: _Use, defined: int) -> int:
         """Until when a value defined at a point must be held for a use: through any loop between them."""
@@ -167,7 +186,7 @@ class _Spiller:
                 usable = use.block <= scope.last
             else:
                 reach = self._reach(use, defined) if scope is None else use.slot
-                usable = current is not None and scope in (None, use.epoch) and self._hold(held, reach)
+                usable = current is not None and scope in (None, use.epoch) and self._keep(value, held, reach)
                 held = max(held, reach, use.slot + SLOT)
             if not usable:
                 current, held = Value(self.bank), use.slot + SLOT

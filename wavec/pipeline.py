@@ -1,8 +1,10 @@
 """The compiler as one list of named passes, from the tile dialect to a code object."""
 
+import gc
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -65,6 +67,19 @@ def parse_mlir(text: str, filename: str) -> ir.Module:
     return pass_runner.parse(upgrade_syntax(text), filename)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A compile makes many objects and little garbage. Python's collector would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def compile_module(
     module: ir.Module, kernel_name: str | None, target_name: str, options: Options = _DEFAULTS
 ) -> Compiled:

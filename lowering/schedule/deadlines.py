@@ -42,7 +42,11 @@ def _global_targets(graph: Graph, costs: list[Cost]) -> dict[int, int]:
     targets = {node.index: times[node.index] - times[-1] for node in accesses}
     if loads:
         free = targets[loads[0]]
-        span = -free - costs[loads[0]].latency
+        waits = [
+            each for node in graph.nodes for each in node.instructions if each.opcode.name == "async_wait"
+        ]
+        has_longer = bool(waits) and all(wait.uses[0] for wait in waits)  # than until the next wait
+        span = -free - (0 if has_longer else costs[loads[0]].latency)
         stretch = max(span / sum(costs[index].busy for index in loads), 1)
         for index in loads:
             targets[index] = max(targets[index], free)

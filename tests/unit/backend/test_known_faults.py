@@ -7,6 +7,8 @@ import pytest
 
 import wavec
 from wavec import pipeline
+from wavec.machine.ir import Bank, Instruction, new_values
+from wavec.machine.opcodes import OPCODES
 from wavec.machine.parser import parse_function
 from wavec.options import Options
 
@@ -26,7 +28,7 @@ def from_mlir(arguments, body, target, workgroup="", **options):
     return pipeline.compile_module(module, None, target, Options(check_allocation=True, **options))
 
 
-def from_machine_ir(body, target):
+def machine_function(body, target):
     """`body` has the lane in %v0, and a buffer over the one argument in DESCRIPTOR."""
     text = f"""kernel "k" {{target="{target}"}}
     argument {{name="out", kind="global_buffer", size=8}}
@@ -38,7 +40,7 @@ def from_machine_ir(body, target):
       %sformat = s_mov_b32 0x27000
       {body.replace("DESCRIPTOR", "[%slow %shigh %ssize %sformat]")}
       s_endpgm"""
-    return pipeline.compile_function(parse_function(text.lstrip()), Options(check_allocation=True))
+    return parse_function(text)
 
 
 def run(compiled, *arguments):
@@ -170,7 +172,7 @@ def test_a_wide_store_keeps_data_that_is_overwritten_next(target, offset):
       %vnew = v_fmac_f32 2.0, %vat, %vd1
       buffer_store_dword %vnew, %vat, DESCRIPTOR, 0 "offen offset:1024"
     """  # the second store is out of range
-    compiled = from_machine_ir(body, target)
+    compiled = pipeline.compile_function(machine_function(body, target), Options(check_allocation=True))
     assert re.search(r"buffer_store_dwordx4 .*\n  s_nop \d\n  v_fmac_f32", compiled.asm)
     out = np.zeros((64, 4), np.int32)
     run(compiled, out)
@@ -217,6 +219,30 @@ def test_a_64_bit_value_after_an_odd_number_of_singles_is_aligned(target):
     out = LANES.astype(np.float64)
     run(compiled, np.zeros((3, 64), np.int32), out)
     np.testing.assert_array_equal(out, 2 * LANES)
+
+
+def test_a_loop_longer_than_a_branch_reaches():
+    steps = 17_000  # of 8 bytes each
+    body = """s_branch bb1(%v0, 0)
+    bb1(%vx0, %si):
+      %snext = s_add_i32 %si, 1
+      s_cmp_lt_i32 %snext, 3
+      s_cbranch_scc1 bb1(%vx0, %snext), bb2
+    bb2:
+      %vat = v_lshlrev_b32 2, %v0
+      buffer_store_dword %vx0, %vat, DESCRIPTOR, 0 "offen"
+    """
+    function = machine_function(body, "gfx942")
+    loop, after = function.blocks[1:]
+    total = (loop.parameters[0],)
+    for _ in range(steps):
+        previous, total = total, new_values(Bank.V)
+        loop.instructions.insert(-2, Instruction(OPCODES["v_add_u32"], (total,), (1000, previous)))
+    loop.edges[0].arguments[0] = total[0]
+    after.instructions[1].uses = (total, *after.instructions[1].uses[1:])
+    out = np.zeros(64, np.int32)
+    run(pipeline.compile_function(function), out)
+    np.testing.assert_array_equal(out, LANES + 3 * steps * 1000)
 
 
 def test_print_after_all_shows_every_pass(capsys):
