@@ -22,7 +22,7 @@ def _divide(value: Lanes, divisor: int) -> tuple[Lanes, Lanes]:
 def _output_offset(product: Product, block: Lanes, row: Lanes) -> Lanes:
     """Where a row of C or D starts, by the manual's general output layout."""
     size, is_double = product.size, product.accumulator == "f64"
-    if is_double and size == 4:
+    if is_double and size == 4:  # the one exception, by AMD's matrix instruction calculator
         return (row * 16 + block * 4) * 4
     height = 1 if is_double else 4
     blocks_per_item = -(-64 * height // (size * size))

@@ -35,7 +35,7 @@ def subjects():
     for peer in Wavec, Triton:
         for target, problems in {
             "gfx90a": (FORWARD, RmsNorm().small()),
-            "gfx942": (FORWARD, BACKWARD),
+            "gfx942": (FORWARD, RmsNorm(backward=True).small()),
             "gfx950": (FORWARD, BACKWARD, GEMM),
         }.items():
             yield from ((peer(target), problem) for problem in problems)

@@ -1,7 +1,9 @@
 """A slow second opinion on waits and barriers, from a trace. It shares no logic with the checks."""
 
 from collections import defaultdict
+from functools import cache, reduce
 from itertools import permutations
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +28,12 @@ def _lds_bytes(line, addresses, lanes, m0):
     if line.opcode.startswith(("ds_read2", "ds_write2")):
         size //= 2
         offsets = [line.number(f"offset{n}") * size * (64 if "st64" in line.opcode else 1) for n in (0, 1)]
-    touched = np.zeros(1 << 18, bool)
-    touched[(starts[:, None, None] + np.array(offsets)[:, None] + np.arange(size)) % len(touched)] = True
-    return int.from_bytes(np.packbits(touched).tobytes(), "little")
+    return _as_bits(tuple((starts[:, None] + offsets).ravel().tolist()), size)
+
+
+@cache
+def _as_bits(starts, size):
+    return reduce(or_, (((1 << size) - 1) << start % 2**32 for start in starts), 0)
 
 
 def _still_in_flight(accesses, wait):

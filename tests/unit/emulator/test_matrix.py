@@ -25,10 +25,10 @@ BYTE_FLOATS = [f"f32_{shape}_{a}_{b}" for shape, a, b in product(("16x16x32", "3
 OPCODES = {
     "gfx90a": "f32_16x16x4f32 f32_32x32x2f32 f32_16x16x16f16 f32_32x32x8f16 f32_16x16x16bf16_1k "
     "f32_32x32x8bf16_1k f32_16x16x8bf16 i32_16x16x16i8 i32_32x32x8i8 f32_32x32x1f32:2 f32_4x4x4f16:16 "
-    "f32_16x16x2bf16:4 f64_16x16x4f64",
+    "f32_16x16x2bf16:4 f64_16x16x4f64 f64_4x4x4f64:4",
     "gfx942": "f32_16x16x4_f32 f32_32x32x2_f32 f32_16x16x16_f16 f32_32x32x8_f16 f32_16x16x16_bf16 "
     "f32_32x32x8_bf16 i32_16x16x32_i8 i32_32x32x16_i8 f32_16x16x1_4b_f32 f32_32x32x4_2b_f16 "
-    f"f32_4x4x4_16b_bf16 i32_16x16x4_4b_i8 f64_16x16x4_f64 {' '.join(BYTE_FLOATS)}",
+    f"f32_4x4x4_16b_bf16 i32_16x16x4_4b_i8 f64_16x16x4_f64 f64_4x4x4_4b_f64 {' '.join(BYTE_FLOATS)}",
     "gfx950": "f32_16x16x32_f16 f32_32x32x16_f16 f32_16x16x32_bf16 f32_32x32x16_bf16 i32_16x16x64_i8 "
     f"i32_32x32x32_i8 {' '.join(BYTE_FLOATS)}",
 }
@@ -67,7 +67,10 @@ def accumulator(matrix, dtype):
     b, i, j = np.indices(matrix.shape)
     item = i % height + height * (i // (height * rows_per_item) + groups * (b // blocks_per_item))
     items = np.zeros((64, blocks * size * size // 64), dtype)
-    items[j + size * (i // height % rows_per_item + rows_per_item * (b % blocks_per_item)), item] = matrix
+    lane = j + size * (i // height % rows_per_item + rows_per_item * (b % blocks_per_item))
+    if (height, size) == (1, 4):  # here AMD's matrix instruction calculator differs from the formula
+        lane = 16 * i + 4 * b + j
+    items[lane, item] = matrix
     return items
 
 
