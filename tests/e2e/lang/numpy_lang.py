@@ -5,9 +5,11 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-i8, i16, i32, i64, bool_ = np.int8, np.int16, np.int32, np.int64, np.bool_
+i8, u8, i16, i32, i64, bool_ = np.int8, np.uint8, np.int16, np.int32, np.int64, np.bool_
 f16, bf16, f32, f64 = np.float16, ml_dtypes.bfloat16, np.float32, np.float64
 fp8_e4m3, fp8_e4m3fnuz = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz
+
+fp6_e2m3, fp4 = ml_dtypes.float6_e2m3fn, ml_dtypes.float4_e2m1fn
 
 
 class Tile(np.ndarray):
@@ -92,11 +94,15 @@ def store(place, value, mask=True):
 
 
 def atomic_add(place, value, mask=True):
-    inside, indices = place.select(mask)
+    old, (inside, indices) = load(place), place.select(mask)
     np.add.at(place.array, indices, np.broadcast_to(value.to(place.array.dtype), inside.shape)[inside])
+    return old
 
 
-def mma(a, b, acc=0, **_pins):
+def mma(a, b, acc=0, a_scale=None, b_scale=None, **_pins):
+    if a_scale is not None:
+        a = a.to(f64) * 2 ** (a_scale.repeat(32, 1) - 127.0)
+        b = b.to(f64) * 2 ** (b_scale.repeat(32, 0) - 127.0)
     return (a.to(f64) @ b.to(f64) + acc).to(i32 if a.dtype == i8 else f32)
 
 

@@ -5,8 +5,9 @@ import random
 from typing import NamedTuple
 
 SIZES = (1, 2, 3, 4, 8, 16, 16, 16, 24, 32, 32, 32, 48, 64, 64, 80, 96, 96, 128, 256)
-STORED = ("i8", "i16", "i32", "i64", "f16", "bf16", "bf16", "f32", "f64")
+STORED = ("i8", "i16", "i32", "i64", "f16", "bf16", "bf16", "f32", "f64", "fp8_e4m3")
 MULTIPLIED = ("f16", "bf16", "bf16", "bf16", "f32", "i8", "fp8_e4m3", "fp8_e4m3fnuz")
+SCALED = ("fp8_e4m3", "fp6_e2m3", "fp4")
 RESULTS = 6
 
 
@@ -35,8 +36,8 @@ def is_size(size):
 class Writer:
     """Tensors `a`, `b` and `c` are only read. `p` takes stores, `q` atomics and `results` the last tiles."""
 
-    def __init__(self, generator: random.Random, dtypes, waves):
-        self.random, self.dtypes = generator, dtypes
+    def __init__(self, generator: random.Random, dtypes, waves, target):
+        self.random, self.dtypes, self.waves, self.target = generator, dtypes, waves, target
         self.limit = waves * generator.choice([512, 512, 1024, 2048])
         self.sizes = generator.sample(SIZES, 3)
         self.tiles, self.scalars, self.counters = [], ["n", "group"], []
@@ -111,6 +112,7 @@ class Writer:
         if depth:
             makers = [self.load, self.stage, self.elementwise, self.elementwise, self.where, self.transpose]
             makers += [self.slice, self.concatenate, self.reshape, self.share, self.gather, self.rank_three]
+            makers += [self.compare, self.other_rank]
             makers += [self.reduce] * 12 * (1 in shape) + [self.mma] * 6 * (math.gcd(*shape) % 16 == 0)
         return self.pick(*makers)(shape, depth - 1) or self.load(shape, 0)
 
@@ -127,6 +129,24 @@ class Writer:
         window, dtype = self.window(shape, "abcabcp")
         option = self.pick("", "", "", ", other=3", ", prefetch=True", ", cache='streaming'")
         return Value(f"wl.load({window}{option})", dtype, shape, True)
+
+    def other_rank(self, shape, _depth):
+        name, function = self.pick("a", "b", "c"), self.pick("load", "load", "stage")
+        row, column = self.scalar(0), self.scalar(0)
+        if shape[0] == 1:
+            code = f"wl.{function}({name}[group, {row}].tile({column}, {shape[1:]}))[None, :]"
+        elif shape[1] == 1:
+            code = f"wl.{function}({name}[group, :, {column}].tile({row}, {shape[:1]}))[:, None]"
+        else:
+            block = f"wl.{function}({name}.tile({self.pick(0, 1)}, {row}, {column}, {(2, *shape)}))"
+            code = block + self.pick("[0]", "[1]", ".max(0)[0]")
+        return Value(code, self.dtypes[name], shape, True, function == "stage")
+
+    def compare(self, shape, depth):
+        tested = converted(self.tile(shape, depth), "i32").code
+        return Value(
+            f"(({tested} > 0) {self.pick('&', '|', '^')} {self.mask(shape).code})", "bool_", shape, True
+        )
 
     def stage(self, shape, _depth):
         window, dtype = self.window(shape)
@@ -222,7 +242,20 @@ class Writer:
         value = small(value, "f32") if self.chance(0.5) else converted(value, "i32")
         return Value(f"{value.code}.sum({axis})", value.dtype, shape)
 
+    def scaled_mma(self, shape, depth):
+        (rows, columns), depth_k = shape, self.pick(128, 128 if math.gcd(*shape) % 32 else 64)
+
+        def bits(side, mask, offset, dtype):
+            return f"(({converted(self.tile(side, depth), 'i32').code} & {mask}) + {offset}).to(wl.{dtype})"
+
+        a = bits((rows, depth_k), 3, -1, self.pick(*SCALED))
+        b = bits((columns, depth_k), 3, -1, self.pick(*SCALED))
+        scales = bits((rows, depth_k // 32), 1, 127, "u8"), bits((depth_k // 32, columns), 1, 127, "u8")
+        return Value(f"wl.mma({a}, {b}.T, a_scale={scales[0]}, b_scale={scales[1]})", "f32", shape)
+
     def mma(self, shape, depth, accumulator=None):
+        if self.target == "gfx950" and not accumulator and self.chance(0.3):
+            return self.scaled_mma(shape, 0)
         dtype = self.pick(
             *MULTIPLIED, *(self.dtypes[name] for name in "abc" if self.dtypes[name] in MULTIPLIED)
         )
@@ -235,6 +268,8 @@ class Writer:
         if accumulator or self.chance(0.3):
             operands.append((accumulator or small(self.operand(shape, 0), total)).code)
         operands += self.pick([], [], [], ["instruction=16"], ["bank='agpr'"], ["bank='vgpr'"])
+        if shape[0] % (32 * self.waves) == 0 and self.chance(0.5):
+            operands.append(f"waves=({self.waves}, 1)")
         return Value(f"wl.mma({', '.join(operands)})", total, shape)
 
     def block(self, indent, count, depth, can_leave):
@@ -266,6 +301,10 @@ class Writer:
             self.write(indent)
             return
         old = self.pick(*candidates)
+        twins = [value for value in candidates if value != old and value[1:] == old[1:]]
+        if twins and self.chance(0.3):
+            other = self.pick(*twins).code
+            self.lines.append(f"{indent}{old.code}, {other} = {other}, {old.code}")
         accumulates = old.dtype in ("f32", "i32") and not old.small
         if accumulates and math.gcd(*old.shape) % 16 == 0 and self.chance(0.6):
             code = self.mma(old.shape, 1, old).code
@@ -280,6 +319,8 @@ class Writer:
         code = self.scalar(2)
         if self.chance(0.5):
             code = f"{converted(self.tile(self.shape(), 1), 'i32').code}.{self.pick('sum', 'max')}()"
+        elif self.chance(0.2):
+            code = f"int(wl.atomic_add(q[group].at({self.scalar(0)}, 0), wl.full((), 1, wl.i32)))"
         name = self.pick(self.name("s"), *self.scalars[2:])
         self.lines.append(f"{indent}{name} = {code} % 5")
         self.scalars += [name] * (name not in self.scalars)

@@ -49,12 +49,12 @@ class Trial:
                 shape,
                 "dense" if name == "results" else choose([*LAYOUTS, *["padded"] * 4]),
             )
-        waves = choose([1, 2, 4, 4, 8])
+        waves, target = choose([1, 1, 2, 2, 4, 4, 4, 4, 8, 8, 16]), choose(TARGET_NAMES)
         options = {"max_vgprs": choose([None, None, 64, 96]), "max_sgprs": choose([None, None, 48])}
         longest = choose(LENGTHS)
-        while len(body := "\n".join(Writer(generator, dtypes, waves).body())) > longest:
+        while len(body := "\n".join(Writer(generator, dtypes, waves, target).body())) > longest:
             pass
-        return cls(seed, choose(TARGET_NAMES), waves, options, tensors, body)
+        return cls(seed, target, waves, options, tensors, body)
 
     def arrays(self):
         generator = np.random.default_rng(self.seed)
@@ -132,10 +132,10 @@ class Trial:
         return f"{header}\n{self.tensors}\n{self.body}"
 
 
-def _unpadded(*arguments):
+def _unpadded(shape, bits, first, patterns, bank_count, *loaded_directly):
     """The layouts of a kernel that fills LDS, which small kernels would otherwise never get."""
-    found = banks.arrange(*arguments)
-    return found._replace(padded=found.swizzled)
+    found = banks.arrange(shape, bits, first, patterns, bank_count, *loaded_directly)
+    return found if loaded_directly else found._replace(padded=found.swizzled)
 
 
 def _simpler(body):
