@@ -15,7 +15,6 @@ from tests.e2e.ops.attention_trials import CHOICES, Trial, check, covering_pairs
 from wavec.plans.gpu import registries
 from wavec.plans.gpu.attention import FP8_TYPES
 from wavec.plans.gpu.usual import usual_keys
-from wavec.plans.library import row_cases
 from wavec.references.rounding import ROUNDINGS
 from wavec.targets import TARGET_NAMES
 
@@ -63,19 +62,14 @@ def ck_trials():
     return [Trial(dtype, **case) for case in cases for dtype in ("float16", "bfloat16")]
 
 
-def check_no_scratch(case, target):
-    for stage, launch in case.plan("emulator", target).launches():
-        assert launch.binary.stats["scratch_bytes"] == 0, f"{stage.name} spills: {launch.binary.stats}"
-
-
-def jobs(target):
-    """The name of each job, and a function that runs it and may return figures."""
-    for trial in dict.fromkeys([*row_trials(target), *ck_trials(), *pair_trials(target)]):
-        yield str(trial), lambda trial=trial: check(trial)
-    for registry, row, case in row_cases(target):
-        if registry in REGISTRIES and max(case.problem.sizes[-2:]) <= 128:
-            name = f"no scratch in {registry.name}:{row.location.line}, {case.problem.inputs['q'].dtype}"
-            yield f"{name}, window {case.problem.window}", lambda case=case: check_no_scratch(case, target)
+def run(trial):
+    """Check the results, and that aligned heads of up to 128 elements need no scratch memory."""
+    plans = []
+    shares = check(trial, plans)
+    if max(trial.dims) <= 128 and trial.strides not in ("misaligned", "transposed"):
+        for stage, launch in itertools.chain.from_iterable(plan.launches() for plan in plans):
+            assert launch.binary.stats["scratch_bytes"] == 0, f"{stage.name} spills: {launch.binary.stats}"
+    return shares
 
 
 def main():
@@ -87,17 +81,17 @@ def main():
     with arguments.results.open("a+", encoding="utf-8") as results:
         results.seek(0)
         earlier = [json.loads(line) for line in results if line.endswith("}\n")]
-        passed = {(record["target"], record["job"]) for record in earlier if record["error"] is None}
+        passed = {(record["target"], record["trial"]) for record in earlier if record["error"] is None}
         print(file=results)  # ends a line that an interruption may have cut short
         failures = 0
         for target in arguments.target or TARGET_NAMES:
-            for name, job in jobs(target):
-                if (target, name) in passed:
+            for trial in dict.fromkeys([*row_trials(target), *ck_trials(), *pair_trials(target)]):
+                if (target, name := str(trial)) in passed:
                     continue
-                start, record = time.process_time(), {"target": target, "job": name, "error": None}
+                start, record = time.process_time(), {"target": target, "trial": name, "error": None}
                 try:
                     with wavec.use(arguments.backend, target):
-                        record["shares_of_bounds"] = job()
+                        record["shares_of_bounds"] = run(trial)
                 except (AssertionError, wavec.Error) as error:
                     record["error"], failures = str(error), failures + 1
                 record["seconds"] = round(time.process_time() - start, 1)

@@ -134,7 +134,7 @@ def _target(backend: str, wanted: str | None, device: int | None) -> str:
         return wanted or (default_target() if backend == "emulator" else DEFAULT_TARGET)
     if reason := devices.missing():
         raise Unsupported(reason)
-    found = devices.device(device).target
+    found = devices.device(devices.matching(wanted) if wanted and device is None else device).target
     if found not in TARGET_NAMES or wanted not in (None, found):
         raise Unsupported(f"the GPU is a {found}, not a {wanted or ' or '.join(TARGET_NAMES)}")
     return found

@@ -146,10 +146,11 @@ class Experiment:
             options = options | dict(zip(names, (*self.bounds.T.copy(), *trial.lengths), strict=True))
         forward = ops.flash_attn_varlen_func if trial.packed else ops.flash_attn_func
         out, lse, probs = forward(q, k, v, return_attn_probs=True, **options)
-        results = {"out": out}
+        results, self.plans = {"out": out}, [ops.last_plan()]
         if not self.fp8:
             gradients = ops.attention_backward(do, q, k, v, lay_out(out, trial.strides), lse, **options)
             results |= dict(zip(("dq", "dk", "dv"), gradients, strict=True))
+            self.plans.append(ops.last_plan())
         results = {name: x.reshape(-1, *x.shape[-2:]) for name, x in results.items()}
         return results, lse if trial.packed else np.concatenate(lse, axis=1), probs
 
@@ -178,10 +179,15 @@ class Experiment:
         return attention, rows, parts.values()
 
 
-def check(trial):
-    """Run a trial on the current back end. Returns each result's error as a share of its bound."""
+def check(trial, plans=None):
+    """Run a trial on the current back end, and return each result's error as a share of its bound.
+
+    The plans that ran are added to `plans`.
+    """
     experiment = Experiment(trial)
     results, lse, probs = experiment.compute()
+    if plans is not None:
+        plans += experiment.plans
     exact, plain = [], []
     for index in range(experiment.batch):
         attention, rows, (q, k, v, do) = experiment.sequence(index)

@@ -1,6 +1,7 @@
 """Attention as kernels: inputs that broke other libraries, and a seeded sample of the sweep."""
 
 import mmap
+import os
 import random
 
 import ml_dtypes
@@ -11,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import wavec
 from tests.e2e.ops.attention_bounds import plain_attention, share_of_bound
 from tests.e2e.ops.attention_trials import Trial, check
-from tests.sweeps.attention import ck_trials, pair_trials
+from tests.sweeps.attention import ck_trials, pair_trials, run
 from wavec import ops
+from wavec.ops import dispatch
 from wavec.references.attention import Attention
 from wavec.targets import TARGET_NAMES
 
@@ -144,7 +146,17 @@ def test_a_mask_of_the_most_negative_number_hides_keys_as_in_torch(backend):
 @on("gfx90a")
 @pytest.mark.parametrize("trial", ck_trials()[1::3], ids=str)
 def test_cases_that_failed_in_composable_kernel(trial, backend):
-    check(trial)
+    run(trial)
+
+
+@on("gfx90a")
+def test_those_cases_stay_right_when_they_spill(backend, monkeypatch):
+    monkeypatch.setenv("WAVEC_OPTIONS", f"{os.environ['WAVEC_OPTIONS']} max_vgprs=80")
+    monkeypatch.setattr(dispatch, "_plans", {})
+    plans = []
+    check(ck_trials()[0], plans)
+    main_launches = [launch for plan in plans for stage, launch in plan.launches() if stage.main]
+    assert [launch.binary.stats["scratch_bytes"] > 0 for launch in main_launches] == [True, True]
 
 
 SAMPLE = [

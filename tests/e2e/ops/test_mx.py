@@ -10,6 +10,8 @@ import wavec
 from wavec import ops
 from wavec.references import mx
 
+PAIRS = list(itertools.product(mx.FORMATS, repeat=2))
+
 on_gfx950 = pytest.mark.parametrize("target", ["gfx950"])
 
 
@@ -35,9 +37,9 @@ def assert_product(found, a, a_scale, b, b_scale, a_format="fp4", b_format="fp4"
 
 
 @on_gfx950
-@pytest.mark.parametrize("formats", itertools.product(mx.FORMATS, repeat=2), ids="-".join)
-def test_every_pair_of_formats(formats, backend):
-    operands = *operand(37, 640, formats[0], 1), *operand(70, 640, formats[1], 2), *formats
+@pytest.mark.parametrize(("formats", "m"), list(zip(PAIRS, itertools.cycle([1100, 5, 37, 300]))), ids=str)
+def test_every_pair_of_formats(formats, m, backend):
+    operands = *operand(m, 640, formats[0], 1), *operand(70, 640, formats[1], 2), *formats
     assert_product(ops.scaled_matmul(*operands), *operands)
 
 
@@ -77,7 +79,7 @@ def test_misaligned_and_transposed_operands_and_a_narrow_result(backend):
 
 @on_gfx950
 def test_a_skinny_product_splits_its_long_sums(backend):
-    operands = *operand(3, 5152, "fp4", 1), *operand(40, 5152, "fp4", 2)
+    operands = *operand(3, 9248, "fp4", 1), *operand(40, 9248, "fp4", 2)
     assert_product(ops.scaled_matmul(*operands), *operands)
     assert ops.last_plan().stages[-1].name == "add_parts"
 
@@ -103,7 +105,7 @@ def test_older_targets_refuse_by_name(target):
 
 
 @pytest.mark.parametrize(
-    ("format", "target"), zip(mx.FORMATS, itertools.cycle(["gfx950", "gfx942", "gfx90a"]), strict=False)
+    ("format", "target"), list(zip(mx.FORMATS, itertools.cycle(["gfx950", "gfx942", "gfx90a"])))
 )
 def test_conversions_give_the_bits_of_the_reference(format, backend):
     rng = np.random.default_rng(0)

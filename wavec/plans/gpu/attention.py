@@ -197,33 +197,28 @@ def _decode(launches: _Launches, arguments: dict[str, Any], constants: Mapping[s
 
 @register("gpu", AttentionBackward, HALVES)
 def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
-    """`dqdkdv` adds to dq atomically, in place (A16) or in float32 (A32), unless it must be deterministic."""
+    """`dqdkdv` adds to dq atomically, in place (A16) or in float32 (A32), or leaves it to the `dq` stage."""
     launches, options, allocate = _Launches(request), request.problem.options, request.workspace.allocate
     sizes, key, dq = launches.sizes, launches.key, launches.tensors["dq"]
+    row = launches.row(registries.DQDKDV, key)
+    atomics = bool(row["atomics"]) and not options.deterministic
     launches.tensors["minus_delta"] = allocate(dq.shape[:3], "float32")
-    sums = allocate(dq.shape, "float32") if options.atomic32 and not options.deterministic else dq
+    sums = allocate(dq.shape, "float32") if atomics and options.atomic32 else dq
 
     arguments = launches.named("out", "do", "minus_delta", "dlse") | {"dq": sums}
-    constants = launches.dims | {"ZERO_DQ": not options.deterministic}
+    constants = launches.dims | {"ZERO_DQ": atomics}
     launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
 
     shared = launches.scoring() | launches.named("v", "do", "lse", "minus_delta")
     constants = launches.dims | launches.rounding | launches.features
-    row = launches.row(registries.DQDKDV, key)
-    arguments = shared | launches.named("dk", "dv")
-    arguments |= {
-        "dq": None if options.deterministic else sums,
-        "batches": sizes.batch,
-        "longest_k": launches.longest_k,
-    }
+    arguments = shared | launches.named("dk", "dv") | {"dq": sums if atomics else None}
+    arguments |= {"batches": sizes.batch, "longest_k": launches.longest_k}
     grid = (sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"]),)
     launches.launch("dqdkdv", "attention.backward:dqdkdv", grid, arguments, constants, row, main=True)
 
-    if options.deterministic:
+    if not atomics:
         launches.over_queries("backward:dq", shared | {"dq": dq}, constants, launches.row(registries.DQ, key))
     elif options.atomic32:
-        arguments, constants = {"sums": sums, "dq": dq}, launches.rounding | {"DIM": key["hdim_q"]}
-        launches.over_queries(
-            "backward:dq_convert", arguments, constants, launches.row(registries.DQ_CONVERT, key)
-        )
+        constants, row = launches.rounding | {"DIM": key["hdim_q"]}, launches.row(registries.DQ_CONVERT, key)
+        launches.over_queries("backward:dq_convert", {"sums": sums, "dq": dq}, constants, row)
     return launches.finish()

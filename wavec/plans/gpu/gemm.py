@@ -34,6 +34,10 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
     shuffled = options.shuffled_scales and k % _SHUFFLED_DEPTH == 0
     key: dict[str, Value] = {"a_format": options.a_format, "b_format": options.b_format}
     row = launches.row(SCALED_GEMM, key | {"shuffled": int(shuffled), "rows": max(m, 1)})
+    whole_blocks = (
+        row["ts_k"] % _SHUFFLED_DEPTH == 0 and row["ts_m"] % SHUFFLED_ROWS == row["ts_n"] % SHUFFLED_ROWS == 0
+    )
+    shuffled = shuffled and whole_blocks
 
     a, b = (
         codes if codes.strides[1] == 1 else launches.compact(codes) for codes in (tensors["a"], tensors["b"])
@@ -45,7 +49,7 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
         scales = [
             _unshuffled(launches, view, (rows, k // BLOCK)) for view, rows in zip(scales, (m, n), strict=True)
         ]
-    if row["preshuffle"] and not shuffled:
+    if row["preshuffle"] and whole_blocks and not shuffled:
         scales, shuffled = _shuffled(launches, scales), True
 
     tiles = cdiv(m, row["ts_m"]) * cdiv(n, row["ts_n"])

@@ -57,6 +57,7 @@ DQDKDV = Registry(
         _OCCUPANCY,
         _STAGES,
         Column("keys_in_lds", _FLAG, constant="KEYS_IN_LDS", candidates=_FLAG),
+        Column("atomics", _FLAG, candidates=(1,)),  # 0 leaves dQ to the `dq` stage, as `deterministic` does
     ),
 )
 DQ_CONVERT = Registry("dq_convert", _HEAD_DIMS, (_tile("ts_convert", "BLOCK_Q", 32, 64, 128),))

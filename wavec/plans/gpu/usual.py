@@ -9,12 +9,12 @@ from wavec.plans.gpu.attention import FEWEST_DECODED_KEYS, FP8_TYPES
 from wavec.plans.registry import ANY, Column, Row, Value
 from wavec.references.rounding import ROUNDINGS
 
-# Where a row says `any`, each of these values gets a problem. Other columns get one value.
+# Where a row says `any`, each of these values gets a problem. Other columns get the first value that fits.
 _USUAL: dict[str, tuple[Value, ...]] = {
     "dtype": ("bf16", "fp16"),
     "mask": (registries.NO_MASK, registries.TOP_LEFT),
 }
-_UNBOUNDED = {"hdim_q": 256, "hdim_v": 256, "rows": 300, "columns": 20_000}
+_SIZES = {"hdim_q": (128, 256), "hdim_v": (128, 256), "rows": (300, 1100, 9000), "columns": (20_000, 2**20)}
 
 
 def usual_keys(row: Row, target: str) -> Iterator[dict[str, Value]]:
@@ -23,7 +23,7 @@ def usual_keys(row: Row, target: str) -> Iterator[dict[str, Value]]:
     def values(column: Column) -> tuple[Value, ...]:
         if row.values[column.name] != ANY:
             return (row.values[column.name],)
-        return column.choices or (_UNBOUNDED[column.name],)
+        return column.choices or _SIZES[column.name]
 
     columns, seen = row.registry.key, set[tuple[Value, ...]]()
     for combination in itertools.product(*map(values, columns)):
