@@ -251,6 +251,11 @@ def concatenate(tiles: Sequence[ir.Value], axis: int) -> ir.Value:
     return value("tile.concatenate", tiles, types.reshaped(tiles[0], shape), axis=axis)
 
 
+def fence() -> None:
+    """The scheduler moves no instruction across this."""
+    create("amdgpu.sched_barrier", [], [], {"opts": ir.Attribute.parse("#rocdl.sched_group_mask<none>")})
+
+
 def mma(
     a: ir.Value,
     b: ir.Value,

@@ -5,6 +5,8 @@ from wavec.kernels.ordering import tile_in_bands
 from wavec.kernels.splitting import share_of
 
 SCALE_BLOCK = 32
+QUARTERS = 4
+WEIGHT_ROWS = 16  # preshuffled weights lie in blocks of so many rows by one scale block
 SHUFFLED_ROWS, SHUFFLED_COLUMNS = 32, 8  # of the blocks in which preshuffled scales lie
 
 
@@ -21,6 +23,21 @@ def stage_scales(
         .transpose(0, 5, 3, 1, 4, 2)
         .reshape((rows, columns))
     )
+
+
+def load_shuffled(b: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, ...]) -> wl.Tile:
+    """Preshuffled weights lie as the matrix cores want them, so they skip LDS."""
+    bands, depth = shape[0] // WEIGHT_ROWS, shape[1] // QUARTERS
+
+    def quarter(number: int) -> wl.Tile:
+        window = b.tile(row // WEIGHT_ROWS, (k + number * depth) * WEIGHT_ROWS, (bands, depth * WEIGHT_ROWS))
+        # The last quarter is needed so late in a trip that it has time to arrive within it.
+        blocks = wl.load(window, prefetch=number < QUARTERS - 1)
+        return (
+            blocks.reshape((bands, -1, WEIGHT_ROWS, SCALE_BLOCK)).transpose(0, 2, 1, 3).reshape((-1, depth))
+        )
+
+    return wl.concatenate([quarter(number) for number in range(QUARTERS)], 1)
 
 
 @wl.kernel(
@@ -42,6 +59,7 @@ def scaled_gemm(
     STAGES: wl.Const = 2,
     INSTRUCTION: wl.Const = 32,
     SHUFFLED_SCALES: wl.Const = False,
+    SHUFFLED_B: wl.Const = False,
 ) -> None:
     a, b = a.packed(A_FORMAT), b.packed(B_FORMAT)
     first, stop = 0, a.shape[1]
@@ -49,15 +67,15 @@ def scaled_gemm(
         out, (first, stop) = out[wl.workgroup(1)], share_of(first, stop, BLOCK_K)
     m, n = tile_in_bands(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
     row, column = m * BLOCK_M, n * BLOCK_N
+    pins = {"instruction": INSTRUCTION, "waves": (1, WAVES) if SHUFFLED_B else None}
     total = wl.zeros((BLOCK_M, BLOCK_N))
     for k in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):
-        left, right = (
-            wl.stage(a.tile(row, k, (BLOCK_M, BLOCK_K))),
-            wl.stage(b.tile(column, k, (BLOCK_N, BLOCK_K))),
-        )
+        left = wl.stage(a.tile(row, k, (BLOCK_M, BLOCK_K)))
+        if SHUFFLED_B:
+            right = load_shuffled(b, column, k, (BLOCK_N, BLOCK_K))
+        else:
+            right = wl.stage(b.tile(column, k, (BLOCK_N, BLOCK_K)))
         left_scales = stage_scales(a_scale, row, k, left.shape, SHUFFLED_SCALES)
         right_scales = stage_scales(b_scale, column, k, right.shape, SHUFFLED_SCALES)
-        total = wl.mma(
-            left, right.T, total, a_scale=left_scales, b_scale=right_scales.T, instruction=INSTRUCTION
-        )
+        total = wl.mma(left, right.T, total, a_scale=left_scales, b_scale=right_scales.T, **pins)
     wl.store(out.tile(row, column, (BLOCK_M, BLOCK_N)), total)

@@ -10,10 +10,10 @@ from wavec.kernels.ordering import place_in_grid
 from wavec.kernels.splitting import share_of
 
 LOWEST = -3.4028234663852886e38
-# Weights may reach 2**SLACK before the running maximum moves, which makes rescaling rare.
-SLACK = 7
-# FP8 has few exponents, so its weights are lifted towards the top of its range instead.
-FP8_SLACK, FP8_LIFT = 1, 6
+# How far a tile's weights may grow before the maximum that they are relative to must move.
+LARGEST_SUM = 2.0**12
+# FP8 has few exponents, so its weights are lifted towards the top of its range, and may grow little.
+FP8_LARGEST_WEIGHT, FP8_LIFT = 2.0, 64.0
 
 
 def with_positive_scale(queries: wl.Tile, rules: Scoring) -> tuple[wl.Tile, Scoring]:
@@ -23,16 +23,6 @@ def with_positive_scale(queries: wl.Tile, rules: Scoring) -> tuple[wl.Tile, Scor
         queries = (queries.to(wl.f32) * wl.where(scale < 0, -1.0, 0.0)).to(queries.dtype)
         scale = wl.where(scale < 0, -scale, 1.0)
     return queries, rules._replace(scale=scale)
-
-
-def visible_scores(rules: Scoring, products: wl.Tile, row: wl.Tile, column: wl.Tile) -> tuple[Any, Any]:
-    """A tile's scores and each row's largest. Only the few tiles on an edge pay for a mask."""
-    scores = rules.scores(products, row, column)
-    largest = scores.max(1)
-    if rules.band.cuts(row, column, scores.shape):
-        scores = wl.where(rules.band.sees(row, column, scores.shape), scores, -math.inf)
-        largest = scores.max(1)
-    return scores, largest
 
 
 @wl.kernel(
@@ -69,32 +59,45 @@ def attention_fwd(
         return
     rules = features.scoring(batch, head, kv_head, q.shape[0], k.shape[0])
     queries, rules = with_positive_scale(wl.load(q.tile(row, 0, (BLOCK_Q, features.DIM))), rules)
-    slack, lift = (FP8_SLACK, 2.0**FP8_LIFT) if q.dtype.bits == 8 else (SLACK, 1.0)
-
-    peak, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
-    scores, sums = wl.full((BLOCK_Q, BLOCK_K), -math.inf), wl.zeros((BLOCK_Q, features.VALUE_DIM))
+    is_fp8, value_shape = q.dtype.bits == 8, (BLOCK_K, features.VALUE_DIM)
     first, stop = rules.band.key_span(row, BLOCK_Q, BLOCK_K)
     if split:
         first, stop = share_of(first, stop, BLOCK_K)
-    # Each trip multiplies the next tile's keys while it exponentiates this tile's scores.
-    for column in wl.pipeline(first - BLOCK_K, stop, BLOCK_K, stages=STAGES):
-        next_keys = wl.stage(k.tile(column + BLOCK_K, 0, (BLOCK_K, features.DIM)))
-        values = wl.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
+
+    def narrowed(weights: wl.Tile) -> Any:
+        return features.narrowed(weights * FP8_LIFT if is_fp8 else weights, v)
+
+    peak, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
+    sums, pending = wl.zeros((BLOCK_Q, features.VALUE_DIM)), wl.zeros((BLOCK_Q, BLOCK_K), v.dtype)
+    # A tile's weights meet their values on the next trip, while that trip's scores are exponentiated.
+    for column in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):
+        keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
+        values = wl.stage(v.tile(column - BLOCK_K, 0, value_shape))
+        scores = rules.scores(wl.mma(queries, keys.T), row, column)
+        sums = wl.mma(pending, values, sums)
+        wl.fence()  # one wave's products then overlap another's softmax
+
+        # Most tiles lie on no edge, and hold no score far above the peak: they need no mask and no maximum.
         weights = rules.weights(scores, peak)
-        products = wl.mma(queries, next_keys.T)
-        total += weights.sum(1)
-        if dropout is not None:
-            weights = wl.where(dropout.keeps(row, column, weights.shape), weights, 0.0)
-        sums = wl.mma(features.narrowed(weights if lift == 1 else weights * lift, v), values, sums)
+        added = weights.sum(1)
+        usual = peak, total + added, sums, narrowed(weights)
+        too_large = weights.max(1) > FP8_LARGEST_WEIGHT if is_fp8 else added > LARGEST_SUM
+        unusual = too_large | rules.band.cuts(row, column, scores.shape)
 
-        scores, largest = visible_scores(rules, products, row, column + BLOCK_K)
-        top = rules.shift_of(largest * rules.unit)
-        moves = top > peak + rules.shift_of(slack / LOG2_E)
-        new_peak = wl.where(moves, top, peak)
+        scores = wl.where(rules.band.sees(row, column, scores.shape), scores, -math.inf)
+        new_peak = wl.maximum(peak, rules.shift_of(scores.max(1) * rules.unit))
         decay = wl.exp2((peak - new_peak) * (LOG2_E / rules.shift_of(1.0)))
-        peak, total, sums = new_peak, total * decay, wl.where(moves, sums * decay, sums, rare=True)
+        weights = rules.weights(scores, new_peak)
+        careful = new_peak, total * decay + weights.sum(1), sums * decay, narrowed(weights)
 
-    gain = descale(v_descale, batch, kv_head) * features.keep_scale / lift
+        peak, total, sums, pending = (
+            wl.where(unusual, *pair, rare=True) for pair in zip(careful, usual, strict=True)
+        )
+        if dropout is not None:
+            pending = wl.where(dropout.keeps(row, column, pending.shape), pending, 0.0)
+    sums = wl.mma(pending, wl.stage(v.tile((stop - 1) // BLOCK_K * BLOCK_K, 0, value_shape)), sums)
+
+    gain = descale(v_descale, batch, kv_head) * features.keep_scale / (FP8_LIFT if is_fp8 else 1.0)
     result = sums * wl.where(total == 0, 0.0, gain / total)
     wl.store(out.tile(row, 0, result.shape), features.narrowed(result, out))
     wl.store(lse.tile(row, (BLOCK_Q,)), peak / rules.shift_of(1.0) + wl.log(total))

@@ -21,7 +21,7 @@ from wavec.lowering.tiles.conversions import piece_bytes
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, wave_count
 from wavec.lowering.tiles.matrix import ACCUMULATOR, Product
-from wavec.lowering.tiles.products import plan_product, widen_unsupported_fp8
+from wavec.lowering.tiles.products import feeds_product, plan_product, widen_unsupported_fp8
 from wavec.lowering.tiles.propagation import (
     Propagation,
     carried_groups,
@@ -79,10 +79,12 @@ class _Assignment:
     def choose(self) -> None:
         """Matrix products choose first, then global accesses and whatever is left, the largest first."""
         spread = self.propagation.spread
-        for op in self.ops:
-            if op.name == "tile.mma":
-                self.products[op.result] = plan_product(op, self.layouts, self.waves, self.target)
-                spread(op.result, self.products[op.result].result)
+        # A product that feeds another goes first, even if it does so only on a loop's next trip.
+        for op in sorted(
+            (op for op in self.ops if op.name == "tile.mma"), key=lambda op: not feeds_product(op)
+        ):
+            self.products[op.result] = plan_product(op, self.layouts, self.waves, self.target)
+            spread(op.result, self.products[op.result].result)
         for result, product in self.products.items():
             op = result.owner.operation
             for position, operand in enumerate(op.operands):

@@ -5,6 +5,7 @@ registers and `tile.copy` straight from global memory. `tile.commit` ends a grou
 waits for all but the newest groups. A `tile.window` may have one more operand, which empties it if false.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wavec.dialect.build import (
@@ -29,6 +30,7 @@ from wavec.dialect.ops import MAX_STAGES
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.kernel import (
     GLOBAL_WRITES,
+    VIEWS,
     alias_class,
     carry_more,
     erase_dead_ops,
@@ -38,6 +40,7 @@ from wavec.lowering.tiles.kernel import (
 from wavec.machine.targets import Target
 
 _REGISTER_RING_SLOTS = 2  # the registers are the stage before these
+_RENAMING = (*VIEWS, "tile.convert", "tile.broadcast", "tile.concatenate")
 _REPEATABLE = (
     "tile.window",
     "tile.load",
@@ -87,6 +90,12 @@ def _fill(source: ir.Operation, data: ir.Value, destination: ir.Value) -> None:
     kept = {key: attribute(source, key) for key in ("loader", "cache", "first_replica")}
     with source.location:
         create(name, [data, destination], [], kept)
+
+
+def _consumers(tile: ir.Value) -> Iterator[ir.Operation]:
+    """The ops that read a tile's registers, under whatever name."""
+    for user in users(tile):
+        yield from _consumers(user.result) if user.name in _RENAMING else [user]
 
 
 @dataclass
@@ -223,7 +232,7 @@ class _Pipeline:
             for share, ring in fetch.rings.items():
                 _fill(share, tile, _slot(ring, _turn(slots[_REGISTER_RING_SLOTS], 1, _REGISTER_RING_SLOTS)))
             return self._load(fetch, counter, 2)
-        holders = {op for user in users(fetch.op.result) for op in (user, *ancestors(user))}
+        holders = {op for user in _consumers(fetch.op.result) for op in (user, *ancestors(user))}
         last = [op for op in children(self.body)[:-1] if op in holders or op == fetch.op][-1]
         fetch.op.result.replace_all_uses_with(tile)
         with after(last):

@@ -91,9 +91,9 @@ def _choose_result(
         lanes = list(filter(None, operand.lanes[: log2(side)]))
         given, preferred = operand.waves, None
     else:
-        axis, feeds_product = _wanted_lane_axis(op.result)
-        given, preferred = (None,) * log2(waves), axis if feeds_product else None
-        room = lowest_bit(shape[axis]) // 32 * (1 if feeds_product else lowest_bit(shape[1 - axis]) // 32)
+        axis, feeds = _wanted_lane_axis(op.result)
+        given, preferred = (None,) * log2(waves), axis if feeds else None
+        room = lowest_bit(shape[axis]) // 32 * (1 if feeds else lowest_bit(shape[1 - axis]) // 32)
         # Half as deep per cycle is a poor trade for the larger side's better overlap with vector work.
         large = depth_of.get(32, 0) >= depth_of.get(16, 0) and room >= waves
         side = 32 if large or 16 not in depth_of else 16
@@ -149,6 +149,10 @@ def _share_among_waves(
         if digit is None and (axes := [axis for axis in (0, 1) if left[axis]]):
             chosen[position] = left[max(axes, key=merit)][0]
     return chosen
+
+
+def feeds_product(op: ir.Operation) -> bool:
+    return _wanted_lane_axis(op.result)[1]
 
 
 def _wanted_lane_axis(result: ir.Value) -> tuple[int, bool]:

@@ -26,6 +26,11 @@ def _grid_value(name: str, axis: int) -> Tile:
     return Tile(builder().grid_value(name, axis), dtypes.i32)
 
 
+def fence() -> None:
+    """Keeps the scheduler from mixing the instructions before this point with those after it."""
+    builder().ops.fence()
+
+
 def target() -> str:
     """The name of the GPU that the kernel is being compiled for."""
     return builder().target

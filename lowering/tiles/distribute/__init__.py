@@ -22,6 +22,7 @@ from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.allocation import extent
 from wavec.lowering.tiles.distribute import elements, global_memory, products, shared_memory, vectors
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
+from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
 from wavec.lowering.tiles.distribute.rotation import rotate_products
 from wavec.lowering.tiles.distribute.thread import Thread, branch
 from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
@@ -90,10 +91,8 @@ class _Distribution:
 
     def lower_block(self, block: ir.Block) -> None:
         ops = children(block)
-        rare = {
-            op: _needed_only_by(op) for op in ops if op.name == "arith.select" and attribute(op, "tile.rare")
-        }
-        postponed = {op for feeders in rare.values() for op in feeders}
+        groups = {group.selects[-1]: group for group in rare_groups(ops)}
+        postponed = {op for group in groups.values() for op in (*group.selects, *group.feeders)}
         for op in ops:
             on_tiles = any(map(types.is_tile, (*op.operands, *op.results)))
             if len(op.regions):
@@ -101,8 +100,8 @@ class _Distribution:
             elif on_tiles or op.name.startswith("tile."):
                 self.replaced.append(op)
                 with before(op):
-                    if op in rare and types.is_tile(op.operands[0]):
-                        self._lower_rare(op, [feeder for feeder in ops if feeder in rare[op]])
+                    if op in groups:
+                        self._lower_rare(groups[op])
                     elif op not in postponed:
                         self._lower(op)
 
@@ -148,46 +147,23 @@ class _Distribution:
             self._bind(old_block.arguments, new_block.arguments)
             self.lower_block(new_block)
 
-    def _lower_rare(self, op: ir.Operation, feeders: Sequence[ir.Operation]) -> None:
+    def _lower_rare(self, group: RareGroup) -> None:
         """A wave in which no element makes the first choice skips the work that leads to it."""
-        condition, _, usual = op.operands
-        layout = layout_of(condition)
-        places = dict.fromkeys(map(self.fragments[condition].find, layout.with_vector([]).chunks))
+        conditions = [select.operands[0] for select in group.selects]
+        places = dict.fromkeys(
+            self.fragments[tile].find(at)
+            for tile in conditions
+            for at in layout_of(tile).with_vector([]).chunks
+        )
         anywhere = scalars.any_of(vectors.extract(*place) for place in places)
-        lanes = value("gpu.ballot", [anywhere], types.integer(64))
+        needed = scalars.compare("ne", value("gpu.ballot", [anywhere], types.integer(64)), 0)
+        results = [select.result for select in group.selects]
+        usual = self._chunks(select.operands[2] for select in group.selects)
 
         def choose() -> list[ir.Value]:
-            for step in (*feeders, op):
+            for step in (*group.feeders, *group.selects):
                 with step.location:
                     self._lower(step)
-            return self._chunks(op.results)
+            return self._chunks(results)
 
-        unchanged = self._chunks([usual])
-        self._bind(
-            op.results,
-            branch(
-                scalars.compare("ne", lanes, 0),
-                choose,
-                lambda: unchanged,
-                _chunk_types(op.results),
-                unlikely=True,
-            ),
-        )
-
-
-def _needed_only_by(select: ir.Operation) -> set[ir.Operation]:
-    """The element-wise ops that only the first choice of a select depends on."""
-    found: set[ir.Operation] = set()
-    stack = [] if select.operands[1] in (select.operands[0], select.operands[2]) else [select.operands[1]]
-    while stack and types.is_tile(select.operands[0]):
-        op = definition(tile := stack.pop())
-        if op is None or not types.is_tile(tile) or op.parent != select.parent or attribute(op, "tile.rare"):
-            continue
-        if (
-            (is_elementwise(op) or op.name == "tile.broadcast")
-            and len(op.results) == 1
-            and len(users(tile)) == 1
-        ):
-            found.add(op)
-            stack.extend(op.operands)
-    return found
+        self._bind(results, branch(needed, choose, lambda: usual, _chunk_types(results), unlikely=True))

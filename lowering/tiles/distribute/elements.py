@@ -11,6 +11,7 @@ from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
+from wavec.lowering.tiles.distribute.rare import before_broadcasts
 from wavec.lowering.tiles.distribute.thread import Thread
 from wavec.lowering.tiles.distribute.vectors import Place
 from wavec.lowering.tiles.shared_access import source_coordinate
@@ -45,7 +46,7 @@ def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> lis
     if op.name != "arith.cmpi" or scalars.predicate_name(attribute(op, "predicate")).startswith("u"):
         return None
     for side in (0, 1):
-        coordinates, limits = _before_broadcasts(op.operands[side]), _before_broadcasts(op.operands[1 - side])
+        coordinates, limits = before_broadcasts(op.operands[side]), before_broadcasts(op.operands[1 - side])
         if defining_name(coordinates) != "tile.iota":
             continue
         axis = attribute(coordinates.owner, "axis")
@@ -57,12 +58,6 @@ def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> lis
             ]
             return pair[::-1] if side else pair
     return None
-
-
-def _before_broadcasts(tile: ir.Value) -> ir.Value:
-    while defining_name(tile) == "tile.broadcast":
-        tile = tile.owner.operands[0]
-    return tile
 
 
 def _steps(layout: Layout, axis: int) -> Fragment:
