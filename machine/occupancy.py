@@ -38,14 +38,19 @@ def _lowered(budget: int, name: str, limit: int | None) -> int:
     return min(budget, limit or budget)
 
 
-def free_of_charge(function: Function, registers: int) -> int:
-    """The most vector registers that fit as many workgroups on a compute unit as `registers` do."""
+def resident_waves(function: Function, registers: int) -> int:
+    """How many waves share the fullest SIMD, if each has so many vector registers."""
     group = waves_per_workgroup(function)
     waves = min(MAX_WAVES, _FILE_SIZE // (-(-max(registers, 1) // _GRANULE) * _GRANULE))
     groups = waves * SIMDS // group
     if function.lds_bytes:
         groups = min(groups, function.target.lds_bytes // function.lds_bytes)
-    return _share(-(-max(groups, 1) * group // SIMDS))
+    return -(-max(groups, 1) * group // SIMDS)
+
+
+def free_of_charge(function: Function, registers: int) -> int:
+    """The most vector registers that leave the occupancy as it is with `registers`."""
+    return _share(resident_waves(function, registers))
 
 
 def split_budget(total: int, agprs_wanted: int) -> dict[Bank, int]:

@@ -19,7 +19,7 @@ from wavec.errors import CompileError
 from wavec.lowering import pass_runner
 from wavec.lowering.schedule.interleave import reschedule, schedule_instructions
 from wavec.lowering.schedule.order import order_instructions
-from wavec.lowering.schedule.priorities import balance_waves
+from wavec.lowering.schedule.priorities import set_priorities
 from wavec.lowering.schedule.sink import sink_invariants
 from wavec.lowering.select import THREAD_PASSES, select_instructions, upgrade_syntax
 from wavec.lowering.tiles import TILE_PASSES
@@ -47,7 +47,7 @@ MACHINE_PASSES: dict[str, MachinePass] = {
     "allocate": lambda function, options: allocate_registers(
         function, options, partial(reschedule, function, options)
     ),
-    "priorities": lambda function, _: balance_waves(function),
+    "priorities": lambda function, _: set_priorities(function),
     "expand": lambda function, _: expand_instructions(function),
     "waits": insert_waits,
     "layout": lambda function, _: lay_out_blocks(function),

@@ -4,10 +4,11 @@ The block is laid out backwards from its end, which is time 0. MFMAs follow each
 arithmetic takes the last issue slots that are free, so work that crowds one stretch is due sooner.
 """
 
+from heapq import heappop, heappush
 from itertools import accumulate
 
 from wavec.lowering.schedule.costs import ISSUE, Cost, Edges
-from wavec.lowering.schedule.graph import Graph
+from wavec.lowering.schedule.graph import Graph, is_refill
 from wavec.machine.opcodes import Unit
 
 
@@ -30,7 +31,7 @@ class _Slots:
 
 
 def _global_targets(graph: Graph, costs: list[Cost]) -> dict[int, int]:
-    """Loads are spread among the MFMAs after them, but leave the last enough time to land in the block."""
+    """When global accesses should issue: about where they stand among the MFMAs, if there are any."""
     work = [cost.busy * (node.unit is Unit.MFMA) for node, cost in zip(graph.nodes, costs, strict=True)]
     accesses = [node for node in graph.nodes if node.unit is Unit.VMEM]
     loads = [node.index for node in accesses if node.instructions[0].opcode.loads]
@@ -41,17 +42,27 @@ def _global_targets(graph: Graph, costs: list[Cost]) -> dict[int, int]:
     times = list(accumulate(work))
     targets = {node.index: times[node.index] - times[-1] for node in accesses}
     if loads:
-        free = targets[loads[0]]
-        waits = [
-            each for node in graph.nodes for each in node.instructions if each.opcode.name == "async_wait"
-        ]
-        has_longer = bool(waits) and all(wait.uses[0] for wait in waits)  # than until the next wait
-        span = -free - (0 if has_longer else costs[loads[0]].latency)
-        stretch = max(span / sum(costs[index].busy for index in loads), 1)
-        for index in loads:
-            targets[index] = max(targets[index], free)
-            free = targets[index] + int(stretch * costs[index].busy)
+        _pace(graph, costs, loads, targets)
     return targets
+
+
+def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, int]) -> None:
+    """Spreads loads evenly from their targets on. Refills go first: the others have more time to land."""
+    waits = [each for node in graph.nodes for each in node.instructions if each.opcode.name == "async_wait"]
+    must_land = not waits or not all(wait.uses[0] for wait in waits)  # before the next turn begins
+    time = targets[loads[0]]
+    span = -time - costs[loads[0]].latency * must_land
+    stretch = max(span / sum(costs[index].busy for index in loads), 1)
+    coming = loads[::-1]
+    released: list[tuple[bool, int]] = []
+    while coming or released:
+        if not released:
+            time = max(time, targets[coming[-1]])
+        while coming and targets[coming[-1]] <= time:
+            heappush(released, (not is_refill(graph.nodes[coming[-1]]), coming.pop()))
+        _, index = heappop(released)
+        targets[index] = time
+        time += int(stretch * costs[index].busy)
 
 
 def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges) -> list[int]:
@@ -66,7 +77,7 @@ def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges) -> list[int]:
             deadline = min(deadline, deadlines[after] - max(cycles, ISSUE * wait_states + cost.issue))
         if unit is Unit.LDS or unit is Unit.SMEM:
             deadline = min(deadline, -cost.latency)
-        if unit in following:
+        if unit in following and not is_refill(node):
             following[unit] = deadline = min(deadline, following[unit] - cost.busy)
         if deadline <= 0:
             slot = slots.take(deadline, cost.issue)

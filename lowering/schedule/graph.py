@@ -30,6 +30,14 @@ class Node:
         self.rivals: list[Node] = []  # what should come first, so that this may take over its register
 
 
+def is_refill(node: Node) -> bool:
+    """Whether it loads the next turn's value of a loop variable, after the last use of this turn's."""
+    opcode = node.instructions[0].opcode
+    if node.unit is not Unit.VMEM or opcode.stores or opcode.ties or not node.rivals:
+        return False
+    return all(rival.index < node.index for rival in node.rivals)
+
+
 class Graph:
     """Nodes in program order. The branch that ends the block is left out, as `ending`."""
 

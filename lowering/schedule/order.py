@@ -5,7 +5,10 @@ them needs it, or until it frees more registers than it takes. So "all the expon
 conversions" becomes a few of each before each MFMA, and an LDS read stands just before its first use.
 """
 
-from wavec.lowering.schedule.graph import Graph, Node
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wavec.lowering.schedule.graph import Graph, Node, is_refill
 from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.machine.ir import Bank, Function
 from wavec.machine.opcodes import Unit
@@ -23,6 +26,30 @@ def _is_anchor(node: Node) -> bool:
     if node.unit is Unit.LDS:
         return node.instructions[0].opcode.stores
     return node.unit in (Unit.MFMA, Unit.VMEM, Unit.CONTROL)
+
+
+def _chain_ends(graph: Graph) -> dict[Node, Node]:
+    """For the first MFMA of each chain that is best run without a break, its last.
+
+    Vector work that waits for a chain can overlap the chains after it. But to finish one chain first
+    would keep any operand that it shares alive for the others, and would cross any barrier in between.
+    """
+    ends: dict[Node, Node] = {}
+    barrier = len(graph.nodes)
+    for node in reversed(graph.nodes):
+        if node.unit is Unit.CONTROL:
+            barrier = node.index
+        if node.unit is not Unit.MFMA:
+            continue
+        loaded = [each for each in node.inputs if each.unit in (Unit.LDS, Unit.VMEM) and each.writes]
+        if any(len(graph.readers.get(each.writes[0], ())) > 1 for each in loaded):
+            continue
+        readers = graph.readers.get(node.writes[0], [])
+        if any(reader.unit is Unit.VALU for reader in readers):
+            ends[node] = node
+        elif len(readers) == 1 and readers[0] in ends and readers[0].index < barrier:
+            ends[node] = ends.pop(readers[0])
+    return ends
 
 
 class _Orderer:
@@ -53,13 +80,20 @@ class _Orderer:
             last_reads[self.graph.readers[value][-1].index] += 1
         original_pressure = 0
         deferred = 0
+        chain_ends = _chain_ends(self.graph)
+        refills: dict[int, list[Node]] = defaultdict(list)  # by the last reader of what each replaces
+        for node in filter(is_refill, nodes):
+            refills[max(rival.index for rival in node.rivals)].append(node)
         for node in nodes:
             if _is_anchor(node) or not node.successors:
                 # Putting work off must never cost more registers than the author's order does.
                 while self.pressure > original_pressure and deferred < node.index:
                     self._demand(nodes[deferred])
                     deferred += 1
-                self._demand(node)
+                self._demand(chain_ends.get(node, node))
+            for load in refills.get(node.index, ()):
+                if all(each.unit in (Unit.VALU, Unit.SALU) for each in self._still_needs(load)):
+                    self._demand(load)
             original_pressure += self.takes[node.index] - last_reads[node.index]
         return self.order
 
@@ -94,14 +128,15 @@ class _Orderer:
 
     def _can_precede(self, rival: Node, path: dict[Node, list[Node]]) -> bool:
         """Whether a node depends on none of those that are waiting for it."""
-        reached, seen = [rival], {rival}
-        for node in reached:
-            if node in path:
-                return False
-            fresh = [each for each in node.inputs if not self.done[each.index] and each not in seen]
+        return rival not in path and path.keys().isdisjoint(self._still_needs(rival))
+
+    def _still_needs(self, node: Node) -> Iterator[Node]:
+        reached, seen = [node], {node}
+        for later in reached:
+            fresh = [each for each in later.inputs if not self.done[each.index] and each not in seen]
             seen.update(fresh)
             reached += fresh
-        return True
+            yield from fresh
 
     def _emit(self, first: Node) -> None:
         done, unread, frees, waiting_for = self.done, self.unread, self.frees, self.waiting_for
