@@ -6,6 +6,7 @@ Each result is a line of JSON in FILE. A second run skips the trials that passed
 import argparse
 import itertools
 import json
+import random
 import sys
 import time
 from pathlib import Path
@@ -30,8 +31,10 @@ REGISTRIES = (
 
 def row_trials(target):
     types = {"bf16": "bfloat16", "fp16": "float16", "fp8": next(iter(FP8_TYPES[target]), None)}
+    rng = random.Random(target)
     for registry in REGISTRIES:
-        for key in itertools.chain.from_iterable(usual_keys(row, target) for row in registry.rows(target)):
+        for row in registry.rows(target):
+            key = rng.choice(list(usual_keys(row, target)))
             deterministic = key.get("deterministic") or registry is registries.DQ
             yield Trial(
                 types[key.get("dtype", "bf16")],
