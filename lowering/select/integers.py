@@ -38,22 +38,42 @@ def compare(b: Builder, predicate: str, width: int, x: Element, y: Element) -> B
             is_signed = False
         elif min(ranges) < -SIGN or max(ranges) >= SIGN:
             return booleans.compare_pairs(b, relation, is_signed, sums.pair(b, left), sums.pair(b, right))
-    gap = _gap(b, left, right, width, is_signed)
-    if gap is not None:
-        left, right, is_signed = gap.plus(-gap.constant), sums.constant(-gap.constant), True
-    left, right = _gather_constants(left, right, relation, is_signed)
-    return booleans.compare(
-        b, relation, "i32" if is_signed else "u32", sums.dword(b, left), sums.dword(b, right)
-    )
+    shared = _rearranged(b, left, right, relation, width, is_signed)
+    if shared is not None:
+        (left, right), is_signed = shared, True
+    kind = "i32" if is_signed else "u32"
+    return booleans.compare(b, relation, kind, sums.dword(b, left), sums.dword(b, right))
 
 
-def _gap(b: Builder, x: Sum, y: Sum, width: int, is_signed: bool) -> Sum | None:
-    """`x - y`, if that is safe: comparisons that differ only in their constants can then share it."""
+def _rearranged(
+    b: Builder, x: Sum, y: Sum, relation: str, width: int, is_signed: bool
+) -> tuple[Sum, Sum] | None:
+    """Operands of a signed comparison with the same result, and with the constant apart from the lanes.
+
+    Then `lane + 1 < n`, `lane + 2 < n` and so on each take one vector instruction.
+    """
+    if x.is_uniform:
+        swapped = None if y.is_uniform else _rearranged(b, y, x, relation, width, is_signed)
+        return swapped and (swapped[1], swapped[0])
+    if relation in ("eq", "ne") and y.is_uniform:
+        return x.plus(-x.constant), y.plus(-x.constant)
     left, right = sums.exact(x, width, is_signed), sums.exact(y, width, is_signed)
-    if left is None or right is None or x.is_uniform or y.is_uniform or left.constant == right.constant:
+    if left is None or right is None or not (left.constant or (right.constant and not y.is_uniform)):
         return None
     gap = sums.subtract(b, left, right, 64)
-    return gap if gap.plus(-gap.constant).fits(-SIGN, SIGN - 1) and abs(gap.constant) < SIGN else None
+    lanes, uniform = sums.split(gap)
+    bound = sums.scale(uniform, -1, 64)
+    if bound.low < -1 and bound.fits(-SIGN, SIGN - 1) and min(lanes.low, gap.constant) >= 0:
+        # All negative bounds compare alike, and this one has room below it for the constant.
+        least = dwords.extreme(b, "max_i32", sums.dword(b, bound), ONES)
+        bound = sums.of_pair(b, pairs.sign_extend(b, least)).within(-1, bound.high)
+    sides = lanes, bound.plus(-gap.constant)
+    if bound.terms and (abs(gap.constant) <= 64 or not right.terms):  # share one subtraction, and do no other
+        if gap.constant > 0:
+            sides = sums.constant(gap.constant), sums.subtract(b, bound, lanes, 64)
+        else:
+            sides = sums.subtract(b, lanes, bound, 64), sums.constant(-gap.constant)
+    return sides if all(side.fits(-SIGN, SIGN - 1) for side in sides) else None
 
 
 def _decided(relation: str, low: int, high: int) -> int | None:
@@ -67,18 +87,6 @@ def _decided(relation: str, low: int, high: int) -> int | None:
         "ge": (low >= 0, high < 0),
     }[relation]
     return 1 if holds else 0 if fails else None
-
-
-def _gather_constants(x: Sum, y: Sum, relation: str, is_signed: bool) -> tuple[Sum, Sum]:
-    """Turns `lane + 3 < n` into `lane < n - 3`, which takes one vector instruction and not two."""
-    if x.is_uniform == y.is_uniform:
-        return x, y
-    if x.is_uniform:
-        return _gather_constants(y, x, relation, is_signed)[::-1]
-    least, most = (-SIGN, SIGN - 1) if is_signed else (0, ONES)
-    moved = x.plus(-x.constant), y.plus(-x.constant)
-    safe = relation in ("eq", "ne") or all(side.fits(least, most) for side in (x, y, *moved))
-    return moved if safe else (x, y)
 
 
 def _add(b: Builder, width: int, x: Element, y: Element) -> Element:

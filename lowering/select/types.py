@@ -27,9 +27,6 @@ class Type:
     def dwords(self) -> int:
         return -(-self.bits // 32)
 
-    def with_count(self, count: int) -> "Type":
-        return replace(self, shape=(count,), count=count)
-
     def __str__(self) -> str:
         return f"vector<{'x'.join([*map(str, self.shape), self.name])}>" if self.shape else self.name
 
@@ -60,10 +57,6 @@ class MemrefType:
             last += (size - 1) * stride
         return max(0, -(-(last + 1) * self.element_bits // 8))
 
-
-I32 = Type("i32", 32)
-F32 = Type("f32", 32, is_float=True)
-F64 = Type("f64", 64, is_float=True)
 
 _SPACES = {
     "None": "global",

@@ -221,6 +221,17 @@ def index_arithmetic(k):
     return total
 
 
+def edge_mask(k):
+    """A lane's position against a uniform bound, as at the edge of a tile."""
+    kind, masks = Type(k.random.choice(["i32", "index"])), [7, 63, 2**31 - 1]
+    start, bound = (binary(k, "andi", pick(k, kind, uniform=True), k.random.choice(masks)) for _ in range(2))
+    position = binary(k, "addi", start, binary(k, "andi", convert(k, k.local, kind), 31))
+    sides = [binary(k, "addi", position, k.random.choice([-3, 1, 9, 70])), bound]
+    return compare(
+        k, k.random.choice("su") + k.random.choice(["lt", "le", "gt", "ge"]), *k.random.sample(sides, 2)
+    )
+
+
 def disguised(k, x):
     """The same i32, but with a range that the compiler cannot see."""
     how = k.random.choice(["addi", "subi", "xori", None])
@@ -332,6 +343,7 @@ STATEMENTS = {
     integer_op: 8,
     index_arithmetic: 5,
     sum_without_wrapping: 1,
+    edge_mask: 2,
     shift: 2,
     division: 1,
     bit_count: 1,

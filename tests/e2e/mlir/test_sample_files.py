@@ -8,6 +8,7 @@ import pytest
 import wavec
 from tests.e2e.mlir.harness import build
 from wavec import pipeline
+from wavec.cli import main
 
 HERE = Path(__file__).parent
 
@@ -53,3 +54,12 @@ def test_emitted_mlir_compiles_to_the_same_instructions(name):
     text = (HERE / f"{name}.mlir").read_text()
     emitted = pipeline.emit_text(pipeline.parse_mlir(text, name), "mlir", None, "gfx950")
     assert instructions(build(emitted, "gfx950")) == instructions(build(text, "gfx950"))
+
+
+@pytest.mark.parametrize("name", ["scaled_gemm", "attention_fwd"])
+def test_a_library_kernel_compiles_again_from_its_mlir(name, tmp_path):
+    path = tmp_path / "kernel.mlir"
+    assert main(["compile", name, "--target", "gfx950", "-o", str(path)]) == 0
+    assert instructions(wavec.compile(path, target="gfx950")) == instructions(
+        wavec.compile(name, target="gfx950")
+    )
