@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import gcd
 
 from wavec.errors import CompileError
 from wavec.lowering.select import booleans, dwords, memrefs, sums
@@ -24,17 +25,20 @@ class Place:
     offset: Sum
     hint: str = ""  # cache modifiers
     unordered: bool = False
+    promised: int = 1  # the alignment that the op states
 
     @property
     def space(self) -> str:
         return "buffer" if self.memref.descriptor else self.memref.type.space
 
     def plus(self, size: int) -> "Place":
-        return replace(self, offset=self.offset.plus(size)) if size else self
+        return (
+            replace(self, offset=self.offset.plus(size), promised=gcd(self.promised, size)) if size else self
+        )
 
     def alignment(self) -> int:
         """What the arithmetic shows. A pointer is taken to be aligned for its elements only."""
-        natural = max(self.memref.type.element.width // 8, 1)
+        natural = max(self.memref.type.element.width // 8, self.promised)
         return max(natural, self.offset.alignment) if self.space == "lds" else natural
 
 

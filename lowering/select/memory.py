@@ -43,6 +43,7 @@ def place_of(b: Selector, node: Node, memref: Memref, indices: Sequence[Sum]) ->
     if hint not in _CACHE_HINTS:
         raise CompileError(f"the cache hint '{hint}' is neither 'streaming' nor 'coherent'")
     place.hint = _CACHE_HINTS[hint][b.generation > 2]
+    place.promised = node.number("alignment", 1)
     place.unordered = node.attribute("wavec.unordered") is not None
     return place
 
@@ -110,8 +111,8 @@ def note_written(b: Selector, place: Place) -> None:
         b.written.add(place.memref.argument)
 
 
-def _load_uniform(b: Selector, node: Node, place: Place, size: int) -> list[Dword]:
-    aligned = max(place.alignment(), node.number("alignment")) >= 4
+def _load_uniform(b: Selector, place: Place, size: int) -> list[Dword]:
+    aligned = place.alignment() >= 4
     if not (place.memref.access.readonly and aligned and size in (4, 8, 16) and not place.hint):
         loaded = load(b, place, size)
         for word in loaded:
@@ -155,7 +156,7 @@ def _load_value(b: Selector, node: Node, place: Place) -> Selected:
         ]
     size = addresses.require_whole_bytes(_stored_bits(kind))
     uniform = not node.result.divergent and b.predicate == 1
-    return Packed(_load_uniform(b, node, place, size) if uniform else load(b, place, size))
+    return Packed(_load_uniform(b, place, size) if uniform else load(b, place, size))
 
 
 def _store_value(b: Selector, value: Var, place: Place) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from wavec.errors import CompileError
-from wavec.lowering.select import dwords, integers, sums
+from wavec.lowering.select import division, dwords, integers, sums
 from wavec.lowering.select.builder import ONES, Dword
 from wavec.lowering.select.elements import as_sum
 from wavec.lowering.select.program import Node, Var
@@ -33,7 +33,9 @@ def in_bytes(b: Selector, kind: MemrefType, count: Sum, width: int = 64) -> Sum:
     bits = kind.element_bits
     if bits % 8 == 0:
         return sums.scale(count, bits // 8, width)
-    return as_sum(b, integers.apply(b, "arith.shrui", width, sums.scale(count, bits, width), 3), width)
+    if count.alignment * bits < 8:
+        raise CompileError(f"a position in {kind.text} is not known to fall on a whole byte")
+    return division.shift_right(b, count, (8 // bits).bit_length() - 1, width, is_signed=width == 64)
 
 
 def first_byte(b: Selector, memref: Memref) -> Sum:

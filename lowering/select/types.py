@@ -100,6 +100,8 @@ def _describe_memref(memref: ir.MemRefType) -> MemrefType:
         raise CompileError(f"the layout of {memref} is not written as strides")
     strides, offset = memref.get_strides_and_offset()
     element = _describe_value(memref.element_type)
+    if element.bits.bit_count() > 1:  # compilers disagree on how such elements are padded
+        raise CompileError(f"the size of an element of {memref} is not a power of two")
     sizes = tuple(map(static, memref.shape))
     return MemrefType(
         str(memref), element, space, sizes, tuple(map(static, strides)), static(offset), row_major

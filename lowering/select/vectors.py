@@ -23,14 +23,12 @@ def _constant(b: Selector, node: Node) -> Selected:
     kind, text = node.result.type, str(node.attribute("value")).partition(" :")[0]
     if text.startswith('dense<"0x'):
         data, size = bytes.fromhex(text[9:-2]), -(-kind.width // 8)
-        return [
-            int.from_bytes(data[at : at + size], "little") % (1 << kind.width)
-            for at in range(0, len(data), size)
-        ]
-    if text.startswith(("dense_resource", "sparse")):
+        values = [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
+    else:
+        values = [_bits_of(literal, kind) for literal in _LITERAL.findall(text)]
+    if text.startswith(("dense_resource", "sparse")) or len(values) not in (1, kind.count):
         raise CompileError("only dense constants are supported")
-    values = [_bits_of(literal, kind) for literal in _LITERAL.findall(text)]
-    return values * kind.count if len(values) == 1 else values
+    return values * (kind.count // len(values))
 
 
 def _bits_of(literal: str, kind: Type) -> int:

@@ -43,6 +43,12 @@ CASES = {
         f"memref.store %f, %b[%t] : memref<64xf32, {BUFFER}>",
         "the same in all the lanes",
     ),
+    "half a byte": (
+        f"%m = memref.alloc() : memref<99xi4, {LDS}> "
+        f"%v = vector.load %m[%t] : memref<99xi4, {LDS}>, vector<32xi4>"
+        f"\n%r = vector.bitcast %v : vector<32xi4> to vector<4xf32>{KEEP}",
+        "not known to fall on a whole byte",
+    ),
     "type": ('%r = "other.op"() : () -> i128', "the type i128 is not supported"),
     "huge vector": ('%r = "other.op"() : () -> vector<100000x100000xf32>', "more than 16384 elements"),
     "nesting": (

@@ -279,3 +279,14 @@ def test_odd_sizes_are_padded_on_their_way_into_lds(target, size, slot):
         vector.store %v, %out[%t, %c0] : !out, {vector}"""
     run(target, body, attributions=f"workgroup(%lds: {staged})", x=x, out=out)
     np.testing.assert_array_equal(out, x)
+
+
+def test_a_memref_packs_four_bit_elements():
+    x, out = numbers(256, dtype=np.int8), np.zeros((64, 4), np.int8)
+    body = """
+        %nibbles = memref.view %x[%c0][] : !x to memref<64x8xi4>
+        %v = vector.load %nibbles[%t, %c2] : memref<64x8xi4>, vector<4xi4>
+        %wide = arith.extui %v : vector<4xi4> to vector<4xi8>
+        vector.store %wide, %out[%t, %c0] : !out, vector<4xi8>"""
+    run("gfx942", body, x=x, out=out)
+    np.testing.assert_array_equal(out, np.stack([x & 15, x >> 4 & 15], axis=-1).reshape(64, 8)[:, 2:6])

@@ -96,3 +96,13 @@ def test_masks_are_packed_by_bitcasts():
         memref.store %flag, %out[%t, %c1] : !out"""
     run("gfx950", body, out=out)
     assert out.tolist() == [[(1 << min(t, 6)) - 1, -(t >= 8)] for t in range(64)]
+
+
+def test_a_long_constant_mask():
+    flags, out = np.arange(104) % 3 == 0, np.zeros(13, np.int8)
+    body = f"""
+        %v = arith.constant dense<{str(flags.tolist()).lower()}> : vector<104xi1>
+        %bytes = vector.bitcast %v : vector<104xi1> to vector<13xi8>
+        vector.store %bytes, %out[%c0] : !out, vector<13xi8>"""
+    run("gfx90a", body, block=(1, 1, 1), out=out)
+    assert out.tobytes() == np.packbits(flags, bitorder="little").tobytes()
