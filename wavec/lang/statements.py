@@ -91,7 +91,7 @@ class Statements(Expressions):
             live = Names()
         if BREAK in exits or CONTINUE in exits:
             live |= self.liveness.at_head[self.loops[-1]]
-        self._set(dict.fromkeys(self.scope.names - live - self.liveness.captured, IGNORED))
+        self._set(dict.fromkeys(sorted(self.scope.names - live - self.liveness.captured), IGNORED))
 
     def Expr(self, node: ast.Expr) -> None:
         self.visit(node.value)

@@ -118,3 +118,20 @@ def test_bad_declaration(old, new, cause):
 def test_the_language_cannot_be_used_outside_a_kernel():
     with pytest.raises(wavec.CompileError, match="inside a kernel"):
         wl.zeros(4)
+
+
+def test_the_code_does_not_depend_on_the_order_of_sets(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import wavec.lang as wl
+from wavec.options import Options
+@wl.kernel
+def kernel(n: int):
+    for i in range(n):
+        a, b, c, d, e = n + 1, n + 2, n + 3, n + 4, n + 5
+        for j in range(i):
+            a, b, c, d, e = b, c, d, e, a + j
+print(kernel.build({}, {}, False, "gfx950", Options()))
+""")
+    runs = [subprocess.check_output([sys.executable, script], env={"PYTHONHASHSEED": seed}) for seed in "12"]
+    assert runs[0] == runs[1]
