@@ -1,14 +1,18 @@
 """Random arrays that cost the same at any size, so that a full-size problem is profiled in seconds."""
 
+from __future__ import annotations
+
 import ctypes
 import math
 import mmap
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from wavec.lazy import NDArray, np
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 _BLOCK_BYTES = 1021 * mmap.PAGESIZE  # a prime number of pages, so that rows do not repeat in step
 _MAP_FIXED = 0x10

@@ -6,13 +6,13 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from benchmarks.peers import triton_baseline
+from benchmarks.peers import triton_baseline, triton_examples
 from benchmarks.peers.triton_configs import Config
 
 
 def compile_kernel(name: str, target: str, config: Config, constants: dict[str, Any]) -> Any:
     """Triton's `CompiledKernel`, from Triton's own cache if it is there."""
-    function, options = getattr(triton_baseline, name), config._asdict()
+    function, options = (vars(triton_baseline) | vars(triton_examples))[name], config._asdict()
     known = constants | dict(zip(("BM", "BN", "BK"), options.pop("tile"), strict=False))
     known["STAGES"] = config.num_stages
     signature = {p.name: p.annotation for p in function.params}

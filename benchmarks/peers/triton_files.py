@@ -10,7 +10,7 @@ from benchmarks.cache import CACHE, write_whole
 from benchmarks.cases import Unavailable
 from benchmarks.peers.triton_configs import Config
 
-_SOURCES = [Path(__file__).with_name(name) for name in ("triton_baseline.py", "triton_compiler.py")]
+_SOURCES = [Path(__file__).with_name(f"triton_{name}.py") for name in ("baseline", "examples", "compiler")]
 
 
 class Compiled(NamedTuple):

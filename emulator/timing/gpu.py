@@ -29,6 +29,7 @@ _SURVEY_LIMIT = 1 << 16  # of a larger grid, only a sample is measured
 _ALIKE = 1.02
 _LONGEST_WAVE = 4_000_000  # instructions; the trace of a workgroup then takes a few gigabytes
 _SIMULATED_INSTRUCTIONS = 300_000  # short workgroups are repeated up to this
+_REPLAYED_LINES = 40_000_000  # bounds time and memory; with fewer neighbours, L2 seems to miss more
 _TRACED_ACCESSES = 200_000  # in one run of neighbours: each takes half a kilobyte
 
 
@@ -99,7 +100,8 @@ def sample(dispatch: Dispatch) -> Samples:
             (traces,) = _emulate(dispatch, surveyed[chosen : chosen + 1], trace=True).traces.values()
             streams[int(lengths[chosen])] = digest(traces, costs, placement, hardware)
 
-    neighbours = _neighbours(count, hardware, fit.workgroups)
+    typical_lines = len(next(iter(streams.values())).lines)
+    neighbours = _neighbours(count, hardware, fit.workgroups)[: _REPLAYED_LINES // (typical_lines + 1) + 1]
     share = len(neighbours) / count
     if not alike:
         share *= np.interp(neighbours, surveyed, lengths).mean() / lengths.mean()
@@ -112,15 +114,12 @@ def sample(dispatch: Dispatch) -> Samples:
 def estimate(samples: Samples, latency_scale: float = 1.0) -> Estimate:
     hardware = HARDWARE[samples.dispatch.kernel.target].with_latencies(latency_scale)
     count, resident = samples.workgroups, samples.occupancy.workgroups
-    matrix_cycles = {
-        length: int(samples.costs["matrix_cycles"][stream.instructions].sum())
-        for length, stream in samples.streams.items()
-    }
+    matrix_cycles = {length: _matrix_cycles(samples, stream) for length, stream in samples.streams.items()}
     if samples.lengths is None:
         busiest = -(-count // hardware.compute_units)
         run, pace = _steady_state(samples, samples.typical, hardware, busiest, busiest / count)
         cycles = run.cycles + (busiest - run.workgroups) * pace
-        matrix, typical_workgroups = count * float(next(iter(matrix_cycles.values()))), float(count)
+        matrix, typical_workgroups = count * _matrix_cycles(samples, samples.typical), float(count)
     else:
         share = resident / min(count, resident * hardware.compute_units)
         most = resident if count <= resident * hardware.compute_units else count
@@ -142,6 +141,7 @@ def _emulate(
     z, y, x = (axis.tolist() for axis in np.unravel_index(numbers, dispatch.grid[::-1]))
     settings = Settings(
         checks=False,
+        progress=False,
         workgroups=tuple(zip(x, y, z, strict=True)),
         trace=trace,
         only=part.kept if part else None,
@@ -203,10 +203,16 @@ def _steady_state(
         whole = run(most)
         return whole, whole.cycles / most
     short, long = run(rounds * resident), run(2 * rounds * resident)
-    return long, (long.cycles - short.cycles) / short.workgroups
+    # The two runs may start or end differently, but no pace outruns the busiest stage.
+    busiest = max(*long.busy.values(), long.workgroups * _matrix_cycles(samples, stream) / SIMDS)
+    return long, max((long.cycles - short.cycles) / short.workgroups, busiest / long.workgroups)
 
 
-def _interpolate(lengths: Integers, known: dict[int, float] | dict[int, int]) -> Records:
+def _matrix_cycles(samples: Samples, stream: Stream) -> float:
+    return float(samples.costs["matrix_cycles"][stream.instructions].sum())
+
+
+def _interpolate(lengths: Integers, known: dict[int, float]) -> Records:
     return np.interp(lengths, sorted(known), [known[length] for length in sorted(known)])
 
 

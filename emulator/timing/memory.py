@@ -136,8 +136,9 @@ def access_global(
         requests = size / L2_LINE if cost["kind"] == Kind.LOAD else float(misses)
         done = max(done, _serve(memory, _L2, start, requests) + memory["l2_latency"])
     if cost["kind"] == Kind.LOAD:
+        memory["owed_misses"] += size if np.isinf(missed_bytes) else missed_bytes
         if misses:
-            done = max(done, _load_past_l2(memory, start, size, missed_bytes))
+            done = max(done, _load_past_l2(memory, start, size))
         done = memory["last_load"] = max(done, memory["last_load"])
     elif cost["kind"] == Kind.STORE:
         done = max(done, _write_back(memory, start, size if np.isinf(missed_bytes) else missed_bytes))
@@ -153,8 +154,10 @@ def access_global(
 
 @compiled
 def flush(memory: Record, now: int) -> int:
-    """When all that was stored has reached HBM."""
+    """When HBM has taken all that was stored, and given what loads still owe."""
+    owed = memory["owed_hbm"] + memory["owed_misses"] * memory["hbm_share"]
     _write_back(memory, float(now), 0.0)
+    memory["dirty"] += max(0.0, owed)
     if memory["dirty"] == 0:
         return now
     return int(np.ceil(_serve(memory, _HBM, float(now), memory["dirty"])))
@@ -180,11 +183,10 @@ def _room_in_flight(memory: Record, size: int) -> float:
 
 
 @compiled
-def _load_past_l2(memory: Record, now: float, size: int, missed_bytes: float) -> float:
-    memory["owed_misses"] += size if np.isinf(missed_bytes) else missed_bytes
+def _load_past_l2(memory: Record, now: float, size: int) -> float:
     if 2 * memory["owed_misses"] < size:
         return now
-    moved = max(float(size), min(memory["owed_misses"], 2.0 * size))  # L2 may fetch more than L1 asks for
+    moved = max(float(size), memory["owed_misses"])  # L2 may fetch more than L1 asks for
     memory["owed_misses"] -= moved
     memory["owed_hbm"] += moved * memory["hbm_share"]
     done = _serve(memory, _FABRIC, now, moved) + memory["last_level_latency"]

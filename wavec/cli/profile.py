@@ -27,9 +27,12 @@ def run(args: argparse.Namespace) -> int:
     if not 0 <= args.latency_scale <= _LARGEST_SCALE:
         raise UsageError(f"--latency-scale must be between 0 and {_LARGEST_SCALE}")
     chosen = workload(args, large=True)
+    from rich.console import Console
+
     from wavec.profiler import launches, page, report, text
 
-    estimates = launches.estimate(chosen.launches(), args.latency_scale)
+    with Console(stderr=True).status("modelling; the first run also compiles the model"):
+        estimates = launches.estimate(chosen.launches(), args.latency_scale)
     profile = report.summarize(chosen.name, estimates)
     if args.html:
         write_atomically(args.html, page.render(profile, estimates).encode())

@@ -117,3 +117,12 @@ def test_a_wave_too_long_to_trace_is_refused():
 
 def test_the_figures_do_not_depend_on_where_the_host_put_the_arrays():
     assert len({stream("s_and_b32 s6, s2, 63").cycles for _ in range(3)}) == 1
+
+
+def test_loads_that_hit_l1_still_pay_for_the_misses_of_their_instruction():
+    """All four waves load the same lines, and only the first of them misses."""
+    start = "s_lshl_b32 s6, s2, 18; v_add_u32 v1, s6, v1"
+    code = f"{start}; " + loop("global_load_dwordx4 v[4:7], v1, s[4:5]; v_add_u32 v1, 1024, v1", count=256)
+    result = estimate(code, UNITS, data_bytes=UNITS << 18, stride=16)
+    assert result.run.busy["hbm"] == pytest.approx(result.memory_bound, rel=0.005)
+    assert result.cycles >= result.memory_bound
