@@ -187,6 +187,12 @@ class _Assignment:
         longest = longest_run(access, window)
         best = window.coalesced_like(layout, longest) if layout else window.coalesced(self.waves, longest)
         detour = window.cost(best, longest) * _DETOUR_COST_FACTOR + _DETOUR_FIXED_COST
+        if (
+            access.name == "tile.atomic"
+            and layout
+            and len(window.run_digits(layout, longest)) < len(best.vector)
+        ):
+            layout = None  # a lone 16-bit atomic is a compare-and-swap loop
         chosen = layout if layout and window.cost(layout, longest) <= detour else best
         return chosen.with_vector(window.run_digits(chosen, longest))
 

@@ -99,6 +99,7 @@ class Window:
         if self.unit is None:
             return 1
         run = widest_run(self.bits, WIDEST_ACCESS if self.alignment >= 4 else self.alignment)
+        run >>= run * self.bits > 8 * WIDEST_ACCESS
         return min(max(run, whole_byte_run(self.bits)), lowest_bit(self.shape[self.unit]))
 
     @cached_property

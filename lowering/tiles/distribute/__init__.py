@@ -1,18 +1,15 @@
 """Rewrites a kernel on tiles as the code of one thread, in upstream dialects."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from wavec.dialect import types
 from wavec.dialect.build import (
-    attribute,
     before,
     blocks,
     children,
     create,
-    definition,
     error_at,
     rehouse,
-    users,
     value,
     walk,
 )
