@@ -41,7 +41,10 @@ _WRAPPER_FIELD = {"neg": "negate", "abs": "absolute", "sext": "sign_extend", "li
 _SYMBOLIC_IMMEDIATE = re.compile(r"(hwreg|sendmsg|gpr_idx|swizzle)\(.*\)")
 _MODIFIER = re.compile(r"([a-z_0-9]+)(?::(.+)|\((\d+)\))?")
 _ENCODING = re.compile(r"_(e32|e64|dpp|sdwa)$")
-_LONGEST_INSTRUCTION = 16
+_WINDOW = 24  # bytes: more than any instruction
+_VOP3, _MUBUF, _MTBUF = 0x34, 0x38, 0x3A
+_READ_LANE = 0x142, 0x289  # with the comparisons, the VOP3 opcodes whose result is scalar
+_SDWA, _LITERAL = 0xF9, 0xFF
 _disassembler_lock = threading.Lock()
 
 
@@ -84,15 +87,35 @@ def _context(target: str) -> int:
     return int(_llvm().LLVMCreateDisasmCPU(b"amdgcn-amd-amdhsa", target.encode(), None, 0, None, None))
 
 
+def _crashes_llvm(window: bytes) -> bool:
+    """Whether the bytes have a literal where none may stand, or a selector that SDWA reserves."""
+    encoding, opcode = window[3] >> 2, (window[3] << 8 | window[2]) & 0x3FF
+    if encoding in (_MUBUF, _MTBUF):
+        return window[7] == _LITERAL
+    if encoding == _VOP3:
+        sources = int.from_bytes(window[4:8], "little")
+        scalars = [window[0]] if opcode < 0x100 or opcode in _READ_LANE else []
+        return _LITERAL in (*scalars, *(sources >> shift & 0x1FF for shift in (0, 9, 18)))
+    if window[0] != _SDWA or window[3] >= 0x80:
+        return False
+    is_comparison = window[3] >> 1 == 0x3E
+    bad_result = not is_comparison and (window[5] & 7 == 7 or window[5] >> 3 & 3 == 3)
+    return bad_result or window[6] & 7 == 7 or window[7] & 7 == 7
+
+
 def _disassemble(code: bytes, target: str) -> list[tuple[int, int, str]]:
     """The offset, size and text of each instruction."""
     disassemble_one, context = _llvm().LLVMDisasmInstruction, _context(target)
-    text = ctypes.create_string_buffer(512)
+    text, padded = ctypes.create_string_buffer(512), code + bytes(_WINDOW)  # a cut-off literal crashes it too
     listing, offset = [], 0
     while offset < len(code):
-        window = code[offset : offset + _LONGEST_INSTRUCTION]
-        size = disassemble_one(context, window, len(window), offset, text, len(text))
-        line = text.value.decode().strip() if size else f".long {int.from_bytes(window[:4], 'little'):#x}"
+        window, size = padded[offset : offset + _WINDOW], 0
+        if not _crashes_llvm(window):
+            size = disassemble_one(context, window, _WINDOW, offset, text, len(text))
+        line = text.value.decode().strip()
+        # The comments are on operands that are not allowed.
+        if not 0 < size <= len(code) - offset or "/*" in line or ";" in line:
+            line = f".long {int.from_bytes(window[:4], 'little'):#x}"
         listing.append((offset, size or 4, line))
         offset += size or 4
     return listing

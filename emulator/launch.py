@@ -193,6 +193,8 @@ def _check_limits(program: Program, grid: Triple, block: Triple, lds_bytes: int,
     for what, (asked, limit) in limits.items():
         if not 0 <= asked <= limit:
             raise LaunchError(f"{program.kernel.name} asks for {asked} {what}; the limit is {limit}")
+    if settings.buffer_bounds not in ("silicon", "manual"):
+        raise LaunchError(f"buffer_bounds is {settings.buffer_bounds!r}, but must be silicon or manual")
     if min(block) < 1:
         raise LaunchError(f"a workgroup of {block} has no threads")
 

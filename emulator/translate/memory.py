@@ -13,7 +13,7 @@ from wavec.emulator.translate.lanes import swizzle_source
 
 _MODIFIERS = ("offset", "offen", "idxen", "lds", "glc", "slc", "scc", "sc0", "sc1", "nt")
 _CACHE_CONTROL = re.compile(r"buffer_(wbl2|inv|invl2|wbinvl1|wbinvl1_vol)")
-_TRANSFER = re.compile(r"[a-z]+_(load|store)_(lds_)?([us]?(byte|short)(_d16(_hi)?)?|dword(x[234])?)")
+_TRANSFER = re.compile(r"[a-z]+_(load_lds|load|store)_([us]?(byte|short)(_d16(_hi)?)?|dword(x[234])?)")
 _LDS_TRANSFER = re.compile(r"ds_(read|write)(2|2st64)?(_addtid)?_[biu]\d+(_d16(_hi)?)?(?:_tr_(b\d+))?")
 _SIGNED = re.compile(r"_(sbyte|sshort|i8|i16)")
 _ATOMIC_NAMES = {

@@ -70,6 +70,8 @@ def needless_nop(code, nop):
         written = before.writes | code[nop.index - 2].writes
         if written & after.writes and not written & after.reads:
             return "harmless: the s_nop precedes a DPP op, whose result LLVM counts as a source"
+        if before.opcode == "s_waitcnt" and code[nop.index - 2].unit == "lds":
+            return "harmless: the s_nop precedes a DPP op whose source comes from LDS, not from the VALU"
     return None
 
 
@@ -113,10 +115,9 @@ class Study:
 
 def main():
     verdicts = Counter()
-    for peer, problem in subjects():
+    for peer, case in [(peer, peer(problem, problem.example()[0])) for peer, problem in subjects()]:
         # AITER's s_nops are placed by hand, so nothing says which of them are needed.
         opcodes = {"s_waitcnt", "s_barrier"} | (set() if isinstance(peer, Aiter) else {"s_nop"})
-        case = peer(problem, problem.example()[0])
         case.prepare()
         for bound in case.launches:
             study = Study(bound)
@@ -131,6 +132,7 @@ def main():
                             sep=" | ",
                             flush=True,
                         )
+            bound.run()  # the next stage needs this one's results
     for (verdict, opcode), count in sorted(verdicts.items()):
         print(f"{count:5} {opcode:10} {verdict}")
     caught, missed = (

@@ -88,6 +88,7 @@ FAULTS = {
     "v_cubeid_f32 v0, v0, v0, v0": ("unsupported", 0, None, "the opcode v_cubeid_f32"),
     "v_sad_u8 v0, v0, v0, v0 clamp": ("unsupported", 0, None, "the modifier clamp on v_sad_u8"),
     ".long 0xffffffff": ("unsupported", 0, None, "no instruction"),
+    ".long 0x020000f9, 0x06070600": ("unsupported", 0, None, "no instruction"),  # a reserved SDWA selector
     "s_setpc_b64 s[0:1]": ("jump", 0, None, "does not land"),
     "s_trap 2": ("trap", 0, None, "trapped"),
     "1: s_branch 1b": ("limit", 0, None, "100,000 instructions"),
