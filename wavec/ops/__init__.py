@@ -7,7 +7,7 @@ from wavec.ops.attention import (
     scaled_dot_product_attention,
 )
 from wavec.ops.dispatch import last_plan
-from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul, shuffle_scales
+from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul, shuffle_scales, shuffle_weights
 from wavec.ops.rmsnorm import rms_norm, rms_norm_backward
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "scaled_dot_product_attention",
     "scaled_matmul",
     "shuffle_scales",
+    "shuffle_weights",
 ]

@@ -6,7 +6,7 @@ from wavec.errors import Unsupported
 from wavec.ops.dispatch import call
 from wavec.plans.buffers import Tensor, dtype_name, library_of
 from wavec.plans.problems.mx import ConversionOptions, Dequantize, MatmulOptions, Quantize, ScaledMatmul
-from wavec.references.mx import SHUFFLE_ORDER, shuffle_parts, shuffled_shape
+from wavec.references.mx import BLOCK, FORMATS, SHUFFLE_ORDER, WEIGHT_ROWS, shuffle_parts, shuffled_shape
 
 
 def quantize_mx(x: Tensor, format: str = "fp4") -> tuple[Tensor, Tensor]:
@@ -34,6 +34,18 @@ def shuffle_scales(scales: Tensor) -> Tensor:
     return library.moveaxis(parts, SHUFFLE_ORDER, tuple(range(len(SHUFFLE_ORDER)))).reshape(shape)
 
 
+def shuffle_weights(b: Tensor, format: str = "fp4") -> Tensor:
+    """Codes in the order that `scaled_matmul(..., shuffled_b=True)` reads faster. For FP4 it is AITER's."""
+    library, size = library_of(b), BLOCK * FORMATS[format].bits // 8 if format in FORMATS else 0
+    if not size or b.ndim != 2 or b.dtype != library.uint8 or b.shape[0] % WEIGHT_ROWS or b.shape[1] % size:
+        raise Unsupported(
+            f"shuffle_weights: expected a multiple of {WEIGHT_ROWS} rows of whole blocks of an MX format, "
+            f"not {b.dtype} {tuple(b.shape)} of {format!r}"
+        )
+    parts = b.reshape((b.shape[0] // WEIGHT_ROWS, WEIGHT_ROWS, b.shape[1] // size, size))
+    return parts.swapaxes(1, 2).reshape(b.shape)
+
+
 def scaled_matmul(
     a: Tensor,
     a_scale: Tensor,
@@ -44,8 +56,9 @@ def scaled_matmul(
     out_dtype: Any = None,
     *,
     shuffled_scales: bool = False,
+    shuffled_b: bool = False,
 ) -> Tensor:
     """A·Bᵀ, for `a` of `[M, K·bits/8]`, `b` of `[N, K·bits/8]`, and scales of `[M, K/32]` and `[N, K/32]`."""
     dtype = "float32" if out_dtype is None else dtype_name(out_dtype)
-    options = MatmulOptions(a_format, b_format, dtype, bool(shuffled_scales))
+    options = MatmulOptions(a_format, b_format, dtype, bool(shuffled_scales), bool(shuffled_b))
     return call(ScaledMatmul, options, {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale})[0]

@@ -92,7 +92,13 @@ def _scaled_gemm(defines: Defines) -> Case:
             return samples.integers(*spec, 0, 256, _seed(name))
         return samples.normal(spec.shape, mx.FORMATS[formats[name]].element, _seed(name)).view(np.uint8)
 
-    options = MatmulOptions(formats["a"], formats["b"], defines.dtype("out_dtype", "float32"), shuffled)
+    options = MatmulOptions(
+        formats["a"],
+        formats["b"],
+        defines.dtype("out_dtype", "float32"),
+        shuffled,
+        defines.take("shuffled_b", False),
+    )
     return Case(ScaledMatmul(options, specs), make, 2.0**-16, defines.left)
 
 

@@ -15,6 +15,7 @@ NAN_SCALE = 0xFF
 SHUFFLE_PADDING = (256, 8)
 SHUFFLE_ORDER = (0, 3, 5, 2, 4, 1)
 SHUFFLED_ROWS = 32  # that lie together
+WEIGHT_ROWS = 16  # whose blocks lie together in shuffled weights
 
 
 class Format(NamedTuple):
@@ -83,6 +84,12 @@ def unshuffle(scales: Array) -> Array:
     """Shuffled scales in their plain order, padding included."""
     parts = np.take(shuffle_parts(*scales.shape), SHUFFLE_ORDER)
     return scales.reshape(parts).transpose(np.argsort(SHUFFLE_ORDER)).reshape(scales.shape)
+
+
+def unshuffle_weights(b: Array, format: str) -> Array:
+    size = BLOCK * FORMATS[format].bits // 8
+    parts = b.reshape(len(b) // WEIGHT_ROWS, b.shape[1] // size, WEIGHT_ROWS, size)
+    return parts.swapaxes(1, 2).reshape(b.shape)
 
 
 def scaled_matmul(

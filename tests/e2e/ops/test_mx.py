@@ -98,6 +98,18 @@ def test_shuffled_scales_with_nan_in_their_padding(k, backend):
         assert_product(found, a, a_scale, b, b_scale)
 
 
+@on_gfx950
+@pytest.mark.parametrize(("m", "format"), [(5, "fp4"), (70, "fp4"), (70, "fp6_e3m2"), (5, "fp8_e5m2")])
+def test_shuffled_weights(m, format, backend):
+    a, a_scale, b, b_scale = *operand(m, 608, "fp4", 1), *operand(272, 608, format, 2)
+    for name in (backend, "cpu"):
+        with wavec.use(name):
+            found = ops.scaled_matmul(
+                a, a_scale, ops.shuffle_weights(b, format), b_scale, "fp4", format, shuffled_b=True
+            )
+        assert_product(found, a, a_scale, b, b_scale, "fp4", format)
+
+
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
 def test_older_targets_refuse_by_name(target):
     with wavec.use("emulator", target), pytest.raises(wavec.Unsupported, match="only gfx950"):

@@ -12,6 +12,7 @@ from wavec.references.mx import (
     SHUFFLE_ORDER,
     SHUFFLE_PADDING,
     SHUFFLED_ROWS,
+    WEIGHT_ROWS,
     shuffle_parts,
     shuffled_shape,
 )
@@ -29,11 +30,13 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
         request.target == "gfx950", f"only gfx950 has scaled matrix instructions, not {request.target}"
     )
     problem.require(options.out_dtype in GPU_FLOATS, f"no kernel writes {options.out_dtype}")
-    problem.require(k <= LONGEST_AXIS // 4, f"an index into K = {k} would overflow 32 bits")
+    longest = LONGEST_AXIS // (4 * (WEIGHT_ROWS if options.shuffled_b else 1))
+    problem.require(k <= longest, f"an index into K = {k} would overflow 32 bits")
     # The kernel reads the padding of shuffled scales, which may hold anything, unless K leaves none.
     shuffled = options.shuffled_scales and k % _SHUFFLED_DEPTH == 0
     key: dict[str, Value] = {"a_format": options.a_format, "b_format": options.b_format}
-    row = launches.row(SCALED_GEMM, key | {"shuffled": int(shuffled), "rows": max(m, 1)})
+    key |= {"shuffled": int(shuffled), "shuffled_b": int(options.shuffled_b), "rows": max(m, 1)}
+    row = launches.row(SCALED_GEMM, key)
     whole_blocks = (
         row["ts_k"] % _SHUFFLED_DEPTH == 0 and row["ts_m"] % SHUFFLED_ROWS == row["ts_n"] % SHUFFLED_ROWS == 0
     )
@@ -42,6 +45,8 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
     a, b = (
         codes if codes.strides[1] == 1 else launches.compact(codes) for codes in (tensors["a"], tensors["b"])
     )
+    if options.shuffled_b:
+        b = launches.reshape(b, n // WEIGHT_ROWS, b.shape[1] * WEIGHT_ROWS)
     scales = [tensors["a_scale"], tensors["b_scale"]]
     if shuffled:
         scales = [_as_bands(launches, view) for view in scales]
@@ -56,8 +61,11 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
     parts = splits(row, tiles, cdiv(k, row["ts_k"]))
     out = tensors["c"] if parts == 1 else request.workspace.allocate((parts, m, n), "float32")
     arguments = {"a": a, "a_scale": scales[0], "b": b, "b_scale": scales[1], "out": out}
-    constants = {"A_FORMAT": options.a_format, "B_FORMAT": options.b_format, "SHUFFLED_SCALES": shuffled}
-    launches.launch("scaled_gemm", "gemm:scaled_gemm", (tiles, parts), arguments, constants, row, main=True)
+    constants = {"A_FORMAT": options.a_format, "B_FORMAT": options.b_format}
+    layouts = {"SHUFFLED_SCALES": shuffled, "SHUFFLED_B": options.shuffled_b}
+    launches.launch(
+        "scaled_gemm", "gemm:scaled_gemm", (tiles, parts), arguments, constants | layouts, row, main=True
+    )
     if parts > 1:
         arguments = {
             "parts": launches.reshape(out, parts, m * n),

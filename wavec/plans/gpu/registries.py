@@ -79,6 +79,7 @@ SCALED_GEMM = Registry(
         Column("a_format", tuple(FORMATS)),
         Column("b_format", tuple(FORMATS)),
         Column("shuffled", _FLAG),
+        Column("shuffled_b", _FLAG),
         Column("rows", capacity=True),
     ),
     (

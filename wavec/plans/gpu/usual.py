@@ -42,8 +42,8 @@ def usual_problems(row: Row, target: str) -> Iterator[tuple[str, dict[str, Any]]
     name = row.registry.name
     for key in usual_keys(row, target):
         if name == "scaled_gemm":
-            formats = {"a_format": key["a_format"], "b_format": key["b_format"]}
-            yield name, {**formats, "shuffled_scales": key["shuffled"], "m": key["rows"]}
+            same = {column: key[column] for column in ("a_format", "b_format", "shuffled_b")}
+            yield name, {**same, "shuffled_scales": key["shuffled"], "m": key["rows"]}
         elif name.startswith("rmsnorm"):
             yield name, key
         elif name == "attention_decode":

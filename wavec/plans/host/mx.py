@@ -5,7 +5,7 @@ from wavec.plans.host.common import Arrays, as_matrix, implementation, one_stage
 from wavec.plans.problems.base import FLOATS
 from wavec.plans.problems.mx import Dequantize, Quantize, ScaledMatmul, ScaledMatmulBackward
 from wavec.plans.stages import HostStage
-from wavec.references.mx import BLOCK, unshuffle
+from wavec.references.mx import BLOCK, unshuffle, unshuffle_weights
 
 _FUNCTIONS = {
     Quantize: "quantize",
@@ -25,10 +25,19 @@ def build(request: Request[Quantize | Dequantize | ScaledMatmul | ScaledMatmulBa
     formats = {name: value for name, value in problem.options._asdict().items() if name.endswith("format")}
 
     def run(arrays: Arrays) -> None:
-        if isinstance(problem, ScaledMatmul) and problem.options.shuffled_scales:
-            plain = {name: unshuffle(arrays[f"{name}_scale"])[: len(arrays[name])] for name in "ab"}
-            arrays = {**arrays, **{f"{name}_scale": plain[name][:, : problem.k // BLOCK] for name in "ab"}}
+        if isinstance(problem, ScaledMatmul):
+            arrays = _unshuffled(problem, arrays)
         results = function(*(as_matrix(arrays[name]) for name in problem.input_names), **formats)
         store(arrays, tuple(problem.outputs), results if isinstance(results, tuple) else (results,))
 
     return one_stage(request, run)
+
+
+def _unshuffled(problem: ScaledMatmul, arrays: Arrays) -> Arrays:
+    plain = dict(arrays)
+    if problem.options.shuffled_scales:
+        for name, rows in (("a_scale", problem.m), ("b_scale", problem.n)):
+            plain[name] = unshuffle(arrays[name])[:rows, : problem.k // BLOCK]
+    if problem.options.shuffled_b:
+        plain["b"] = unshuffle_weights(arrays["b"], problem.options.b_format)
+    return plain

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from wavec.plans.problems.base import FLOATS, Options, Problem
 from wavec.plans.views import TensorSpec
-from wavec.references.mx import BLOCK, FORMATS, shuffled_shape
+from wavec.references.mx import BLOCK, FORMATS, WEIGHT_ROWS, shuffled_shape
 
 
 class ConversionOptions(NamedTuple):
@@ -16,6 +16,7 @@ class MatmulOptions(NamedTuple):
     b_format: str = "fp4"
     out_dtype: str = "float32"
     shuffled_scales: bool = False
+    shuffled_b: bool = False
 
 
 class MXProblem(Problem[Options]):
@@ -66,11 +67,13 @@ class MatmulProblem(MXProblem[MatmulOptions]):
     k: int
 
     def check_shared(self) -> None:
-        a_format, b_format, out_dtype, shuffled = self.options
+        a_format, b_format, out_dtype, shuffled, shuffled_b = self.options
         self.require(out_dtype in FLOATS, f"out_dtype must be {' or '.join(FLOATS)}, not {out_dtype}")
         self.m, self.k = self.decoded_shape("a", "a_scale", a_format, 2, shuffled)
         self.n, k = self.decoded_shape("b", "b_scale", b_format, 2, shuffled)
         self.require(k == self.k, f"the rows of a have {self.k} elements, but those of b have {k}")
+        whole = not shuffled_b or self.n % WEIGHT_ROWS == 0
+        self.require(whole, f"shuffled weights have a multiple of {WEIGHT_ROWS} rows, not {self.n}")
 
 
 class ScaledMatmul(MatmulProblem):
@@ -90,7 +93,7 @@ class ScaledMatmulBackward(MatmulProblem):
 
     def check(self) -> dict[str, TensorSpec]:
         self.check_shared()
-        self.require(not self.options.shuffled_scales, "the scales must not be shuffled")
+        self.require(not (self.options.shuffled_scales or self.options.shuffled_b), "nothing may be shuffled")
         self.expect("dc", (self.m, self.n), FLOATS)
         dtype = self.options.out_dtype
         return {"da": TensorSpec((self.m, self.k), dtype), "db": TensorSpec((self.n, self.k), dtype)}
