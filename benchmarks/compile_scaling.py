@@ -8,8 +8,10 @@ import resource
 from collections.abc import Callable
 
 from wavec import pipeline
+from wavec.options import Options
 
 TARGET = "gfx950"
+OPTIONS = Options(max_vgprs=64)  # so that the shorter kernel of `spills` is mostly spilled too
 GROWTH = 10
 RUNS = 3
 
@@ -71,7 +73,7 @@ def spills(length: int) -> str:
         for n in range(length)
     ]
     loads = [
-        f"""%r{n} = arith.constant {n + 1} : index
+        f"""%r{n} = arith.constant {16 * (n + 1)} : index
         %x{n} = vector.load %data[%r{n}, %lane, %c0] : {_GLOBAL}, {_VECTOR}"""
         for n in range(length)
     ]
@@ -87,7 +89,7 @@ def measure(text: str) -> tuple[int, float]:
     times = []
     for _ in range(RUNS):
         start = _cpu_seconds()
-        compiled = pipeline.compile_module(pipeline.parse_mlir(text, "scaling.mlir"), None, TARGET)
+        compiled = pipeline.compile_module(pipeline.parse_mlir(text, "scaling.mlir"), None, TARGET, OPTIONS)
         times.append(_cpu_seconds() - start)
     return compiled.stats["instructions"], min(times)
 

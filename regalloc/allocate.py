@@ -20,7 +20,7 @@ from wavec.regalloc.spill import spill
 from wavec.regalloc.split import split_tuples
 
 _REGISTER_BANKS = (Bank.S, Bank.V, Bank.A)  # in the order of spilling: each may add to the next
-_HOPELESS = 64  # registers over the budget
+_PATIENT = 16  # slack up to which spilling more is better than giving up hoisted copies
 _MARGINS = (12, 24, 256)
 
 
@@ -71,7 +71,7 @@ class _Allocator:
         # Inputs stay where they arrived until the moves at the entry are done.
         counts[Bank.S] = max(counts[Bank.S], USER_SGPRS + len(input_registers(function)) - 2)
         counts[Bank.V] = max(counts[Bank.V], 1)
-        mover = Mover(counts, function.target.generation)
+        mover = Mover(counts, function.target.generation, lane_vgprs=max(self.budget[Bank.V] // 8, 1))
         unwanted_copies = rewrite(liveness, mover)
         short = [bank for bank, needed in mover.needs.items() if needed > self.budget[bank]]
         for bank in short:
@@ -81,7 +81,7 @@ class _Allocator:
             return False
         if unwanted_copies:
             raise unwanted_copies
-        function.scratch_bytes = 4 * counts[Bank.SCRATCH]
+        function.scratch_bytes = mover.scratch_bytes
         return True
 
     def _spill(self) -> Liveness:
@@ -92,10 +92,7 @@ class _Allocator:
             liveness = Liveness(function)
         for bank in _REGISTER_BANKS:
             peak = max(liveness.pressure(bank))
-            if peak > self.budget[bank] + _HOPELESS and not self.slack[bank]:
-                self.slack[bank] = (
-                    self.budget[bank] // 16
-                )  # which saves the attempts that would find this out
+            self.slack[bank] = self.slack[bank] or self._first_slack(bank, peak)
             limit = max(self._limit(bank) - self.slack[bank], 0)
             if peak <= limit:
                 continue
@@ -109,6 +106,13 @@ class _Allocator:
             liveness = Liveness(function)
         return liveness
 
+    def _first_slack(self, bank: Bank, peak: int) -> int:
+        """Where spills are certain, a few more cost less than the attempts that would find them needed."""
+        budget = self.budget[bank]
+        if peak > 2 * budget and bank is not Bank.A:
+            return budget // 4
+        return budget // 10 if peak > budget and bank is Bank.S and not self.function.no_spills else 0
+
     def _make_room(self, liveness: Liveness, bank: Bank) -> None:
         wider = split_budget(self.budget[Bank.V] + self.budget[Bank.A], self.budget[Bank.A] + 4)
         unused = self._limit(bank) - max(liveness.pressure(bank))
@@ -117,12 +121,14 @@ class _Allocator:
             raise pressure_error(Liveness(self.function), bank, self.budget[bank], problem)
         spilled = any(each.source is bank for each in self.function.spills)
         self.snapshot.restore()
-        if bank is Bank.S and bank not in self.split:
+        if bank is Bank.S and bank not in self.split and not spilled:
             self.split.append(bank)
         elif self.reschedule and self.margins and not spilled:
             self.reschedule(self.margins.pop(0))
             self.snapshot = Snapshot(self.function)
-        elif self.hoist or bank not in self.split:
+        elif (self.hoist or bank not in self.split) and not (
+            spilled and self.slack[bank] < min(_PATIENT, self._limit(bank) // 4)
+        ):
             self.hoist = False
             self.split = list(dict.fromkeys([*self.split, bank]))
         elif bank is Bank.A and wider[Bank.A] > self.budget[Bank.A]:

@@ -123,7 +123,7 @@ class _Checker:
         def held(operand: Operand) -> frozenset[_Symbol]:
             if isinstance(operand, int):
                 return frozenset([operand])
-            return state.get(_places(operand)[0], _NOTHING)
+            return state.get(_places(operand)[0], _NOTHING) if _places(operand) else _NOTHING
 
         def lane(vector: Operand) -> _Place:
             assert isinstance(uses[1], int)
@@ -136,7 +136,9 @@ class _Checker:
             return "scratch", bases[0] + int(instruction.modifiers.removeprefix("offset:"))
 
         name, defs, uses = instruction.opcode.name, instruction.defs, instruction.uses
-        if name in _MOVES:
+        if defs and not _places(defs[0]):  # EXEC, around a scalar's way through scratch
+            return
+        if name in _MOVES or name == "v_readfirstlane_b32":
             state[_places(defs[0])[0]] = held(uses[0])
         elif name == "v_writelane_b32":
             state[lane(defs[0])], state[_places(defs[0])[0]] = held(uses[0]), frozenset([_LANES])

@@ -11,7 +11,7 @@ from wavec.targets import WAVE_SIZE
 Place = tuple[Bank, int]
 Source = Place | int
 
-SPARES = 2  # registers of a bank: one for a dword in transit, one to break a cycle
+_TRANSIT, _CYCLE, _SAVED_EXEC = range(3)  # what each spare register of a bank is for
 _SCRATCH_WINDOW = 4096  # bytes that the immediate offset reaches
 _SCRATCH = Access(buffer="<scratch>")
 _DIRECT: dict[tuple[Bank, Bank | None], str] = {  # by destination and source; None is a constant
@@ -43,17 +43,21 @@ def is_inline(bits: int) -> bool:
 class Mover:
     """Emits moves. Spare registers, and the VGPRs that hold lanes, lie above those that values have."""
 
-    def __init__(self, counts: dict[Bank, int], generation: int) -> None:
+    def __init__(self, counts: dict[Bank, int], generation: int, lane_vgprs: int) -> None:
+        """Scalars beyond the lanes of `lane_vgprs` registers go to scratch."""
+        self.lanes = min(counts[Bank.LANE], lane_vgprs * WAVE_SIZE)
+        self.vector_slots = counts[Bank.SCRATCH]
+        self.scratch_bytes = 4 * (self.vector_slots + counts[Bank.LANE] - self.lanes)
         self.generation = generation
         self.first_lanes = counts[Bank.V]
         self.first_spare = {
             Bank.S: counts[Bank.S],
-            Bank.V: counts[Bank.V] - (-counts[Bank.LANE] // WAVE_SIZE),
+            Bank.V: counts[Bank.V] - (-self.lanes // WAVE_SIZE),
         }
         self.needs = dict(self.first_spare)  # how many registers, with the spares that were used
         self.location: Location | None = None
 
-    def _spare(self, bank: Bank, index: int = 0) -> Place:
+    def _spare(self, bank: Bank, index: int = _TRANSIT) -> Place:
         number = self.first_spare[bank] + index
         self.needs[bank] = max(self.needs[bank], number + 1)
         return bank, number
@@ -71,6 +75,10 @@ class Mover:
             operand = source if isinstance(source, int) else register(*source)
             return [self._make(name, (register(*to),), operand)]
         if not isinstance(source, int):
+            if {bank, origin} == {Bank.LANE, Bank.S} and (to if bank is Bank.LANE else source)[
+                1
+            ] >= self.lanes:
+                return self._through_scratch(to, source)
             if (bank, origin) == (Bank.LANE, Bank.S):
                 lanes, lane = self._lane(to)
                 return [self._make("v_writelane_b32", (lanes,), register(*source), lane, lanes)]
@@ -82,6 +90,24 @@ class Mover:
                 return self._scratch("scratch_load_dword", (register(*to),), (), source[1])
         transit = self._spare(Bank.S if Bank.LANE in (bank, origin) else Bank.V)
         return self.move(transit, source) + self.move(to, transit)
+
+    def _through_scratch(self, to: Place, source: Place) -> list[Instruction]:
+        """A scalar must get through even when EXEC is zero, so lane 0 is turned on for it."""
+        vector = self._spare(Bank.V)
+        if to[0] is Bank.LANE:
+            slot = (Bank.SCRATCH, self.vector_slots + to[1] - self.lanes)
+            moves = self.move(vector, source) + self.move(slot, vector)
+        else:
+            moves = self.move(vector, (Bank.SCRATCH, self.vector_slots + source[1] - self.lanes))
+            moves.append(self._make("v_readfirstlane_b32", (register(*to),), register(*vector)))
+        saved = [register(*self._spare(Bank.S, _SAVED_EXEC + index)) for index in range(2)]
+        halves = list(zip(saved, (Special.EXEC_LO, Special.EXEC_HI), strict=True))
+        return [
+            *(self._make("s_mov_b32", (spare,), half) for spare, half in halves),
+            self._make("s_mov_b64", (Special.EXEC,), 1),
+            *moves,
+            *(self._make("s_mov_b32", (half,), spare) for spare, half in halves),
+        ]
 
     def _lane(self, place: Place) -> tuple[Operand, int]:
         number, lane = divmod(place[1], WAVE_SIZE)
@@ -109,7 +135,7 @@ class Mover:
             if not ready:  # only cycles are left
                 to, source = next(iter(pending.items()))
                 assert not isinstance(source, int)
-                spare = self._spare(Bank.S if source[0] in (Bank.S, Bank.LANE) else Bank.V, 1)
+                spare = self._spare(Bank.S if source[0] in (Bank.S, Bank.LANE) else Bank.V, _CYCLE)
                 instructions += self.move(spare, source)
                 pending[to] = spare
                 ready.append(source)

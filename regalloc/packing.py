@@ -110,6 +110,8 @@ def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, wishes: dic
         placed, left_over, count = _first_fit(pieces, starts[-1])
         if not left_over:
             return count
+        if len(left_over) > limit:  # no order will mend so much
+            break
         pieces = left_over + placed
         patience = patience if len(left_over) <= fewest // 2 else patience - 1
         fewest = min(fewest, len(left_over))

@@ -107,7 +107,7 @@ class _Spiller:
             reverse=True,
         )
         candidates: list[tuple[float, int, int]] = []
-        victims: dict[Value, None] = {}
+        victims: dict[Value, float] = {}  # a tuple's values share a priority, and so stay together
         for point in np.flatnonzero(self.pressure > self.limit).tolist():
             while waiting and waiting[-1][0] <= point:
                 _, end, number = waiting.pop()
@@ -126,11 +126,11 @@ class _Spiller:
                 for each in self.tuples.get(value, (value,)):  # half a tuple would leave a useless gap
                     is_live = intervals[each][0][0] <= point < intervals[each][-1][1]
                     if is_live and each not in victims and each not in needed:
-                        victims[each] = None
+                        victims[each] = candidate[0]
                         self._release(each)
             for candidate in passed_over:
                 heappush(candidates, candidate)
-        return sorted(victims, key=self._priority, reverse=True)
+        return sorted(victims, key=victims.__getitem__, reverse=True)
 
     def _release(self, value: Value) -> None:
         intervals = self.liveness.intervals[value]

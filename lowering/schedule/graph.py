@@ -213,7 +213,7 @@ class _Ordering:
         in_lds = opcode.unit is Unit.LDS
         if not in_lds and not access.readonly:
             self.memory.access(node, access.buffer, opcode.stores)
-        if in_lds or opcode.fills_lds or opcode.stores:
+        if in_lds or opcode.fills_lds:
             self.barriers.access(node, "", writes=False)
             if self.async_wait:
                 node.inputs.setdefault(self.async_wait, False)

@@ -52,6 +52,33 @@ def _chain_ends(graph: Graph) -> dict[Node, Node]:
     return ends
 
 
+def _promotions(graph: Graph) -> dict[int, list[Node]]:
+    """Global accesses that should go ahead of the author's order, by the node that each should follow.
+
+    A refill follows the last reader of what it replaces. A store that barriers part from its data follows
+    the data, so that memory works while the rest of a tile is still passing through the LDS.
+    """
+    promoted: dict[int, list[Node]] = defaultdict(list)
+    places: dict[Node, int] = {}
+    barrier = -1
+    for node in graph.nodes:
+        instruction = node.instructions[0]
+        if node.unit is Unit.CONTROL:
+            barrier = node.index
+        elif is_refill(node):
+            promoted[max(rival.index for rival in node.rivals)].append(node)
+        elif node.unit is Unit.VMEM and instruction.opcode.stores and not node.writes:
+            data = instruction.uses[instruction.opcode.data[0]]
+            assert type(data) is tuple
+            inputs = [graph.writer[value] for value in data if value in graph.writer]
+            inputs += filter(_is_anchor, node.inputs)
+            place = max((places.get(each, each.index) for each in inputs), default=0)
+            if place < barrier:
+                places[node] = place
+                promoted[place].append(node)
+    return promoted
+
+
 class _Orderer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -81,9 +108,7 @@ class _Orderer:
         original_pressure = 0
         deferred = 0
         chain_ends = _chain_ends(self.graph)
-        refills: dict[int, list[Node]] = defaultdict(list)  # by the last reader of what each replaces
-        for node in filter(is_refill, nodes):
-            refills[max(rival.index for rival in node.rivals)].append(node)
+        promoted = _promotions(self.graph)
         for node in nodes:
             if _is_anchor(node) or not node.successors:
                 # Putting work off must never cost more registers than the author's order does.
@@ -91,9 +116,9 @@ class _Orderer:
                     self._demand(nodes[deferred])
                     deferred += 1
                 self._demand(chain_ends.get(node, node))
-            for load in refills.get(node.index, ()):
-                if all(each.unit in (Unit.VALU, Unit.SALU) for each in self._still_needs(load)):
-                    self._demand(load)
+            for access in promoted.get(node.index, ()):
+                if not any(map(_is_anchor, self._still_needs(access))):
+                    self._demand(access)
             original_pressure += self.takes[node.index] - last_reads[node.index]
         return self.order
 

@@ -7,6 +7,7 @@ import pytest
 
 import wavec
 from wavec import pipeline
+from wavec.emulator.settings import Settings
 from wavec.machine.ir import Bank, Instruction, new_values
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.parser import parse_function
@@ -44,7 +45,7 @@ def machine_function(body, target):
 
 
 def run(compiled, *arguments):
-    wavec.load(compiled.hsaco).launch(*arguments, grid=(1, 1, 1))
+    wavec.load(compiled.hsaco).launch(*arguments, grid=(1, 1, 1), settings=Settings(strict=True))
 
 
 def lines(template, count):
@@ -118,6 +119,29 @@ def test_eight_buffers_under_a_low_sgpr_limit(target):
     out = np.zeros(64, np.int32)
     run(compiled, *(np.full((2, 64), n, np.int32) for n in range(8)), out, 1)
     np.testing.assert_array_equal(out, 28)
+
+
+@pytest.mark.parametrize("lanes", [0, 1 << 40])
+def test_scalars_beyond_the_lanes_go_to_scratch_under_any_exec(target, lanes):
+    body = f"""%sx0 = s_and_b32 %ssize, 1024
+      {lines("%sx@ = s_add_u32 %sx#, 1", 100)}
+      [%son %sonhigh] = s_mov_b64 exec
+      %smask = s_mov_b32 0
+      %smaskhigh = s_mov_b32 {lanes >> 32}
+      exec = s_mov_b64 [%smask %smaskhigh]
+      %sy0 = s_mov_b32 0
+      {lines("%sy@ = s_add_u32 %sy#, %sx#", 100)}
+      exec = s_mov_b64 [%son %sonhigh]
+      %vat = v_lshlrev_b32 2, %v0
+      %vsum = v_mov_b32 %sy100
+      buffer_store_dword %vsum, %vat, DESCRIPTOR, 0 "offen"
+    """
+    options = Options(check_allocation=True, max_sgprs=16, max_vgprs=8)
+    compiled = pipeline.compile_function(machine_function(body, target), options)
+    assert compiled.stats["scratch_bytes"] >= 4 * 20
+    out = np.zeros(64, np.int32)
+    run(compiled, out)
+    np.testing.assert_array_equal(out, sum(range(1024, 1124)))
 
 
 def lds_arrays(count, order, target, **options):
