@@ -96,7 +96,7 @@ def _crashes_llvm(window: bytes) -> bool:
         sources = int.from_bytes(window[4:8], "little")
         scalars = [window[0]] if opcode < 0x100 or opcode in _READ_LANE else []
         return _LITERAL in (*scalars, *(sources >> shift & 0x1FF for shift in (0, 9, 18)))
-    if window[0] != _SDWA or window[3] >= 0x80:
+    if (window[1] & 1) << 8 | window[0] != _SDWA or window[3] >= 0x80:
         return False
     is_comparison = window[3] >> 1 == 0x3E
     bad_result = not is_comparison and (window[5] & 7 == 7 or window[5] >> 3 & 3 == 3)

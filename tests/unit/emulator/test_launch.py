@@ -83,6 +83,11 @@ def test_reports_and_traces():
     assert (sliced.work.tolist(), "ds_write_b32" in sliced.opcodes) == ([12, 24, 36], False)
 
 
+def test_v249_is_not_taken_for_the_code_of_sdwa():
+    (kernel,) = build(["v_mov_b32 v23, v249; s_mov_b32 s7, s7"], bare=True)
+    assert decode_kernel(kernel)[0].text == "v_mov_b32_e32 v23, v249"
+
+
 def test_running_past_the_end_of_the_code():
     with pytest.raises(wavec.KernelFault, match="does not land on an instruction"):
         run(*build(["s_branch 1"], bare=True))
