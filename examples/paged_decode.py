@@ -36,6 +36,7 @@ def reference(q, k_cache, v_cache, page_table, lengths):
 
 
 @wl.kernel(
+    waves=2,
     grid=lambda q, k_cache: (k_cache.shape[2], q.shape[0], wl.cdiv(q.shape[1] // k_cache.shape[2], 16)),
     sizes={"B": (2, 128), "H": (8, 64), "HKV": (2, 8), "S": (150, 4096)},
     inputs=inputs,
@@ -51,7 +52,7 @@ def paged_decode(
     out: wl.Tensor,
     D: wl.Const = 128,
     PAGE: wl.Const = 64,
-    BLOCK: wl.Const = 32,  # keys at a time; it divides PAGE
+    BLOCK: wl.Const = 16,  # keys at a time; it divides PAGE
 ):
     """A workgroup serves up to 16 of the query heads that share a key head."""
     head, sequence, row = wl.workgroup(0), wl.workgroup(1), wl.workgroup(2) * 16
@@ -60,8 +61,7 @@ def paged_decode(
     queries = wl.load(q[sequence, heads].tile(row, 0, (16, D)))
 
     peak, total, acc = wl.full((16, 1), -math.inf), wl.zeros((16, 1)), wl.zeros((16, D))
-    stages = 2 if wl.target() == "gfx950" else 1  # so that several workgroups fit in 64 KiB of LDS
-    for first in wl.pipeline(0, length, BLOCK, stages=stages):
+    for first in wl.pipeline(0, length, BLOCK, stages=1):  # one buffer, so that many workgroups fit in LDS
         page, slot, left = page_table[sequence, first // PAGE], first % PAGE, length - first
         keys = wl.stage(
             k_cache[page, : slot + left, head].tile(slot, 0, (BLOCK, D))

@@ -13,6 +13,13 @@ PAGE = tl.constexpr(64)
 
 # fmt: off
 @triton.jit
+def _columns(rows: tl.constexpr, cols: tl.constexpr, stride: tl.int32) -> tl.tensor:
+    """Element offsets of a column-major tile. Transposing after the load costs Triton its LDS swizzle."""
+    tl.assume(stride > 0)
+    return tl.arange(0, rows)[:, None] + tl.arange(0, cols)[None, :] * stride
+
+
+@triton.jit
 def vector_add(x_ptr: F32, y_ptr: F32, out_ptr: F32, n: tl.int32, BM: tl.constexpr) -> None:
     """Grid (n / BM,)."""
     offs = tl.program_id(0) * BM + tl.arange(0, BM)
@@ -37,7 +44,7 @@ def gemm(a_ptr: BF16, b_ptr: BF16, c_ptr: BF16, n: tl.int32, k: tl.int32,
     acc = tl.zeros((BM, BN), tl.float32)
     for i in range(0, k, BK):
         a = tl.load(a_ptr + row * k + i + _tile(BM, BK, k))
-        acc = tl.dot(a, tl.load(b_ptr + col * k + i + _tile(BN, BK, k)).T, acc)
+        acc = tl.dot(a, tl.load(b_ptr + col * k + i + _columns(BK, BN, k)), acc)
     tl.store(c_ptr + row * n + col + _tile(BM, BN, n), acc.to(tl.bfloat16))
 
 
@@ -50,8 +57,8 @@ def swiglu(x_ptr: BF16, gate_ptr: BF16, up_ptr: BF16, out_ptr: BF16, n: tl.int32
     gated, linear = tl.zeros((BM, BN), tl.float32), tl.zeros((BM, BN), tl.float32)
     for i in range(0, k, BK):
         x = tl.load(x_ptr + row * k + i + _tile(BM, BK, k))
-        gated = tl.dot(x, tl.load(gate_ptr + col * k + i + _tile(BN, BK, k)).T, gated)
-        linear = tl.dot(x, tl.load(up_ptr + col * k + i + _tile(BN, BK, k)).T, linear)
+        gated = tl.dot(x, tl.load(gate_ptr + col * k + i + _columns(BK, BN, k)), gated)
+        linear = tl.dot(x, tl.load(up_ptr + col * k + i + _columns(BK, BN, k)), linear)
     result = tl.fdiv(gated, 1 + tl.exp(-gated)) * linear
     tl.store(out_ptr + row * n + col + _tile(BM, BN, n), result.to(tl.bfloat16))
 
@@ -68,14 +75,15 @@ def paged_decode(q_ptr: BF16, k_ptr: BF16, v_ptr: BF16, table_ptr: I32, lengths_
     acc = tl.zeros((16, D), tl.float32)
     for first in range(0, length, BM):
         page = tl.load(table_ptr + sequence * pages + first // PAGE)
-        offs = ((page * PAGE + first % PAGE) * HKV + head) * D + _tile(BM, D, HKV * D)
+        start = ((page * PAGE + first % PAGE) * HKV + head) * D
         filled = first + tl.arange(0, BM) < length
-        scores = tl.dot(q, tl.load(k_ptr + offs, filled[:, None], 0.0).T) * (LOG2E / D**0.5)
+        keys = tl.load(k_ptr + start + _columns(D, BM, HKV * D), filled[None, :], 0.0)
+        scores = tl.dot(q, keys) * (LOG2E / D**0.5)
         scores = tl.where(filled[None, :], scores, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         weights, decay = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
         top, total = new_top, total * decay + tl.sum(weights, 1)
-        values = tl.load(v_ptr + offs, filled[:, None], 0.0)
+        values = tl.load(v_ptr + start + _tile(BM, D, HKV * D), filled[:, None], 0.0)
         acc = tl.dot(weights.to(tl.bfloat16), values, acc * decay[:, None])
     tl.store(out_ptr + rows, (acc / total[:, None]).to(tl.bfloat16), in_group)
 # fmt: on
