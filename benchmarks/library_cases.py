@@ -9,7 +9,7 @@ import numpy as np
 import wavec
 from benchmarks.cases import Case, Unavailable
 from benchmarks.problems import Arrays, Gemm, Problem, RmsNorm
-from wavec.ops import shuffle_scales
+from wavec.ops import shuffle_scales, shuffle_weights
 from wavec.plans.graph import Graph
 from wavec.plans.plan import Plan
 
@@ -43,13 +43,15 @@ class Wavec:
 
 def _arranged(p: Problem, inputs: Arrays) -> Arrays:
     if isinstance(p, Gemm) and p.preshuffled:
-        return inputs | {name: shuffle_scales(inputs[name]) for name in ("a_scale", "b_scale")}
+        scales = {name: shuffle_scales(inputs[name]) for name in ("a_scale", "b_scale")}
+        return inputs | scales | {"b": shuffle_weights(inputs["b"])}
     return inputs
 
 
 def _results(graph: Graph, p: Problem, given: dict[str, Any]) -> dict[str, Any]:
     if isinstance(p, Gemm):
-        return {"c": graph.scaled_matmul(**given, out_dtype="bfloat16", shuffled_scales=p.preshuffled)}
+        orders = {"shuffled_scales": p.preshuffled, "shuffled_b": p.preshuffled}
+        return {"c": graph.scaled_matmul(**given, out_dtype="bfloat16", **orders)}
     if isinstance(p, RmsNorm):
         if p.backward:
             return dict(zip(("dx", "dscale", "dbias"), graph.rms_norm_backward(**given), strict=True))

@@ -15,7 +15,7 @@ import wavec
 from benchmarks.cases import Case, Unavailable, foreign_launch
 from benchmarks.problems import Array, Arrays, Attention, Gemm, Problem
 from wavec.emulator.settings import Triple
-from wavec.ops import shuffle_scales
+from wavec.ops import shuffle_scales, shuffle_weights
 from wavec.runtime.launch import Launch
 
 _GEMM_TILE = 256
@@ -129,12 +129,6 @@ class Aiter:
         if path := self._optional(*names):
             return path
         raise Unavailable(f"AITER has no such kernel for {self.target}")
-
-
-def shuffle_weights(codes: Array) -> Array:
-    """Tiles of 16 rows and 16 bytes become contiguous."""
-    rows, columns = codes.shape
-    return codes.reshape(rows // 16, 16, columns // 16, 16).swapaxes(1, 2).reshape(rows, columns)
 
 
 def _backward_values(p: Attention, inputs: Arrays, outputs: Arrays, delta: Array) -> dict[str, Any]:

@@ -16,9 +16,8 @@ from ml_dtypes import bfloat16
 
 from benchmarks.cache import CACHE, ROOT
 from benchmarks.cases import Case, Unavailable, foreign_launch
-from benchmarks.peers.aiter_cases import shuffle_weights
 from benchmarks.problems import Array, Arrays, Attention, Gemm, Problem, RmsNorm
-from wavec.ops import shuffle_scales
+from wavec.ops import shuffle_scales, shuffle_weights
 
 _TILE = 256
 

@@ -60,6 +60,7 @@ class Run(NamedTuple):
     spent: Integers  # [instructions, causes]: the waves' cycles
     busy: dict[str, float]  # the cycles for which each queue's stage worked
     issue_times: Integers  # [resident workgroups, the stream's instructions], of the first round
+    progress: Integers  # as each workgroup ends: the cycle, and the instructions issued so far
 
 
 def simulate(
@@ -73,8 +74,9 @@ def simulate(
     unit = waves, np.zeros(SIMDS, _SIMD), np.zeros(resident, _GROUP), memory
     l1 = empty_cache(hardware.l1_bytes, hardware.l1_line)
     timing = Timing(hardware.packed_delay, hardware.taken_branch, hardware.scalar_latency)
-    cycles = _run(stream, costs, reuse.missed_bytes, timing, count, *unit, l1, spent, issue_times)
-    return Run(cycles, count, spent, dict(zip(queues.STAGES, memory["busy"][0], strict=True)), issue_times)
+    records = spent, issue_times, np.zeros((count, 2), np.int64)
+    cycles = _run(stream, costs, reuse.missed_bytes, timing, count, *unit, l1, *records)
+    return Run(cycles, count, spent, dict(zip(queues.STAGES, memory["busy"][0], strict=True)), *records[1:])
 
 
 @compiled
@@ -91,13 +93,14 @@ def _run(
     l1: Integers,
     spent: Integers,
     issue_times: Integers,
+    progress: Integers,
 ) -> int:
     instructions, accesses, memory = stream.instructions, stream.accesses, memories[0]
     size, started = len(waves) // len(groups), len(groups)
     for slot in range(started):
         _start(stream, waves, groups, slot, slot, 0)
     order = _arbitrate(waves)
-    now, finish, first_simd = 0, 0, 0
+    now, finish, first_simd, issued, ended = 0, 0, 0, 0, 0
     while now < _NEVER:
         rotation, reorder = first_simd, False
         for turn in range(SIMDS):
@@ -116,7 +119,7 @@ def _run(
                     spent[index, cause.value] += wave["ready"] - now
                     continue
 
-                ports |= port
+                ports, issued = ports | port, issued + 1
                 if wave["workgroup"] < len(groups):
                     issue_times[slot, wave["position"]] = now
                 wave["position"] += 1
@@ -156,6 +159,7 @@ def _run(
                     )
                     if groups[slot]["running"] == 0:
                         finish = now + TURN
+                        progress[ended, 0], progress[ended, 1], ended = finish, issued, ended + 1
                         if started < count:
                             _start(stream, waves, groups, slot, started, finish)
                             started, reorder = started + 1, True

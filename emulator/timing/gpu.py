@@ -28,7 +28,8 @@ _PROBES = 128  # workgroups whose lengths decide whether all are alike
 _SURVEY_LIMIT = 1 << 16  # of a larger grid, only a sample is measured
 _ALIKE = 1.02
 _LONGEST_WAVE = 4_000_000  # instructions; the trace of a workgroup then takes a few gigabytes
-_SIMULATED_INSTRUCTIONS = 300_000  # short workgroups are repeated up to this
+_SIMULATED_INSTRUCTIONS = 3_000_000  # workgroups are repeated up to this
+_FEWEST_ROUNDS = 3
 _REPLAYED_LINES = 40_000_000  # bounds time and memory; with fewer neighbours, L2 seems to miss more
 _TRACED_ACCESSES = 200_000  # in one run of neighbours: each takes half a kilobyte
 
@@ -193,19 +194,16 @@ def _steady_state(
     samples: Samples, stream: Stream, hardware: Hardware, most: int, share: float
 ) -> tuple[Run, float]:
     """A run of up to `most` workgroups on a compute unit, and the cycles that each further one adds."""
-    resident = samples.occupancy.workgroups
-
-    def run(count: int) -> Run:
-        return simulate(stream, samples.costs, samples.reuse, hardware, resident, count, share)
-
-    rounds = max(1, _SIMULATED_INSTRUCTIONS // (resident * len(stream.instructions)))
-    if most <= 3 * rounds * resident:
-        whole = run(most)
-        return whole, whole.cycles / most
-    short, long = run(rounds * resident), run(2 * rounds * resident)
-    # The two runs may start or end differently, but no pace outruns the busiest stage.
-    busiest = max(*long.busy.values(), long.workgroups * _matrix_cycles(samples, stream) / SIMDS)
-    return long, max((long.cycles - short.cycles) / short.workgroups, busiest / long.workgroups)
+    resident, length = samples.occupancy.workgroups, len(stream.instructions)
+    rounds = max(_FEWEST_ROUNDS, _SIMULATED_INSTRUCTIONS // (resident * length))
+    count = min(most, rounds * resident)
+    run = simulate(stream, samples.costs, samples.reuse, hardware, resident, count, share)
+    if count < _FEWEST_ROUNDS * resident:
+        return run, run.cycles / count
+    # From the end of the first round until a place is left empty, counting unfinished workgroups' work too.
+    cycles, issued = run.progress[count - resident] - run.progress[resident - 1]
+    busiest_stage = max(*run.busy.values(), count * _matrix_cycles(samples, stream) / SIMDS)
+    return run, max(length * float(cycles / issued), busiest_stage / count)
 
 
 def _matrix_cycles(samples: Samples, stream: Stream) -> float:

@@ -57,7 +57,8 @@ def _windows(estimate: Estimate) -> list[tuple[str, int, int]]:
         return [("whole workgroup", 0, end)]
     windows = [("start", 0, _WINDOW), ("end", end - _WINDOW, end)]
     if len(starts := iteration_starts(estimate)):
-        first, following = times[starts[(len(starts) - 1) // 2 :][:2]].tolist()
+        typical = np.argsort(np.diff(times[starts]), kind="stable")[(len(starts) - 1) // 2]
+        first, following = times[starts[typical : typical + 2]].tolist()
         windows.insert(0, ("main loop", first, first + min(max(following - first, 1024), _LONGEST_WINDOW)))
     return windows
 

@@ -111,6 +111,7 @@ def _stage(estimate: Estimate) -> Stage:
     instructions = _instructions(estimate)
     conflicts = sum(instruction.lds_conflict_cycles for instruction in instructions)
     workgroups = max(1.0, estimate.typical_workgroups / estimate.hardware.compute_units)
+    share = workgroups / run.workgroups / estimate.cycles
     return Stage(
         kernel=samples.dispatch.kernel.name,
         grid=samples.dispatch.grid,
@@ -125,7 +126,7 @@ def _stage(estimate: Estimate) -> Stage:
         workgroups_per_compute_unit=samples.occupancy.workgroups,
         waves_per_simd=samples.occupancy.waves_per_simd,
         occupancy_limit=samples.occupancy.limit,
-        pipes={name: round(float(busy) / run.cycles, 4) for name, busy in _busy_cycles(estimate).items()},
+        pipes={name: round(float(busy) * share, 4) for name, busy in _busy_cycles(estimate).items()},
         stalls=dict(zip(CAUSES, (run.spent.sum(axis=0) / run.spent.sum()).round(4).tolist(), strict=True)),
         main_loop=main_loop(estimate),
         instructions=instructions,

@@ -8,8 +8,10 @@ from benchmarks.cases import Unavailable
 from benchmarks.peers.aiter_cases import Aiter
 from benchmarks.peers.aiter_files import binaries
 from benchmarks.peers.triton_cases import Triton
+from benchmarks.peers.triton_configs import CONFIGS
 from benchmarks.problems import Attention, Gemm, RmsNorm
 from benchmarks.rows import Row
+from wavec.emulator.timing import gpu
 from wavec.profiler import launches, report
 
 TOKENS = 2048  # the order is the same as at 8,192, and the tests take a quarter of the time
@@ -36,11 +38,11 @@ def test_aiters_fp4_gemm_is_matrix_bound_through_reuse_in_the_caches():
     assert loaded / 8e12 * 2.4e9 > stage.cycles
 
 
-@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
-def test_aiters_a16_backward_is_faster_than_a32(target):
-    a16, a32 = (
-        profile("aiter", target, Attention(True, tokens=TOKENS, atomic32=wide)) for wide in (False, True)
-    )
+@pytest.mark.parametrize(("target", "rounding"), [("gfx942", "rtz"), ("gfx950", "rtne")])
+def test_aiters_a16_backward_is_faster_than_a32(target, rounding):
+    """With the rounding of AITER's own benchmark commands."""
+    problems = (Attention(True, tokens=TOKENS, rounding=rounding, atomic32=wide) for wide in (False, True))
+    a16, a32 = (profile("aiter", target, problem) for problem in problems)
     assert a16.cycles < a32.cycles
 
 
@@ -76,3 +78,17 @@ def test_nothing_beats_its_bound(peer, target, problem):
 def test_the_main_loop_has_the_counts_of_the_binary():
     loop = profile("aiter", "gfx950", Gemm(8192, 8192, 8192, preshuffled=True)).stages[0].main_loop
     assert [loop.counts[name] for name in ("mfma", "valu", "lds", "vmem", "barriers")] == [256, 0, 80, 40, 4]
+
+
+def test_the_pace_of_a_few_rounds_is_that_of_the_whole_launch(monkeypatch):
+    """Workgroups that share a compute unit advance unevenly: the oldest goes first."""
+    pytest.importorskip("triton")
+    problem, config = Attention(tokens=4096), CONFIGS["gfx942"]["attn_fwd"][4]
+    samples = launches.sample(Triton("gfx942", {"attn_fwd": config})(problem, problem.inputs()).launches[0])
+    assert samples.occupancy.workgroups > 1
+    monkeypatch.setattr(gpu, "_SIMULATED_INSTRUCTIONS", 0)
+    extrapolated = gpu.estimate(samples)
+    monkeypatch.setattr(gpu, "_SIMULATED_INSTRUCTIONS", 1 << 40)
+    whole = gpu.estimate(samples)
+    assert extrapolated.run.workgroups < whole.run.workgroups / 5
+    assert extrapolated.cycles == pytest.approx(whole.cycles, rel=0.01)
