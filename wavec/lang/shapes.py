@@ -12,6 +12,8 @@ from wavec.lang.arithmetic import op_name
 from wavec.lang.dtypes import DType
 from wavec.lang.tile import Shape, Tile, as_tile, common_dtype, operand, padded, static_shape
 
+_PACKED_RUN = 4  # fp4 or fp6 elements that fill whole bytes
+
 
 def full(shape: int | Sequence[int], value: Any, dtype: DType | None = None) -> Tile:
     """A tile of one value. Its type is `dtype`, else that of a run-time value, else f32."""
@@ -130,6 +132,10 @@ def _part(tile: Tile, spans: Sequence[range]) -> Tile:
     shape = tuple(map(len, spans))
     if shape == tile.shape:
         return tile
+    if tile.dtype.is_packed and any(span.start % _PACKED_RUN for span in spans):
+        raise CompileError(
+            f"a slice of packed {tile} must start at multiples of {_PACKED_RUN}: convert it first"
+        )
     value = builder().ops.slice_(tile.value, [span.start for span in spans], shape)
     return Tile(value, tile.dtype, shape, tile.shared)
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 
 from wavec.dialect import types
-from wavec.dialect.build import attribute, create, defining_name, value
+from wavec.dialect.build import attribute, create, defining_name, error_at, value
 from wavec.dialect.layout import Coordinate, Layout, layout_of, moved
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
@@ -21,7 +21,8 @@ from wavec.targets import WAVE_SIZE
 def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
     layout = layout_of(op.results[0])
     elements = [types.element_of(result) for result in op.results]
-    result_types = [vectors.vector_type(1 << len(layout.vector), element) for element in elements]
+    _check_whole_bytes(op, layout)
+    result_types = [ir.VectorType.get([1 << len(layout.vector)], element) for element in elements]
     attributes = {name: op.attributes[name] for name in op.attributes if not name.startswith("tile.")}
     operands = _rebased_comparison(thread, op, layout) or [
         thread.fragments.get(operand, operand) for operand in op.operands
@@ -29,13 +30,25 @@ def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
     done = []
     for first in layout.chunks:
         inputs = [
-            operand.chunk(layout, first) if isinstance(operand, Fragment) else operand for operand in operands
+            vectors.unpacked(operand.chunk(layout, first), operand.element)
+            if isinstance(operand, Fragment)
+            else operand
+            for operand in operands
         ]
-        done.append(create(op.name, inputs, result_types, attributes).results)
+        done.append(list(map(vectors.packed, create(op.name, inputs, result_types, attributes).results)))
     return [
         of_chunks(element, layout, [results[number] for results in done])
         for number, element in enumerate(elements)
     ]
+
+
+def _check_whole_bytes(op: ir.Operation, layout: Layout) -> None:
+    for tile in (*op.operands, *op.results):
+        bits = types.bits_of(tile)
+        if vectors.is_packed(types.element_of(tile)) and (bits << len(layout.vector)) % 8:
+            raise error_at(
+                op, f"cannot compute on {types.describe(tile)} here: threads would share its bytes"
+            )
 
 
 def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> list[Fragment] | None:
@@ -83,7 +96,8 @@ def _less_position(thread: Thread, limits: Fragment, layout: Layout, axis: int) 
 
 def splat(_thread: Thread, op: ir.Operation) -> Fragment:
     layout = layout_of(op.result)
-    chunk = vectors.splat(op.operands[0], 1 << len(layout.vector))
+    _check_whole_bytes(op, layout)
+    chunk = vectors.packed(vectors.splat(op.operands[0], 1 << len(layout.vector)))
     return of_chunks(op.operands[0].type, layout, [chunk] * len(layout.chunks))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from wavec.dialect.layout import Coordinate, Layout, moved
 from wavec.dialect.mlir import ir
+from wavec.dialect.ops import require
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.vectors import Place
 from wavec.lowering.tiles.windows import whole_byte_run
@@ -30,6 +31,12 @@ class Fragment:
             return vectors.assemble([self.find(coordinate) for coordinate in coordinates])
         bits = self.element.width
         run = whole_byte_run(bits)
+        holder, start = self.find(coordinates[0])
+        require(
+            list(map(self.find, coordinates[:run])) == [(holder, start + step) for step in range(run)]
+            and start % run == 0,
+            f"packed {self.element} elements must stay in their bytes: convert them to a wider type first",
+        )
         places = map(self.find, coordinates[::run])
         return vectors.assemble(
             [

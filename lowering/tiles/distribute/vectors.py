@@ -24,7 +24,7 @@ def length(vector: ir.Value) -> int:
 
 
 def splat(scalar: ir.Value, count: int) -> ir.Value:
-    return value("vector.broadcast", [scalar], vector_type(count, scalar.type))
+    return value("vector.broadcast", [scalar], ir.VectorType.get([count], scalar.type))
 
 
 def zeros(of_type: ir.Type) -> ir.Value:
@@ -59,6 +59,15 @@ def bitcast(vector: ir.Value, element: ir.Type) -> ir.Value:
         return vector
     count = length(vector) * vector.type.element_type.width // element.width
     return value("vector.bitcast", [vector], ir.VectorType.get([count], element))
+
+
+def packed(vector: ir.Value) -> ir.Value:
+    """A result of arithmetic, in the form in which it travels."""
+    return to_bytes(vector) if is_packed(vector.type.element_type) else vector
+
+
+def unpacked(chunk: ir.Value, element: ir.Type) -> ir.Value:
+    return bitcast(chunk, element) if is_packed(element) else chunk
 
 
 def to_bytes(vector: ir.Value) -> ir.Value:

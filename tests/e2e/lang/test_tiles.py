@@ -177,3 +177,49 @@ def test_scaled_mma():
     np.testing.assert_array_equal(out, mx.scaled_matmul(*operands, "fp4", "fp6_e2m3"))
     with pytest.raises(wavec.CompileError, match=r"test_tiles.py:\d+:\d+: error: .*gfx942"):
         wavec.compile(scaled, target="gfx942").launch(*operands, out, grid=1)
+
+
+@wl.kernel(waves=2)
+def repack(x: wl.Tensor, codes: wl.Tensor, out: wl.Tensor, FORMAT: wl.Const):
+    window = codes.packed(FORMAT).tile(0, 0, (8, 128))
+    wl.store(window, wl.load(x.tile(0, 0, (8, 128))))
+    wl.store(out.tile(0, 0, (8, 128)), wl.where(wl.arange(128) == 3, 1.5, wl.load(window)))
+
+
+@pytest.mark.parametrize("dtype", [wl.fp4, wl.fp6_e2m3, wl.fp6_e3m2], ids=str)
+def test_packed_elements_convert_both_ways(target, dtype):
+    x = np.random.default_rng(0).uniform(-6, 6, (7, 96)).astype(np.float32)
+    codes, out = np.zeros((7, 12 * dtype.bits), np.uint8), np.zeros_like(x)
+    wavec.compile(repack, target=target, FORMAT=dtype).launch(x, codes, out, grid=1)
+    np.testing.assert_array_equal(codes, mx.pack(x.astype(dtype.numpy).view(np.uint8), dtype.bits))
+    x[:, 3] = 1.5
+    np.testing.assert_array_equal(out, x.astype(dtype.numpy).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "rearrange",
+    [
+        lambda x: x[:, 1:65],
+        lambda x: x[:, ::2],
+        lambda x: x[:, :1].broadcast_to(64, 64),
+        lambda x: x[:, :64].T,
+    ],
+)
+def test_splitting_packed_bytes_is_right_or_refused(rearrange):
+    @wl.kernel(waves=1)
+    def kernel(codes: wl.Tensor, out: wl.Tensor):
+        wl.store(out.tile(0, 0, (64, 64)), rearrange(wl.load(codes.packed(wl.fp4).tile(0, 0, (64, 128)))))
+
+    codes, out = np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8), np.zeros((64, 64), np.float32)
+    try:
+        wavec.compile(kernel).launch(codes, out, grid=1)
+    except wavec.CompileError as error:
+        assert error.location.file == __file__ and ("bytes" in error.message or "packed" in error.message)
+    else:
+        values = mx.unpack(codes, 4).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
+        np.testing.assert_array_equal(out, rearrange(values.view(Broadcasting)))
+
+
+class Broadcasting(np.ndarray):
+    def broadcast_to(self, *shape):
+        return np.broadcast_to(self, shape)
