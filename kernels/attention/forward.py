@@ -75,7 +75,8 @@ def attention_fwd(
         values = wl.stage(v.tile(column - BLOCK_K, 0, value_shape))
         scores = rules.scores(wl.mma(queries, keys.T), row, column)
         sums = wl.mma(pending, values, sums)
-        wl.fence()  # one wave's products then overlap another's softmax
+        if WAVES_PER_SIMD > 1:
+            wl.fence()  # one wave's products then overlap another's softmax
 
         # Most tiles lie on no edge, and hold no score far above the peak: they need no mask and no maximum.
         weights = rules.weights(scores, peak)

@@ -34,6 +34,7 @@ _DIRECT_LOAD_BYTES = (16, 4)
 _TRANSPOSING_COST = (
     4  # instructions for each register that is loaded along one axis and written along another
 )
+_WRITE_COST = 2  # reads
 _WORTH_A_SECOND_BUFFER = 2  # times fewer instructions
 
 
@@ -64,13 +65,10 @@ class _Planner:
         if self.row_major:
             self._arrange(self.op, (), self.readers, writer)
             return
-        candidates = self._runs_of(writer, self.whole) + self._runs_wanted(self.readers)
+        candidates = [self._run_of(writer, self.whole), *self._runs_wanted(self.readers)]
 
-        def cost(run: Run) -> float:
-            writes = plan_access(
-                writer, self.whole, self._dense(run), self.target, reading=False
-            ).instructions
-            return self._read_cost(self.readers, run) + 2 * writes
+        def cost(run: Run) -> int:
+            return self._read_cost(self.readers, run) + self._cost(writer, self.whole, run, reading=False)
 
         self._arrange(self.op, min(candidates, key=cost), self.readers, writer)
 
@@ -141,7 +139,10 @@ class _Planner:
 
     def _staging_layout(self, window: Window, inner: int, runs: Sequence[Run], waves: int) -> Layout:
         """Each thread loads a small block, so that it can write runs along another axis than it read."""
-        across = next((run for run in runs if run and run[0].axis != inner), ())
+        across = [
+            digit for run in runs if run and run[0].axis != inner for digit in run if digit.axis != inner
+        ]
+        across = list(dict.fromkeys(across))
         if not across:
             return window.coalesced(waves, widest_run(self.bits))
         room = log2(max(math.prod(map(lowest_bit, self.shape)) // (waves * WAVE_SIZE), 1))
@@ -154,34 +155,36 @@ class _Planner:
         loaded = along[: room - written]
         return blocked(self.shape, inner, [*loaded, *across[:written]], waves).with_vector(loaded)
 
-    def _runs_of(self, layout: Layout, view: SharedView) -> list[Run]:
-        """The runs that would give an access its widest instructions."""
-        local = [view.buffer_digit(digit) for digit in layout.local_digits()]
+    def _run_of(self, layout: Layout, view: SharedView) -> Run:
+        """The run that would give an access its widest instructions, and leave its chunks whole."""
         longest = log2(widest_run(self.bits))
-        runs = [
-            tuple(sorted(digit for digit in local if digit.axis == axis)[:longest])
-            for axis in reversed(range(len(self.shape)))
-        ]
-        vector = tuple(view.buffer_digit(digit) for digit in layout.vector[:longest])
-        if self.bits < 8:  # packed elements stay in their bytes
-            return [tuple(digits(self.shape, vector[0].axis)[:longest])] if vector else runs[:1]
-        return [vector, *runs]
+        vector = [view.buffer_digit(digit) for digit in layout.vector]
+        if self.bits < 8 and vector:  # packed elements stay in their bytes
+            return tuple(digits(self.shape, vector[0].axis)[:longest])
+        local = [view.buffer_digit(digit) for digit in layout.local_digits()]
+        local.sort(key=lambda digit: bool(vector) and digit.axis != vector[0].axis)
+        return tuple(dict.fromkeys([*vector, *local]))[:longest]
 
     def _runs_wanted(self, members: Sequence[Reader]) -> list[Run]:
-        return list(
-            dict.fromkeys(run for reader in members for run in self._runs_of(reader.layout, reader.view))
-        )
+        return list(dict.fromkeys(self._run_of(reader.layout, reader.view) for reader in members))
 
     def _dense(self, run: Run) -> SharedLayout:
         return SharedLayout.dense(
             self.shape, self.bits, list(dict.fromkeys([*run, *row_major_digits(self.shape)]))
         )
 
-    def _read_cost(self, members: Sequence[Reader], run: Run) -> int:
-        buffer = self._dense(run)
-        return sum(
-            plan_access(r.layout, r.view, buffer, self.target, reading=True).instructions for r in members
+    def _cost(self, layout: Layout, view: SharedView, run: Run, *, reading: bool) -> int:
+        """Instructions, with those that repack narrow elements into other registers."""
+        access = plan_access(layout, view, self._dense(run), self.target, reading=reading)
+        within = log2(max(32 // self.bits, 1))
+        repacked = access.layout.vector[:within] != layout.vector[:within] and bool(layout.vector)
+        return (
+            access.instructions * (1 if reading else _WRITE_COST)
+            + repacked * layout.elements_per_thread * self.bits // 32
         )
+
+    def _read_cost(self, members: Sequence[Reader], run: Run) -> int:
+        return sum(self._cost(reader.layout, reader.view, run, reading=True) for reader in members)
 
     def _patterns(
         self, members: Sequence[Reader], run: Run, writer: Layout | None = None

@@ -57,6 +57,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
     for op in reversed(distribution.replaced):
         op.erase()
     rotate_products(kernel)
+    kernel.verify()  # MLIR's own passes may crash on invalid input
 
 
 def _declare_lds(kernel: ir.Operation) -> ir.Value | None:

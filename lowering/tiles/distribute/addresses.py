@@ -21,9 +21,9 @@ _ATOMIC_KINDS = {"addf": 0, "addi": 1, "andi": 2, "assign": 3, "maxnumf": 5, "ma
 _ATOMIC_KINDS |= {"minnumf": 9, "mins": 10, "minu": 11, "ori": 14, "xori": 15}
 
 
-def _view(pointer: ir.Value, offset: Number, element: ir.Type) -> ir.Value:
+def _view(pointer: ir.Value, offset: Number, element: ir.Type, length: Number = _OUT_OF_RANGE) -> ir.Value:
     unbounded = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
-    return value("memref.view", [pointer, scalars.index(offset), scalars.index(_OUT_OF_RANGE)], unbounded)
+    return value("memref.view", [pointer, scalars.index(offset), scalars.index(length)], unbounded)
 
 
 def _pieces(size: int) -> Iterator[tuple[int, int]]:
@@ -137,9 +137,10 @@ class WindowAddresses:
     with its last valid row, so lanes' offsets never change in a loop, and rows need no mask.
     """
 
-    def __init__(self, thread: Thread, window: Window, layout: Layout, unit: ir.Type | None = None) -> None:
+    def __init__(self, thread: Thread, window: Window, layout: Layout, *, atomic: bool = False) -> None:
         self.window = window
-        self.unit = unit or types.integer(8)
+        self.unit = window.element if atomic else types.integer(8)
+        self.paired = atomic and bool(layout.vector)
         self.positions = {axis: thread.position(layout, axis) for axis in window.spanned}
         self._masks: dict[tuple[int, int], ir.Value] = {}
         self._rows: dict[Coordinate, Number] = {}
@@ -195,7 +196,10 @@ class WindowAddresses:
                 if axis == window.unit
                 else scalars.multiply(count, self._stride(axis))
             )
-        valid = scalars.materialize(scalars.widen(scalars.select(self.present, size, 0), signed=False), 64)
+        size = scalars.select(self.present, size, 0)
+        if self.paired:  # the op for pairs makes its own descriptor, from a plain memref's size
+            return _view(window.pointer, self.start, self.unit, scalars.shift_right(size, 1))
+        valid = scalars.materialize(scalars.widen(size, signed=False), 64)
         space = ir.Attribute.parse("#amdgpu.address_space<fat_raw_buffer>")
         buffer_type = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], self.unit, None, space)
         operands = [_view(window.pointer, self.start, self.unit), valid]

@@ -100,8 +100,8 @@ def store(thread: Thread, op: ir.Operation) -> None:
 def atomic(thread: Thread, op: ir.Operation) -> Fragment:
     tile, target, *mask = op.operands
     window, layout, data = Window(target, thread.facts), layout_of(tile), thread.fragments[tile]
-    at = WindowAddresses(thread, window, layout, window.element)
     runs = layout.with_vector(window.run_digits(layout, longest_run(op, window)))
+    at = WindowAddresses(thread, window, runs, atomic=True)
     found = [
         at(first, wanted).atomic(attribute(op, "kind"), data.chunk(runs, first))
         for first, wanted in _wanted(thread, runs, mask)
