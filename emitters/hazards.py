@@ -123,7 +123,9 @@ def _after_scalar_write(first: Issued, second: Issued, generation: int) -> int:
         return 4
     if consumer.name.startswith(_LANE_ACCESS) and written & mask_of(second.instruction.uses[1:2]):
         return 4
-    return 2 if generation > 2 or consumer.unit is Unit.MFMA else 0
+    if generation > 2 or consumer.unit is Unit.MFMA:
+        return 2
+    return int(written & VCC & second.reads != 0 and consumer.name != "v_cndmask_b32")
 
 
 def _after_mfma(first: Issued, second: Issued, generation: int) -> int:

@@ -76,6 +76,8 @@ class _Clause:
     def must_break_before(self, issued: Issued, already: bool) -> bool:
         opcode = issued.instruction.opcode
         if opcode.unit is not Unit.VMEM and opcode.unit is not Unit.SMEM:
+            if opcode.name == "s_branch":  # it may fall through into a block that goes on with the run
+                return self.unit is not None and self.writes != 0
             if opcode.name not in _SILENT:
                 self.unit = None
             return False

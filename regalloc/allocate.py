@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 
-from wavec.machine.abi import USER_SGPRS, initialises_scratch, input_registers, scratch_prologue
-from wavec.machine.ir import Bank, Function, Special, Value
-from wavec.machine.occupancy import scalar_budget, split_budget, vector_budget
-from wavec.machine.opcodes import Unit
-from wavec.machine.registers import VCC_NUMBER
+from wavec.machine.abi import (
+    USER_SGPRS,
+    WORKGROUP_IDS,
+    initialises_scratch,
+    scratch_prologue,
+)
+from wavec.machine.ir import Bank, Function, Value
+from wavec.machine.occupancy import free_of_charge, scalar_budget, split_budget, vector_budget
 from wavec.options import Options
 from wavec.regalloc.checker import check_allocation
 from wavec.regalloc.coalesce import coalesce
+from wavec.regalloc.groups import Groups
 from wavec.regalloc.liveness import Liveness
 from wavec.regalloc.moves import Mover
 from wavec.regalloc.packing import number_slots, pack
@@ -18,10 +22,11 @@ from wavec.regalloc.rewrite import rewrite
 from wavec.regalloc.snapshot import Snapshot
 from wavec.regalloc.spill import spill
 from wavec.regalloc.split import split_tuples
+from wavec.regalloc.wishes import register_wishes
 
 _REGISTER_BANKS = (Bank.S, Bank.V, Bank.A)  # in the order of spilling: each may add to the next
-_PATIENT = 16  # slack up to which spilling more is better than giving up hoisted copies
-_MARGINS = (12, 24, 256)
+_FEW = 16  # more spills, which cost less than copies in a loop
+_MARGINS = (12, 24, 256)  # registers that each new schedule leaves free
 
 
 def allocate_registers(
@@ -45,7 +50,7 @@ class _Allocator:
         self.snapshot = Snapshot(function)
         self.reschedule = reschedule
         self.margins = list(_MARGINS) if reschedule else []
-        self.split: list[Bank] = []
+        self.split = dict.fromkeys(_REGISTER_BANKS, False)
         self.liveness = Liveness(function)
         vectors = split_budget(vector_budget(function, options), max(self.liveness.pressure(Bank.A)))
         self.budget = {Bank.S: scalar_budget(options), **vectors}
@@ -60,18 +65,19 @@ class _Allocator:
         function = self.function
         liveness = self._spill()
         groups = coalesce(liveness, self.hoist)
-        wishes = _wishes(function)
+        wishes = register_wishes(function)
         counts = {bank: number_slots(groups, bank) for bank in (Bank.LANE, Bank.SCRATCH)}
         for bank in _REGISTER_BANKS:
-            count = pack(liveness, groups, bank, self._limit(bank), wishes)
+            count = self._pack(liveness, groups, bank, wishes)
             if count is None:
                 self._make_room(liveness, bank)
                 return False
             counts[bank] = count
         # Inputs stay where they arrived until the moves at the entry are done.
-        counts[Bank.S] = max(counts[Bank.S], USER_SGPRS + len(input_registers(function)) - 2)
+        workgroup_ids = len(function.inputs.keys() & WORKGROUP_IDS)
+        counts[Bank.S] = max(counts[Bank.S], USER_SGPRS + workgroup_ids)
         counts[Bank.V] = max(counts[Bank.V], 1)
-        mover = Mover(counts, function.target.generation, lane_vgprs=max(self.budget[Bank.V] // 8, 1))
+        mover = Mover(function, counts, lane_vgprs=max(self.budget[Bank.V] // 8, 1))
         unwanted_copies = rewrite(liveness, mover)
         short = [bank for bank, needed in mover.needs.items() if needed > self.budget[bank]]
         for bank in short:
@@ -84,10 +90,18 @@ class _Allocator:
         function.scratch_bytes = mover.scratch_bytes
         return True
 
+    def _pack(self, liveness: Liveness, groups: Groups, bank: Bank, wishes: dict[Value, int]) -> int | None:
+        """Gaps between tuples should not cost a wave of occupancy, so a tighter fit is tried first."""
+        if bank is Bank.V and not self.function.spills:
+            tight = free_of_charge(self.function, max(liveness.pressure(bank)) + 1)
+            if tight < self._limit(bank) and (count := pack(liveness, groups, bank, tight, wishes)):
+                return count
+        return pack(liveness, groups, bank, self._limit(bank), wishes)
+
     def _spill(self) -> Liveness:
         function, liveness = self.function, self.liveness
         function.spills = []
-        for bank in self.split:
+        for bank in filter(self.split.get, _REGISTER_BANKS):
             split_tuples(liveness, bank)
             liveness = Liveness(function)
         for bank in _REGISTER_BANKS:
@@ -114,48 +128,24 @@ class _Allocator:
         return budget // 10 if peak > budget and bank is Bank.S and not self.function.no_spills else 0
 
     def _make_room(self, liveness: Liveness, bank: Bank) -> None:
-        wider = split_budget(self.budget[Bank.V] + self.budget[Bank.A], self.budget[Bank.A] + 4)
-        unused = self._limit(bank) - max(liveness.pressure(bank))
-        if self.slack[bank] >= self._limit(bank):
+        """Takes the mildest remedy that is left for a bank whose groups did not fit."""
+        limit, slack = self._limit(bank), self.slack[bank]
+        if slack >= limit:
             problem = f"{self.function.name} does not fit, even with every value spilled"
             raise pressure_error(Liveness(self.function), bank, self.budget[bank], problem)
+        unused = limit - max(liveness.pressure(bank))
         spilled = any(each.source is bank for each in self.function.spills)
+        can_spill_a_few_more = spilled and slack < min(_FEW, limit // 4)
+        more_agprs = split_budget(self.budget[Bank.V] + self.budget[Bank.A], self.budget[Bank.A] + 4)
         self.snapshot.restore()
-        if bank is Bank.S and bank not in self.split and not spilled:
-            self.split.append(bank)
+        if bank is Bank.S and not self.split[bank] and not spilled:
+            self.split[bank] = True
         elif self.reschedule and self.margins and not spilled:
             self.reschedule(self.margins.pop(0))
             self.snapshot = Snapshot(self.function)
-        elif (self.hoist or bank not in self.split) and not (
-            spilled and self.slack[bank] < min(_PATIENT, self._limit(bank) // 4)
-        ):
-            self.hoist = False
-            self.split = list(dict.fromkeys([*self.split, bank]))
-        elif bank is Bank.A and wider[Bank.A] > self.budget[Bank.A]:
-            self.budget |= wider
+        elif (self.hoist or not self.split[bank]) and not can_spill_a_few_more:
+            self.hoist, self.split[bank] = False, True
+        elif bank is Bank.A and more_agprs[Bank.A] > self.budget[Bank.A]:
+            self.budget |= more_agprs
         else:
-            self.slack[bank] = max(2 * self.slack[bank], unused + 2, 2)
-
-
-def _wishes(function: Function) -> dict[Value, int]:
-    """Inputs would stay where they arrive. In VCC, a comparison and its selects take half the bytes."""
-    wishes: dict[Value, int] = {}
-    other_uses: set[Value] = set()
-    for instruction in function.instructions():
-        if Special.VCC in instruction.defs:
-            wishes.clear()
-            break
-        name = instruction.opcode.name
-        if name.startswith("v_cmp_"):
-            wishes.update(dict.fromkeys(instruction.writes()[:1], VCC_NUMBER))
-        if wishes and instruction.opcode.unit is not Unit.SALU:
-            for operand in instruction.uses[:2] if name == "v_cndmask_b32" else instruction.uses:
-                if type(operand) is tuple and operand[0].bank is Bank.S:
-                    other_uses.update(operand)
-    wishes = {value: number for value, number in wishes.items() if value not in other_uses}
-    arrival = input_registers(function)
-    for kind, values in function.inputs.items():
-        for value, register in zip(values, arrival[kind], strict=True):
-            if value.bank is register.bank:
-                wishes[value] = register.register
-    return wishes
+            self.slack[bank] = max(2 * slack, unused + 2, 2)

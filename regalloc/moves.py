@@ -3,7 +3,8 @@
 from collections import Counter
 
 from wavec.errors import Location
-from wavec.machine.ir import Access, Bank, Instruction, Operand, Special
+from wavec.machine.flow import writes_exec
+from wavec.machine.ir import Access, Bank, Function, Instruction, Operand, Special
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.registers import register
 from wavec.targets import WAVE_SIZE
@@ -11,7 +12,6 @@ from wavec.targets import WAVE_SIZE
 Place = tuple[Bank, int]
 Source = Place | int
 
-_TRANSIT, _CYCLE, _SAVED_EXEC = range(3)  # what each spare register of a bank is for
 _SCRATCH_WINDOW = 4096  # bytes that the immediate offset reaches
 _SCRATCH = Access(buffer="<scratch>")
 _DIRECT: dict[tuple[Bank, Bank | None], str] = {  # by destination and source; None is a constant
@@ -43,24 +43,26 @@ def is_inline(bits: int) -> bool:
 class Mover:
     """Emits moves. Spare registers, and the VGPRs that hold lanes, lie above those that values have."""
 
-    def __init__(self, counts: dict[Bank, int], generation: int, lane_vgprs: int) -> None:
+    def __init__(self, function: Function, counts: dict[Bank, int], lane_vgprs: int) -> None:
         """Scalars beyond the lanes of `lane_vgprs` registers go to scratch."""
         self.lanes = min(counts[Bank.LANE], lane_vgprs * WAVE_SIZE)
         self.vector_slots = counts[Bank.SCRATCH]
         self.scratch_bytes = 4 * (self.vector_slots + counts[Bank.LANE] - self.lanes)
-        self.generation = generation
+        self.generation = function.target.generation
+        self.guards_exec = self.lanes < counts[Bank.LANE] and any(map(writes_exec, function.instructions()))
         self.first_lanes = counts[Bank.V]
-        self.first_spare = {
+        self.needs = {  # how many registers, with the spares used so far
             Bank.S: counts[Bank.S],
             Bank.V: counts[Bank.V] - (-self.lanes // WAVE_SIZE),
         }
-        self.needs = dict(self.first_spare)  # how many registers, with the spares that were used
+        self.spares: dict[tuple[Bank, str], Place] = {}
         self.location: Location | None = None
 
-    def _spare(self, bank: Bank, index: int = _TRANSIT) -> Place:
-        number = self.first_spare[bank] + index
-        self.needs[bank] = max(self.needs[bank], number + 1)
-        return bank, number
+    def _spare(self, bank: Bank, purpose: str = "transit") -> Place:
+        if (bank, purpose) not in self.spares:
+            self.spares[bank, purpose] = (bank, self.needs[bank])
+            self.needs[bank] += 1
+        return self.spares[bank, purpose]
 
     def _make(self, name: str, defs: tuple[Operand, ...], *uses: Operand) -> Instruction:
         return Instruction(OPCODES[name], defs, uses, location=self.location)
@@ -100,8 +102,9 @@ class Mover:
         else:
             moves = self.move(vector, (Bank.SCRATCH, self.vector_slots + source[1] - self.lanes))
             moves.append(self._make("v_readfirstlane_b32", (register(*to),), register(*vector)))
-        saved = [register(*self._spare(Bank.S, _SAVED_EXEC + index)) for index in range(2)]
-        halves = list(zip(saved, (Special.EXEC_LO, Special.EXEC_HI), strict=True))
+        if not self.guards_exec:
+            return moves
+        halves = [(register(*self._spare(Bank.S, half)), half) for half in (Special.EXEC_LO, Special.EXEC_HI)]
         return [
             *(self._make("s_mov_b32", (spare,), half) for spare, half in halves),
             self._make("s_mov_b64", (Special.EXEC,), 1),
@@ -135,7 +138,7 @@ class Mover:
             if not ready:  # only cycles are left
                 to, source = next(iter(pending.items()))
                 assert not isinstance(source, int)
-                spare = self._spare(Bank.S if source[0] in (Bank.S, Bank.LANE) else Bank.V, _CYCLE)
+                spare = self._spare(Bank.S if source[0] in (Bank.S, Bank.LANE) else Bank.V, "cycle")
                 instructions += self.move(spare, source)
                 pending[to] = spare
                 ready.append(source)

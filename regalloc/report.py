@@ -38,7 +38,7 @@ def pressure_error(liveness: Liveness, bank: Bank, limit: int, problem: str) -> 
     )
     lines = [f"{problem}: its peak pressure is {peak} {name}s, here, and the budget is {limit}"]
     if peak <= limit:
-        lines[0] += ", which is too tight for its aligned tuples"
+        lines[0] += ", which leaves too little for aligned tuples and for spill code"
     lines += [f"  {count} {name}s from {origin}" for origin, count in live.most_common(_LINES_SHOWN)]
     location = function.blocks[index].instructions[position].location
     return CompileError("\n".join(lines), location or function.location)

@@ -82,7 +82,7 @@ class _Occupancy:
 
     @cached_property
     def intervals(self) -> dict[Place, list[Interval]]:
-        intervals = defaultdict(list)
+        intervals: dict[Place, list[Interval]] = defaultdict(list)
         for value, life in self.liveness.intervals.items():
             intervals[_place(value)] += life
         return {place: sorted(life) for place, life in intervals.items()}

@@ -1,8 +1,9 @@
 """Orders each block so that it needs few registers.
 
-MFMAs, global accesses, stores and barriers keep the author's order. Everything else waits until one of
-them needs it, or until it frees more registers than it takes. So "all the exponentials, then all the
-conversions" becomes a few of each before each MFMA, and an LDS read stands just before its first use.
+MFMAs, global accesses, stores and barriers keep the author's order, but for `_chain_ends` and
+`_promotions`. Everything else waits until one of them needs it, or until it frees more registers than it
+takes. So "all the exponentials, then all the conversions" becomes a few of each before each MFMA, and an
+LDS read stands just before its first use.
 """
 
 from collections import defaultdict
@@ -41,8 +42,8 @@ def _chain_ends(graph: Graph) -> dict[Node, Node]:
             barrier = node.index
         if node.unit is not Unit.MFMA:
             continue
-        loaded = [each for each in node.inputs if each.unit in (Unit.LDS, Unit.VMEM) and each.writes]
-        if any(len(graph.readers.get(each.writes[0], ())) > 1 for each in loaded):
+        sources = [each for each in node.inputs if each.unit is not Unit.MFMA and each.writes]
+        if any(len(graph.readers.get(each.writes[0], ())) > 1 for each in sources):
             continue
         readers = graph.readers.get(node.writes[0], [])
         if any(reader.unit is Unit.VALU for reader in readers):
