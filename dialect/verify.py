@@ -39,7 +39,7 @@ _FORMS = {
     "tile.store": _Form("twt?", {}, _plain(ops.store)),
     "tile.atomic": _Form("twt?", {"kind": str}, lambda _, *operands, kind: ops.atomic(kind, *operands)),
     "tile.gather": _Form(
-        "ptt", {}, lambda result, *operands: ops.gather(*operands, element=element_of(result))
+        "ptt", {}, lambda result, base, offsets, mask: ops.gather(base, offsets, mask, element_of(result))
     ),
     "tile.scatter": _Form("tptt", {}, _plain(ops.scatter)),
     "tile.atomic_scatter": _Form(

@@ -59,7 +59,7 @@ def classify(
     """
     contiguous = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] == itemsize]
     trivial = [axis for axis, size in enumerate(shape) if size <= 1]
-    unit = (contiguous or trivial or [None])[-1]
+    unit = max(contiguous or trivial, default=None)
     row_bytes = itemsize if unit is None else itemsize * max(shape[unit], 1)
     passed = tuple(
         itemsize if axis == unit else strides[axis] if size > 1 else row_bytes

@@ -1,19 +1,17 @@
 """The backward pass: `odo`, `dqdkdv`, then `dq_convert`. For repeatable bits, `dq` replaces the atomics."""
 
-import functools
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
 from wavec.kernels.attention.dropout import Dropout
-from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
+from wavec.kernels.attention.features import Features, Integers, Statistic, flushes_denormals, tokens_of
 from wavec.kernels.attention.scores import Scoring
 from wavec.kernels.ordering import place_in_grid
 
-over_queries: Any = functools.partial(
-    wl.kernel,
-    waves=lambda WAVES: WAVES,
-    grid=lambda dq, batches, longest_q, BLOCK_Q: batches * dq.shape[1] * wl.cdiv(longest_q, BLOCK_Q),
-)
+OVER_QUERIES: dict[str, Any] = {
+    "waves": lambda WAVES: WAVES,
+    "grid": lambda dq, batches, longest_q, BLOCK_Q: batches * dq.shape[1] * wl.cdiv(longest_q, BLOCK_Q),
+}
 
 
 def query_tile(heads: wl.Tile, longest_q: wl.Tile, rows: int) -> tuple[wl.Tile, wl.Tile, wl.Tile]:
@@ -22,7 +20,7 @@ def query_tile(heads: wl.Tile, longest_q: wl.Tile, rows: int) -> tuple[wl.Tile, 
     return batch, head, (tiles - 1 - tile) * rows
 
 
-@over_queries
+@wl.kernel(**OVER_QUERIES)
 def odo(
     out: wl.Tensor[4],
     do: wl.Tensor[4],
@@ -51,7 +49,7 @@ def odo(
         wl.store(rows(dq, DIM), 0.0)
 
 
-@over_queries
+@wl.kernel(**OVER_QUERIES)
 def dq_convert(
     sums: wl.Tensor[wl.f32, 4],
     dq: wl.Tensor[4],
@@ -83,6 +81,14 @@ def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile
     q, do, lse, minus_delta = views
     tiles = fetch(q.tile(row, 0, (rows, features.DIM))), fetch(do.tile(row, 0, (rows, features.VALUE_DIM)))
     return Queries(row, *tiles, *(fetch(each.tile(row, (rows,)))[:, None] for each in (lse, minus_delta)))
+
+
+def lifts(k: wl.View) -> tuple[float, Any]:
+    """What weights and slopes are multiplied by before they are narrowed, and their sums divided by after.
+
+    Both shrink as the keys grow in number, and must stay clear of the denormals where those are flushed.
+    """
+    return (2.0**14, wl.clamp(k.shape[0] / 64, 1.0, 256.0)) if flushes_denormals(k) else (1.0, 1.0)
 
 
 def gradients(
@@ -127,7 +133,7 @@ def dqdkdv(
     STAGES: wl.Const = 2,
     KEYS_IN_LDS: wl.Const = True,
 ) -> None:
-    """Owns a tile of keys and visits every query that sees it. It adds to `dq` atomically, if there is one."""
+    """Owns a tile of keys and visits every query that sees it. It adds to `dq` atomically, if given one."""
     batch, kv_head, tile = place_in_grid(k.shape[1], wl.cdiv(longest_k, BLOCK_K))
     column, group = tile * BLOCK_K, q.shape[1] // k.shape[1]
     k, v, dk, dv = features.by_key(batch, kv_head, k, v, dk, dv)
@@ -137,6 +143,8 @@ def dqdkdv(
     keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
     keys, keys_for_dq = (keys, keys) if KEYS_IN_LDS else (wl.load(keys), wl.load(keys))
     key_sums, value_sums = wl.zeros(keys.shape), wl.zeros(values.shape)
+    weight_lift, slope_lift = lifts(k)
+    scale, keep_scale = features.scale / slope_lift, features.keep_scale / weight_lift
     for head in range(kv_head * group, (kv_head + 1) * group):
         own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta)
         rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
@@ -145,17 +153,17 @@ def dqdkdv(
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
                 queries = fetch_queries(wl.stage, features, views, stretch.place(counter), BLOCK_Q)
                 weights, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
-                value_sums = wl.mma(features.narrowed(weights, q).T, queries.do, value_sums)
-                slopes = features.narrowed(slopes, q)
+                value_sums = wl.mma(features.narrowed(weights * weight_lift, q).T, queries.do, value_sums)
+                slopes = features.narrowed(slopes * slope_lift, q)
                 key_sums = wl.mma(slopes.T, queries.q, key_sums)
                 if own_dq is not None:
-                    part = wl.mma(wl.share(slopes), keys_for_dq) * features.scale
+                    part = wl.mma(wl.share(slopes), keys_for_dq) * scale
                     wl.atomic_add(own_dq.tile(queries.row, 0, part.shape), part)
-    wl.store(dk.tile(column, 0, keys.shape), features.narrowed(key_sums * features.scale, dk))
-    wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums * features.keep_scale, dv))
+    wl.store(dk.tile(column, 0, keys.shape), features.narrowed(key_sums * scale, dk))
+    wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums * keep_scale, dv))
 
 
-@over_queries(waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
+@wl.kernel(**OVER_QUERIES, waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
 def dq(
     q: wl.Tensor[4],
     k: wl.Tensor[4],
@@ -181,12 +189,12 @@ def dq(
         return
     queries = fetch_queries(wl.load, features, views, row, BLOCK_Q)
     rules = features.scoring(batch, head, kv_head, dq.shape[0], k.shape[0])
-    sums = wl.zeros(queries.q.shape)
+    sums, (_, slope_lift) = wl.zeros(queries.q.shape), lifts(k)
     for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
             keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
             values = wl.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
             _, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
-            sums = wl.mma(features.narrowed(slopes, q), keys, sums)
-    wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * features.scale, dq))
+            sums = wl.mma(features.narrowed(slopes * slope_lift, q), keys, sums)
+    wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * (features.scale / slope_lift), dq))

@@ -77,3 +77,8 @@ class Features(NamedTuple):
 
 def descale(factors: wl.View | None, batch: Any, kv_head: Any) -> Any:
     return 1.0 if factors is None else factors[batch, kv_head]
+
+
+def flushes_denormals(like: Any) -> bool:
+    """Whether the matrix cores take this tensor's denormals as zero, which start as high as 6e-5."""
+    return like.dtype is wl.f16 and wl.target() == "gfx90a"

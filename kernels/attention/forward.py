@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import wavec.lang as wl
-from wavec.kernels.attention.features import Features, PerHead, descale
+from wavec.kernels.attention.features import Features, PerHead, descale, flushes_denormals
 from wavec.kernels.attention.scores import LOG2_E, Scoring
 from wavec.kernels.ordering import place_in_grid
 from wavec.kernels.splitting import share_of
@@ -14,6 +14,8 @@ LOWEST = -3.4028234663852886e38
 LARGEST_SUM = 2.0**12
 # FP8 has few exponents, so its weights are lifted towards the top of its range, and may grow little.
 FP8_LARGEST_WEIGHT, FP8_LIFT = 2.0, 64.0
+# Where float16 denormals are flushed, its weights are lifted too, or a long row would lose its small ones.
+F16_LARGEST_SUM, F16_LIFT = 2.0**7, 2.0**8
 
 
 def with_positive_scale(queries: wl.Tile, rules: Scoring) -> tuple[wl.Tile, Scoring]:
@@ -60,12 +62,14 @@ def attention_fwd(
     rules = features.scoring(batch, head, kv_head, q.shape[0], k.shape[0])
     queries, rules = with_positive_scale(wl.load(q.tile(row, 0, (BLOCK_Q, features.DIM))), rules)
     is_fp8, value_shape = q.dtype.bits == 8, (BLOCK_K, features.VALUE_DIM)
+    largest_sum, lift = (F16_LARGEST_SUM, F16_LIFT) if flushes_denormals(v) else (LARGEST_SUM, 1.0)
+    lift = FP8_LIFT if is_fp8 else lift
     first, stop = rules.band.key_span(row, BLOCK_Q, BLOCK_K)
     if split:
         first, stop = share_of(first, stop, BLOCK_K)
 
     def narrowed(weights: wl.Tile) -> Any:
-        return features.narrowed(weights * FP8_LIFT if is_fp8 else weights, v)
+        return features.narrowed(weights * lift, v)
 
     peak, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
     sums, pending = wl.zeros((BLOCK_Q, features.VALUE_DIM)), wl.zeros((BLOCK_Q, BLOCK_K), v.dtype)
@@ -82,7 +86,7 @@ def attention_fwd(
         weights = rules.weights(scores, peak)
         added = weights.sum(1)
         usual = peak, total + added, sums, narrowed(weights)
-        too_large = weights.max(1) > FP8_LARGEST_WEIGHT if is_fp8 else added > LARGEST_SUM
+        too_large = weights.max(1) > FP8_LARGEST_WEIGHT if is_fp8 else added > largest_sum
         unusual = too_large | rules.band.cuts(row, column, scores.shape)
 
         scores = wl.where(rules.band.sees(row, column, scores.shape), scores, -math.inf)
@@ -98,7 +102,7 @@ def attention_fwd(
             pending = wl.where(dropout.keeps(row, column, pending.shape), pending, 0.0)
     sums = wl.mma(pending, wl.stage(v.tile((stop - 1) // BLOCK_K * BLOCK_K, 0, value_shape)), sums)
 
-    gain = descale(v_descale, batch, kv_head) * features.keep_scale / (FP8_LIFT if is_fp8 else 1.0)
+    gain = descale(v_descale, batch, kv_head) * features.keep_scale / lift
     result = sums * wl.where(total == 0, 0.0, gain / total)
     wl.store(out.tile(row, 0, result.shape), features.narrowed(result, out))
     wl.store(lse.tile(row, (BLOCK_Q,)), peak / rules.shift_of(1.0) + wl.log(total))

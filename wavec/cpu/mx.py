@@ -74,7 +74,7 @@ def _safe_type(*scales: Array) -> DTypeLike:
 
 def _values(format: str) -> Array:
     codes: Array = np.arange(2 ** FORMATS[format].bits, dtype=np.uint8)
-    return codes.view(FORMATS[format].element).astype(np.float32)
+    return np.asarray(codes.view(FORMATS[format].element), np.float32)
 
 
 def _regroup(fields: Array, bits: int, new_bits: int) -> Array:

@@ -192,7 +192,8 @@ def check(trial, plans=None):
     for index in range(experiment.batch):
         attention, rows, (q, k, v, do) = experiment.sequence(index)
         out, exact_lse = attention.forward(q, k, v)
-        exact.append((out, *attention.backward(do, q, k, v, out, exact_lse)))
+        saved = results["out"][rows].swapaxes(0, 1)[None] if k.shape[2] == 1 else out  # see attention_bounds
+        exact.append((out, *attention.backward(do, q, k, v, saved, exact_lse)))
         weight_type = trial.dtype if experiment.fp8 else None
         plain.append(
             plain_attention(attention, q, k, v, do, experiment.out_type, trial.rounding, weight_type)

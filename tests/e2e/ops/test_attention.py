@@ -102,6 +102,20 @@ def test_a_late_peak_rescales_all_before_it(backend):
     assert (ops.flash_attn_func(rows([1]), k, v) == 5).all()
 
 
+@on("gfx90a")
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_float16_keeps_the_small_weights_of_a_long_row(deterministic, backend):
+    """One key has e¹⁰ times the weight of each other, which makes theirs denormal."""
+    keys = 2000
+    q, k, v = (x.astype(np.float16) for x in (rows([1]), rows([1.25] + [0] * keys), rows([0] + [1] * keys)))
+    k[0, 1:, 0, :2] = 1, -1
+    found = gradients(q / 64, q, k, v, deterministic=deterministic)
+    with wavec.use("reference"):
+        expected = gradients(q / 64, q, k, v)
+    for actual, right in zip(found, expected, strict=True):
+        assert_allclose(actual, right, rtol=4e-3, atol=2.0**-24)
+
+
 @on("gfx950")
 @pytest.mark.parametrize(("queries", "keys", "stages"), [(1, 70, 1), (1, 2100, 2), (3, 2050, 2)])
 def test_decoding(queries, keys, stages, backend):
