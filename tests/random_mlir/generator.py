@@ -253,9 +253,8 @@ def check(seed):
     k, (target, options) = generate(seed), configuration(seed)
     compiled = pipeline.compile_module(pipeline.parse_mlir(text_of(k), f"{seed}.mlir"), None, target, options)
     expected = evaluate(k)
-    with wavec.use(
-        "emulator", seed=seed, global_races=True, threads=1, buffer_bounds=("silicon", "manual")[seed % 2]
-    ):
+    bounds = ("silicon", "manual")[seed % 2]
+    with wavec.use("emulator", seed=seed, strict=True, global_races=True, threads=1, buffer_bounds=bounds):
         wavec.load(compiled.hsaco).launch(
             *(argument for _, argument in k.parameters.values()), grid=(WORKGROUPS, 1, 1)
         )

@@ -87,7 +87,12 @@ class Trial:
         expected, arrays = self.expected(), self.arrays()
         try:
             with (
-                wavec.use("emulator", seed=self.seed, buffer_bounds=("silicon", "manual")[self.seed % 2]),
+                wavec.use(
+                    "emulator",
+                    seed=self.seed,
+                    strict=True,
+                    buffer_bounds=("silicon", "manual")[self.seed % 2],
+                ),
                 mock.patch(
                     "wavec.lowering.tiles.buffers.arrange", banks.arrange if self.seed % 3 else _unpadded
                 ),
