@@ -23,7 +23,7 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
     for op in list(walk(kernel)):
         with before(op):
             if op.name == "tile.reduce":
-                _reduce_across_waves(op)
+                _reduce_across_waves(op, piece_bytes(target))
             elif (
                 op.name == "tile.convert"
                 and layout_of(op.operands[0]).threads != layout_of(op.result).threads
@@ -42,7 +42,7 @@ def _read(shared: ir.Value, layout: Layout) -> ir.Value:
     return value("tile.read", [shared], tile_type(layout, types.element_of(shared)))
 
 
-def _reduce_across_waves(op: ir.Operation) -> None:
+def _reduce_across_waves(op: ir.Operation, limit: int) -> None:
     """Each wave reduces its own part, and then every wave reduces all the parts."""
     source, axis = op.operands[0], attribute(op, "axis")
     layout = layout_of(source)
@@ -54,7 +54,7 @@ def _reduce_across_waves(op: ir.Operation) -> None:
     parts = clone(op, [source]).result
     own = layout.mapped(shape, lambda digit: renumbered.get(digit) if digit.axis == axis else digit)
     parts.set_type(tile_type(own, types.element_of(source)))
-    op.operands[0] = _read(ops.share(parts), layout_of(op.result).resized(shape))
+    op.operands[0] = _convert_in_pieces(parts, layout_of(op.result).resized(shape), limit)
 
 
 def piece_bytes(target: Target) -> int:
