@@ -5,7 +5,6 @@ from typing import Any
 
 import wavec.lang as wl
 from wavec.kernels.attention.features import Features, PerHead, descale, flushes_denormals
-from wavec.kernels.attention.scores import LOG2_E, Scoring
 from wavec.kernels.ordering import place_in_grid
 from wavec.kernels.splitting import share_of
 
@@ -16,15 +15,10 @@ LARGEST_SUM = 2.0**12
 FP8_LARGEST_WEIGHT, FP8_LIFT = 2.0, 64.0
 # Where float16 denormals are flushed, its weights are lifted too, or a long row would lose its small ones.
 F16_LARGEST_SUM, F16_LIFT = 2.0**7, 2.0**8
-
-
-def with_positive_scale(queries: wl.Tile, rules: Scoring) -> tuple[wl.Tile, Scoring]:
-    """The same scores, with the largest product giving the largest of them."""
-    scale = rules.scale
-    if scale <= 0:
-        queries = (queries.to(wl.f32) * wl.where(scale < 0, -1.0, 0.0)).to(queries.dtype)
-        scale = wl.where(scale < 0, -scale, 1.0)
-    return queries, rules._replace(scale=scale)
+# A larger peak is rounded so coarsely that each score must be rounded as it was, before they are subtracted.
+LARGEST_PEAK = 2.0**12
+# Where one key has all the weight, LSE errs low: the backward then finds 1 or more for it, and clamps that.
+LSE_MARGIN = 2.0**-20
 
 
 @wl.kernel(
@@ -60,7 +54,7 @@ def attention_fwd(
     if row >= q.shape[0]:
         return
     rules = features.scoring(batch, head, kv_head, q.shape[0], k.shape[0])
-    queries, rules = with_positive_scale(wl.load(q.tile(row, 0, (BLOCK_Q, features.DIM))), rules)
+    queries = wl.load(q.tile(row, 0, (BLOCK_Q, features.DIM)))
     is_fp8, value_shape = q.dtype.bits == 8, (BLOCK_K, features.VALUE_DIM)
     largest_sum, lift = (F16_LARGEST_SUM, F16_LIFT) if flushes_denormals(v) else (LARGEST_SUM, 1.0)
     lift = FP8_LIFT if is_fp8 else lift
@@ -87,12 +81,11 @@ def attention_fwd(
         added = weights.sum(1)
         usual = peak, total + added, sums, narrowed(weights)
         too_large = weights.max(1) > FP8_LARGEST_WEIGHT if is_fp8 else added > largest_sum
-        unusual = too_large | rules.band.cuts(row, column, scores.shape)
+        unusual = too_large | (abs(peak) > LARGEST_PEAK) | rules.band.cuts(row, column, scores.shape)
 
-        scores = wl.where(rules.band.sees(row, column, scores.shape), scores, -math.inf)
-        new_peak = wl.maximum(peak, rules.shift_of(scores.max(1) * rules.unit))
-        decay = wl.exp2((peak - new_peak) * (LOG2_E / rules.shift_of(1.0)))
-        weights = rules.weights(scores, new_peak)
+        exponents = wl.where(rules.band.sees(row, column, scores.shape), rules.exponents(scores), -math.inf)
+        new_peak = wl.maximum(peak, exponents.max(1))
+        decay, weights = rules.power(peak - new_peak), rules.power(exponents - new_peak)
         careful = new_peak, total * decay + weights.sum(1), sums * decay, narrowed(weights)
 
         peak, total, sums, pending = (
@@ -105,4 +98,5 @@ def attention_fwd(
     gain = descale(v_descale, batch, kv_head) * features.keep_scale / lift
     result = sums * wl.where(total == 0, 0.0, gain / total)
     wl.store(out.tile(row, 0, result.shape), features.narrowed(result, out))
-    wl.store(lse.tile(row, (BLOCK_Q,)), peak / rules.shift_of(1.0) + wl.log(total))
+    peak /= rules.shift_of(1.0)
+    wl.store(lse.tile(row, (BLOCK_Q,)), peak + wl.where(total == 1, -LSE_MARGIN * abs(peak), wl.log(total)))

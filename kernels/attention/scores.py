@@ -25,11 +25,6 @@ class Scoring(NamedTuple):
     def is_plain(self) -> bool:
         return self.cap is None and self.slope is None and self.mask is None
 
-    @property
-    def unit(self) -> Any:
-        """What a score is worth in the natural logarithm of its weight."""
-        return self.scale if self.is_plain else 1.0
-
     def squashed(self, products: wl.Tile) -> wl.Tile:
         return wl.tanh(products * (self.scale / self.cap))
 
@@ -46,15 +41,20 @@ class Scoring(NamedTuple):
             scores = wl.where(mask, scores, -math.inf) if mask.dtype is wl.bool_ else scores + mask.to(wl.f32)
         return scores
 
-    def weights(self, scores: wl.Tile, shift: wl.Tile) -> wl.Tile:
-        """`exp(scores * unit - shift)`, for a finite `shift` in the form that `shift_of` gives."""
-        if self.is_plain:
-            return wl.exp2(wl.fma(scores, self.scale * LOG2_E, -shift))
-        # A mask may hold the lowest float, which would overflow if it were multiplied first.
-        return wl.exp2((scores - shift) * LOG2_E)
-
     def shift_of(self, logarithm: Any) -> Any:
+        """A natural logarithm as an exponent, in the base that `power` has."""
         return logarithm * LOG2_E if self.is_plain else logarithm
+
+    def exponents(self, scores: wl.Tile) -> Any:
+        return scores * self.shift_of(self.scale) if self.is_plain else scores
+
+    def power(self, exponents: wl.Tile) -> wl.Tile:
+        # A mask may hold the lowest float, which would overflow if it were multiplied before it is shifted.
+        return wl.exp2(exponents if self.is_plain else exponents * LOG2_E)
+
+    def weights(self, scores: wl.Tile, shift: wl.Tile) -> wl.Tile:
+        """Plain scores are scaled and shifted in one step, which leaves the rounding error of `shift` in."""
+        return self.power(wl.fma(scores, self.exponents(1.0), -shift) if self.is_plain else scores - shift)
 
     def probabilities(
         self, products: wl.Tile, lse: wl.Tile, row: wl.Tile, column: wl.Tile, masked: bool = True
@@ -62,5 +62,6 @@ class Scoring(NamedTuple):
         """The softmax, once each row's log-sum-exp is known. That of a row with no key is either infinity."""
         if not self.is_plain:
             lse = wl.where(lse == -math.inf, math.inf, lse)
-        weights = self.weights(self.scores(products, row, column), self.shift_of(lse))
+        # The rounding of a huge `lse` could make a weight overflow, as could the mask of a padding row.
+        weights = wl.clamp(self.weights(self.scores(products, row, column), self.shift_of(lse)), 0.0, 1.0)
         return wl.where(self.band.sees(row, column, weights.shape), weights, 0.0) if masked else weights

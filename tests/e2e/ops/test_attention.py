@@ -102,6 +102,38 @@ def test_a_late_peak_rescales_all_before_it(backend):
     assert (ops.flash_attn_func(rows([1]), k, v) == 5).all()
 
 
+@pytest.mark.parametrize(("target", "dtype"), [("gfx950", "bfloat16"), ("gfx90a", "float16")])
+@pytest.mark.parametrize("size", [100, 10_000])
+def test_huge_scores_give_all_the_weight_to_one_key(dtype, size, backend):
+    q, k, v, do = (normal(150, seed).astype(dtype) for seed in range(4))
+    q, k = (x * x.dtype.type(size) for x in (q, k))
+    products = q[0, :, 0].astype(float) @ k[0, :, 0].astype(float).T
+    weights = products == products.max(axis=1, keepdims=True)
+    out, _, dq, dk, dv = gradients(do, q, k, v, softmax_scale=1.1)
+    assert_array_equal(out, v[:, weights.argmax(axis=1)])
+    assert_allclose(dv[0, :, 0].astype(float), weights.T @ do[0, :, 0].astype(float), 2.0**-8, 2.0**-20)
+    assert np.isfinite(dq).all() and np.isfinite(dk).all()
+
+
+@on("gfx950")
+@pytest.mark.parametrize("size", [3e3, -3e3, 7e4, -7e4, 1e17])
+def test_huge_scores_that_tie_share_the_weight(size, backend):
+    out = ops.flash_attn_func(rows([abs(size)]), rows([size] * 256), rows([1] * 64 + [5] * 192), 0, 0.3)
+    assert (out == 4).all()
+
+
+@on("gfx950")
+@pytest.mark.parametrize("padding", [np.nan, np.inf, 100])
+def test_the_mask_beyond_a_packed_sequence_is_ignored(padding, backend):
+    do, q, k, v = (x[0] for x in (rows([1, 1]), rows([0, 0]), normal(2), rows([1, 3])))
+    bounds, mask = np.int32([0, 2]), np.full((8, 8), padding, np.float32)
+    mask[:2, :2] = 0
+    options = {"cu_seqlens_q": bounds, "cu_seqlens_k": bounds, "max_seqlen_q": 8, "max_seqlen_k": 8}
+    out, lse, _ = ops.flash_attn_varlen_func(q, k, v, return_attn_probs=True, attn_mask=mask, **options)
+    _, dk, dv = ops.attention_backward(do, q, k, v, out, lse, attn_mask=mask, **options)
+    assert (out == 2).all() and (dk == 0).all() and (dv == 1).all()
+
+
 @on("gfx90a")
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_float16_keeps_the_small_weights_of_a_long_row(deterministic, backend):
