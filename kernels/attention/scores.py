@@ -45,7 +45,7 @@ class Scoring(NamedTuple):
         """A natural logarithm as an exponent, in the base that `power` has."""
         return logarithm * LOG2_E if self.is_plain else logarithm
 
-    def exponents(self, scores: wl.Tile) -> Any:
+    def exponents(self, scores: Any) -> Any:
         return scores * self.shift_of(self.scale) if self.is_plain else scores
 
     def power(self, exponents: wl.Tile) -> wl.Tile:
