@@ -235,7 +235,10 @@ class SharedLayout:
     def offset(self, coordinate: Coordinate) -> int:
         """In bits."""
         total = 0
-        for position, (*binary, repeat) in zip(coordinate, self.weights, strict=True):
+        for position, row in zip(coordinate, self.weights, strict=True):
+            if not position:
+                continue
+            *binary, repeat = row
             total += (position >> len(binary)) * repeat
             total += sum(weight for power, weight in enumerate(binary) if position >> power & 1)
         for (axis, step), flipped in self.swizzle:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from wavec.dialect.mlir import ir
+from wavec.dialect.mlir import ir, without_op_classes
 from wavec.emitters.assembly import emit_assembly
 from wavec.emitters.expand import expand_instructions
 from wavec.emitters.layout import lay_out_blocks
@@ -68,18 +68,19 @@ def parse_mlir(text: str, filename: str) -> ir.Module:
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     """A compile makes many objects and little garbage. Python's collector would double its time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with without_op_classes():
+            yield
     finally:
         if was_enabled:
             gc.enable()
 
 
-@_without_collection()
+@compiling()
 def compile_module(
     module: ir.Module, kernel_name: str | None, target_name: str, options: Options = _DEFAULTS
 ) -> Compiled:

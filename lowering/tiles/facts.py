@@ -3,12 +3,10 @@
 import re
 from typing import NamedTuple
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
-import numpy as np
-
 from wavec.dialect.build import attribute, definition
 from wavec.dialect.layout import lowest_bit
 from wavec.dialect.mlir import ir
+from wavec.lazy import itemsize
 from wavec.lowering.tiles.kernel import argument_attributes
 from wavec.signature import TensorClass
 
@@ -128,7 +126,7 @@ def _argument_fact(argument: ir.Value) -> Fact:
     owner = field and tensor_class(field.pointer)
     if not field or not owner:
         return Fact()
-    itemsize, letter = np.dtype(owner.dtype).itemsize, owner.axes[field.axis]
+    element, letter = itemsize(owner.dtype), owner.axes[field.axis]
     if field.kind == "stride":
-        return Fact(itemsize if letter == "u" else owner.alignment)
-    return Fact(owner.alignment // itemsize if letter == "u" and len(owner.axes) > 1 else 1, True)
+        return Fact(element if letter == "u" else owner.alignment)
+    return Fact(owner.alignment // element if letter == "u" and len(owner.axes) > 1 else 1, True)

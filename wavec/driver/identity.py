@@ -22,8 +22,7 @@ class Identity(NamedTuple):
 
 @cache
 def identity() -> Identity:
-    _first_stamps()
-    sources = {name: sha256(Path(entry.path).read_bytes()) for name, entry in _sources()}
+    sources = {name: _file_digest(f"{PACKAGE}/{name}") for name, _ in _first_stamps()}
     tools = {name: installed_version(name) for name in TOOLS}
     return Identity(sources, tools, sha256(repr((sources, tools)).encode()))
 
@@ -44,6 +43,11 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def _file_digest(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return sha256(file.read())
+
+
 def _stamps() -> list[tuple[str, int]]:
     return [(name, entry.stat().st_mtime_ns) for name, entry in _sources()]
 
@@ -52,7 +56,7 @@ _first_stamps = cache(_stamps)
 
 
 def _sources(prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    for entry in sorted(os.scandir(PACKAGE / prefix), key=lambda entry: entry.name):
+    for entry in sorted(os.scandir(f"{PACKAGE}/{prefix}"), key=lambda entry: entry.name):
         if entry.name.endswith(_SOURCE_SUFFIXES) and entry.is_file():
             yield prefix + entry.name, entry
         elif entry.name != "__pycache__" and entry.is_dir():

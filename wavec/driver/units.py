@@ -75,7 +75,8 @@ class Unit(ABC):
         from wavec import pipeline
 
         start = time.perf_counter()
-        compiled = pipeline.compile_module(self.module(), self.kernel_name, self.target, self.options)
+        with pipeline.compiling():
+            compiled = pipeline.compile_module(self.module(), self.kernel_name, self.target, self.options)
         stats = {**compiled.stats, "seconds": time.perf_counter() - start}
         return Binary(CodeObject(compiled.hsaco, f"<{compiled.name}>").kernel(), compiled.asm, stats)
 

@@ -19,6 +19,7 @@ from wavec.lang.views import View
 from wavec.options import Options
 from wavec.signature import TensorClass
 
+_DIALECTS = ("amdgpu", "arith", "gpu", "math", "memref", "rocdl", "scf", "vector")
 _SKELETON = """module attributes {gpu.container_module} {
   gpu.module @kernels { gpu.func @unnamed() kernel { gpu.return } }
 }"""
@@ -32,7 +33,7 @@ def build_module(
     target: str,
     options: Options,
 ) -> ir.Module:
-    with new_context(), ir.Location.file(*kernel.location) as location:
+    with new_context(_DIALECTS), ir.Location.file(*kernel.location) as location:
         module = ir.Module.parse(_SKELETON)
         _, function, end = build.walk(module.operation)
         function.location = end.location = location
