@@ -43,7 +43,9 @@ def allocator(like: Tensor, spec: TensorSpec, zeroed: bool) -> Callable[[], Tens
     """Makes contiguous tensors of the same kind as `like`, and on its device."""
     library = library_of(like)
     dtype = numpy_dtype(spec.dtype) if isinstance(like, np.ndarray) else getattr(library, spec.dtype)
-    return partial(library.zeros if zeroed else library.empty, spec.shape, dtype=dtype, device=like.device)
+    spread = spec.shape and not isinstance(like, np.ndarray)  # torch parses loose numbers sooner than a tuple
+    shape = spec.shape if spread else [spec.shape]
+    return partial(library.zeros if zeroed else library.empty, *shape, dtype=dtype, device=like.device)
 
 
 def address_getter(like: Tensor) -> Callable[[Tensor], int]:

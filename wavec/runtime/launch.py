@@ -17,7 +17,7 @@ from wavec.runtime.hip.staging import Staging
 from wavec.runtime.hip.streams import current_stream
 from wavec.runtime.packing import Packer, packer_for, raw_packer
 from wavec.runtime.parameters import forbidden_overlaps
-from wavec.runtime.selection import Selection, current, current_backend
+from wavec.runtime.selection import Selection, current
 
 if TYPE_CHECKING:
     from wavec.emulator.settings import Region, WaveTrace
@@ -88,10 +88,10 @@ class Launch:
         """On device arrays this only enqueues the kernel. Host arrays hold the result when it returns."""
         if values is None:
             values = self.values
-        if self.on_device and (selection.backend if selection else current_backend()) in (None, "hip"):
+        selection = selection or current()
+        if self.on_device and selection.backend in (None, "hip"):
             self._own_dispatch.enqueue(values, stream)
             return _ON_HIP
-        selection = selection or current()
         if self.binary.debug_buffer is None or self._is_raw:
             return self._run_from_host(values, selection, stream)
         buffer = debug.new_buffer()

@@ -52,15 +52,12 @@ class Selection(NamedTuple):
 
 
 _chosen: ContextVar[Selection | None] = ContextVar("wavec.selection", default=None)
+# Every launch reads two variables, and `os.environ.get` takes a microsecond to find that one is not set.
+_variable = os.environ._data.get  # type: ignore[attr-defined]
 
 
 def current() -> Selection:
-    return _chosen.get() or _from_environment(os.environ.get("WAVEC_BACKEND"), os.environ.get("WAVEC_TARGET"))
-
-
-def current_backend() -> str | None:
-    """`current().backend`, for one look at the environment less."""
-    return (_chosen.get() or _from_environment(os.environ.get("WAVEC_BACKEND"), None)).backend
+    return _chosen.get() or _from_environment(_variable(b"WAVEC_BACKEND"), _variable(b"WAVEC_TARGET"))
 
 
 def use(
@@ -89,9 +86,10 @@ def plain_name(name: str) -> str:
 
 
 @cache
-def _from_environment(backend: str | None, target: str | None) -> Selection:
+def _from_environment(backend: bytes | None, target: bytes | None) -> Selection:
     return Selection(
-        _one_of(BACKENDS, backend, "WAVEC_BACKEND"), _one_of(TARGET_NAMES, target, "WAVEC_TARGET")
+        _one_of(BACKENDS, os.fsdecode(backend or ""), "WAVEC_BACKEND"),
+        _one_of(TARGET_NAMES, os.fsdecode(target or ""), "WAVEC_TARGET"),
     )
 
 
