@@ -93,4 +93,4 @@ def find_kernel(module: ir.Module, name: str | None) -> ir.Operation:
     else:
         problem = f"there is no kernel {name!r}, only {', '.join(kernels)}"
     location = source_location(module.operation.location)
-    raise CompileError(problem, location and location._replace(line=max(location.line, 1)))
+    raise CompileError(problem, location and location._replace(line=max(location.line, 1), column=1))

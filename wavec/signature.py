@@ -55,15 +55,15 @@ def classify(
 ) -> tuple[TensorClass, tuple[int, ...]]:
     """The class of a tensor with these strides in bytes, and the strides in bytes to pass for it.
 
-    The two sets of strides differ on axes of length 0 or 1, whose own strides mean nothing.
+    The two sets of strides differ where a stride means nothing: on an axis of length 1, or with no elements.
     """
-    contiguous = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] == itemsize]
-    trivial = [axis for axis, size in enumerate(shape) if size <= 1]
+    trivial = [axis for axis, size in enumerate(shape) if size == 1 or 0 in shape]
+    contiguous = [axis for axis, stride in enumerate(strides) if stride == itemsize and axis not in trivial]
     unit = max(contiguous or trivial, default=None)
     row_bytes = itemsize if unit is None else itemsize * max(shape[unit], 1)
     passed = tuple(
-        itemsize if axis == unit else strides[axis] if size > 1 else row_bytes
-        for axis, size in enumerate(shape)
+        itemsize if axis == unit else row_bytes if axis in trivial else stride
+        for axis, stride in enumerate(strides)
     )
     axes = "".join(
         "u" if axis == unit else "r" if row_bytes <= stride < REGULAR_STRIDE_LIMIT else "a"

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -25,6 +26,7 @@ COMMANDS = {
 
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_NEGATIVE_NUMBER = r"-(\.?\d|inf$)"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(command: str, arguments: Sequence[str]) -> int:
     module = import_module(f"wavec.cli.{command}")
     parser = argparse.ArgumentParser(f"wavec {command}", description=COMMANDS[command])
+    parser._negative_number_matcher = re.compile(_NEGATIVE_NUMBER)  # its own knows no exponents
     module.add_arguments(parser)
     status: int = module.run(parser.parse_intermixed_args(arguments))
     return status

@@ -9,11 +9,21 @@ from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.functions import maximum, minimum
 from wavec.lang.ranges import run_time_range
-from wavec.lang.tile import Tile
+from wavec.lang.tile import Tile, operand
+from wavec.lang.views import Elements, View, Window
+
+
+def refuse_memory(*operands: Any) -> None:
+    """Python would compare a part of a tensor as an object, and silently find it unequal to every number."""
+    for value in operands:
+        if isinstance(value, View | Window | Elements) and not any(other is None for other in operands):
+            operand(value)  # says to load it
 
 
 def truth(value: Any) -> Tile | bool:
     if not isinstance(value, Tile):
+        if not isinstance(value, View):  # `if bias:` asks whether an optional tensor was given
+            refuse_memory(value)
         return bool(value)
     if value.shape:
         raise CompileError(

@@ -169,7 +169,9 @@ class Expressions:
 
     def BinOp(self, node: ast.BinOp) -> Any:
         apply = getattr(operator, f"__{OPERATORS[type(node.op)]}__")
-        return apply(self.visit(node.left), self.visit(node.right))
+        left, right = self.visit(node.left), self.visit(node.right)
+        builtins.refuse_memory(left, right)
+        return apply(left, right)
 
     def UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
@@ -181,6 +183,8 @@ class Expressions:
 
     def _compare(self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Any:
         right = self.visit(nodes[0])
+        if not isinstance(ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
+            builtins.refuse_memory(left, right)
         result = _COMPARISONS[type(ops[0])](left, right)
         if len(ops) == 1:
             return result

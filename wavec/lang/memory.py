@@ -41,6 +41,8 @@ def load(
         return as_tile(source) if mask is None else _masked(source, mask, other)
     place = _place(source)
     ops, stored = builder().ops, in_memory(place.dtype)
+    if cache == "coherent":
+        ops.fence()  # else MLIR would merge it with a load like it, or drop a loop that only waits on it
     if isinstance(place, Window):
         value = ops.load(place.emit(), cache, prefetch)
     else:

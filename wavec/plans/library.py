@@ -28,6 +28,7 @@ from wavec.usage import UsageError
 
 _DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32"}
 _DTYPE_NAMES |= {"fp8": "float8_e4m3fn", "fp8_fnuz": "float8_e4m3fnuz"}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
 
 
 class Defines:
@@ -41,7 +42,7 @@ class Defines:
         value = self.left.pop(name.lower(), default)
         kinds = {bool: (bool, int), float: (float, int)}.get(type(default), (type(default),))
         if not isinstance(value, kinds):
-            raise UsageError(f"{name} must be like {default!r}, not {value!r}")
+            raise UsageError(f"{name} must be {_KINDS[type(default)]}, not {value!r}")
         return type(default)(value)
 
     def size(self, name: str, small: int, large: int | None = None) -> int:
@@ -75,10 +76,10 @@ def _scaled_gemm(defines: Defines) -> Case:
     m, n, k = defines.size("M", 128, 8192), defines.size("N", 128, 8192), defines.size("K", 512, 8192)
     both = defines.take("format", "fp4")
     formats = {name: defines.take(f"{name}_format", both) for name in "ab"}
-    if k % mx.BLOCK or not mx.FORMATS.keys() >= set(formats.values()):
-        raise UsageError(
-            f"K must be a multiple of {mx.BLOCK}, and each format one of {', '.join(mx.FORMATS)}"
-        )
+    if k % mx.BLOCK:
+        raise UsageError(f"K must be a multiple of {mx.BLOCK}, not {k}")
+    if unknown := set(formats.values()).difference(mx.FORMATS):
+        raise UsageError(f"there is no format {min(unknown)}; there are {', '.join(mx.FORMATS)}")
     specs, shuffled = {}, defines.take("shuffled_scales", False)
     for name, rows in (("a", m), ("b", n)):
         specs[name] = TensorSpec((rows, k * mx.FORMATS[formats[name]].bits // 8), "uint8")

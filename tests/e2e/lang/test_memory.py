@@ -149,3 +149,22 @@ def test_a_group_of_parameters_is_passed_field_by_field():
     program.launch(x, 2)
     program.launch(x, gain=3, bias=counting(8))
     assert x.tolist() == [*range(7, 15), 1]
+
+
+@wl.kernel
+def hand_over(flag: wl.Tensor, out: wl.Tensor):
+    if wl.workgroup(0) == 0:
+        wl.atomic_add(flag.at(0), 1)
+    while wl.load(flag.at(0), cache="coherent") < 1:
+        pass
+    out[wl.workgroup(0)] = 7
+
+
+def test_a_loop_that_only_waits_on_a_coherent_load_waits(target):
+    program, out = wavec.compile(hand_over, target=target), np.zeros(3, np.int32)
+    with wavec.use("emulator", threads=1, max_instructions=2000):
+        with pytest.raises(wavec.KernelFault) as fault:
+            program.launch(np.int32([-1]), out, grid=3)
+        assert fault.value.kind in ("limit", "barrier") and not out.any()
+        program.launch(np.int32([0]), out, grid=3)
+    assert (out == 7).all()

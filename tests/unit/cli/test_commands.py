@@ -82,7 +82,7 @@ def test_a_failed_compile_leaves_the_output_alone(wavec):
 def test_run_takes_arguments_and_saves_arrays(wavec, output):
     if output != "shift.mlir":
         wavec(f"compile shift.mlir -o {output}")
-    assert "no reference" in wavec(f"run {output} --grid 1,1,1 x.npy -2.5 --out results")
+    assert "no reference" in wavec(f"run {output} --grid 1,1,1 x.npy -25e-1 --out results")
     np.testing.assert_array_equal(np.load("results/arg0.npy").view(RAMP.dtype), RAMP - 2.5)
     np.testing.assert_array_equal(np.load("x.npy").view(RAMP.dtype), RAMP)
 
@@ -91,6 +91,11 @@ def test_run_compares_with_the_declared_reference(wavec):
     printed = wavec("run scale.py -D N=70 factor=-1e-3 --backend emulator -E seed=4")
     assert "out: float32[70]" in printed and "matches the reference" in printed
     assert "mismatch in out: 300 of 300 elements differ" in wavec("run scale.py -D ERROR=1", 1)
+
+
+def test_a_product_of_no_terms_is_zero(wavec):
+    assert "matches the reference" in wavec("run scaled_gemm -D M=3 -D N=5 -D K=0 --out o")
+    np.testing.assert_array_equal(np.load("o/c.npy"), np.zeros((3, 5)))
 
 
 @pytest.mark.parametrize("backend", ["emulator", "cpu"])
