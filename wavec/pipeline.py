@@ -20,6 +20,7 @@ from wavec.lowering import pass_runner
 from wavec.lowering.schedule.interleave import reschedule, schedule_instructions
 from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.priorities import set_priorities
+from wavec.lowering.schedule.recompute import recompute_thread_bits
 from wavec.lowering.schedule.sink import sink_invariants
 from wavec.lowering.select import THREAD_PASSES, select_instructions, upgrade_syntax
 from wavec.lowering.tiles import TILE_PASSES
@@ -41,6 +42,7 @@ SELECT = "select"
 MACHINE_PASSES: dict[str, MachinePass] = {
     "dead-code": lambda function, _: remove_dead_code(function),
     "sink": lambda function, _: sink_invariants(function),
+    "recompute": lambda function, _: recompute_thread_bits(function),
     "order": lambda function, _: order_instructions(function),
     "banks": choose_banks,
     "schedule": schedule_instructions,

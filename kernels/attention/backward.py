@@ -83,6 +83,15 @@ def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile
     return Queries(row, *tiles, *(fetch(each.tile(row, (rows,)))[:, None] for each in (lse, minus_delta)))
 
 
+def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: int) -> tuple[list[Any], Any]:
+    """Keys for the scores, in parts along the head, and for dQ. In registers, each needs its own copy."""
+    keys = wl.stage(k.tile(column, 0, (rows, dim)))
+    if halves_in_lds == 2:
+        return [keys], keys
+    for_dq, rest = wl.load(keys), wl.load(keys[:, halves_in_lds * dim // 2 :])
+    return [wl.stage(k.tile(column, 0, (rows, dim // 2))), rest] if halves_in_lds else [rest], for_dq
+
+
 def lifts(k: wl.View) -> tuple[float, Any]:
     """What weights and slopes are multiplied by before they are narrowed, and their sums divided by after.
 
@@ -131,7 +140,7 @@ def dqdkdv(
     WAVES: wl.Const = 4,
     WAVES_PER_SIMD: wl.Const = 1,
     STAGES: wl.Const = 2,
-    KEYS_IN_LDS: wl.Const = True,
+    KEY_HALVES_IN_LDS: wl.Const = 2,
 ) -> None:
     """Owns a tile of keys and visits every query that sees it. It adds to `dq` atomically, if given one."""
     batch, kv_head, tile = place_in_grid(k.shape[1], wl.cdiv(longest_k, BLOCK_K))
@@ -140,9 +149,8 @@ def dqdkdv(
     if column >= k.shape[0]:
         return
     values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
-    keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
-    keys, keys_for_dq = (keys, keys) if KEYS_IN_LDS else (wl.load(keys), wl.load(keys))
-    key_sums, value_sums = wl.zeros(keys.shape), wl.zeros(values.shape)
+    key_parts, keys_for_dq = hold_keys(k, column, BLOCK_K, features.DIM, KEY_HALVES_IN_LDS)
+    key_sums, value_sums = wl.zeros(keys_for_dq.shape), wl.zeros(values.shape)
     weight_lift, slope_lift = lifts(k)
     scale, keep_scale = features.scale / slope_lift, features.keep_scale / weight_lift
     for head in range(kv_head * group, (kv_head + 1) * group):
@@ -152,6 +160,7 @@ def dqdkdv(
         for stretch in rules.band.query_stretches(column, BLOCK_K, BLOCK_Q):
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
                 queries = fetch_queries(wl.stage, features, views, stretch.place(counter), BLOCK_Q)
+                keys = wl.concatenate(key_parts, 1) if len(key_parts) > 1 else key_parts[0]
                 weights, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
                 value_sums = wl.mma(features.narrowed(weights * weight_lift, q).T, queries.do, value_sums)
                 slopes = features.narrowed(slopes * slope_lift, q)
@@ -159,7 +168,7 @@ def dqdkdv(
                 if own_dq is not None:
                     part = wl.mma(wl.share(slopes), keys_for_dq) * scale
                     wl.atomic_add(own_dq.tile(queries.row, 0, part.shape), part)
-    wl.store(dk.tile(column, 0, keys.shape), features.narrowed(key_sums * scale, dk))
+    wl.store(dk.tile(column, 0, key_sums.shape), features.narrowed(key_sums * scale, dk))
     wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums * keep_scale, dv))
 
 

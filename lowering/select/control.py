@@ -109,6 +109,17 @@ def _holds_loop(node: Node) -> bool:
     return any(inner.name in ("scf.for", "scf.while") or _holds_loop(inner) for inner in inside)
 
 
+def _pack_matrix_operands(b: Selector, node: Node) -> None:
+    """Packed only before an inner loop, their narrow elements would stay live too, for the next time."""
+    for inner in (inner for region in node.regions for inner in region.nodes):
+        if inner.regions:
+            _pack_matrix_operands(b, inner)
+        elif inner.name in ("amdgpu.mfma", "amdgpu.scaled_mfma"):
+            for operand in inner.operands[:2]:
+                if operand in b.values:
+                    b.dwords(operand)  # value numbering finds the result again
+
+
 class _Counter:
     """A loop's induction variable, in 32 bits if its bounds allow."""
 
@@ -168,6 +179,9 @@ def _for(b: Selector, node: Node) -> None:
             values = b.lower(body, [[turn % (1 << index.type.width)], *values])
         b.bind(node.results, values)
         return
+
+    if _holds_loop(node):
+        _pack_matrix_operands(b, node)
 
     def turn_once(current: Words) -> tuple[list[Dword], Bool]:
         number = counter.read(current[: counter.size])

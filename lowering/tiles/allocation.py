@@ -1,12 +1,12 @@
 """Places LDS buffers, so that those that are never live together share memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wavec.dialect import types
 from wavec.dialect.build import ancestors, attribute, error_at, set_attributes, walk
 from wavec.dialect.layout import SharedLayout
 from wavec.dialect.mlir import ir, source_location
-from wavec.lowering.tiles.kernel import wave_count
+from wavec.lowering.tiles.kernel import LOOPS, wave_count
 from wavec.lowering.tiles.shared_access import SharedView, stored_bits
 from wavec.lowering.tiles.windows import WIDEST_ACCESS
 from wavec.machine.targets import Target
@@ -42,6 +42,7 @@ class _Lifetime:
     buffer: ir.Operation
     first: int
     last: int
+    loop_end: int  # of the loop in whose body the buffer stands, if any
 
     @property
     def size(self) -> int:
@@ -73,15 +74,26 @@ def allocate_lds(kernel: ir.Operation, target: Target) -> None:
             for buffer, layout in zip(buffers, chosen, strict=True):
                 set_attributes(buffer, layout=str(layout))
             if (needed := _place(lifetimes)) <= budget:
+                _keep_apart_in_loops(lifetimes, target.lds_bytes // (target.lds_bytes // max(needed, 1)))
                 return
     summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
     raise error_at(buffers[0], "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
 
 
+def _keep_apart_in_loops(lifetimes: list[_Lifetime], room: int) -> None:
+    """Buffers that share memory within a loop cost barriers on every trip, so spare room parts them."""
+    if _place([replace(each, last=max(each.last, each.loop_end)) for each in lifetimes]) > room:
+        _place(lifetimes)
+
+
 def _lifetimes(kernel: ir.Operation) -> list[_Lifetime]:
     ops = list(walk(kernel))
     ends = {holder: position for position, op in enumerate(ops) for holder in (op, *ancestors(op))}
-    lifetimes = {op: _Lifetime(op, at, at) for at, op in enumerate(ops) if op.name == "tile.buffer"}
+    lifetimes = {
+        op: _Lifetime(op, at, at, ends[op.parent] if op.parent.name in LOOPS else at)
+        for at, op in enumerate(ops)
+        if op.name == "tile.buffer"
+    }
     for op in ops:
         for buffer in (buffer_of(operand) for operand in op.operands if types.is_shared(operand)):
             # A use inside a loop that the buffer is outside of lasts until that loop ends.

@@ -150,7 +150,7 @@ class _Planner:
         written = min(
             len(across),
             log2(widest_run(self.bits, WIDEST_ACCESS // 2)),
-            max(room - log2(widest_run(self.bits, 4)), 0),
+            max(room - log2(widest_run(self.bits, 4 * len(runs))), 0),
         )
         loaded = along[: room - written]
         return blocked(self.shape, inner, [*loaded, *across[:written]], waves).with_vector(loaded)

@@ -7,7 +7,9 @@ waits for all but the newest groups. A `tile.window` may have one more operand, 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
+from wavec.dialect import types
 from wavec.dialect.build import (
     after,
     ancestors,
@@ -37,6 +39,7 @@ from wavec.lowering.tiles.kernel import (
     is_elementwise,
     yield_more,
 )
+from wavec.lowering.tiles.shared_access import SharedView
 from wavec.machine.targets import Target
 
 _REGISTER_RING_SLOTS = 2  # the registers are the stage before these
@@ -125,33 +128,49 @@ class _Pipeline:
                 return
             first_loads = self._prologue()
             rings = [ring for fetch in self.copies + self.loads for ring in fetch.rings.values()]
-            sizes = sorted({attribute(ring.owner, "slots") for ring in rings})
+            sizes = sorted({attribute(ring.owner, "slots") for ring in rings} - {1})
             first_slots = [scalars.materialize(0) for _ in sizes]
         count = len(self.body.arguments)
         self.loop = carry_more(self.loop, [*first_loads, *first_slots])
         self.body = blocks(self.loop)[0]
         carried = list(self.body.arguments)[count:]
         loaded, slots = carried[: len(self.loads)], dict(zip(sizes, carried[len(self.loads) :], strict=True))
+        reads_done = self._after_ring_reads()
         with ir.InsertionPoint(children(self.body)[0]), self.loop.location:
             next_slots = [_turn(slot, 1, size) for size, slot in slots.items()]
             if self.copies:
                 create("tile.wait", [], [], {"groups": self.stages - 2})
-            if sizes:
+            if rings:
                 create("tile.barrier")
             next_loads = [
-                self._advance_load(f, tile, slots) for f, tile in zip(self.loads, loaded, strict=True)
+                self._advance_load(f, tile, slots, reads_done)
+                for f, tile in zip(self.loads, loaded, strict=True)
             ]
             self._advance_copies(slots)
         for fetch in self.copies + self.loads:
             for source, ring in fetch.rings.items():
                 with before(source):
-                    replace(source, _slot(ring, slots[attribute(ring.owner, "slots")]))
+                    replace(source, _slot(ring, slots.get(attribute(ring.owner, "slots"), 0)))
         yield_more(self.loop, [*next_loads, *next_slots])
-        if sizes:
+        if rings:
             set_attributes(self.loop, **{"tile.pipelined": True})
         if self.copies:
             with after(self.loop):
                 create("tile.wait", [], [], {"groups": 0})
+
+    def _after_ring_reads(self) -> ir.Operation:
+        """Where lone slots can be refilled. After any other write of LDS, one barrier serves both."""
+        ringed = {share.result for fetch in self.loads for share in fetch.rings}
+
+        def delays(op: ir.Operation) -> bool:
+            roots = (SharedView(tile).root for tile in op.operands if types.is_shared(tile))
+            return op.name == "tile.share" or not ringed.isdisjoint(roots)
+
+        ops = children(self.body)
+        return next(
+            (later for op, later in reversed(list(pairwise(ops))) if any(map(delays, (op, *walk(op))))),
+            ops[-1],
+        )
 
     def _find_fetches(self) -> None:
         for op in children(self.body):
@@ -164,10 +183,9 @@ class _Pipeline:
                 self.copies.append(_Fetch(op, recipe, {op: _new_buffer(op, self.stages)}))
                 continue
             shares = users(op.result)
-            ringed = self.stages > 1 and all(
-                user.name == "tile.share" and user.parent == self.loop for user in shares
-            )
-            rings = {share: _new_buffer(share, _REGISTER_RING_SLOTS) for share in shares if ringed}
+            ringed = all(user.name == "tile.share" and user.parent == self.loop for user in shares)
+            slots = min(self.stages, _REGISTER_RING_SLOTS)
+            rings = {share: _new_buffer(share, slots) for share in shares if ringed}
             self.loads.append(_Fetch(op, recipe, rings))
 
     def _recipe(self, fetch: ir.Operation) -> list[ir.Operation] | None:
@@ -225,13 +243,22 @@ class _Pipeline:
                 tiles[position] = self._load(fetch, start, 1)
         return tiles
 
-    def _advance_load(self, fetch: _Fetch, tile: ir.Value, slots: dict[int, ir.Value]) -> ir.Value:
+    def _advance_load(
+        self, fetch: _Fetch, tile: ir.Value, slots: dict[int, ir.Value], reads_done: ir.Operation
+    ) -> ir.Value:
         """Loads the next tile once the last one has been used, so that both can share their registers."""
         counter = self.body.arguments[0]
-        if fetch.rings:
+
+        def refill(slot: scalars.Number) -> ir.Value:
             for share, ring in fetch.rings.items():
-                _fill(share, tile, _slot(ring, _turn(slots[_REGISTER_RING_SLOTS], 1, _REGISTER_RING_SLOTS)))
+                _fill(share, tile, _slot(ring, slot))
             return self._load(fetch, counter, 2)
+
+        if fetch.rings and self.stages > 1:
+            return refill(_turn(slots[_REGISTER_RING_SLOTS], 1, _REGISTER_RING_SLOTS))
+        if fetch.rings:  # a lone slot is free only once the trip has read it
+            with before(reads_done):
+                return refill(0)
         holders = {op for user in _consumers(fetch.op.result) for op in (user, *ancestors(user))}
         last = [op for op in children(self.body)[:-1] if op in holders or op == fetch.op][-1]
         fetch.op.result.replace_all_uses_with(tile)

@@ -1,6 +1,6 @@
 """Chooses the instruction, the orientation and the waves' shares for each matrix product."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wavec.dialect import ops, types
@@ -9,7 +9,7 @@ from wavec.dialect.layout import LANE_BITS, Digit, Layout, SharedLayout, digits,
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import matrix
 from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
-from wavec.lowering.tiles.matrix import A_SCALE, A, B, Product, lane_axis, side_of
+from wavec.lowering.tiles.matrix import A_SCALE, ACCUMULATOR, A, B, Product, lane_axis, side_of
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
@@ -46,7 +46,7 @@ def plan_product(op: ir.Operation, known: Mapping[ir.Value, Layout], waves: int,
     ]
     result = known.get(op.result)
     if result is None or not _is_accumulator(result, list(depth_of)):
-        result = _choose_result(op, depth_of, chained[0] if chained else None, waves)
+        result = _choose_result(op, depth_of, chained[0] if chained else None, waves, target)
     side = side_of(result) or 0
     for layout in chained:
         if layout.lanes[: log2(side)] == result.lanes[: log2(side)] and side_of(layout) == side:
@@ -83,9 +83,9 @@ def _is_rearranged(tile: ir.Value) -> bool:
 
 
 def _choose_result(
-    op: ir.Operation, depth_of: Mapping[int, int], operand: Layout | None, waves: int
+    op: ir.Operation, depth_of: Mapping[int, int], operand: Layout | None, waves: int, target: Target
 ) -> Layout:
-    shape = types.shape_of(op.result)
+    shape, kept = types.shape_of(op.result), _sharing_a_scale_register(op)
     if operand is not None:
         side = side_of(operand) or 0
         lanes = list(filter(None, operand.lanes[: log2(side)]))
@@ -97,14 +97,16 @@ def _choose_result(
         # Half as deep per cycle is a poor trade for the larger side's better overlap with vector work.
         large = depth_of.get(32, 0) >= depth_of.get(16, 0) and room >= waves
         side = 32 if large or 16 not in depth_of else 16
-        lanes = _instruction_digits(op, axis, side)
-    one_wave = matrix.accumulator_layout(shape, lanes, _instruction_digits(op, 1 - lanes[0].axis, side))
-    return replace(one_wave, waves=tuple(_share_among_waves(op, one_wave, given, preferred)))
+        if feeds and target.generation < 4 and _is_shared_across(op.result, axis):
+            spare = len(digits(shape, axis)) - log2(side * waves)
+            kept.update(digits(shape, axis)[: max(min(spare, 2), 0)])
+        lanes = _instruction_digits(op, axis, side, kept)
+    one_wave = matrix.accumulator_layout(shape, lanes, _instruction_digits(op, 1 - lanes[0].axis, side, kept))
+    return replace(one_wave, waves=tuple(_share_among_waves(op, one_wave, given, preferred, kept)))
 
 
-def _instruction_digits(op: ir.Operation, axis: int, side: int) -> list[Digit]:
-    every = digits(types.shape_of(op.result), axis)
-    return sorted(every, key=_sharing_a_scale_register(op).__contains__)[: log2(side)]
+def _instruction_digits(op: ir.Operation, axis: int, side: int, kept: set[Digit]) -> list[Digit]:
+    return sorted(digits(types.shape_of(op.result), axis), key=kept.__contains__)[: log2(side)]
 
 
 def _sharing_a_scale_register(op: ir.Operation) -> set[Digit]:
@@ -123,11 +125,14 @@ def _sharing_a_scale_register(op: ir.Operation) -> set[Digit]:
 
 
 def _share_among_waves(
-    op: ir.Operation, one_wave: Layout, given: Sequence[Digit | None], preferred_axis: int | None
+    op: ir.Operation,
+    one_wave: Layout,
+    given: Sequence[Digit | None],
+    preferred_axis: int | None,
+    kept: set[Digit],
 ) -> list[Digit | None]:
-    spared = _sharing_a_scale_register(op)
     free = [
-        sorted((d for d in one_wave.local_digits(axis) if d not in one_wave.vector), key=spared.__contains__)
+        sorted((d for d in one_wave.local_digits(axis) if d not in one_wave.vector), key=kept.__contains__)
         for axis in (0, 1)
     ]
     if (pinned := attribute(op, "waves")) is not None:
@@ -160,26 +165,43 @@ def _wanted_lane_axis(result: ir.Value) -> tuple[int, bool]:
 
     By default that is the rows: with neighbouring columns in one lane, row sums and stores are cheap.
     """
-    queue, seen, axis = [(result, False)], {result}, 0
+    axis = 0
+    for user, position, flipped in _onward_uses(result):
+        if user.name == "tile.mma" and position in (A, B):
+            return position ^ flipped, True
+        if user.name == "tile.atomic":
+            axis = int(not flipped)
+    return axis, False
+
+
+def _is_shared_across(result: ir.Value, axis: int) -> bool:
+    """Whether a result goes through LDS to a product that sums over this axis, and so reads along it."""
+    return any(
+        reader.name == "tile.mma" and side in (A, B) and 1 - side == axis ^ flipped ^ turned
+        for user, _, flipped in _onward_uses(result)
+        if user.name == "tile.share"
+        for reader, side, turned in _onward_uses(user.result)
+    )
+
+
+def _onward_uses(result: ir.Value) -> Iterator[tuple[ir.Operation, int, bool]]:
+    """The nearest uses of the values that take over a layout, and whether each sees it transposed."""
+    queue, seen = [(result, False)], {result}
     for tile, flipped in queue:
         for use in tile.uses:
             user = use.owner.operation
-            if user.name == "tile.mma" and use.operand_number in (A, B):
-                return use.operand_number ^ flipped, True
-            if user.name == "tile.atomic":
-                axis = int(not flipped)
-            elif len(queue) < _LOOKAHEAD:
-                turned = user.name == "tile.transpose" and attribute(user, "order") == (1, 0)
-                for follower in _followers(user, use.operand_number):
-                    if follower not in seen:
-                        seen.add(follower)
-                        queue.append((follower, flipped != turned))
-    return axis, False
+            yield user, use.operand_number, flipped
+            turned = user.name == "tile.transpose" and attribute(user, "order") == (1, 0)
+            for follower in _followers(user, use.operand_number) if len(queue) < _LOOKAHEAD else ():
+                if follower not in seen:
+                    seen.add(follower)
+                    queue.append((follower, flipped != turned))
 
 
 def _followers(user: ir.Operation, position: int) -> list[ir.Value]:
     """The values that take over the layout of an operand."""
-    if is_elementwise(user) or user.name in ("tile.transpose", "tile.slice", "tile.mma"):
+    accumulates = user.name == "tile.mma" and position == ACCUMULATOR
+    if accumulates or is_elementwise(user) or user.name in ("tile.transpose", "tile.slice"):
         return list(user.results)
     if user.name == "scf.for":
         return [user.regions[0].blocks[0].arguments[position - 2], user.results[position - 3]]

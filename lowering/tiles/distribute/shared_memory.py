@@ -5,15 +5,16 @@ import operator
 from collections.abc import Callable
 
 from wavec.dialect import types
-from wavec.dialect.build import attribute, create, value
+from wavec.dialect.build import attribute, create, users, value
 from wavec.dialect.layout import Coordinate, Layout, layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.allocation import buffer_of, shared_layout, slot_bytes
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.addresses import WindowAddresses
-from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment
+from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
 from wavec.lowering.tiles.distribute.thread import Thread, branch
+from wavec.lowering.tiles.kernel import loop_depth
 from wavec.lowering.tiles.scalars import Number
 from wavec.lowering.tiles.shared_access import SharedView, plan_access
 from wavec.lowering.tiles.windows import Window
@@ -87,7 +88,12 @@ def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment
 
 
 def read(thread: Thread, op: ir.Operation) -> Fragment:
-    return lazy_read(thread, op.operands[0], layout_of(op.result)).emitted()
+    layout = layout_of(op.result)
+    pieces = lazy_read(thread, op.operands[0], layout).emitted()
+    # Narrow pieces take a register each until they are packed, which must not wait for a later loop.
+    if any(loop_depth(each) > loop_depth(op.result) for user in users(op.result) for each in user.results):
+        return of_chunks(pieces.element, layout, pieces.chunks(layout))
+    return pieces
 
 
 def write(thread: Thread, op: ir.Operation) -> None:

@@ -1,0 +1,77 @@
+"""Computes bits of the thread's number again in each block that needs them.
+
+Addresses before and after a loop share them, so they would each hold a register all through it.
+"""
+
+from dataclasses import replace
+
+from wavec.machine.dead_code import has_effect, remove_dead_code
+from wavec.machine.flow import Flow, writes_exec
+from wavec.machine.ir import Bank, Function, Input, Instruction, Operand, Value
+from wavec.machine.opcodes import Unit
+
+_LONGEST_RECIPE = 3  # instructions
+
+
+def recompute_thread_bits(function: Function) -> None:
+    flow = Flow(function)
+    if not flow.loops or any(map(writes_exec, function.instructions())):
+        return
+    recipes = _recipes(function)
+    outer = {loop.parent for loop in flow.loops}
+    first_loop = flow.loops[0].first
+    copies: list[_Copies] = []
+    for index, block in enumerate(function.blocks):
+        copies.append(_Copies(recipes))
+        if index < first_loop:
+            continue
+        loop = flow.loop_of[index]
+        home = index if loop is None or loop in outer else loop.preheader
+        if home is None:
+            continue
+        own = set(block.instructions)
+        for instruction in block.instructions:
+            if any(value in recipes and recipes[value] not in own for value in instruction.reads()):
+                instruction.uses = copies[home].of(instruction.uses, own)
+    for block, made in zip(function.blocks, copies, strict=True):
+        block.instructions[:0] = made.instructions
+    remove_dead_code(function)
+
+
+def _recipes(function: Function) -> dict[Value, Instruction]:
+    lengths = dict.fromkeys(function.inputs.get(Input.WORKITEM, ()), 0)
+    recipes = {}
+    for instruction in function.instructions():
+        opcode = instruction.opcode
+        if opcode.unit is not Unit.VALU or not (reads := instruction.reads()) or reads[0] not in lengths:
+            continue
+        length = 1 + sum(lengths.get(value, _LONGEST_RECIPE) for value in reads)
+        result, *others = instruction.writes() or [None]
+        pure = not (others or has_effect(instruction) or opcode.reads_vcc or opcode.reads_m0)
+        if result and result.bank is Bank.V and pure and length <= _LONGEST_RECIPE:
+            lengths[result], recipes[result] = length, instruction
+    return recipes
+
+
+class _Copies:
+    """What one block computes again, at its start."""
+
+    def __init__(self, recipes: dict[Value, Instruction]) -> None:
+        self.recipes = recipes
+        self.names: dict[Value, Value] = {}
+        self.instructions: list[Instruction] = []
+
+    def of(self, operands: tuple[Operand, ...], kept: set[Instruction]) -> tuple[Operand, ...]:
+        return tuple(
+            tuple([self._name(value, kept) for value in operand]) if type(operand) is tuple else operand
+            for operand in operands
+        )
+
+    def _name(self, value: Value, kept: set[Instruction]) -> Value:
+        recipe = self.recipes.get(value)
+        if recipe is None or recipe in kept:
+            return value
+        if value not in self.names:
+            uses, self.names[value] = self.of(recipe.uses, set()), Value(Bank.V)
+            self.instructions.append(replace(recipe, defs=((self.names[value],),), uses=uses))
+        return self.names[value]
