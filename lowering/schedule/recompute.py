@@ -46,10 +46,10 @@ def _recipes(function: Function) -> dict[Value, Instruction]:
         if opcode.unit is not Unit.VALU or not (reads := instruction.reads()) or reads[0] not in lengths:
             continue
         length = 1 + sum(lengths.get(value, _LONGEST_RECIPE) for value in reads)
-        result, *others = instruction.writes() or [None]
-        pure = not (others or has_effect(instruction) or opcode.reads_vcc or opcode.reads_m0)
-        if result and result.bank is Bank.V and pure and length <= _LONGEST_RECIPE:
-            lengths[result], recipes[result] = length, instruction
+        results = instruction.writes()
+        pure = not (has_effect(instruction) or opcode.reads_vcc or opcode.reads_m0)
+        if pure and length <= _LONGEST_RECIPE and [result.bank for result in results] == [Bank.V]:
+            lengths[results[0]], recipes[results[0]] = length, instruction
     return recipes
 
 
