@@ -134,6 +134,7 @@ class _Counter:
         past = self.most + sums.value_range(self.step, 64, self.is_signed)[1]
         fits = past <= ONES if self.least >= 0 else self.least >= -SIGN and past < SIGN
         self.size = 1 if fits or width <= 32 else 2
+        self.may_wrap = self.size == 1 and not fits  # on the step past its last value
 
     def entered(self) -> Bool:
         return integers.compare(self.b, "slt" if self.is_signed else "ult", 64, self.lower, self.upper)
@@ -155,6 +156,9 @@ class _Counter:
         if self.size == 2:
             pair = following[0], following[1]
             return following, booleans.compare_pairs(b, "lt", self.is_signed, pair, as_pair(b, self.upper))
+        if self.may_wrap:
+            excess = dwords.subtract(b, following[0], sums.dword(b, self.upper))
+            return following, booleans.compare(b, "ge", "u32", excess, sums.dword(b, self.step))
         kind = "u32" if self.least >= 0 else "i32"
         return following, booleans.compare(b, "lt", kind, following[0], sums.dword(b, self.upper))
 

@@ -38,7 +38,7 @@ def target() -> str:
 
 def cdiv(dividend: Any, divisor: Any) -> Any:
     """Division by a positive number, rounded up. It also works on Python's numbers, outside kernels."""
-    return (dividend + (divisor - 1)) // divisor
+    return dividend // divisor + (dividend % divisor != 0)  # adding first could overflow
 
 
 def maximum(first: Any, *others: Any) -> Any:

@@ -1,12 +1,16 @@
 """What a `for` statement can loop over, besides Python's own collections."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from wavec.errors import CompileError
+from wavec.lang import dtypes
 from wavec.lang.active import builder
-from wavec.lang.tile import Tile, common_dtype, describe, operand
+from wavec.lang.arithmetic import where
+from wavec.lang.dtypes import DType
+from wavec.lang.tile import Tile, as_tile, common_dtype, describe, operand
 
 Item = TypeVar("Item")
 
@@ -26,11 +30,47 @@ class Range:
 
     def __reversed__(self) -> Any:
         last = self.start + (self.stop - self.start - _sign(self.step)) // self.step * self.step
-        return Range(last, self.start - _sign(self.step), -self.step, self.stages, self.no_copies)
+        return replace(self, start=last, stop=self.start - _sign(self.step), step=-self.step)
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.promote(common_dtype([self.start, self.stop, self.step]), dtypes.i32)
+
+    def ascending(self) -> tuple["Range", Callable[[Tile], Any]]:
+        """A range with a positive constant step and as many items, and how to get each item of this one."""
+        start, stop, step, dtype = self.start, self.stop, self.step, self.dtype
+        if isinstance(step, Tile):
+            low, high = where(step > 0, start, stop), where(step > 0, stop, start)
+            stride = _distance(0, where(step == 0, 1, abs(step.to(dtype))), dtype)
+            trips = ((_distance(low, high, dtype) - 1) // stride + 1).to(dtype)
+            counts = replace(self, start=0, stop=where((step != 0) & (low < high), trips, 0), step=1)
+            return counts, lambda count: start + count * step
+        if step < 0:
+            return replace(self, start=-start, stop=-stop, step=-step), operator.neg
+        return self, operator.pos
+
+    def after(self, item: Tile) -> Any:
+        """The next item of an ascending range, or `stop`: one step past the last item may overflow."""
+        if self.step == 1:
+            return item + 1
+        return where(_distance(item, self.stop, self.dtype) > self.step, item + self.step, self.stop)
 
 
 def _sign(step: Any) -> Any:
     return (step > 0) * 2 - 1
+
+
+def _signed(bound: Any) -> Any:
+    """Bounds are negated and subtracted, which an unsigned or narrow type could not hold."""
+    if not isinstance(bound, Tile):
+        return bound
+    return bound.to(dtypes.integer(dtypes.promote(bound.dtype, dtypes.i32).bits, signed=True))
+
+
+def _distance(low: Any, high: Any, dtype: DType) -> Tile:
+    """`high - low`, unsigned so that it cannot overflow."""
+    difference: Tile = as_tile(high, dtype) - as_tile(low, dtype)
+    return difference.to(dtypes.integer(dtype.bits, signed=False))
 
 
 def run_time_range(*bounds: Any, stages: int | None = None, no_copies: bool = False) -> Range:
@@ -40,6 +80,7 @@ def run_time_range(*bounds: Any, stages: int | None = None, no_copies: bool = Fa
     for value in values:
         if common_dtype([value]).is_float or (isinstance(value, Tile) and value.shape):
             raise CompileError(f"a range's bounds are integer scalars, not {describe(value)}")
+    values = list(map(_signed, values))
     start, stop, step = (0, *values, 1) if len(values) == 1 else (*values, 1)[:3]
     if not isinstance(step, Tile) and step == 0:
         raise CompileError("a range's step cannot be zero")

@@ -14,7 +14,6 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import debugging, dtypes
-from wavec.lang.arithmetic import where
 from wavec.lang.builtins import any_, negation
 from wavec.lang.control import Action
 from wavec.lang.dtypes import DType
@@ -23,7 +22,7 @@ from wavec.lang.liveness import Liveness, Names, liveness_of, names_in
 from wavec.lang.ranges import Range
 from wavec.lang.source import Definition
 from wavec.lang.state import IGNORED, UNBOUND, Snapshot, Undefined
-from wavec.lang.tile import Tile, as_tile, common_dtype
+from wavec.lang.tile import Tile, as_tile
 
 BREAK, CONTINUE, RETURN, RESULT, COUNTER = "<break>", "<continue>", "<return>", "<result>", "<counter>"
 
@@ -219,9 +218,8 @@ class Statements(Expressions):
             self._set({BREAK: False})
 
     def _run_time_for(self, node: ast.For, bounds: Range) -> None:
-        counts, item_of = _ascending(bounds)
-        dtype = dtypes.promote(common_dtype([counts.start, counts.stop, counts.step]), dtypes.i32)
-        if dtype is dtypes.i32 and not self._leaves_early(node.body):
+        counts, item_of = bounds.ascending()
+        if counts.dtype is dtypes.i32 and not self._leaves_early(node.body):
 
             def body(counter: Tile) -> None:
                 self._trip(node, item_of(counter))
@@ -237,9 +235,9 @@ class Statements(Expressions):
         def step() -> None:
             counter = self.scope.variables[key]
             self._trip(node, item_of(counter))
-            self._set({key: counter + counts.step})
+            self._set({key: counts.after(counter)})
 
-        self._set({key: as_tile(counts.start, dtype)})
+        self._set({key: as_tile(counts.start, counts.dtype)})
         self._run_time_while(node, lambda: self.scope.variables[key] < counts.stop, step, key)
         self._set({key: IGNORED})
 
@@ -287,15 +285,3 @@ def _changed(value: Any) -> Any:
 def _is_plain(value: Any) -> bool:
     is_builtin_type = isinstance(value, type) and value.__module__ == "builtins"
     return type(value) in _PLAIN_TYPES or is_builtin_type or value is math
-
-
-def _ascending(bounds: Range) -> tuple[Range, Callable[[Tile], Any]]:
-    """A range with a positive constant step and as many items, and how to get each item of `bounds`."""
-    start, stop, step = bounds.start, bounds.stop, bounds.step
-    if isinstance(step, Tile):
-        start = start if step.dtype.kind == "signed" else as_tile(start, dtypes.i64)
-        trips = where(step == 0, 0, -((start - stop) // where(step == 0, 1, step)))
-        return Range(0, trips, 1, bounds.stages, bounds.no_copies), lambda count: start + count * step
-    if step < 0:
-        return Range(-start, -stop, -step, bounds.stages, bounds.no_copies), operator.neg
-    return bounds, operator.pos

@@ -10,7 +10,7 @@ from wavec.lang import dtypes
 from wavec.lang.active import builder
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
-from wavec.lang.functions import clamp
+from wavec.lang.functions import cdiv, clamp
 from wavec.lang.shapes import checked_axis, full_index, iota
 from wavec.lang.tile import (
     Shape,
@@ -150,7 +150,7 @@ class View:
         start = 0 if span.start is None else _clamped(span.start, stop)
         size = stop - start
         if step > 1:
-            size, stride, letter = (size + (step - 1)) // step, stride * step, "a"
+            size, stride, letter = cdiv(size, step), stride * step, "a"
         return self._advanced(axis, start)._spliced(axis, 1, (size,), (stride,), letter)
 
     def _emptied_unless(self, inside: Any) -> "View":

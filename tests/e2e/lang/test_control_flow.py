@@ -305,3 +305,30 @@ def test_same_as_python(function):
     out = np.zeros(len(PAIRS), np.int64)
     wavec.compile(apply, FUNCTION=function).launch(np.array(PAIRS, np.int32), out, grid=len(PAIRS))
     assert out.tolist() == [function(*pair) for pair in PAIRS]
+
+
+def far_ranges(a, b):
+    total = wl.cdiv(a, 48) + wl.cdiv(b, 64)
+    stride = 1 << 29 if max(a, b) // 2 - min(a, b) // 2 > 200 else 7
+    for i in range(a, b, 1 << 29):
+        total = total % 999 * 3 + i % 11
+    for i in range(b, a, -(1 << 29)):
+        total = total % 999 * 3 + i % 11
+    for i in range(a, b, stride):
+        total = total % 999 * 3 + i % 11
+    for i in range(a, b, -stride):
+        total = total % 999 * 3 + i % 11
+    for i in range(a, b, 3 << 28):
+        total = total % 999 * 3 + i % 11
+        if total < -(1 << 30):
+            break
+    return total
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32])
+def test_ranges_and_cdiv_do_not_overflow_their_type(dtype):
+    limits = np.iinfo(dtype)
+    pairs = list(itertools.product([limits.min + 1, 0, 9, limits.max - 2, limits.max], repeat=2))
+    out = np.zeros(len(pairs), np.int64)
+    wavec.compile(apply, FUNCTION=far_ranges).launch(np.array(pairs, dtype), out, grid=len(pairs))
+    assert out.tolist() == [far_ranges(*pair) for pair in pairs]
