@@ -1,4 +1,4 @@
-"""Puts a barrier between any two accesses to one memory that different waves might see out of order."""
+"""Puts a barrier between any two accesses that other waves or workgroups might see out of order."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from wavec.lowering.tiles.kernel import (
     LOOPS,
     VIEWS,
     alias_class,
+    is_coherent,
     loop_depth,
 )
 from wavec.lowering.tiles.shared_access import SharedView
@@ -42,13 +43,17 @@ class _GlobalAccess:
     memory: ir.Value | None
     writes: bool
     atomic: bool
+    coherent: bool
     steady: ir.Operation | None  # the store, if it writes any one element from the same thread on every trip
 
     def conflicts(self, other: "_Access") -> bool:
-        if not isinstance(other, _GlobalAccess) or self.memory != other.memory:
+        if not isinstance(other, _GlobalAccess) or not (self.writes or other.writes):
             return False
-        in_order = (self.atomic and other.atomic) or (self.steady is not None and self.steady is other.steady)
-        return (self.writes or other.writes) and not in_order
+        if self.memory != other.memory:  # one may be the flag that tells another workgroup of the other
+            return self.coherent and other.coherent
+        return not (
+            (self.atomic and other.atomic) or (self.steady is not None and self.steady is other.steady)
+        )
 
 
 _Access = _SharedAccess | _GlobalAccess
@@ -116,7 +121,9 @@ def _after_barrier(barrier: ir.Operation, pending: set[_Access]) -> set[_Access]
 def _accesses(op: ir.Operation, written: set[ir.Value | None], facts: Facts) -> Iterator[_Access]:
     if op.name in GLOBAL_ACCESSES and alias_class(op) in written:
         steady = op if op.name == "tile.store" and _keeps_its_threads(Window(op.operands[1], facts)) else None
-        yield _GlobalAccess(alias_class(op), op.name in GLOBAL_WRITES, op.name in GLOBAL_ATOMICS, steady)
+        yield _GlobalAccess(
+            alias_class(op), op.name in GLOBAL_WRITES, op.name in GLOBAL_ATOMICS, is_coherent(op), steady
+        )
     if op.name not in (*VIEWS, "tile.slot"):
         for tile in filter(types.is_shared, op.operands):
             root, buffer = SharedView(tile).root.owner.operation, buffer_of(tile)

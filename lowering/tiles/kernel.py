@@ -70,6 +70,11 @@ def alias_class(access: ir.Operation) -> ir.Value | None:
     return pointer if "llvm.noalias" in argument_attributes(pointer) else None
 
 
+def is_coherent(access: ir.Operation) -> bool:
+    """Whether other workgroups see it, or can change what it finds, during the launch."""
+    return access.name in GLOBAL_ATOMICS or attribute(access, "cache") == "coherent"
+
+
 def carry_more(loop: ir.Operation, initial: Sequence[ir.Value]) -> ir.Operation:
     """An `scf.for` in place of `loop` that carries these values too. `yield_more` completes it."""
     added, arguments = [start.type for start in initial], list(blocks(loop)[0].arguments)

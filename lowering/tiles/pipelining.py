@@ -36,6 +36,7 @@ from wavec.lowering.tiles.kernel import (
     alias_class,
     carry_more,
     erase_dead_ops,
+    is_coherent,
     is_elementwise,
     yield_more,
 )
@@ -193,7 +194,9 @@ class _Pipeline:
         needed, stack = set(), [fetch]
         while stack:
             op = stack.pop()
-            if op.name in ("tile.load", "tile.stage") and alias_class(op) in self.written:
+            if op.name in ("tile.load", "tile.stage") and (
+                alias_class(op) in self.written or is_coherent(op)
+            ):
                 return None
             for operand in op.operands:
                 source = definition(operand)

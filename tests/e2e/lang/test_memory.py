@@ -1,5 +1,6 @@
 """Views, windows, gathers and atomics."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -168,3 +169,23 @@ def test_a_loop_that_only_waits_on_a_coherent_load_waits(target):
         assert fault.value.kind in ("limit", "barrier") and not out.any()
         program.launch(np.int32([0]), out, grid=3)
     assert (out == 7).all()
+
+
+@wl.kernel
+def sum_in_last_workgroup(x: wl.Tensor, parts: wl.Tensor, arrived: wl.Tensor, out: wl.Tensor):
+    own = wl.workgroup(0)
+    part = wl.load(x[own].tile(0, 0, (8, 256))).sum(0, keepdims=False)
+    wl.store(parts[own].tile(0, (256,)), part, cache="coherent")
+    if wl.atomic_add(arrived.at(0), 1) == wl.workgroups(0) - 1:
+        everything = wl.load(parts.tile(0, 0, (8, 256)), cache="coherent")
+        wl.store(out.tile(0, (256,)), everything.sum(0, keepdims=False))
+
+
+def test_a_coherent_store_is_complete_before_the_atomic_that_announces_it(target):
+    x, out = counting(6, 8, 256), np.zeros(256, np.float32)
+    program = wavec.compile(sum_in_last_workgroup, target=target)
+    program.launch(x, np.zeros((6, 256), np.float32), np.zeros(1, np.int32), out, grid=6)
+    np.testing.assert_array_equal(out, x.sum((0, 1)))
+    # The emulator completes an access as it is issued, so only the code shows the order.
+    events = " ".join(re.findall(r"buffer_store|vmcnt\(0\)|s_barrier|buffer_atomic", program.asm))
+    assert "buffer_store vmcnt(0) s_barrier" in events.partition("buffer_atomic")[0]
