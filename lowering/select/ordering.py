@@ -4,13 +4,23 @@ from wavec.errors import CompileError
 from wavec.lowering.select.program import Node
 from wavec.lowering.select.selector import Selector, lowers
 
+_EXPLICIT_WAITS = ("rocdl.s.waitcnt", "amdgpu.memory_counter_wait")
+
 
 @lowers("amdgpu.lds_barrier")
 def _lds_barrier(b: Selector, node: Node) -> None:
     b.emit("lds_barrier")
 
 
-@lowers("gpu.barrier", "rocdl.barrier", "rocdl.s.barrier")
+@lowers("rocdl.s.barrier")
+def _bare_barrier(b: Selector, node: Node) -> None:
+    """Global loads stay in flight across it, as ping-pong schedules need, unless the kernel waits by hand."""
+    waits = any(b.program.nodes_named[name] for name in _EXPLICIT_WAITS)
+    for name in ["barrier"] if waits else ["fence", "lds_barrier", "fence"]:
+        b.emit(name)
+
+
+@lowers("gpu.barrier", "rocdl.barrier")
 def _barrier(b: Selector, node: Node) -> None:
     scope, spaces = node.keyword("scope") or "workgroup", node.attribute("address_spaces")
     if node.operands or scope not in ("workgroup", "subgroup"):
@@ -31,7 +41,7 @@ def _wait_for_mark(b: Selector, node: Node) -> None:
     b.emit("async_wait", uses=[node.number("count")])
 
 
-@lowers("rocdl.s.waitcnt", "amdgpu.memory_counter_wait")
+@lowers(*_EXPLICIT_WAITS)
 def _wait(b: Selector, node: Node) -> None:
     """Counts made for another compiler's schedule mean nothing here; the back end finds every wait itself.
 

@@ -9,6 +9,8 @@ from wavec.errors import CompileError, Location
 from wavec.lowering.select.types import MemrefType, Type, describe
 
 MAX_NESTING = 64
+# Producers call these as LLVM intrinsics too.
+_INTRINSICS = ("sched.barrier", "sched.group.barrier", "iglp.opt", "s.barrier", "s.waitcnt", "wave.barrier")
 
 
 class Var:
@@ -91,6 +93,9 @@ class Program:
 
     def _read(self, op: ir.Operation, depth: int) -> Node:
         name, location = op.name, source_location(op.location)
+        if name == "llvm.call_intrinsic":
+            called = op.attributes["intrin"].value.removeprefix("llvm.amdgcn.")
+            name = f"rocdl.{called}" if called in _INTRINSICS else name
         try:
             results = [self._declare(result) for result in op.results]
             regions = (

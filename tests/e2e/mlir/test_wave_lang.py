@@ -35,6 +35,8 @@ def compiled(tmp_path_factory):
         ("gemm_dynamic", (100, 72, 300)),
         ("gemm_buffers", (100, 72, 4090)),
         ("gemm_direct_to_lds", (128, 128, 4096)),
+        ("gemm_prefetch", (128, 128, 4096)),
+        ("gemm_ping_pong", (256, 512, 1024)),
     ],
 )
 def test_gemm(compiled, name, sizes):

@@ -10,6 +10,7 @@ from pathlib import Path
 from iree.compiler import ir
 from wave_lang.kernel.wave.compile import WaveCompileOptions, wave_compile
 from wave_lang.kernel.wave.constraints import MMAType, ScaledMMAType
+from wave_lang.kernel.wave.scheduling.schedule_enums import SchedulingType
 from wave_lang.kernel.wave.templates.attention_common import AttentionShape
 from wave_lang.kernel.wave.templates.gemm import get_gemm_kernel
 from wave_lang.kernel.wave.templates.test_kernels import get_broadcasted_scale_gemm_mxfp4
@@ -36,6 +37,18 @@ TEMPLATES = {
         lambda: get_gemm_kernel((128, 128, 4096), False, MMAType.F32_16x16x32_F16, block_shape=(64, 64, 64)),
         "gfx950",
         {"use_buffer_ops": True, "use_global_to_shared": True},
+    ),
+    "gemm_prefetch": (
+        lambda: get_gemm_kernel((128, 128, 4096), False, SMALL),
+        "gfx90a",
+        {"schedule": SchedulingType.PREFETCH, "use_scheduling_barriers": True},
+    ),
+    "gemm_ping_pong": (
+        lambda: get_gemm_kernel(
+            (256, 512, 1024), False, SMALL, block_shape=(128, 256, 64), waves_per_block=(4, 2)
+        ),
+        "gfx942",
+        {"schedule": SchedulingType.PREFETCH, "use_buffer_ops": True},
     ),
     "mxfp4_gemm": (mxfp4_gemm, "gfx950", {}),
     "attention": (lambda: get_vanilla_attention_kernel(ATTENTION, (SMALL, SMALL), False), "gfx942", {}),
