@@ -245,6 +245,7 @@ def _masked(b: Selector, node: Node) -> Selected | None:
     if node.name in ("vector.gather", "vector.scatter"):
         runs = _scattered_runs(b, indexed(b, node, where[:-1]), where[-1], b.elements(mask))
     else:
+        _require_bytewise(where[0], value)
         runs = _masked_runs(b, indexed(b, node, where), b.elements(mask), value.type)
     if node.results:
         return _load_runs(b, runs, b.elements(value), value.type.width)
@@ -297,6 +298,7 @@ def _step_along(
 def _transfer_read(b: Selector, node: Node) -> Selected:
     (source,), indices, (padding,), mask = node.segments()
     kind = node.result.type
+    _require_bytewise(source, node.result)
     runs = _transfer_runs(b, node, kind, source, indices, mask)
     return _load_runs(b, runs, [b.element(padding)] * kind.count, kind.width)
 
@@ -304,6 +306,7 @@ def _transfer_read(b: Selector, node: Node) -> Selected:
 @lowers("vector.transfer_write")
 def _transfer_write(b: Selector, node: Node) -> None:
     (value,), (source,), indices, mask = node.segments()
+    _require_bytewise(source, value)
     _store_runs(b, _transfer_runs(b, node, value.type, source, indices, mask), value)
 
 

@@ -49,6 +49,12 @@ CASES = {
         f"\n%r = vector.bitcast %v : vector<32xi4> to vector<4xf32>{KEEP}",
         "not known to fall on a whole byte",
     ),
+    "booleans": (
+        f"%m = memref.alloc() : memref<99xi1, {LDS}> %v = arith.constant dense<true> : vector<8xi1> "
+        f"vector.transfer_write %v, %m[%t] {{in_bounds = [true]}} : vector<8xi1>, memref<99xi1, {LDS}> "
+        f'%b = memref.load %m[%c0] : memref<99xi1, {LDS}> cf.assert %b, "set"',
+        "a byte for each element",
+    ),
     "type": ('%r = "other.op"() : () -> i128', "the type i128 is not supported"),
     "huge vector": ('%r = "other.op"() : () -> vector<100000x100000xf32>', "more than 16384 elements"),
     "nesting": (

@@ -290,3 +290,36 @@ def test_a_memref_packs_four_bit_elements():
         vector.store %wide, %out[%t, %c0] : !out, vector<4xi8>"""
     run("gfx942", body, x=x, out=out)
     np.testing.assert_array_equal(out, np.stack([x & 15, x >> 4 & 15], axis=-1).reshape(64, 8)[:, 2:6])
+
+
+def test_negative_strides(target):
+    flipped = "memref<64x16xi32, strided<[-16, -1], offset: 1023>>"
+    body = f"""
+        %back = memref.reinterpret_cast %x to offset: [1023], sizes: [64, 16], strides: [-16, -1]
+            : !x to {flipped}
+        %v = memref.load %back[%t, %c3] : {flipped}
+        memref.store %v, %out[%t] : !out"""
+    x, out = numbers(64, 16), np.zeros(64, np.int32)
+    run(target, body, x=x, out=out)
+    np.testing.assert_array_equal(out, x[::-1, -4])
+
+
+def test_direct_loads_into_lds_arrays_that_swap_in_a_loop(target):
+    shared = f"memref<64xi32, {LDS}>"
+    body = f"""
+        %turns = arith.constant 7 : index
+        %zero = arith.constant 0 : i32
+        amdgpu.gather_to_lds %x[%t, %c0], %a[%c0] : i32, !x, {shared}
+        %r:3 = scf.for %i = %c1 to %turns step %c1
+            iter_args(%full = %a, %empty = %b, %sum = %zero) -> ({shared}, {shared}, i32) {{
+          gpu.barrier
+          amdgpu.gather_to_lds %x[%t, %i], %empty[%c0] : i32, !x, {shared}
+          %other = arith.xori %t, %i : index
+          %v = memref.load %full[%other] : {shared}
+          %next = arith.addi %sum, %v : i32
+          scf.yield %empty, %full, %next : {shared}, {shared}, i32
+        }}
+        memref.store %r#2, %out[%t] : !out"""
+    x, out = numbers(64, 8) ** 2, np.zeros(64, np.int32)
+    run(target, body, attributions=f"workgroup(%a: {shared}, %b: {shared})", x=x, out=out)
+    np.testing.assert_array_equal(out, sum(x[np.arange(64) ^ turn, turn - 1] for turn in range(1, 7)))
