@@ -15,5 +15,6 @@ config.output_directory = tempfile.TemporaryDirectory(prefix="wavec-lit-")
 config.test_exec_root = config.output_directory.name
 config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 config.environment["WAVEC_CACHE"] = os.path.join(config.test_exec_root, "cache")
+config.environment |= {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
 config.environment["OMP_NUM_THREADS"] = "1"
 config.substitutions.append(("FileCheck", "filecheck"))

@@ -1,4 +1,4 @@
-// RUN: wavec opt %s --passes barriers | FileCheck %s
+// RUN: wavec opt %s --passes lds,barriers | FileCheck %s
 // The second buffer takes the first one's place, so its write waits for the first one's readers.
 // CHECK: "tile.buffer"() {{.*}}offset = 0
 // CHECK: "tile.read"

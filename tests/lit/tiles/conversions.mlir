@@ -1,4 +1,4 @@
-// RUN: wavec opt %s --passes barriers | FileCheck %s
+// RUN: wavec opt %s --passes arguments,conversions,barriers | FileCheck %s
 // A row that four waves share is summed in each wave, and their four sums meet in LDS.
 // The kernel never steps across rows, and never writes its input, so it asks less of its arguments.
 // CHECK: gpu.func @kernel({{.*}}llvm.readonly, wavec.type = "float32[au]@16"

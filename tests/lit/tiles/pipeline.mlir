@@ -1,7 +1,7 @@
 // RUN: wavec opt %s --passes buffers --target gfx950 | FileCheck %s --check-prefix=BUFFERS
 // RUN: wavec opt %s --passes barriers --target gfx950 | FileCheck %s --check-prefix=DIRECT
-// RUN: wavec opt %s --passes barriers --target gfx942 | FileCheck %s --check-prefix=STAGED
-// RUN: wavec compile %s --emit mlir --target gfx950 | FileCheck %s --check-prefix=THREAD
+// RUN: wavec opt %s --passes pipeline,lds,barriers --target gfx942 | FileCheck %s --check-prefix=STAGED
+// RUN: wavec opt %s --passes distribute,simplify --target gfx950 | FileCheck %s --check-prefix=THREAD
 
 // Eight lanes load each cache line.
 // BUFFERS: "tile.stage"{{.*}}loader = "vector(1:1 1:2 1:4) lanes(1:8 1:16 1:32

@@ -1,4 +1,4 @@
-// RUN: not wavec compile %s 2>&1 | FileCheck %s
+// RUN: not wavec opt %s --passes verify 2>&1 | FileCheck %s
 gpu.module @kernels {
   gpu.func @kernel(%a: memref<1xi8> {wavec.type = "float32[ru]@16", llvm.noalias},
                    %out: memref<1xi8> {wavec.type = "float32[ru]@16", llvm.noalias}, %n: i32)
