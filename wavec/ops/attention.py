@@ -40,6 +40,9 @@ def scaled_dot_product_attention(
     """As in `torch.nn.functional`: `[..., heads, tokens, dim]`, and causal from the top left."""
     q, k, v = shape_of(query), shape_of(key), shape_of(value)
     outer = None
+    if _is_causal_bias(attn_mask):
+        extras["bottom_right"] = _is_bottom_right(attn_mask, q, k)
+        attn_mask, is_causal = None, True
     if not (len(q) == len(k) == 4 and k[:-2] == v[:-2] and q[0] == k[0] and (enable_gqa or q[1] == k[1])):
         outer, query, key, value, attn_mask = _as_four_axes(query, key, value, attn_mask, enable_gqa)
     inputs = {"q": query, "k": key, "v": value, "mask": attn_mask}
@@ -175,7 +178,21 @@ def _options(
     )
 
 
+def _is_causal_bias(mask: Any) -> bool:
+    """torch's `causal_upper_left` and `causal_lower_right` give tensors whose elements mean nothing."""
+    return mask is not None and any(kind.__name__ == "CausalBias" for kind in type(mask).__mro__)
+
+
+def _is_bottom_right(bias: Any, q: tuple[int, ...], k: tuple[int, ...]) -> bool:
+    lengths = bias.seq_len_q, bias.seq_len_kv
+    if lengths != (*q[-2:-1], *k[-2:-1]):
+        raise Unsupported(f"attention: a causal bias of lengths {lengths} does not fit shapes {q} and {k}")
+    return bool(bias.variant.name == "LOWER_RIGHT")
+
+
 def _add_extras(inputs: dict[str, Any], options: AttentionOptions, extras: Any) -> None:
+    if _is_causal_bias(inputs["mask"]):
+        raise Unsupported("attention: only scaled_dot_product_attention takes a causal bias; use causal=True")
     for name, value in extras.items():
         if name not in _EXTRA_NAMES:
             raise TypeError(f"attention got an unexpected keyword argument {name!r}")
@@ -190,7 +207,7 @@ def _forward(
     inputs: dict[str, Any], options: AttentionOptions, extras: Extras, everything: bool = False
 ) -> Any:
     q = inputs["q"]
-    if options.dropout_p or extras:
+    if options.dropout_p or extras or inputs["mask"] is not None:
         _add_extras(inputs, options, extras)
     if options.dropout_p and inputs["seed"] is None:
         inputs["seed"] = _draw_seed(q)

@@ -33,7 +33,9 @@ class Attention:
         for head, kv_head in _heads(q, k):
             scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
             lse[head] = np.logaddexp.reduce(scores, axis=1)
-            out[head] = (_softmax(scores, lse[head]) * self.kept(scores, q.shape, head)) @ v[kv_head]
+            weights = _softmax(scores, lse[head])
+            weights /= np.maximum(weights.sum(axis=1, keepdims=True), 0.5)  # a huge `lse` has lost its sum
+            out[head] = (weights * self.kept(scores, q.shape, head)) @ v[kv_head]
         return out, lse
 
     def backward(

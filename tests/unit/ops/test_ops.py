@@ -63,6 +63,7 @@ CODES, SCALES = np.zeros((2, 32), np.uint8), np.zeros((2, 2), np.uint8)
         (lambda: ops.flash_attn_func(Q, Q, Q, 0.5, seed=2**64), "must fit in 64 bits"),
         (lambda: ops.flash_attn_func(Q, Q, Q, window_size=(-2, 0)), "window"),
         (lambda: ops.flash_attn_func(Q, Q, Q, softmax_scale=np.nan), "scale must be finite"),
+        (lambda: ops.flash_attn_func(Q, Q, Q, softcap=1e60), "softcap must be .* below"),
         (lambda: ops.flash_attn_func(Q, Q, Q, rounding="up"), "rounding must be one of"),
         (lambda: ops.flash_attn_func(Q, Q, Q, q_descale=2.0), "q_descale needs FP8"),
         (lambda: ops.flash_attn_func(Q, Q, Q, alibi_slopes=normal(5)), "does not broadcast"),

@@ -48,6 +48,21 @@ def test_attention_is_torchs(shapes, options):
     )
 
 
+@pytest.mark.parametrize(("corner", "diagonal"), [("upper_left", 0), ("lower_right", 2)])
+def test_a_causal_bias_is_not_read_as_a_mask(corner, diagonal):
+    bias = getattr(pytest.importorskip("torch.nn.attention.bias"), f"causal_{corner}")(5, 7)
+    q, k, v = leaves((1, 2, 5, 8), (1, 2, 7, 8), (1, 2, 7, 8))
+    assert_same_function(
+        lambda *qkv: ops.scaled_dot_product_attention(*qkv, bias),
+        lambda *qkv: functional.scaled_dot_product_attention(*qkv, torch.ones(5, 7).tril(diagonal) > 0),
+        [q, k, v],
+    )
+    with pytest.raises(wavec.Unsupported, match="does not fit"):
+        ops.scaled_dot_product_attention(k, k, v, bias)
+    with pytest.raises(wavec.Unsupported, match="use causal=True"):
+        ops.flash_attn_func(*(x.transpose(1, 2) for x in (q, k, v)), attn_mask=bias)
+
+
 def test_rms_norm_is_torchs():
     assert_same_function(
         lambda x, weight, bias: ops.rms_norm(x, (4, 6), weight, bias=bias),

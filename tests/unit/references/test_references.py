@@ -75,6 +75,11 @@ def test_attention_gradients_match_finite_differences(options):
     assert_gradients(loss, [q, k, v], attention.backward(do, q, k, v, *attention.forward(q, k, v), dlse))
 
 
+def test_weights_add_up_to_one_under_a_mask_of_the_lowest_number():
+    zeros, v = np.zeros((1, 1, 2, 1)), np.array([1.0, 3.0]).reshape(1, 1, 2, 1)
+    assert_allclose(Attention(mask=np.full(2, np.finfo(np.float32).min)).forward(zeros, zeros, v)[0], 2)
+
+
 def test_window_and_alibi_follow_the_bottom_right_diagonal():
     q, k = np.zeros((1, 1, 2, 4)), np.zeros((1, 1, 5, 4))
     attention = Attention(window=(1, 0), alibi_slopes=np.array([np.log(3)]))

@@ -16,6 +16,7 @@ LAYOUTS = ("bshd", "bhsd", "shd")  # batch, sequence, heads, dim; "shd" packs th
 QUERY_TENSORS = ("q", "out", "do", "dq", "lse", "dlse")
 KEY_TENSORS = ("k", "v", "dk", "dv")
 
+_HUGE = 2.0**127  # kernels take their numbers in float32
 _SHARED_INPUTS = ("q", "k", "v", "mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seed", "offset")
 
 
@@ -142,8 +143,9 @@ class AttentionProblem(Problem[AttentionOptions]):
             options.rounding in ROUNDINGS, f"rounding must be one of {ROUNDINGS}, not {options.rounding!r}"
         )
         self.require(0 <= options.dropout_p <= 1, f"dropout_p must be from 0 to 1, not {options.dropout_p}")
-        self.require(0 <= options.softcap < math.inf, f"softcap must be 0 or positive, not {options.softcap}")
-        self.require(abs(options.scale or 0) < math.inf, f"the scale must be finite, not {options.scale}")
+        softcap, scale = options.softcap, options.scale or 0
+        self.require(0 <= softcap < _HUGE, f"softcap must be 0 or positive, and below 2**127, not {softcap}")
+        self.require(abs(scale) < _HUGE, f"the scale must be finite, and below 2**127, not {scale}")
         window = options.window_left, options.window_right
         self.require(min(window) >= -1, f"a window's bounds must be -1 or more, not {window}")
 
