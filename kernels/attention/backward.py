@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import wavec.lang as wl
 from wavec.kernels.attention.dropout import Dropout
-from wavec.kernels.attention.features import Features, Integers, Statistic, flushes_denormals, tokens_of
+from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
+from wavec.kernels.attention.lifts import Extents, lifts
 from wavec.kernels.attention.scores import Scoring
 from wavec.kernels.ordering import place_in_grid
 
@@ -92,14 +93,6 @@ def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: i
     return [wl.stage(k.tile(column, 0, (rows, dim // 2))), rest] if halves_in_lds else [rest], for_dq
 
 
-def lifts(k: wl.View) -> tuple[float, Any]:
-    """What weights and slopes are multiplied by before they are narrowed, and their sums divided by after.
-
-    Both shrink as the keys grow in number, and must stay clear of the denormals where those are flushed.
-    """
-    return (2.0**14, wl.clamp(k.shape[0] / 64, 1.0, 256.0)) if flushes_denormals(k) else (1.0, 1.0)
-
-
 def gradients(
     rules: Scoring, dropout: Dropout | None, queries: Queries, column: wl.Tile, k: Any, v: Any, masked: bool
 ) -> tuple[wl.Tile, wl.Tile]:
@@ -121,7 +114,7 @@ def gradients(
 @wl.kernel(
     waves=lambda WAVES: WAVES,
     waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD,
-    grid=lambda k, batches, longest_k, BLOCK_K: batches * k.shape[1] * wl.cdiv(longest_k, BLOCK_K),
+    grid=lambda dk, batches, longest_k, BLOCK_K: batches * dk.shape[1] * wl.cdiv(longest_k, BLOCK_K),
 )
 def dqdkdv(
     q: wl.Tensor[4],
@@ -135,6 +128,7 @@ def dqdkdv(
     dv: wl.Tensor[4],
     longest_k: wl.i32,
     features: Features,
+    extents: Extents | None = None,
     BLOCK_Q: wl.Const = 32,
     BLOCK_K: wl.Const = 256,
     WAVES: wl.Const = 4,
@@ -142,18 +136,21 @@ def dqdkdv(
     STAGES: wl.Const = 2,
     KEY_HALVES_IN_LDS: wl.Const = 2,
 ) -> None:
-    """Owns a tile of keys and visits every query that sees it. It adds to `dq` atomically, if given one."""
-    batch, kv_head, tile = place_in_grid(k.shape[1], wl.cdiv(longest_k, BLOCK_K))
-    column, group = tile * BLOCK_K, q.shape[1] // k.shape[1]
-    k, v, dk, dv = features.by_key(batch, kv_head, k, v, dk, dv)
+    """Owns a tile of keys and visits every query that sees it. It adds to `dq` atomically, if given one.
+
+    `dk` and `dv` may have more heads than `k`: each then takes the sums of its own share of the query heads.
+    """
+    batch, share, tile = place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
+    column, group, kv_head = tile * BLOCK_K, q.shape[1] // dk.shape[1], share // (dk.shape[1] // k.shape[1])
+    (k, v), (dk, dv) = features.by_key(batch, kv_head, k, v), features.by_key(batch, share, dk, dv)
     if column >= k.shape[0]:
         return
     values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
     key_parts, keys_for_dq = hold_keys(k, column, BLOCK_K, features.DIM, KEY_HALVES_IN_LDS)
     key_sums, value_sums = wl.zeros(keys_for_dq.shape), wl.zeros(values.shape)
-    weight_lift, slope_lift = lifts(k)
+    weight_lift, slope_lift = lifts(extents, batch, kv_head, features.keep_scale)
     scale, keep_scale = features.scale / slope_lift, features.keep_scale / weight_lift
-    for head in range(kv_head * group, (kv_head + 1) * group):
+    for head in range(share * group, (share + 1) * group):
         own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta)
         rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
         dropout = features.dropout(batch, head, q.shape[1])
@@ -183,6 +180,7 @@ def dq(
     dq: wl.Tensor[4],
     longest_q: wl.i32,
     features: Features,
+    extents: Extents | None = None,
     BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 32,
     WAVES: wl.Const = 4,
@@ -198,7 +196,7 @@ def dq(
         return
     queries = fetch_queries(wl.load, features, views, row, BLOCK_Q)
     rules = features.scoring(batch, head, kv_head, dq.shape[0], k.shape[0])
-    sums, (_, slope_lift) = wl.zeros(queries.q.shape), lifts(k)
+    sums, (_, slope_lift) = wl.zeros(queries.q.shape), lifts(extents, batch, kv_head, features.keep_scale)
     for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)

@@ -1,4 +1,4 @@
-"""Joining the results of a forward pass whose keys were shared out among workgroups."""
+"""Joining the results of a pass that was shared out among workgroups: by keys forward, by heads backward."""
 
 import math
 
@@ -33,3 +33,23 @@ def combine(
     result = sums * wl.where(total == 0, 0.0, 1 / total)
     wl.store(out.tile(row, 0, (1, VALUE_DIM)), result.to(out.dtype, rounding=ROUNDING))
     wl.store(lse.tile(row, (1,)), (peak + wl.log(total))[0])
+
+
+@wl.kernel
+def add_heads(
+    parts: wl.Tensor[wl.f32, 4],
+    gradient: wl.Tensor[4],
+    longest_k: wl.i32,
+    cu_seqlens_k: wl.Tensor[1, wl.unaligned] | None = None,
+    DIM: wl.Const = 128,
+    ROUNDING: wl.Const = "nearest_even",
+    BLOCK_K: wl.Const = 32,
+) -> None:
+    """Each head of `gradient` is the sum of a run of heads of `parts`, in a fixed order."""
+    batch, head, tile = place_in_grid(gradient.shape[1], wl.cdiv(longest_k, BLOCK_K))
+    count, place = parts.shape[1] // gradient.shape[1], (tile * BLOCK_K, 0, (BLOCK_K, DIM))
+    total = wl.zeros((BLOCK_K, DIM))
+    for part in wl.pipeline(head * count, (head + 1) * count, 1):
+        total += wl.load(tokens_of(parts, batch, part, cu_seqlens_k).tile(*place), prefetch=True)
+    gradient = tokens_of(gradient, batch, head, cu_seqlens_k)
+    wl.store(gradient.tile(*place), total.to(gradient.dtype, rounding=ROUNDING))

@@ -41,7 +41,7 @@ class Features(NamedTuple):
     DIM: wl.Const = 128
     VALUE_DIM: wl.Const = 128
     BAND: wl.Const = "none"  # or "causal", which has no left bound, or "window"
-    SOFTCAP: wl.Const = False
+    SOFTCAP: wl.Const = "none"  # or "small" or "large"
     DROPOUT: wl.Const = False
     ROUNDING: wl.Const = "nearest_even"
 
@@ -58,9 +58,10 @@ class Features(NamedTuple):
         return Scoring(
             Band(queries, keys, low, high),
             self.scale * descale(self.q_descale, batch, kv_head) * descale(self.k_descale, batch, kv_head),
-            self.cap if self.SOFTCAP else None,
+            None if self.SOFTCAP == "none" else self.cap,
             None if self.alibi_slopes is None else self.alibi_slopes[batch, head],
             None if self.mask is None else self.mask[batch, head],
+            self.SOFTCAP == "small",
         )
 
     def dropout(self, batch: Any, head: Any, heads: Any) -> Dropout | None:

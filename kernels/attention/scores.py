@@ -20,13 +20,14 @@ class Scoring(NamedTuple):
     cap: wl.Tile | None
     slope: wl.Tile | None
     mask: wl.View | None
+    cap_is_small: bool = False  # so that it does not magnify the error of the fast tanh
 
     @property
     def is_plain(self) -> bool:
         return self.cap is None and self.slope is None and self.mask is None
 
     def squashed(self, products: wl.Tile) -> wl.Tile:
-        return wl.tanh(products * (self.scale / self.cap))
+        return wl.tanh(products * (self.scale / self.cap), fast=self.cap_is_small)
 
     def scores(self, products: wl.Tile, row: wl.Tile, column: wl.Tile) -> Any:
         if self.is_plain:

@@ -148,8 +148,30 @@ def test_float16_keeps_the_small_weights_of_a_long_row(deterministic, backend):
         assert_allclose(actual, right, rtol=4e-3, atol=2.0**-24)
 
 
+@on("gfx90a")
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("loss_scale", [2.0**-10, 2.0**9])
+def test_float16_gradients_follow_the_scale_of_the_loss(loss_scale, deterministic, backend):
+    """Two keys share most of the weight, so their slopes are as large as the others' are small."""
+    q, k, v = (x.astype(np.float16) for x in (rows([1]), rows([1] * 2 + [0] * 1999), rows([1] + [0] * 2000)))
+    found = gradients(q * np.float16(loss_scale), q, k, v, deterministic=deterministic)
+    with wavec.use("reference"):
+        expected = gradients(q * np.float16(loss_scale), q, k, v)
+    for actual, right in zip(found, expected, strict=True):
+        assert_allclose(actual, right, rtol=4e-3, atol=2.0**-24)
+
+
 @on("gfx950")
-@pytest.mark.parametrize(("queries", "keys", "stages"), [(1, 70, 1), (1, 2100, 2), (3, 2050, 2)])
+def test_the_query_heads_of_few_key_heads_are_shared_out(backend):
+    plans = []
+    check(Trial(dims=(32, 64), lengths=(1030, 40), heads=(4, 2), packed=True, dropout="value"), plans)
+    assert [stage.name for stage in plans[1].stages] == ["odo", "dqdkdv", "add_dk", "add_dv", "dq_convert"]
+
+
+@on("gfx950")
+@pytest.mark.parametrize(
+    ("queries", "keys", "stages"), [(1, 70, 1), (1, 2100, 2), (3, 2050, 2), (70, 2050, 2)]
+)
 def test_decoding(queries, keys, stages, backend):
     rng = np.random.default_rng(0)
     q = rng.standard_normal((2, queries, 6, 64)).astype(BF16)

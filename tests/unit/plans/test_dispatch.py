@@ -29,7 +29,8 @@ def assert_served(target, dtype, **defines):
     ways = [("attention_fwd", {}, ["attention_fwd"])]
     ways += [("attention_bwd", *backward) for backward in BACKWARDS if dtype not in FP8_TYPES[target]]
     for name, options, expected in ways:
-        stages = [s for s in plan(name, target, dtype=dtype, **defines, **options).stages if s.name != "copy"]
+        stages = plan(name, target, dtype=dtype, **defines, **options).stages
+        stages = [stage for stage in stages if stage.name not in ("copy", "measure")]
         if name == "attention_bwd" and not stages[1].row["atomics"]:
             expected = ["odo", "dqdkdv", "dq"]
         assert [stage.name for stage in stages] == expected

@@ -31,10 +31,15 @@ FP8_TYPES = {
 # Decoding has so few queries that its keys are shared out among workgroups, whose results are then combined.
 MOST_DECODED_QUERIES, FEWEST_DECODED_KEYS = 16, 2048
 _MOST_SPLITS = 64
+# Likewise the backward shares out the query heads of each key head, if they are this long.
+FEWEST_SHARED_QUERIES = 1024
+_SHARE_COST = 256  # in queries: a workgroup could visit this many in the time that its partial sums take
+_COMPUTE_UNITS = {"gfx90a": 104, "gfx942": 304, "gfx950": 256}
 
 _DIM_STEP = 8  # rows of other lengths are copied into padded ones, for 16-byte accesses
 _TILE_DIM_STEPS = {AttentionForward.op: (16, 32), AttentionBackward.op: (32, 32)}  # of Q and K, and of V
-_PROBABILITIES_TILE = 64
+_PROBABILITIES_TILE, _ADD_HEADS_TILE, _MEASURED_TOKENS = 64, 32, 256
+_LARGEST_SMALL_CAP = 256  # times the fast tanh's error of 2**-22, this is an eighth of a unit of float16
 _PADDED = ("q", "k", "v", "out", "do", "dq", "dk", "dv")
 _BANDS = ("none", "causal", "causal", "window")  # by the registries' `mask`
 
@@ -71,9 +76,10 @@ class _Launches(StageList):
         self.longest_k = min(self.sizes.keys, self.tensors["k"].shape[2])
         self.dims: dict[str, Any] = {"DIM": self.key["hdim_q"], "VALUE_DIM": self.key["hdim_v"]}
         self.rounding = {"ROUNDING": ROUNDINGS[int(self.key["bf16_cvt"])]}
+        cap = problem.options.softcap
         self.features = {
             "BAND": _BANDS[int(self.key["mask"])],
-            "SOFTCAP": bool(problem.options.softcap),
+            "SOFTCAP": "none" if not cap else "small" if cap <= _LARGEST_SMALL_CAP else "large",
             "DROPOUT": bool(self.key["dropout"]),
         }
 
@@ -152,7 +158,7 @@ def _check_limits(problem: AttentionProblem, target: str) -> None:
 def forward(request: Request[AttentionForward]) -> list[KernelStage]:
     launches = _Launches(request)
     sizes, constants = launches.sizes, launches.dims | launches.rounding | launches.features
-    decodes = launches.longest_q <= MOST_DECODED_QUERIES and launches.longest_k >= FEWEST_DECODED_KEYS
+    decodes = _decodes(launches)
     if _heads_can_be_rows(request.problem):
         launches.make_heads_rows()
     arguments = launches.scoring() | launches.named("v", "out", "lse", *DESCALES)
@@ -167,6 +173,13 @@ def forward(request: Request[AttentionForward]) -> list[KernelStage]:
         grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, _PROBABILITIES_TILE),)
         launches.launch("probabilities", "attention.probabilities:probabilities", grid, arguments, constants)
     return launches.finish()
+
+
+def _decodes(launches: _Launches) -> bool:
+    """Whether the queries are a few new tokens, or a chunk of a long prompt that leaves the GPU idle."""
+    queries, keys = launches.longest_q, launches.longest_k
+    idle = 2 * launches.query_tiles(64) <= _COMPUTE_UNITS[launches.request.target]
+    return keys >= FEWEST_DECODED_KEYS and (queries <= MOST_DECODED_QUERIES or (idle and 4 * queries <= keys))
 
 
 def _heads_can_be_rows(problem: AttentionProblem) -> bool:
@@ -210,11 +223,21 @@ def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
     launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
 
     shared = launches.scoring() | launches.named("v", "do", "lse", "minus_delta")
+    shared["extents"] = _extents(launches)
     constants = launches.dims | launches.rounding | launches.features
-    arguments = shared | launches.named("dk", "dv") | {"dq": sums if atomics else None}
+    tiles = sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
+    shares, parts = _head_shares(launches, tiles), launches.named("dk", "dv")
+    if shares > 1:
+        parts = {
+            name: allocate((view.shape[0], view.shape[1] * shares, *view.shape[2:]), "float32")
+            for name, view in parts.items()
+        }
+    arguments = shared | parts | {"dq": sums if atomics else None}
     arguments |= {"batches": sizes.batch, "longest_k": launches.longest_k}
-    grid = (sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"]),)
+    grid = (tiles * shares,)
     launches.launch("dqdkdv", "attention.backward:dqdkdv", grid, arguments, constants, row, main=True)
+    if shares > 1:
+        _add_heads(launches, parts)
 
     if not atomics:
         launches.over_queries("backward:dq", shared | {"dq": dq}, constants, launches.row(registries.DQ, key))
@@ -222,3 +245,41 @@ def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
         constants, row = launches.rounding | {"DIM": key["hdim_q"]}, launches.row(registries.DQ_CONVERT, key)
         launches.over_queries("backward:dq_convert", {"sums": sums, "dq": dq}, constants, row)
     return launches.finish()
+
+
+def _extents(launches: _Launches) -> View | None:
+    """What the kernels need to keep float16 clear of the denormals, which gfx90a's matrix cores flush."""
+    if (launches.request.target, launches.key["dtype"]) != ("gfx90a", "fp16"):
+        return None
+    sizes, longest = launches.sizes, max(launches.longest_q, launches.longest_k, 1)
+    shares = min(cdiv(longest, _MEASURED_TOKENS), _MOST_SPLITS)
+    extents = launches.request.workspace.allocate((sizes.batch, sizes.kv_heads, 3, shares), "float32")
+    arguments = launches.named("v", "do", "minus_delta", "cu_seqlens_q", "cu_seqlens_k") | {
+        "extents": extents
+    }
+    grid, constants = (sizes.batch * sizes.kv_heads, shares), {"VALUE_DIM": launches.dims["VALUE_DIM"]}
+    launches.launch("measure", "attention.lifts:measure", grid, arguments, constants)
+    return extents
+
+
+def _head_shares(launches: _Launches, tiles: int) -> int:
+    """How many workgroups share the query heads of each tile of keys, where the tiles leave the GPU idle."""
+    group, queries = launches.sizes.heads // launches.sizes.kv_heads, launches.longest_q
+    # Under a causal mask a short tile and a long one take the time of the longest.
+    places = _COMPUTE_UNITS[launches.request.target] * (2 if launches.features["BAND"] == "causal" else 1)
+    if queries < FEWEST_SHARED_QUERIES or not launches.problem.options.atomic32:  # A16 saves the workspace
+        return 1
+    return min(
+        (count for count in range(1, min(group, 4 * places // max(tiles, 1)) + 1) if group % count == 0),
+        key=lambda count: cdiv(tiles * count, places) * (group // count * queries + _SHARE_COST),
+        default=1,
+    )
+
+
+def _add_heads(launches: _Launches, parts: Mapping[str, View]) -> None:
+    grid = (launches.sizes.batch * launches.sizes.kv_heads * cdiv(launches.longest_k, _ADD_HEADS_TILE),)
+    for name, dim in (("dk", "DIM"), ("dv", "VALUE_DIM")):
+        arguments = launches.named("cu_seqlens_k") | {"longest_k": launches.longest_k}
+        arguments |= {"parts": parts[name], "gradient": launches.tensors[name]}
+        constants = launches.rounding | {"DIM": launches.dims[dim], "BLOCK_K": _ADD_HEADS_TILE}
+        launches.launch(f"add_{name}", "attention.combine:add_heads", grid, arguments, constants)

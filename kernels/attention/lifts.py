@@ -1,0 +1,58 @@
+"""Keeping the backward's float16 operands in range, where the matrix cores flush their denormals.
+
+Weights and slopes are multiplied by a lift before they are narrowed, and their sums are divided by it.
+A slope is as large or as small as `do` makes it, so its lift follows from the data.
+"""
+
+from typing import Any
+
+import wavec.lang as wl
+from wavec.kernels.attention.features import Integers, Statistic, tokens_of
+from wavec.kernels.splitting import share_of
+
+# For each batch and key head: the largest norms of `do`, `v` and `minus_delta`, in each share of the tokens.
+Extents: Any = wl.Tensor[wl.f32, 4, wl.unaligned]
+
+_MOST_SHARES = 64
+_ROWS = 64
+_HIGHEST_EXPONENT = 14.0  # of anything lifted; float16 ends at 15
+
+
+def _largest_norm(x: wl.View, columns: int) -> Any:
+    squares = wl.zeros((_ROWS, 1))
+    for row in wl.pipeline(*share_of(0, x.shape[0], _ROWS), _ROWS):
+        block = wl.load(x.tile(row, 0, (_ROWS, columns)), prefetch=True).to(wl.f32)
+        squares = wl.maximum(squares, (block * block).sum(1))
+    return wl.sqrt(squares.max())
+
+
+@wl.kernel
+def measure(
+    v: wl.Tensor[4],
+    do: wl.Tensor[4],
+    minus_delta: Statistic,
+    extents: Extents,
+    cu_seqlens_q: Integers | None = None,
+    cu_seqlens_k: Integers | None = None,
+    VALUE_DIM: wl.Const = 128,
+) -> None:
+    batch, kv_head = wl.workgroup(0) // v.shape[1], wl.workgroup(0) % v.shape[1]
+    group, upstream, delta = do.shape[1] // v.shape[1], 0.0, 0.0
+    for head in range(kv_head * group, (kv_head + 1) * group):
+        own_do, own_delta = (tokens_of(each, batch, head, cu_seqlens_q) for each in (do, minus_delta))
+        upstream = wl.maximum(upstream, _largest_norm(own_do, VALUE_DIM))
+        delta = wl.maximum(delta, _largest_norm(own_delta[:, None], 1))
+    value = _largest_norm(tokens_of(v, batch, kv_head, cu_seqlens_k), VALUE_DIM)
+    for place, extent in enumerate((upstream, value, delta)):
+        extents[batch, kv_head, place, wl.workgroup(1)] = extent
+
+
+def lifts(extents: wl.View | None, batch: Any, kv_head: Any, keep_scale: Any) -> tuple[float, Any]:
+    """Those of the weights and of the slopes: the largest powers of two that cannot overflow."""
+    if extents is None:
+        return 1.0, 1.0
+    upstream, value, delta = (
+        wl.load(extents[batch, kv_head, place].tile(0, (_MOST_SHARES,))).max() for place in range(3)
+    )
+    exponent = _HIGHEST_EXPONENT - wl.floor(wl.log2(upstream * value * keep_scale + delta))
+    return 2.0**_HIGHEST_EXPONENT, wl.exp2(wl.clamp(exponent, -48.0, 48.0))
