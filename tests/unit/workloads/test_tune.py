@@ -90,18 +90,23 @@ def test_each_problem_keeps_one_row(source, tmp_path):
     assert [row["N"] for row in rows(sweep.row_file)] == ["2000", "1000"]
 
 
+def gemm_stage(problem):
+    stages = open_workload("scaled_gemm", "gfx950", problem).stages
+    return next(stage for stage, _ in stages if stage.name == "scaled_gemm")
+
+
 def test_a_tuned_library_row_is_the_one_that_then_runs(tmp_path, monkeypatch):
     problem = {"M": 256, "N": 256, "K": 1024}
-    ((stage, _),) = open_workload("scaled_gemm", "gfx950", problem).stages
+    stage = gemm_stage(problem)
     pinned = {name: stage.row[name] for name in stage.candidates}
-    pinned |= {"ts_m": 128, "ts_n": 128}
+    pinned |= {"ts_m": 128, "ts_n": 128, "ts_k": 256}
     del pinned["stages"]
     request = Request("scaled_gemm", "gfx950", problem | pinned)
     with pytest.raises(wavec.Error, match="a row cannot hold max_vgprs"):
         tune(request, tmp_path, {"max_vgprs": (256,)})
     sweep = tune(request, tmp_path, {"STAGES": (3,)}, Inline())
     monkeypatch.setenv("WAVEC_REGISTRIES", str(tmp_path))
-    ((stage, _),) = open_workload("scaled_gemm", "gfx950", problem).stages
+    stage = gemm_stage(problem)
     assert (stage.row.location.file, stage.row["stages"], stage.row["ts_n"]) == (str(sweep.row_file), 3, 128)
 
 
