@@ -1,6 +1,7 @@
 """Reads what `wavec build` wrote: code objects and registries, under a manifest of their hashes."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -17,8 +18,7 @@ VERSION = 1
 MANIFEST = "manifest.json"
 REGISTRIES = "registries"
 
-# A bundle's code is right only under the plans and kernels that it was built from.
-_BINDING_SOURCES = ("kernels/", "plans/", "signature.py")
+_log = logging.getLogger("wavec")
 
 
 class Entry(NamedTuple):
@@ -49,8 +49,10 @@ class Bundle:
             if manifest["version"] != VERSION:
                 raise self._error(MANIFEST, f"the bundle has version {manifest['version']}, not {VERSION}")
             self._hashes = dict(manifest["files"])
-            self.entries = {key: Entry(**entry) for key, entry in manifest["programs"].items()}
-            self._check_sources(dict(manifest["sources"]))
+            # Other sources may plan other launches, or have mended a fault that this code has.
+            is_current = manifest["sources"] == identity().sources
+            programs = manifest["programs"] if is_current else {}
+            self.entries = {key: Entry(**entry) for key, entry in programs.items()}
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise self._error(
                 MANIFEST, f"the manifest is damaged ({type(error).__name__}: {error})"
@@ -58,14 +60,15 @@ class Bundle:
         found = {path.relative_to(folder).as_posix() for path in folder.glob(f"{REGISTRIES}/*/*.csv")}
         for name in sorted(found.union(name for name in self._hashes if name.startswith(REGISTRIES))):
             self._verified(name)
+        if not is_current:
+            _log.warning(
+                "%s was built by another version of wavec, so its kernels will be compiled when they are "
+                "first used. Run `wavec build` again to avoid that.",
+                folder,
+            )
 
     def binary(self, name: str) -> Binary:
         return Binary(CodeObject(self._verified(name), str(self.folder / name)).kernel())
-
-    def _check_sources(self, built_from: Mapping[str, str]) -> None:
-        for name, digest in identity().sources.items():
-            if name.startswith(_BINDING_SOURCES) and built_from.get(name) != digest:
-                raise self._error(MANIFEST, f"the bundle was built from another wavec/{name}; build it again")
 
     def _verified(self, name: str) -> bytes:
         data = self._read(name)

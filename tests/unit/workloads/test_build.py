@@ -91,7 +91,6 @@ def test_a_file_with_a_wrong_hash_is_refused(bundle, pattern):
     ("change", "message"),
     [
         ({"version": 2}, "has version 2, not 1"),
-        ({"sources": {}}, "built from another wavec/kernels"),
         ({"programs": 3}, "the manifest is damaged"),
     ],
 )
@@ -100,6 +99,15 @@ def test_a_foreign_manifest_is_refused(bundle, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(wavec.LaunchError, match=message):
         multiply()
+
+
+def test_the_code_of_another_release_is_not_served(bundle, caplog):
+    manifest = json.loads((path := bundle / "manifest.json").read_text())
+    manifest["sources"]["plans/gpu/gemm.py"] = "older"
+    path.write_text(json.dumps(manifest))
+    shutil.rmtree(bundle / "gfx950")
+    assert multiply() == multiply(offset=16) == [1024]
+    assert caplog.text.count("built by another version of wavec") == 1
 
 
 def test_a_build_removes_only_what_an_earlier_one_wrote(bundle, original):
