@@ -22,8 +22,8 @@ def load(
 
     `kernel` picks one of several, as `FILE:KERNEL` does. `target` is for assembly that names none.
     """
-    if isinstance(source, bytes):
-        code_object, text = CodeObject(source), None
+    if isinstance(source, bytes | bytearray | memoryview):
+        code_object, text = CodeObject(bytes(source)), None
     else:
         parsed = Source.parse(source)
         code_object, text = _read(parsed, target)

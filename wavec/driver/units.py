@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from wavec.driver import cache
@@ -35,8 +36,10 @@ def split_options(defines: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
             if value not in (False, True):
                 raise CompileError(f"the option {name} must be true or false, not {value!r}")
             chosen[name] = bool(value)
-        elif not (value is None or (isinstance(value, int) and value > 0)):
-            raise CompileError(f"the option {name} must be a positive whole number, not {value!r}")
+        elif value is not None:
+            if not (isinstance(value, Integral) and int(value) > 0):
+                raise CompileError(f"the option {name} must be a positive whole number, not {value!r}")
+            chosen[name] = int(value)
     return Options(**chosen), {name: value for name, value in defines.items() if name not in OPTION_NAMES}
 
 

@@ -4,6 +4,7 @@ import enum
 import functools
 import hashlib
 import linecache
+import os
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -43,10 +44,12 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def _parts(item: Any, names: tuple[str, ...]) -> Iterable[Any]:
     """What an object stands for. `names` are those in the function through which it was reached."""
+    if item is os.getenv or (item is os and {"environ", "getenv"}.intersection(names)):
+        return sorted(os.environ.items())
     match item:
         case FunctionType() if not is_library(item.__globals__.get("__name__")):
             used = _select(item.__globals__, names) | closure_of(item)
-            return text_of(item), item.__code__, item.__defaults__, item.__kwdefaults__, used
+            return text_of(item), item.__code__, item.__defaults__, item.__kwdefaults__, vars(item), used
         case CodeType():
             place = item.co_filename, item.co_firstlineno
             return *place, item.co_code, item.co_consts, item.co_names, item.co_varnames

@@ -161,21 +161,25 @@ def _options(
     extras: Extras,
     longest: tuple[int, int] = (0, 0),
 ) -> AttentionOptions:
-    left, right = window
-    return AttentionOptions(
-        layout,
-        None if scale is None else float(scale),
-        int(left),
-        0 if causal else int(right),
-        bool(extras.get("bottom_right", layout != "bhsd")),
-        float(softcap),
-        float(dropout_p),
-        int(longest[0]),
-        int(longest[1]),
-        extras.get("rounding", "nearest_even"),
-        bool(extras.get("atomic32", True)),
-        bool(deterministic),
-    )
+    try:
+        left, right = window
+        return AttentionOptions(
+            layout,
+            None if scale is None else float(scale),
+            int(left),
+            0 if causal else int(right),
+            bool(extras.get("bottom_right", layout != "bhsd")),
+            float(softcap),
+            float(dropout_p),
+            int(longest[0]),
+            int(longest[1]),
+            extras.get("rounding", "nearest_even"),
+            bool(extras.get("atomic32", True)),
+            bool(deterministic),
+        )
+    except (TypeError, ValueError) as error:
+        wanted = "dropout_p, the scale, softcap and max_seqlen must be numbers, and window_size a pair"
+        raise Unsupported(f"attention: {wanted} ({error})") from None
 
 
 def _is_causal_bias(mask: Any) -> bool:

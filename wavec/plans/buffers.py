@@ -36,7 +36,8 @@ def locate(value: Any) -> tuple[int, Hashable]:
         address = value.data_ptr()
     except AttributeError:
         raise Unsupported(f"expected a NumPy array or a torch tensor, not {type(value).__name__}") from None
-    return address, (value.shape, value.stride(), value.dtype, address & 15, value.device, value.is_neg())
+    alignment = address & 15 if address else None
+    return address, (value.shape, value.stride(), value.dtype, alignment, value.device, value.is_neg())
 
 
 def allocator(like: Tensor, spec: TensorSpec, zeroed: bool) -> Callable[[], Tensor]:

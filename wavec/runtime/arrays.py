@@ -130,6 +130,8 @@ def _describe_torch(tensor: Any) -> Array:
     on_gpu = tensor.is_cuda and torch.version.hip
     if not (on_gpu or tensor.is_cpu):
         raise LaunchError(f"the tensor is on {tensor.device}, which is neither the CPU nor an AMD GPU")
+    if tensor.numel() and not tensor.data_ptr():
+        raise LaunchError("the tensor has no memory: it is symbolic, or its storage was freed")
     size = tensor.element_size()
     strides = tuple([stride * size for stride in tensor.stride()])
     device = tensor.get_device() if on_gpu else None

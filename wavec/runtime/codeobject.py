@@ -262,7 +262,7 @@ def _line_programs(elf: "ELFFile") -> Iterator[Any]:
 
 def _file_names(header: Any) -> dict[int, str]:
     first = 0 if header.version >= 5 else 1
-    folders = dict(enumerate(header.include_directory, first))
+    folders = {number: path for number, path in enumerate(header.include_directory, first) if path != b"."}
     return {
         number: posixpath.join(folders.get(entry.dir_index, b""), entry.name).decode(errors="replace")
         for number, entry in enumerate(header.file_entry, first)

@@ -31,6 +31,10 @@ class Report(NamedTuple):
     opcodes: Mapping[str, int] = MappingProxyType({})
     traces: Mapping[Triple, list["WaveTrace"]] = MappingProxyType({})
 
+    def __repr__(self) -> str:
+        """Short, since a notebook shows it after each launch."""
+        return f"Report(backend={self.backend!r}, instructions={self.instructions})"
+
 
 _ON_HIP = Report("hip")
 

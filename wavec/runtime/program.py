@@ -9,9 +9,10 @@ from wavec.lazy import np
 from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
 from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Dimensions, Geometry
+from wavec.runtime.hip.streams import stream_handle
 from wavec.runtime.launch import Launch, Report
 from wavec.runtime.repeats import Repeats
-from wavec.runtime.selection import current
+from wavec.runtime.selection import Selection, current
 from wavec.usage import LaunchUsageError
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Program:
         current one. `settings` are the emulator's.
         """
         if stream is not None:
-            stream = int(getattr(stream, "cuda_stream", stream))
+            stream = stream_handle(stream)
         if named or len(args) != len(self.parameters):
             args = args if self._is_raw(args) else self.arrange(args, named)
         launch, values = self._repeats.find(args, [grid, block, lds_bytes])
@@ -88,7 +89,7 @@ class Program:
         launch = self.bind(*borrowed, grid=grid, block=block, lds_bytes=lds_bytes)
         if launch.on_device:
             self._repeats.remember(args, [grid, block, lds_bytes], launch)
-        return launch.run(None, current()._replace(settings=settings) if settings else None, stream)
+        return launch.run(None, None if settings is None else _with_settings(settings), stream)
 
     def bind(
         self,
@@ -176,6 +177,14 @@ class FixedProgram(Program):
         if len(args) > len(self.parameters) and all(p.slot.type_name for p in self.binary.parameters):
             args = [arg for arg in args if arg is not None]
         return super().arrange(args, named)
+
+
+def _with_settings(settings: "Settings") -> Selection:
+    from wavec.emulator.settings import Settings
+
+    if not isinstance(settings, Settings):
+        raise LaunchError(f"settings must be a wavec.emulator.settings.Settings, not {settings!r}")
+    return current()._replace(settings=settings)
 
 
 def _import(value: object, stream: int | None) -> object:

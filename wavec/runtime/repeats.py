@@ -40,7 +40,7 @@ class Repeats:
                         arg.stride(),
                         arg.get_device(),
                         arg.is_neg(),
-                        address & _LOW_BITS,
+                        address & _LOW_BITS if address else None,
                     )
                     values.append(address)
                 elif kind in _NUMBER_TYPES:

@@ -101,6 +101,7 @@ def _one_of(names: tuple[str, ...], name: str | None, what: str) -> str | None:
 
 def _changed(settings: "Settings", changes: Mapping[str, Any]) -> "Settings":
     types = get_type_hints(type(settings))
+    changes = {name: tuple(value) if isinstance(value, list) else value for name, value in changes.items()}
     for name, value in changes.items():
         if name not in types:
             raise Unsupported(f"the emulator has no setting {name}; it has {', '.join(types)}")

@@ -59,6 +59,21 @@ def test_no_change_is_ever_served_stale(source, compiles, monkeypatch):
     assert len(compiles) == len(cache.entries()) == 7
 
 
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "import os\ndef shift(x):\n    return x + int(os.environ['SHIFT'])",
+        "from os import getenv\ndef shift(x):\n    return x + int(getenv('SHIFT'))",
+        "import os\ndef shift(x):\n    return x + shift.by\nshift.by = int(os.environ['SHIFT'])",
+    ],
+)
+def test_the_key_covers_the_environment_and_a_functions_attributes(source, monkeypatch, helper):
+    source.with_name("helper.py").write_text(helper)
+    for shift in (10, 20):
+        monkeypatch.setenv("SHIFT", str(shift))
+        assert result(source) == 2 + shift
+
+
 def test_a_compiler_that_changed_while_it_ran_caches_nothing(source, monkeypatch):
     monkeypatch.setattr(identity, "is_current", lambda: False)
     assert result(source) == 12

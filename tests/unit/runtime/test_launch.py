@@ -76,7 +76,7 @@ def test_a_host_back_end_is_not_swapped_for_the_emulator():
 
 def test_settings_reach_the_emulator(monkeypatch):
     monkeypatch.setenv("WAVEC_EMULATOR", "seed = 3, checks=False")
-    with wavec.use(workgroups=((1, 0, 0),)) as selection:
+    with wavec.use(workgroups=[(1, 0, 0)]) as selection:
         assert (selection.settings.seed, selection.settings.checks) == (3, False)
         assert add_program().launch(RAMP.copy(), RAMP, 1, grid=2).instructions == 10
 
@@ -103,6 +103,21 @@ def test_a_wrong_choice_lists_the_right_ones(choice):
 def test_a_setting_of_the_wrong_type_is_refused(setting):
     with pytest.raises(wavec.Unsupported, match="cannot be"):
         wavec.use(**setting)
+
+
+@pytest.mark.parametrize("keyword", [{"stream": "main"}, {"settings": {"seed": 1}}])
+def test_a_keyword_of_the_wrong_type_is_refused(keyword):
+    with pytest.raises(wavec.LaunchError, match=next(iter(keyword))):
+        add_program().launch(RAMP.copy(), RAMP, 1, grid=2, **keyword)
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused():
+    x = pytest.importorskip("torch").ones(2, 64)
+    with wavec.use("cpu"):
+        wavec.ops.rms_norm(x, 64)
+        x.untyped_storage().resize_(0)
+        with pytest.raises(wavec.LaunchError, match="has no memory"):
+            wavec.ops.rms_norm(x, 64)
 
 
 def test_views_are_described_as_they_lie():

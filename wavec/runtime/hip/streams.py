@@ -1,8 +1,19 @@
-"""The stream that a launch goes to when the caller names none."""
+"""The stream that a launch goes to."""
 
 import sys
+from typing import Any
+
+from wavec.errors import LaunchError
 
 NULL_STREAM = 0
+
+
+def stream_handle(stream: Any) -> int:
+    """Of a torch stream, one of hip-python's, or a number."""
+    try:
+        return int(getattr(stream, "cuda_stream", stream))
+    except (TypeError, ValueError):
+        raise LaunchError(f"expected a torch stream or a HIP stream's handle, not {stream!r}") from None
 
 
 def current_stream(device: int) -> int:
