@@ -128,6 +128,20 @@ class Mover:
         uses = (Special.OFF, *data, base)
         return [*setup, Instruction(OPCODES[name], defs, uses, f"offset:{offset}", self.location, _SCRATCH)]
 
+    def without_repeated_bases(self, instructions: list[Instruction]) -> list[Instruction]:
+        """Neighbouring scratch accesses share one setting of the spare register that holds their base."""
+        if not self.scratch_bytes or (Bank.S, "transit") not in self.spares:
+            return instructions
+        spare, kept = (register(*self._spare(Bank.S)),), []
+        held: int | None = None
+        for instruction in instructions:
+            if instruction.defs == spare:
+                previous, held = held, constant_of(instruction)
+                if held is not None and held == previous:
+                    continue
+            kept.append(instruction)
+        return kept
+
     def parallel(self, moves: dict[Place, Source]) -> list[Instruction]:
         """Gives each place what its source held before any of the moves."""
         pending = {to: source for to, source in moves.items() if to != source}

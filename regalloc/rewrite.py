@@ -63,7 +63,7 @@ def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
                 blocks.append(Block([], [*moves, jump], [edge], rare=block.rare or edge.target.rare))
                 block.edges[index] = Edge(blocks[-1])
     for block in blocks:
-        block.parameters = []
+        block.parameters, block.instructions = [], mover.without_repeated_bases(block.instructions)
     function.blocks = blocks
     _receive_inputs(function, mover)
     if not copies:

@@ -10,6 +10,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wavec.machine.flow import Loop, writes_exec
 from wavec.machine.ir import Bank, Instruction, Registers, Spill, Value
@@ -18,6 +19,7 @@ from wavec.regalloc.liveness import SLOT, Liveness
 from wavec.regalloc.moves import constant_of
 
 _BRIEF = 16 * SLOT
+_STRETCH = 4096
 _REMATERIALISED_COST = 0.1  # beside a reload's
 
 
@@ -26,6 +28,30 @@ class _Use(NamedTuple):
     block: int
     slot: int
     epoch: int  # changes with the block and with EXEC
+
+
+class _Relief:
+    """Changes to the pressure during a sweep, each in constant time however long its interval is."""
+
+    def __init__(self, points: int) -> None:
+        self.steps = [0] * (points + SLOT)
+        self.point = -1
+        self.here = 0
+
+    def advance(self, point: int) -> None:
+        self.here += sum(self.steps[self.point + 1 : point + 1])
+        self.point = point
+
+    def add(self, start: int, end: int, amount: int) -> None:
+        self.steps[start] += amount
+        self.steps[end] -= amount
+        if start <= self.point < end:
+            self.here += amount
+
+
+def _stays_below(pressure: NDArray[np.int_], start: int, end: int, limit: int) -> bool:
+    """A stretch at a time, since most long intervals fail early."""
+    return all(pressure[at : min(at + _STRETCH, end)].max() < limit for at in range(start, end, _STRETCH))
 
 
 def spill(liveness: Liveness, bank: Bank, limit: int, free_agprs: int) -> list[Spill]:
@@ -40,7 +66,7 @@ def spill(liveness: Liveness, bank: Bank, limit: int, free_agprs: int) -> list[S
             continue
         home = Bank.LANE if bank is Bank.S else Bank.SCRATCH
         intervals = liveness.intervals[value]
-        if bank is Bank.V and all(agprs[start:end].max() < free_agprs for start, end in intervals):
+        if bank is Bank.V and all(_stays_below(agprs, *interval, free_agprs) for interval in intervals):
             home = Bank.A
             for start, end in intervals:
                 agprs[start:end] += 1
@@ -108,14 +134,16 @@ class _Spiller:
         )
         candidates: list[tuple[float, int, int]] = []
         victims: dict[Value, float] = {}  # a tuple's values share a priority, and so stay together
+        excess, relief = (self.pressure - self.limit).tolist(), _Relief(len(self.pressure))
         for point in np.flatnonzero(self.pressure > self.limit).tolist():
+            relief.advance(point)
             while waiting and waiting[-1][0] <= point:
                 _, end, number = waiting.pop()
                 if end > point:
                     heappush(candidates, (self._priority(values[number]), number, end))
             needed = self.needed_at.get(point // SLOT, ())
             passed_over = []
-            while self.pressure[point] > self.limit and candidates:
+            while relief.here < excess[point] and candidates:
                 candidate = heappop(candidates)
                 value = values[candidate[1]]
                 if candidate[2] <= point or value in victims:
@@ -127,23 +155,24 @@ class _Spiller:
                     is_live = intervals[each][0][0] <= point < intervals[each][-1][1]
                     if is_live and each not in victims and each not in needed:
                         victims[each] = candidate[0]
-                        self._release(each)
+                        self._release(each, relief)
             for candidate in passed_over:
                 heappush(candidates, candidate)
+        self.pressure -= np.cumsum(relief.steps[: len(excess)])
         return sorted(victims, key=victims.__getitem__, reverse=True)
 
-    def _release(self, value: Value) -> None:
+    def _release(self, value: Value, relief: _Relief) -> None:
         intervals = self.liveness.intervals[value]
         for start, end in intervals:
-            self.pressure[start:end] -= 1
+            relief.add(start, end, 1)
         if value in self.definitions:
-            self.pressure[intervals[0][0]] += 1
+            relief.add(intervals[0][0], intervals[0][0] + 1, -1)
         for use in self.uses[value]:
-            self.pressure[use.slot : use.slot + SLOT] += 1
+            relief.add(use.slot, use.slot + SLOT, -1)
 
     def _hold(self, start: int, end: int) -> bool:
         """Takes a register over an interval, if there is room."""
-        if start < end and self.pressure[start:end].max() >= self.limit:
+        if not _stays_below(self.pressure, start, end, self.limit):
             return False
         self.pressure[start:end] += 1
         return True
@@ -153,7 +182,7 @@ class _Spiller:
         siblings = self.tuples.get(value)
         if siblings and end - start > _BRIEF:
             if siblings not in self.kept:
-                self.kept[siblings] = self.pressure[start:end].max() + len(siblings) <= self.limit
+                self.kept[siblings] = _stays_below(self.pressure, start, end, self.limit - len(siblings) + 1)
             if not self.kept[siblings]:
                 return False
         return self._hold(start, end)

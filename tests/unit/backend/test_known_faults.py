@@ -278,3 +278,11 @@ def test_print_after_all_shows_every_pass(capsys):
     )
     shown = re.findall(r"// ----- after (\S+)", capsys.readouterr().err)
     assert list(dict.fromkeys(shown)) == [*pipeline.MLIR_PASSES, pipeline.SELECT, *pipeline.MACHINE_PASSES]
+
+
+def test_scratch_accesses_in_a_row_share_their_base():
+    body = lines("%r# = arith.constant # : index\n%x# = memref.load %x[%r#, %lane] : memref<40x64xi32>", 40)
+    body += lines("\nmemref.store %x#, %x[%r#, %c0] : memref<40x64xi32>", 40)
+    asm = from_mlir("%x: memref<40x64xi32>", body, "gfx90a", max_vgprs=12).asm
+    (base,) = set(re.findall(r"scratch_\w+ .*, (s\d+)", asm))
+    assert asm.count(f"s_mov_b32 {base},") == 1 < asm.count("scratch_store")
