@@ -133,13 +133,18 @@ def _step(instruction: Instruction, filled: int) -> _Step:
 
 
 def _settle_before_loops(flow: Flow, steps: list[list[_Step]]) -> None:
-    """What a loop's first turn needs is waited for before it, so that the steady state sets the counts."""
+    """What a loop's first turn needs is waited for before it, so that the steady state sets the counts.
+
+    Registers that each turn refills for the LDS are left in flight: the loop waits for them one by one.
+    """
     for loop in flow.loops:
         if loop.preheader is None:
             continue
         body = [step for index in range(loop.first, loop.last + 1) for step in steps[index]]
         before_marks = takewhile(lambda step: step.instruction.opcode.name != "async_mark", body)
-        settled = _union(step.needs for step in body) & _REGISTERS
+        refilled = _union(step.blocks for step in body if step.instruction.opcode.unit is Unit.VMEM)
+        written = _union(step.needs for step in body if step.instruction.opcode.name.startswith("ds_write"))
+        settled = _union(step.needs for step in body) & _REGISTERS & ~(refilled & written)
         settled |= _union(step.needs for step in before_marks) & _ANY_ASYNC
         branch = steps[loop.preheader][-1]
         steps[loop.preheader][-1] = branch._replace(needs=branch.needs | settled)
@@ -149,7 +154,9 @@ def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State
     """Rewrites a block for the state in which it is entered, and returns the state in which it is left."""
     vector, lds, scalar = list(state.vector), list(state.lds), state.scalar
     pending = _union(vector + lds) | scalar
-    issued: list[int] = []  # when this block's LDS operations were
+    issued = [-_LDS_SETTLED] * len(
+        lds
+    )  # when each LDS operation was; the scheduler ends blocks with none due
     clock = matrix_free = 0
     block.instructions = instructions = []
     for instruction, needs, blocks in steps:

@@ -31,8 +31,7 @@ def load_shuffled(b: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, ...]) 
 
     def quarter(number: int) -> wl.Tile:
         window = b.tile(row // WEIGHT_ROWS, (k + number * depth) * WEIGHT_ROWS, (bands, depth * WEIGHT_ROWS))
-        # The last quarter is needed so late in a trip that it has time to arrive within it.
-        blocks = wl.load(window, prefetch=number < QUARTERS - 1)
+        blocks = wl.load(window, prefetch=True)
         return (
             blocks.reshape((bands, -1, WEIGHT_ROWS, SCALE_BLOCK)).transpose(0, 2, 1, 3).reshape((-1, depth))
         )
@@ -56,7 +55,7 @@ def scaled_gemm(
     BLOCK_N: wl.Const = 256,
     BLOCK_K: wl.Const = 256,
     WAVES: wl.Const = 4,
-    STAGES: wl.Const = 2,
+    STAGES: wl.Const = 3,
     INSTRUCTION: wl.Const = 32,
     SHUFFLED_SCALES: wl.Const = False,
     SHUFFLED_B: wl.Const = False,

@@ -43,7 +43,7 @@ MACHINE_PASSES: dict[str, MachinePass] = {
     "dead-code": lambda function, _: remove_dead_code(function),
     "sink": lambda function, _: sink_invariants(function),
     "recompute": lambda function, _: recompute_thread_bits(function),
-    "order": lambda function, _: order_instructions(function),
+    "order": order_instructions,
     "banks": choose_banks,
     "schedule": schedule_instructions,
     "allocate": lambda function, options: allocate_registers(

@@ -52,6 +52,12 @@ def cost_of(node: Node, target: Target) -> Cost:
     return Cost(cycles, cycles, cycles, 0)
 
 
+def sending_cycles(write: Node, target: Target) -> int:
+    """For which an LDS write holds its wave. It matters only where no other work would fill them."""
+    address = 4 * WAVE_SIZE
+    return ISSUE * -(-(_bytes(write.instructions[0]) + address) // (2 * target.lds_banks * ISSUE))
+
+
 def timed_edges(nodes: list[Node], costs: list[Cost]) -> Edges:
     edges = [
         [(after.index, *_separation(node, cost, after)) for after in node.successors]

@@ -8,8 +8,10 @@ from heapq import heappop, heappush
 from itertools import accumulate
 
 from wavec.lowering.schedule.costs import ISSUE, Cost, Edges
-from wavec.lowering.schedule.graph import Graph, is_refill
+from wavec.lowering.schedule.graph import Graph, Node, is_refill
 from wavec.machine.opcodes import Unit
+
+_BARRIER_LEAD = 256  # cycles from a turn's last LDS write to its end
 
 
 class _Slots:
@@ -30,7 +32,7 @@ class _Slots:
         return -slot * ISSUE
 
 
-def _global_targets(graph: Graph, costs: list[Cost]) -> dict[int, int]:
+def _global_targets(graph: Graph, costs: list[Cost], relayed: bool) -> dict[int, int]:
     """When global accesses should issue: about where they stand among the MFMAs, if there are any."""
     work = [cost.busy * (node.unit is Unit.MFMA) for node, cost in zip(graph.nodes, costs, strict=True)]
     accesses = [node for node in graph.nodes if node.unit is Unit.VMEM]
@@ -42,16 +44,18 @@ def _global_targets(graph: Graph, costs: list[Cost]) -> dict[int, int]:
     times = list(accumulate(work))
     targets = {node.index: times[node.index] - times[-1] for node in accesses}
     if loads:
-        _pace(graph, costs, loads, targets)
+        _pace(graph, costs, loads, targets, relayed)
     return targets
 
 
-def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, int]) -> None:
+def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, int], relayed: bool) -> None:
     """Spreads loads evenly from their targets on. Refills go first: the others have more time to land."""
     waits = [each for node in graph.nodes for each in node.instructions if each.opcode.name == "async_wait"]
     must_land = not waits or not all(wait.uses[0] for wait in waits)  # before the next turn begins
     time = targets[loads[0]]
     span = -time - costs[loads[0]].latency * must_land
+    if relayed and all(is_refill(graph.nodes[index]) for index in loads):
+        span = -time - _BARRIER_LEAD
     stretch = max(span / sum(costs[index].busy for index in loads), 1)
     coming = loads[::-1]
     released: list[tuple[bool, int]] = []
@@ -65,8 +69,8 @@ def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, 
         time += int(stretch * costs[index].busy)
 
 
-def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges) -> list[int]:
-    targets = _global_targets(graph, costs)
+def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges, relayed: set[Node]) -> list[int]:
+    targets = _global_targets(graph, costs, bool(relayed))
     deadlines = [0] * len(graph.nodes)
     slots = _Slots()
     following = {Unit.MFMA: 0, Unit.LDS: 0, Unit.VMEM: 1 << 30}  # the deadline of each unit's next node
@@ -77,7 +81,7 @@ def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges) -> list[int]:
             deadline = min(deadline, deadlines[after] - max(cycles, ISSUE * wait_states + cost.issue))
         if unit is Unit.LDS or unit is Unit.SMEM:
             deadline = min(deadline, -cost.latency)
-        if unit in following and not is_refill(node):
+        if unit in following and not is_refill(node) and node not in relayed:
             following[unit] = deadline = min(deadline, following[unit] - cost.busy)
         if deadline <= 0:
             slot = slots.take(deadline, cost.issue)

@@ -38,6 +38,17 @@ def is_refill(node: Node) -> bool:
     return all(rival.index < node.index for rival in node.rivals)
 
 
+def first_users(nodes: list[Node]) -> set[Node]:
+    """The nodes that must wait for a load of the turn before."""
+    return {min(node.rivals, key=lambda rival: rival.index) for node in nodes if is_refill(node)}
+
+
+def relays(nodes: list[Node]) -> set[Node]:
+    """The LDS writes of data that the turn before loaded. Each waits for that load, and frees its refill."""
+    rivals = (rival for node in nodes if is_refill(node) for rival in node.rivals)
+    return {rival for rival in rivals if rival.unit is Unit.LDS and rival.instructions[0].opcode.stores}
+
+
 class Graph:
     """Nodes in program order. The branch that ends the block is left out, as `ending`."""
 

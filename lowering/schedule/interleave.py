@@ -5,12 +5,13 @@ It starts from the order of `order.py`, and moves instructions ahead of it while
 
 from heapq import heappop, heappush
 
-from wavec.lowering.schedule.costs import ISSUE, cost_of, timed_edges
+from wavec.lowering.schedule.costs import ISSUE, cost_of, sending_cycles, timed_edges
 from wavec.lowering.schedule.deadlines import find_deadlines
-from wavec.lowering.schedule.graph import Graph, Node
+from wavec.lowering.schedule.graph import Graph, Node, first_users, relays
 from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.pressure import BANKS, Pressure
 from wavec.lowering.schedule.regions import dependence_graphs
+from wavec.lowering.schedule.starts import write_starts_early
 from wavec.machine.ir import Bank, Function
 from wavec.machine.occupancy import free_of_charge, scalar_budget, split_budget, vector_budget
 from wavec.machine.opcodes import Unit
@@ -34,11 +35,14 @@ _DUE = {
 }
 _RANKS = {Unit.CONTROL: 0, Unit.MFMA: 1, Unit.LDS: 2, Unit.VMEM: 3, Unit.SMEM: 2, Unit.VALU: 4, Unit.SALU: 4}
 _LAST_RANK = 4
+_MATRIX_BOUND = 0.85  # of the matrix pipe's time: a block that issues in less has slots to leave empty
+_NEVER = 1 << 30
 _UNITS = tuple(Unit)
 _WINDOW = 768  # how many instructions one may overtake; this keeps the time linear
 
 
 def schedule_instructions(function: Function, options: Options, margin: int = MARGIN) -> None:
+    write_starts_early(function)
     with dependence_graphs(function) as blocks:
         pressures = list(map(Pressure, blocks.outer.values()))
         limits = _limits(function, options, pressures, margin)
@@ -49,7 +53,7 @@ def schedule_instructions(function: Function, options: Options, margin: int = MA
 
 
 def reschedule(function: Function, options: Options, margin: int) -> None:
-    order_instructions(function)
+    order_instructions(function, options)
     schedule_instructions(function, options, margin)
 
 
@@ -67,18 +71,28 @@ class _Scheduler:
     def __init__(self, graph: Graph, pressure: Pressure, limits: dict[Bank, int], target: Target) -> None:
         self.nodes = nodes = graph.nodes
         self.pressure, self.limits = pressure, limits
+        self.loads = any(node.unit is Unit.VMEM and node.instructions[0].opcode.loads for node in nodes)
         self.costs = [cost_of(node, target) for node in nodes]
         for node in nodes:
             for rival in node.rivals:
                 if rival.index < node.index:
                     node.inputs[rival] = False
                     rival.successors.append(node)
+        matrix = sum(
+            cost.busy for node, cost in zip(nodes, self.costs, strict=True) if node.unit is Unit.MFMA
+        )
+        self.matrix_bound = sum(cost.issue for cost in self.costs) < _MATRIX_BOUND * matrix
+        self.relays = relays(nodes) if self.matrix_bound else set()
+        for node in self.relays:
+            self.costs[node.index] = self.costs[node.index]._replace(issue=sending_cycles(node, target))
         self.edges = timed_edges(nodes, self.costs)
-        self.deadlines = find_deadlines(graph, self.costs, self.edges)
+        self.deadlines = find_deadlines(graph, self.costs, self.edges, self.relays)
         self.waiting_for = [len(node.inputs) for node in nodes]
         self.earliest = [0] * len(nodes)  # cycle
         self.earliest_slot = [0] * len(nodes)  # in instructions, which is how wait states count
         self.returns = [0] * len(nodes)  # the cycle by which the LDS reads that a node needs are back
+        for node in first_users(nodes) if self.matrix_bound else ():
+            self.returns[node.index] = _NEVER
         self.done = [False] * (len(nodes) + 1)
         self.pending = [(0, node.index) for node in nodes if not node.inputs]  # by earliest cycle
         self.ready: list[list[tuple[int, int]]] = [[] for _ in Unit]  # by deadline
@@ -113,7 +127,9 @@ class _Scheduler:
             if self.earliest_slot[index] > self.slot:
                 heappush(pending, (self.clock + ISSUE, index))
             else:
-                heappush(self.ready[self.nodes[index].unit], (self.deadlines[index], index))
+                node = self.nodes[index]
+                unit = Unit.VMEM if node in self.relays else node.unit  # so that it holds up no LDS read
+                heappush(self.ready[unit], (self.deadlines[index], index))
 
     def _pick(self) -> Node | None:
         """A barrier that is due, an MFMA, a memory access that is due, or else the first deadline."""
@@ -127,23 +143,41 @@ class _Scheduler:
             deadline, index = queue[0]
             wait = ISSUE if self.returns[index] > self.waited else 0
             if self.free_at[unit] <= self.clock + wait:
-                is_due = deadline <= progress + _DUE[unit]
+                # Stores wait for nothing, unless a wait for a later load would wait for them too.
+                is_due = deadline <= progress + _DUE[unit] or (unit is Unit.VMEM and not self.loads)
                 heads.append((_RANKS[unit] if is_due else _LAST_RANK, deadline, index, is_due))
+        shadow = self._shadow()
         for _, deadline, index, is_due in sorted(heads):
+            if self.nodes[index].unit is not Unit.MFMA and self._slots(index) > shadow:
+                continue
             if self._may_issue(self.nodes[index], deadline - progress, is_due):
                 return self.nodes[index]
         node = self.nodes[self.turn]
-        if node.unit is Unit.CONTROL or node.unit is Unit.VMEM:
+        if node.unit is not Unit.MFMA and self._slots(self.turn) > shadow:
+            return None
+        if node.unit is Unit.CONTROL or node.unit is Unit.VMEM or node in self.relays:
             return None
         start = max(self.earliest[self.turn], self.free_at[node.unit])
         return node if start <= self.clock and self.earliest_slot[self.turn] <= self.slot else None
+
+    def _slots(self, index: int) -> int:
+        """The cycles that a node takes to issue, with any wait before it."""
+        return self.costs[index].issue + ISSUE * (self.returns[index] > self.waited)
+
+    def _shadow(self) -> int:
+        """The cycles left before an MFMA that is ready should issue, if other work could fit between two."""
+        if not self.ready[Unit.MFMA] or not self.matrix_bound:
+            return _NEVER
+        index = self.ready[Unit.MFMA][0][1]
+        left = self.free_at[Unit.MFMA] - self.clock - self._slots(index) + self.costs[index].issue
+        return left if left > 0 else _NEVER
 
     def _may_issue(self, node: Node, early: int, is_due: bool) -> bool:
         opcode = node.instructions[0].opcode
         if not is_due and len(self.milestones) > 1:
             if node.unit is Unit.CONTROL and opcode.name != "async_mark":
                 return False  # to wait sooner than needed is to wait longer
-            if opcode.loads and node.unit is Unit.VMEM:
+            if (opcode.loads and node.unit is Unit.VMEM) or node in self.relays:
                 return False
             if node.unit is Unit.LDS and opcode.loads and early > _FARTHEST_READ:
                 return False

@@ -8,19 +8,41 @@ LDS read stands just before its first use.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from wavec.lowering.schedule.graph import Graph, Node, is_refill
 from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.machine.ir import Bank, Function
+from wavec.machine.occupancy import free_of_charge, vector_budget
 from wavec.machine.opcodes import Unit
+from wavec.options import Options
 
 _FAR = 2048  # instructions between rivals; looking further would cost quadratic time
+_MARGIN = 16  # registers
 
 
-def order_instructions(function: Function) -> None:
+class _Order(NamedTuple):
+    nodes: list[Node]
+    peak: int  # of the vector registers in use
+
+
+def order_instructions(function: Function, options: Options) -> None:
     with dependence_graphs(function) as blocks:
+        orders = {block: _Orderer(graph).run() for block, graph in (blocks.outer | blocks.arms).items()}
+        for block, graph in blocks.outer.items():
+            if _stores_products(graph):
+                peak = max(orders[each].peak for each in blocks.outer)
+                room = min(vector_budget(function, options), free_of_charge(function, peak)) - _MARGIN
+                if (eager := _Orderer(graph).run_by_results()).peak <= room:
+                    orders[block] = eager
         for block, graph in (blocks.outer | blocks.arms).items():
-            block.instructions = graph.instructions(_Orderer(graph).run())
+            block.instructions = graph.instructions(orders[block].nodes)
+
+
+def _stores_products(graph: Graph) -> bool:
+    """Whether a block multiplies and stores, and then ends the kernel."""
+    units = {node.unit for node in graph.nodes if not node.instructions[0].opcode.loads}
+    return graph.ending[-1].opcode.name == "s_endpgm" and {Unit.MFMA, Unit.VMEM} <= units
 
 
 def _is_anchor(node: Node) -> bool:
@@ -99,9 +121,20 @@ class _Orderer:
         self.frees = [0] * len(nodes)  # values that no other node has yet to read
         for value, count in self.unread.items():
             self.frees[graph.readers[value][0].index] += count == 1
-        self.pressure = 0  # vector registers, from the start of the block
+        self.pressure = self.peak = 0  # vector registers, from the start of the block
 
-    def run(self) -> list[Node]:
+    def _result(self) -> _Order:
+        at_end = sum(value.bank is not Bank.S for value in self.graph.live_out)
+        return _Order(self.order, self.peak - self.pressure + at_end)
+
+    def run_by_results(self) -> _Order:
+        """Each MFMA waits until a store needs it, so that the first stores go as soon as they can."""
+        nodes = self.graph.nodes
+        for node in [*(each for each in nodes if each.unit is Unit.VMEM), *nodes]:
+            self._demand(node)
+        return self._result()
+
+    def run(self) -> _Order:
         nodes = self.graph.nodes
         last_reads = [0] * len(nodes)
         for value in self.unread:
@@ -121,7 +154,7 @@ class _Orderer:
                 if not any(map(_is_anchor, self._still_needs(access))):
                     self._demand(access)
             original_pressure += self.takes[node.index] - last_reads[node.index]
-        return self.order
+        return self._result()
 
     def _demand(self, root: Node) -> None:
         done = self.done
@@ -173,6 +206,7 @@ class _Orderer:
             done[node.index] = True
             self.order.append(node)
             self.pressure += self.takes[node.index] - frees[node.index]
+            self.peak = max(self.peak, self.pressure)
             changed = list(node.successors)
             for successor in changed:
                 waiting_for[successor.index] -= 1

@@ -63,8 +63,8 @@ def _exchange(b: Selector, distance: int, x: Dword) -> Dword:
         first = next(step for step in (15, 8, 7) if distance ^ step in _XOR_CONTROLS)
         return _exchange(b, distance ^ first, _exchange(b, first, x))
     if distance in (16, 32) and b.has("v_permlane16_swap_b32"):
-        source, (lower, upper) = b.vgprs([x]), b.fresh(V, 2)
-        b.emit(f"v_permlane{distance}_swap_b32", [(lower,), (upper,)], [source, source])
+        source = b.vgprs([x])
+        lower, upper = _swap(b, distance, source, source)
         in_upper = booleans.compare(b, "ne", "u32", dwords.and_(b, launch.lane(b), distance), 0)
         partner = booleans.select(b, in_upper, lower, upper)
         b.shuffles[partner] = Shuffle(x, b.scope, lambda name: Real(b, b.valu(name, lower, upper)))
@@ -72,6 +72,13 @@ def _exchange(b: Selector, distance: int, x: Dword) -> Dword:
     if distance < 32:
         return _swizzle(b, x, 31, 0, distance)
     return _from_lane(b, dwords.xor(b, launch.lane(b), distance), x)
+
+
+def _swap(b: Selector, distance: int, first: Words, second: Words) -> Words:
+    """The upper lanes of `first` trade places with the lower lanes of `second`."""
+    results = b.fresh(V, 2)
+    b.emit(f"v_permlane{distance}_swap_b32", [results[:1], results[1:]], [first, second])
+    return results
 
 
 def _read_lane(b: Selector, lane: Dword, x: Dword) -> Dword:
@@ -197,6 +204,19 @@ def _swizzle_bits(b: Selector, node: Node) -> Selected:
 @lowers("amdgpu.permlane_swap")
 def _swap_rows(b: Selector, node: Node) -> Selected:
     return _moved(b, node, partial(_exchange, b, node.number("row_length")))
+
+
+@lowers("rocdl.permlane16.swap", "rocdl.permlane32.swap")
+def _swap_registers(b: Selector, node: Node) -> Selected:
+    if not b.has("v_permlane16_swap_b32"):
+        raise CompileError("only gfx950 can swap lanes between two registers")
+    first, second = (b.vgprs(b.dwords(operand)) for operand in node.operands)
+    return Packed(list(_swap(b, 16 if "16" in node.name else 32, first, second)))
+
+
+@lowers("llvm.extractvalue")
+def _part_of_pair(b: Selector, node: Node) -> Selected:
+    return Packed([b.dwords(node.operands[0])[node.numbers("position")[0]]])
 
 
 @lowers("amdgpu.dpp")

@@ -88,6 +88,8 @@ def _describe_value(mlir_type: ir.Type) -> Type:
         return Type("index", 64)
     if isinstance(mlir_type, ir.IntegerType | ir.FloatType) and mlir_type.width in (*range(1, 33), 64):
         return Type(str(mlir_type), mlir_type.width, isinstance(mlir_type, ir.FloatType))
+    if str(mlir_type) == "!llvm.struct<(i32, i32)>":  # what a swap of lanes gives
+        return Type("i32", 32, shape=(2,), count=2)
     raise CompileError(f"the type {mlir_type} is not supported")
 
 

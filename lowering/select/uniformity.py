@@ -9,7 +9,7 @@ from wavec.lowering.select.program import Node, Program, Var
 _SOURCES = (
     "gpu.thread_id gpu.lane_id gpu.global_id gpu.shuffle gpu.rotate gpu.subgroup_reduce memref.atomic_rmw "
     "memref.generic_atomic_rmw amdgpu.mfma amdgpu.scaled_mfma amdgpu.transpose_load amdgpu.dpp "
-    "amdgpu.swizzle_bitmode amdgpu.permlane_swap amdgpu.raw_buffer_atomic_"
+    "amdgpu.swizzle_bitmode amdgpu.permlane_swap rocdl.permlane amdgpu.raw_buffer_atomic_"
 )
 # Ops whose results are uniform whatever their operands are.
 _SINKS = ("gpu.ballot", "gpu.subgroup_broadcast", "rocdl.readfirstlane", "llvm.call_intrinsic")

@@ -5,7 +5,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, before, clone, error_at, set_attributes, value, walk
+from wavec.dialect.build import (
+    attribute,
+    before,
+    blocks,
+    children,
+    clone,
+    error_at,
+    set_attributes,
+    value,
+    walk,
+)
 from wavec.dialect.layout import (
     LANE_BITS,
     Digit,
@@ -110,8 +120,7 @@ class _Planner:
 
     def _plan_direct(self, window: Window, natural: Run, waves: int) -> bool:
         """Plans a load straight into LDS, which lays the lanes' data side by side, where it can."""
-        loop_stages = attribute(self.op.parent, "tile.stages")
-        if self.target.generation < 4 or not window.fits_buffer or loop_stages == 1 or self.bits == 6:
+        if self.target.generation < 4 or not window.fits_buffer or self.bits == 6 or not self._has_ring():
             return False
         digit_count = len(row_major_digits(self.shape))
         for piece in _DIRECT_LOAD_BYTES:
@@ -136,6 +145,14 @@ class _Planner:
                 set_attributes(self.op, layout=str(buffer), loader=str(loader))
                 return True
         return False
+
+    def _has_ring(self) -> bool:
+        """Whether LDS can hold every stage of the pipeline, if there is one. Otherwise registers hold one."""
+        loop = self.op.parent
+        if (stages := attribute(loop, "tile.stages")) is None:
+            return True
+        staged = (op.result for op in children(blocks(loop)[0]) if op.name == "tile.stage")
+        return bool(stages > 1 and stages * sum(map(types.bytes_of, staged)) <= self.target.lds_bytes)
 
     def _staging_layout(self, window: Window, inner: int, runs: Sequence[Run], waves: int) -> Layout:
         """Each thread loads a small block, so that it can write runs along another axis than it read."""

@@ -15,6 +15,7 @@ from wavec.dialect.build import (
 from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, tile_type
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.kernel import GLOBAL_ATOMICS, VIEWS, erase_dead_ops
+from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout
 from wavec.machine.targets import Target
 
@@ -24,10 +25,7 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
         with before(op):
             if op.name == "tile.reduce":
                 _reduce_across_waves(op, piece_bytes(target))
-            elif (
-                op.name == "tile.convert"
-                and layout_of(op.operands[0]).threads != layout_of(op.result).threads
-            ):
+            elif op.name == "tile.convert" and _needs_lds(op, target):
                 replace(op, _convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
             elif op.name in GLOBAL_ATOMICS and users(op.result) and None in layout_of(op.result).threads:
                 # One replica does the atomic, and tells the others what it found.
@@ -36,6 +34,12 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
                 set_attributes(shared.owner, first_replica=True)
                 replace(op, _read(shared, layout_of(found)))
     erase_dead_ops(kernel)
+
+
+def _needs_lds(conversion: ir.Operation, target: Target) -> bool:
+    source, wanted = layout_of(conversion.operands[0]), layout_of(conversion.result)
+    bits = types.bits_of(conversion.result)
+    return source.threads != wanted.threads and not swaps_between(source, wanted, bits, target)
 
 
 def _read(shared: ir.Value, layout: Layout) -> ir.Value:

@@ -1,6 +1,7 @@
 """Gives every tile a layout, and inserts a `tile.convert` where two meet."""
 
 import math
+from functools import partial
 
 from wavec.dialect import ops, types
 from wavec.dialect.build import (
@@ -29,7 +30,8 @@ from wavec.lowering.tiles.propagation import (
     tiles,
     uncut_steps,
 )
-from wavec.lowering.tiles.windows import Window, default_layout, widest_run
+from wavec.lowering.tiles.swaps import swapped_layouts
+from wavec.lowering.tiles.windows import CACHE_LINE, STORE_REQUEST, Window, default_layout, widest_run
 from wavec.machine.targets import Target
 
 # What a trip through LDS is taken to cost, in the cycles of `Window.cost`.
@@ -183,17 +185,22 @@ class _Assignment:
         self._redirect(op.result, staged)
 
     def _efficient(self, access: ir.Operation, window: Window, layout: Layout | None) -> Layout:
-        """The layout for a global access: the tile's own, unless a detour through LDS is cheaper."""
+        """The layout for a global access: the tile's own, unless lane swaps or a detour through LDS pay."""
         longest = longest_run(access, window)
         best = window.coalesced_like(layout, longest) if layout else window.coalesced(self.waves, longest)
-        detour = window.cost(best, longest) * _DETOUR_COST_FACTOR + _DETOUR_FIXED_COST
+        line = STORE_REQUEST if access.name == "tile.store" else CACHE_LINE
+        cost = partial(window.cost, longest=longest, line=line)
+        detour = cost(best) * _DETOUR_COST_FACTOR + _DETOUR_FIXED_COST
+        if layout and access.name == "tile.store" and cost(layout) > cost(best):
+            swapped = (each for each, _ in swapped_layouts(layout, window.bits, self.target))
+            layout = min([layout, *swapped], key=cost)
         if (
             access.name == "tile.atomic"
             and layout
             and len(window.run_digits(layout, longest)) < len(best.vector)
         ):
             layout = None  # a lone 16-bit atomic is a compare-and-swap loop
-        chosen = layout if layout and window.cost(layout, longest) <= detour else best
+        chosen = layout if layout and cost(layout) <= detour else best
         return chosen.with_vector(window.run_digits(chosen, longest))
 
     def _produce(self, op: ir.Operation, layout: Layout) -> None:

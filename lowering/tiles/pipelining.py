@@ -6,6 +6,7 @@ waits for all but the newest groups. A `tile.window` may have one more operand, 
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -30,6 +31,7 @@ from wavec.dialect.build import (
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import MAX_STAGES
 from wavec.lowering.tiles import scalars
+from wavec.lowering.tiles.draining import only_multiplies, peel_last_trip
 from wavec.lowering.tiles.kernel import (
     GLOBAL_WRITES,
     VIEWS,
@@ -131,6 +133,11 @@ class _Pipeline:
             rings = [ring for fetch in self.copies + self.loads for ring in fetch.rings.values()]
             sizes = sorted({attribute(ring.owner, "slots") for ring in rings} - {1})
             first_slots = [scalars.materialize(0) for _ in sizes]
+            drained = self._can_drain()
+            # Copies into a ring of two have one trip to land in, which an earlier barrier would cut short.
+            reads_ahead = drained and (self.stages > 2 or not self.copies)
+            if reads_ahead:
+                self._await_trip()
         count = len(self.body.arguments)
         self.loop = carry_more(self.loop, [*first_loads, *first_slots])
         self.body = blocks(self.loop)[0]
@@ -139,10 +146,8 @@ class _Pipeline:
         reads_done = self._after_ring_reads()
         with ir.InsertionPoint(children(self.body)[0]), self.loop.location:
             next_slots = [_turn(slot, 1, size) for size, slot in slots.items()]
-            if self.copies:
-                create("tile.wait", [], [], {"groups": self.stages - 2})
-            if rings:
-                create("tile.barrier")
+            if rings and not reads_ahead:
+                self._await_trip()
             next_loads = [
                 self._advance_load(f, tile, slots, reads_done)
                 for f, tile in zip(self.loads, loaded, strict=True)
@@ -154,10 +159,24 @@ class _Pipeline:
                     replace(source, _slot(ring, slots.get(attribute(ring.owner, "slots"), 0)))
         yield_more(self.loop, [*next_loads, *next_slots])
         if rings:
-            set_attributes(self.loop, **{"tile.pipelined": True})
-        if self.copies:
-            with after(self.loop):
+            set_attributes(self.loop, **{"tile.reads_ahead" if reads_ahead else "tile.pipelined": True})
+        with after(self.loop):
+            if drained:
+                with before(children(self.body)[-1]) if reads_ahead else nullcontext():
+                    self._await_trip()
+                peel_last_trip(self.loop, count - 1)
+            if self.copies:
                 create("tile.wait", [], [], {"groups": 0})
+
+    def _can_drain(self) -> bool:
+        shared = [source for fetch in self.copies + self.loads for source in fetch.rings]
+        fetched = [*shared, *(fetch.op for fetch in self.loads)]
+        return bool(shared) and self.stages > 1 and only_multiplies(self.loop, fetched)
+
+    def _await_trip(self) -> None:
+        if self.copies:
+            create("tile.wait", [], [], {"groups": self.stages - 2})
+        create("tile.barrier")
 
     def _after_ring_reads(self) -> ir.Operation:
         """Where lone slots can be refilled. After any other write of LDS, one barrier serves both."""

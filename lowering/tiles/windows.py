@@ -13,6 +13,7 @@ from wavec.targets import WAVE_SIZE
 
 WIDEST_ACCESS = 16
 CACHE_LINE = 128
+STORE_REQUEST = 64  # bytes that the L2 cache takes at a time
 _BUFFER_LIMIT = 1 << 31
 
 
@@ -141,11 +142,11 @@ class Window:
             padded([*waves, *free[LANE_BITS:]], len(other.waves)),
         )
 
-    def _within_line(self, digit: Digit) -> bool:
-        return digit.axis == self.unit and digit.step * self.bits < 8 * CACHE_LINE
+    def _within_line(self, digit: Digit, line: int = CACHE_LINE) -> bool:
+        return digit.axis == self.unit and digit.step * self.bits < 8 * line
 
-    def cost(self, layout: Layout, longest: int) -> int:
-        """Roughly the cycles for which one wave's accesses hold the CU's address unit."""
+    def cost(self, layout: Layout, longest: int, line: int = CACHE_LINE) -> int:
+        """Roughly the cycles for which one wave's accesses hold the CU's path to memory."""
         run = 1 << len(self.run_digits(layout, longest))
-        lines = 1 << sum(not self._within_line(digit) for digit in filter(None, layout.lanes))
+        lines = 1 << sum(not self._within_line(digit, line) for digit in filter(None, layout.lanes))
         return layout.elements_per_thread // run * max(4 if run * self.bits <= 32 else 16, 2 * lines)

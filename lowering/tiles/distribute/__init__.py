@@ -20,6 +20,7 @@ from wavec.lowering.tiles.allocation import extent
 from wavec.lowering.tiles.distribute import elements, global_memory, products, shared_memory, vectors
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
 from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
+from wavec.lowering.tiles.distribute.read_ahead import read_ahead
 from wavec.lowering.tiles.distribute.rotation import rotate_products
 from wavec.lowering.tiles.distribute.thread import Thread, branch
 from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
@@ -57,6 +58,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
     for op in reversed(distribution.replaced):
         op.erase()
     rotate_products(kernel)
+    read_ahead(kernel)
     kernel.verify()  # MLIR's own passes may crash on invalid input
 
 

@@ -15,6 +15,7 @@ from wavec.lowering.tiles.distribute.rare import before_broadcasts
 from wavec.lowering.tiles.distribute.thread import Thread
 from wavec.lowering.tiles.distribute.vectors import Place
 from wavec.lowering.tiles.shared_access import source_coordinate
+from wavec.lowering.tiles.swaps import Swap, in_words, swaps_between
 from wavec.targets import WAVE_SIZE
 
 
@@ -120,8 +121,29 @@ def item(thread: Thread, op: ir.Operation) -> None:
 
 
 def convert(thread: Thread, op: ir.Operation) -> Fragment:
-    """Only the grouping into chunks differs, and users regroup as they need."""
-    return thread.fragments[op.operands[0]]
+    """Swaps lane bits if they differ. Users regroup the chunks as they need."""
+    tile, bits = op.operands[0], types.bits_of(op.result)
+    fragment, layout, wanted = thread.fragments[tile], layout_of(tile), layout_of(op.result)
+    for swap in swaps_between(layout, wanted, bits, thread.target) if layout.lanes != wanted.lanes else ():
+        fragment, layout = _swapped(fragment, in_words(layout, bits), swap), swap.applied(layout)
+    return fragment
+
+
+def _swapped(fragment: Fragment, words: Layout, swap: Swap) -> Fragment:
+    rank, word, leaving = len(words.shape), types.integer(32), words.lanes[swap.bit]
+    assert leaving is not None
+    pair_type, unset = ir.Type.parse("!llvm.struct<(i32, i32)>"), ir.BoolAttr.get(False)
+    chunks = {}
+    for first in words.chunks:
+        if first[swap.digit.axis] & swap.digit.step:
+            continue
+        sources = (fragment.chunk(words, at) for at in (first, moved(first, swap.digit.coordinate(rank))))
+        operands = [vectors.extract(vectors.bitcast(source, word), 0) for source in sources]
+        pair = value(f"rocdl.permlane{1 << swap.bit}.swap", operands, pair_type, fi=unset, boundControl=unset)
+        for position, at in enumerate((first, moved(first, leaving.coordinate(rank)))):
+            part = value("llvm.extractvalue", [pair], word, position=(position,))
+            chunks[at] = vectors.bitcast(vectors.splat(part, 1), fragment.element)
+    return ChunkedFragment(fragment.element, swap.applied(words), chunks.__getitem__)
 
 
 def view(thread: Thread, op: ir.Operation) -> Fragment:

@@ -12,7 +12,7 @@ from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.kernel import carry_more, yield_more
 
-_PRODUCTS = ("amdgpu.mfma", "amdgpu.scaled_mfma")
+PRODUCTS = ("amdgpu.mfma", "amdgpu.scaled_mfma")
 _ACCUMULATOR = 2
 _GAP_CYCLES = 384
 _MOST_REGISTERS = 48
@@ -26,7 +26,7 @@ def rotate_products(kernel: ir.Operation) -> None:
                 _rotate(loop, postponed[::-1])
 
 
-def _inputs(product: ir.Operation) -> list[ir.Value]:
+def product_inputs(product: ir.Operation) -> list[ir.Value]:
     return [operand for position, operand in enumerate(product.operands) if position != _ACCUMULATOR]
 
 
@@ -35,19 +35,20 @@ def _last_products(loop: ir.Operation) -> Iterator[ir.Operation]:
     *body, end = children(blocks(loop)[0])
     cycles, held = 0, set()
     for op in reversed(body):
-        if op.name in _PRODUCTS:
-            if users(op.result) != [end] or not all(isinstance(v.type, ir.VectorType) for v in _inputs(op)):
+        if op.name in PRODUCTS:
+            if users(op.result) != [end] or not all(
+                isinstance(v.type, ir.VectorType) for v in product_inputs(op)
+            ):
                 return
-            held.update(_inputs(op))
-            registers = sum(vectors.length(v) * v.type.element_type.width for v in held) // 32
-            if cycles >= _GAP_CYCLES or registers > _MOST_REGISTERS:
+            held.update(product_inputs(op))
+            if cycles >= _GAP_CYCLES or vectors.registers(held) > _MOST_REGISTERS:
                 return
             cycles += attribute(op, "m")
             yield op
 
 
 def _rotate(loop: ir.Operation, postponed: list[ir.Operation]) -> None:
-    inputs = list(dict.fromkeys(operand for op in postponed for operand in _inputs(op)))
+    inputs = list(dict.fromkeys(operand for op in postponed for operand in product_inputs(op)))
     sums = [next(iter(op.result.uses)).operand_number for op in postponed]
     with ir.InsertionPoint(loop), loop.location:
         zeros = [

@@ -1,6 +1,6 @@
 """Small helpers on one-dimensional vectors. Elements narrower than a byte travel as bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from wavec.dialect import types
 from wavec.dialect.build import value
@@ -21,6 +21,10 @@ def vector_type(count: int, element: ir.Type) -> ir.Type:
 
 def length(vector: ir.Value) -> int:
     return int(vector.type.shape[0])
+
+
+def registers(values: Iterable[ir.Value]) -> int:
+    return sum(-(-length(vector) * int(vector.type.element_type.width) // 32) for vector in values)
 
 
 def splat(scalar: ir.Value, count: int) -> ir.Value:

@@ -16,18 +16,24 @@
 // DIRECT-NOT: tile.barrier
 // DIRECT: "tile.mma"
 // DIRECT: scf.yield
+// The last trip stands after the loop, and fetches nothing.
+// DIRECT: "tile.barrier"()
+// DIRECT-NOT: tile.copy
+// DIRECT: "tile.mma"
 // DIRECT: "tile.wait"() {groups = 0 : i64}
 
 // With no wide loads into LDS, registers are the first stage.
 // STAGED: "tile.load"
 // STAGED: "tile.write"
 // STAGED: "tile.load"
-// STAGED: scf.for
 // STAGED: "tile.barrier"()
+// STAGED: scf.for
 // STAGED: "tile.write"
 // STAGED: "tile.load"
 // STAGED-NOT: tile.barrier
 // STAGED: "tile.mma"
+// STAGED: "tile.barrier"()
+// STAGED-NEXT: scf.yield
 
 // A trip's last product waits until the next trip's barrier has passed.
 // THREAD-NOT: tile.
