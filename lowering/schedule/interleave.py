@@ -64,6 +64,8 @@ def _limits(function: Function, options: Options, pressures: list[Pressure], mar
         budget = min(budget, free_of_charge(function, peak[Bank.V] + _HEADROOM))
     limits = {bank: limit - margin for bank, limit in split_budget(budget, peak[Bank.A]).items()}
     limits[Bank.S] = scalar_budget(options) - _SCALAR_MARGIN - margin
+    if peak[Bank.S] > scalar_budget(options):  # some go to lanes anyway, and a few more cost little
+        limits[Bank.S] = peak[Bank.S]
     return limits
 
 
