@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import wavec.lang as wl
 from wavec.kernels.attention.dropout import Dropout
 from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
-from wavec.kernels.attention.lifts import Extents, lifts
+from wavec.kernels.attention.lifts import Lifts, lifts_of
 from wavec.kernels.attention.scores import Scoring
 from wavec.kernels.ordering import place_in_grid
 
@@ -128,7 +128,7 @@ def dqdkdv(
     dv: wl.Tensor[4],
     longest_k: wl.i32,
     features: Features,
-    extents: Extents | None = None,
+    lifts: Lifts | None = None,
     BLOCK_Q: wl.Const = 32,
     BLOCK_K: wl.Const = 256,
     WAVES: wl.Const = 4,
@@ -148,8 +148,7 @@ def dqdkdv(
     values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
     key_parts, keys_for_dq = hold_keys(k, column, BLOCK_K, features.DIM, KEY_HALVES_IN_LDS)
     key_sums, value_sums = wl.zeros(keys_for_dq.shape), wl.zeros(values.shape)
-    weight_lift, slope_lift = lifts(extents, batch, kv_head, features.keep_scale)
-    scale, keep_scale = features.scale / slope_lift, features.keep_scale / weight_lift
+    weight_lift, slope_lift, scale = lifts_of(lifts, batch, kv_head, features.scale)
     for head in range(share * group, (share + 1) * group):
         own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta)
         rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
@@ -166,7 +165,8 @@ def dqdkdv(
                     part = wl.mma(wl.share(slopes), keys_for_dq) * scale
                     wl.atomic_add(own_dq.tile(queries.row, 0, part.shape), part)
     wl.store(dk.tile(column, 0, key_sums.shape), features.narrowed(key_sums * scale, dk))
-    wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums * keep_scale, dv))
+    value_sums *= features.keep_scale / weight_lift
+    wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums, dv))
 
 
 @wl.kernel(**OVER_QUERIES, waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
@@ -180,7 +180,7 @@ def dq(
     dq: wl.Tensor[4],
     longest_q: wl.i32,
     features: Features,
-    extents: Extents | None = None,
+    lifts: Lifts | None = None,
     BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 32,
     WAVES: wl.Const = 4,
@@ -196,7 +196,7 @@ def dq(
         return
     queries = fetch_queries(wl.load, features, views, row, BLOCK_Q)
     rules = features.scoring(batch, head, kv_head, dq.shape[0], k.shape[0])
-    sums, (_, slope_lift) = wl.zeros(queries.q.shape), lifts(extents, batch, kv_head, features.keep_scale)
+    sums, (_, slope_lift, scale) = wl.zeros(queries.q.shape), lifts_of(lifts, batch, kv_head, features.scale)
     for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
@@ -204,4 +204,4 @@ def dq(
             values = wl.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
             _, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
             sums = wl.mma(features.narrowed(slopes * slope_lift, q), keys, sums)
-    wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * (features.scale / slope_lift), dq))
+    wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * scale, dq))

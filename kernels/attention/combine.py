@@ -7,8 +7,10 @@ from wavec.kernels.attention.features import tokens_of
 from wavec.kernels.attention.forward import LOWEST
 from wavec.kernels.ordering import place_in_grid
 
+_PARTS_AT_ONCE = 16
 
-@wl.kernel
+
+@wl.kernel(waves=1)
 def combine(
     out_parts: wl.Tensor[wl.f32, 5],
     lse_parts: wl.Tensor[wl.f32, 4, wl.unaligned],
@@ -27,10 +29,13 @@ def combine(
     )
     logarithms = wl.load(lse_parts[row].tile(0, (PARTS,)), other=-math.inf)[:, None]
     peak = wl.maximum(logarithms.max(0), LOWEST)
-    weights = wl.exp(logarithms - peak, fast=True)
-    total = weights.sum(0)
-    sums = (wl.load(out_parts[row].tile(0, 0, (PARTS, VALUE_DIM))) * weights).sum(0)
-    result = sums * wl.where(total == 0, 0.0, 1 / total)
+    total = wl.exp(logarithms - peak, fast=True).sum(0)
+    sums = wl.zeros((_PARTS_AT_ONCE, VALUE_DIM))
+    for part in wl.pipeline(0, lse_parts.shape[1], _PARTS_AT_ONCE):
+        own = wl.load(lse_parts[row].tile(part, (_PARTS_AT_ONCE,)), other=-math.inf, prefetch=True)[:, None]
+        block = wl.load(out_parts[row].tile(part, 0, sums.shape), prefetch=True)
+        sums += block * wl.exp(own - peak, fast=True)
+    result = sums.sum(0) * wl.where(total == 0, 0.0, 1 / total)
     wl.store(out.tile(row, 0, (1, VALUE_DIM)), result.to(out.dtype, rounding=ROUNDING))
     wl.store(lse.tile(row, (1,)), (peak + wl.log(total))[0])
 

@@ -12,6 +12,8 @@ from wavec.kernels.splitting import share_of
 
 # For each batch and key head: the largest norms of `do`, `v` and `minus_delta`, in each share of the tokens.
 Extents: Any = wl.Tensor[wl.f32, 4, wl.unaligned]
+# For each batch and key head: the slopes' lift, and the scale over it. Both stay in scalar registers.
+Lifts: Any = wl.Tensor[wl.f32, 3, wl.unaligned]
 
 _MOST_SHARES = 64
 _ROWS = 64
@@ -47,12 +49,20 @@ def measure(
         extents[batch, kv_head, place, wl.workgroup(1)] = extent
 
 
-def lifts(extents: wl.View | None, batch: Any, kv_head: Any, keep_scale: Any) -> tuple[float, Any]:
-    """Those of the weights and of the slopes: the largest powers of two that cannot overflow."""
-    if extents is None:
-        return 1.0, 1.0
+@wl.kernel(waves=1)
+def choose_lifts(extents: Extents, found: Lifts, scale: wl.f32, keep_scale: wl.f32) -> None:
+    """The largest powers of two that no slope can overflow with."""
+    batch, kv_head = wl.workgroup(0) // found.shape[1], wl.workgroup(0) % found.shape[1]
     upstream, value, delta = (
         wl.load(extents[batch, kv_head, place].tile(0, (_MOST_SHARES,))).max() for place in range(3)
     )
     exponent = _HIGHEST_EXPONENT - wl.floor(wl.log2(upstream * value * keep_scale + delta))
-    return 2.0**_HIGHEST_EXPONENT, wl.exp2(wl.clamp(exponent, -48.0, 48.0))
+    lift = wl.exp2(wl.clamp(exponent, -48.0, 48.0))
+    found[batch, kv_head, 0], found[batch, kv_head, 1] = lift, scale / lift
+
+
+def lifts_of(lifts: wl.View | None, batch: Any, kv_head: Any, scale: Any) -> tuple[float, Any, Any]:
+    """The lifts of the weights and of the slopes, and the scale of the lifted slopes' sums."""
+    if lifts is None:
+        return 1.0, 1.0, scale
+    return 2.0**_HIGHEST_EXPONENT, lifts[batch, kv_head, 0], lifts[batch, kv_head, 1]

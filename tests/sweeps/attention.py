@@ -71,7 +71,8 @@ def run(trial):
     shares = check(trial, plans)
     if max(trial.dims) <= 128 and trial.strides not in ("misaligned", "transposed"):
         for stage, launch in itertools.chain.from_iterable(plan.launches() for plan in plans):
-            assert launch.binary.stats["scratch_bytes"] == 0, f"{stage.name} spills: {launch.binary.stats}"
+            scratch = launch.binary.stats["scratch_bytes"]
+            assert scratch == 0, f"{stage.name} spills {scratch} bytes"
     return shares
 
 

@@ -4,6 +4,7 @@ Query `r` of a tile sees the tile's keys from `first + r` up to, but not includi
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -23,7 +24,10 @@ _TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, 
 
 
 def _compiled(function: Any) -> Any:
-    return numba.njit(function, nogil=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+    compiled = numba.njit(function, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+    with suppress(RuntimeError):  # no folder can be written
+        compiled.enable_caching()
+    return compiled
 
 
 @intrinsic  # type: ignore[untyped-decorator]

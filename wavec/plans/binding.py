@@ -183,6 +183,8 @@ def check_buffers(dataflow: Dataflow, backend: str, buffers: Mapping[str, Tensor
                 or flat.strides != (itemsize(view.dtype),)
             ):
                 raise LaunchError(f"{name} must be writable and contiguous")
+            if describe(buffer).address % 4 and 0 not in view.shape:  # atomics work on whole words
+                raise LaunchError(f"{name} is written, so it must start at a multiple of 4 bytes")
 
 
 def _on_host(view: View, address: int) -> Any:

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 import wavec
 from tests.e2e.ops.attention_trials import CHOICES, Trial, check, covering_pairs
 from wavec import ops
-from wavec.cpu import attention, threads
+from wavec.cpu import attention, softmax, threads
 
 HOST_CHOICES = CHOICES | {
     "dtype": ["bfloat16", "float16", "float32", "float8_e4m3fn"],
@@ -79,3 +79,11 @@ def test_a_failure_in_any_thread_is_raised(monkeypatch):
     for failing in range(4):
         with pytest.raises(ZeroDivisionError):
             threads.parallel_map(lambda task, failing=failing: 1 / (task - failing), range(4))
+
+
+def test_loops_compile_where_no_folder_can_be_written(monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise PermissionError
+
+    monkeypatch.setattr("os.makedirs", refuse)
+    assert softmax._compiled(lambda x: x + 1)(1) == 2

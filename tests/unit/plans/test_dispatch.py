@@ -30,7 +30,7 @@ def assert_served(target, dtype, **defines):
     ways += [("attention_bwd", *backward) for backward in BACKWARDS if dtype not in FP8_TYPES[target]]
     for name, options, expected in ways:
         stages = plan(name, target, dtype=dtype, **defines, **options).stages
-        stages = [stage for stage in stages if stage.name not in ("copy", "measure")]
+        stages = [stage for stage in stages if stage.name not in ("copy", "measure", "choose_lifts")]
         if name == "attention_bwd" and not stages[1].row["atomics"]:
             expected = ["odo", "dqdkdv", "dq"]
         assert [stage.name for stage in stages] == expected
@@ -38,11 +38,11 @@ def assert_served(target, dtype, **defines):
 
 
 def test_every_attention_key_resolves_to_rows(target):
-    """The registries' whole key space: the head dimensions count in tiles of 16 and 32."""
+    """The registries' whole key space: the head dimensions count in tiles of 32."""
     for registry in REGISTRIES:
         if registry.key[0].name in ("dtype", "hdim_q") and not registry.name.startswith("rmsnorm"):
             names = [column.name for column in registry.key]
-            sizes = {"hdim_q": range(16, 257, 16), "hdim_v": range(32, 257, 32)}
+            sizes = {"hdim_q": range(32, 257, 32), "hdim_v": range(32, 257, 32)}
             # A column in which every row says `any` cannot decide anything.
             decisive = {name for name in names for row in registry.rows(target) if row.values[name] != "any"}
             values = [

@@ -56,6 +56,7 @@ SHARED = np.zeros((2, 9, 32), "f")
         ({"x": np.zeros((2, 9, 32))}, "x must be float32 of shape .*, not float64"),
         ({"y": SHARED}, "no tensor called y"),
         ({"workspace": np.zeros(8, np.uint8)}, "workspace must have"),
+        ({"workspace": np.zeros(9999, np.uint8)[2:]}, "must start at a multiple of 4 bytes"),
         ({"out": np.zeros((72, 8), "f").T}, "out must be writable and contiguous"),
         ({"x": SHARED, "out": SHARED.reshape(8, 72)}, "out is written, but shares memory with x"),
     ],

@@ -37,7 +37,7 @@ _SHARE_COST = 256  # in queries: a workgroup could visit this many in the time t
 _COMPUTE_UNITS = {"gfx90a": 104, "gfx942": 304, "gfx950": 256}
 
 _DIM_STEP = 8  # rows of other lengths are copied into padded ones, for 16-byte accesses
-_TILE_DIM_STEPS = {AttentionForward.op: (16, 32), AttentionBackward.op: (32, 32)}  # of Q and K, and of V
+_TILE_DIM_STEP = 32
 _PROBABILITIES_TILE, _ADD_HEADS_TILE, _MEASURED_TOKENS = 64, 32, 256
 _LARGEST_SMALL_CAP = 256  # times the fast tanh's error of 2**-22, this is an eighth of a unit of float16
 _PADDED = ("q", "k", "v", "out", "do", "dq", "dk", "dv")
@@ -50,8 +50,8 @@ def problem_key(problem: AttentionProblem) -> dict[str, Value]:
     causal = registries.BOTTOM_RIGHT if options.bottom_right else registries.TOP_LEFT
     return {
         "dtype": "fp8" if dtype in FP8 else REGISTRY_DTYPES[dtype],
-        "hdim_q": round_up(problem.sizes.dim, _TILE_DIM_STEPS[problem.op][0]),
-        "hdim_v": round_up(problem.sizes.value_dim, _TILE_DIM_STEPS[problem.op][1]),
+        "hdim_q": round_up(problem.sizes.dim, _TILE_DIM_STEP),
+        "hdim_v": round_up(problem.sizes.value_dim, _TILE_DIM_STEP),
         "mask": {(-1, -1): registries.NO_MASK, (-1, 0): causal}.get(
             (options.window_left, options.window_right), registries.WINDOW
         ),
@@ -223,7 +223,7 @@ def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
     launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
 
     shared = launches.scoring() | launches.named("v", "do", "lse", "minus_delta")
-    shared["extents"] = _extents(launches)
+    shared["lifts"] = _lifts(launches)
     constants = launches.dims | launches.rounding | launches.features
     tiles = sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
     shares, parts = _head_shares(launches, tiles), launches.named("dk", "dv")
@@ -247,19 +247,21 @@ def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
     return launches.finish()
 
 
-def _extents(launches: _Launches) -> View | None:
-    """What the kernels need to keep float16 clear of the denormals, which gfx90a's matrix cores flush."""
+def _lifts(launches: _Launches) -> View | None:
+    """The factors that keep float16 clear of the denormals, which gfx90a's matrix cores flush."""
     if (launches.request.target, launches.key["dtype"]) != ("gfx90a", "fp16"):
         return None
-    sizes, longest = launches.sizes, max(launches.longest_q, launches.longest_k, 1)
-    shares = min(cdiv(longest, _MEASURED_TOKENS), _MOST_SPLITS)
-    extents = launches.request.workspace.allocate((sizes.batch, sizes.kv_heads, 3, shares), "float32")
-    arguments = launches.named("v", "do", "minus_delta", "cu_seqlens_q", "cu_seqlens_k") | {
-        "extents": extents
-    }
-    grid, constants = (sizes.batch * sizes.kv_heads, shares), {"VALUE_DIM": launches.dims["VALUE_DIM"]}
-    launches.launch("measure", "attention.lifts:measure", grid, arguments, constants)
-    return extents
+    problem, allocate = launches.problem, launches.request.workspace.allocate
+    batch, kv_heads = launches.sizes.batch, launches.sizes.kv_heads
+    shares = min(cdiv(max(launches.longest_q, launches.longest_k, 1), _MEASURED_TOKENS), _MOST_SPLITS)
+    extents, lifts = (allocate((batch, kv_heads, *shape), "float32") for shape in ((3, shares), (2,)))
+    arguments = launches.named("v", "do", "minus_delta", "cu_seqlens_q", "cu_seqlens_k")
+    grid, constants = (batch * kv_heads, shares), {"VALUE_DIM": launches.dims["VALUE_DIM"]}
+    launches.launch("measure", "attention.lifts:measure", grid, arguments | {"extents": extents}, constants)
+    arguments = {"extents": extents, "found": lifts, "scale": problem.scale}
+    arguments["keep_scale"] = dropout.keep_scale(problem.options.dropout_p)
+    launches.launch("choose_lifts", "attention.lifts:choose_lifts", grid[:1], arguments, {})
+    return lifts
 
 
 def _head_shares(launches: _Launches, tiles: int) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wavec.plans.gpu import registries
-from wavec.plans.gpu.attention import FEWEST_DECODED_KEYS, FP8_TYPES
+from wavec.plans.gpu.attention import FEWEST_DECODED_KEYS, FEWEST_SHARED_QUERIES, FP8_TYPES
 from wavec.plans.registry import ANY, Column, Row, Value
 from wavec.references.rounding import ROUNDINGS
 
@@ -51,6 +51,8 @@ def usual_problems(row: Row, target: str) -> Iterator[tuple[str, dict[str, Any]]
         else:
             defines = _attention_defines(key, target) | ({"deterministic": 1} if name == "dq" else {})
             yield name if name == "attention_fwd" else "attention_bwd", defines
+            if name == "dqdkdv" and key["hdim_q"] == 128 and not (key["dropout"] or key["bias"]):
+                yield "attention_bwd", defines | {"hkv": 1, "s": FEWEST_SHARED_QUERIES}
 
 
 def _is_possible(key: Mapping[str, Value], target: str) -> bool:
