@@ -2,6 +2,7 @@
 
 import os
 
+import ml_dtypes  # noqa: F401  (teaches NumPy names such as "bfloat16")
 import pytest
 
 from wavec.targets import TARGET_NAMES

@@ -27,13 +27,21 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
                 _reduce_across_waves(op, piece_bytes(target))
             elif op.name == "tile.convert" and _needs_lds(op, target):
                 replace(op, _convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
-            elif op.name in GLOBAL_ATOMICS and users(op.result) and None in layout_of(op.result).threads:
-                # One replica does the atomic, and tells the others what it found.
+            elif _replicas_may_differ(op):
+                # One replica tells the others what it found.
                 found = clone(op, op.operands).result
                 shared = ops.share(found)
                 set_attributes(shared.owner, first_replica=True)
                 replace(op, _read(shared, layout_of(found)))
     erase_dead_ops(kernel)
+
+
+def _replicas_may_differ(op: ir.Operation) -> bool:
+    """Only one replica does an atomic, and each wave would do a coherent load at another time."""
+    if op.name in GLOBAL_ATOMICS:
+        return bool(users(op.result)) and None in layout_of(op.result).threads
+    is_coherent = op.name in ("tile.load", "tile.gather") and attribute(op, "cache") == "coherent"
+    return is_coherent and None in layout_of(op.result).waves
 
 
 def _needs_lds(conversion: ir.Operation, target: Target) -> bool:

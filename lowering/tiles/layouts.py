@@ -258,4 +258,5 @@ class _Assignment:
         if tile in self.propagation.free:
             return True
         small_load = op.name == "tile.load" and math.prod(layout.shape) <= _LARGEST_RELOAD
+        small_load = small_load and attribute(op, "cache") != "coherent"  # it might find other values
         return (op.name == "tile.read" or small_load) and layout.threads != self.layouts[tile].threads

@@ -1,6 +1,7 @@
 """What `wavec.compile` and `wavec.load` return."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +71,11 @@ class Program:
         `grid` counts workgroups. `stream` is a HIP stream handle or a torch stream, and by default torch's
         current one. `settings` are the emulator's.
         """
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            untraced: Callable[..., Report] = torch.compiler.disable(self.launch)
+            return untraced(
+                *args, grid=grid, block=block, lds_bytes=lds_bytes, stream=stream, settings=settings, **named
+            )
         if stream is not None:
             stream = stream_handle(stream)
         if named or len(args) != len(self.parameters):

@@ -189,3 +189,17 @@ def test_a_coherent_store_is_complete_before_the_atomic_that_announces_it(target
     # The emulator completes an access as it is issued, so only the code shows the order.
     events = " ".join(re.findall(r"buffer_store|vmcnt\(0\)|s_barrier|buffer_atomic", program.asm))
     assert "buffer_store vmcnt(0) s_barrier" in events.partition("buffer_atomic")[0]
+
+
+@wl.kernel(waves=4)
+def spread(source: wl.Tensor, out: wl.Tensor, CACHE: wl.Const):
+    gathered = wl.gather(source, 3 - wl.arange(4), cache=CACHE)
+    wl.store(out.tile(0, 0, (256, 4)), gathered + wl.load(source.at(1), cache=CACHE))
+
+
+@pytest.mark.parametrize("cache", [None, "coherent"])
+def test_waves_agree_on_a_coherent_load_by_way_of_lds(cache):
+    program, out = wavec.compile(spread, CACHE=cache), np.zeros((256, 4), np.float32)
+    program.launch(counting(4), out, grid=1)
+    assert (out == [6, 5, 4, 3]).all()
+    assert bool(program.stats["lds_bytes"]) == bool(cache)

@@ -3,6 +3,7 @@
 import pytest
 
 import wavec
+import wavec.lang as wl
 from wavec import ops
 
 torch = pytest.importorskip("torch")
@@ -184,3 +185,19 @@ def test_every_op_passes_opcheck():
         trains = op.name().endswith("_fwd")
         fresh = [a.detach().clone().requires_grad_(trains) if torch.is_tensor(a) else a for a in args]
         assert set(torch.library.opcheck(op, fresh).values()) == {"SUCCESS"}
+
+
+@wl.kernel(grid=lambda: 1)
+def put(x: wl.Tensor, value: int):
+    x[0] = value
+
+
+def test_a_users_launch_runs_untraced_in_a_compiled_function():
+    program = wavec.compile(put)
+
+    def function(x):
+        program.launch(doubled := 2 * x, value=7)
+        return doubled + 1
+
+    with wavec.use("emulator"):
+        assert torch.compile(function, backend="eager")(torch.ones(2)).tolist() == [8, 3]
