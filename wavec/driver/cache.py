@@ -50,19 +50,15 @@ def read(key: str) -> Binary | None:
         _log.debug("ignoring the damaged cache entry %s", _path(key))
         return None
     entry = msgpack.unpackb(payload, unicode_errors="surrogateescape")
-    return Binary(
-        CodeObject(entry["hsaco"], entry["name"], entry["metadata"]).kernel(), entry["asm"], entry["stats"]
-    )
+    return Binary(CodeObject(entry["hsaco"], entry["name"]).kernel(), entry["asm"], entry["stats"])
 
 
 def write(key: str, binary: Binary) -> None:
     if not identity.is_current():
         return
     code_object = binary.kernel.code_object
-    entry = {"name": code_object.name, "hsaco": binary.hsaco, "metadata": code_object.metadata}
-    payload = msgpack.packb(
-        entry | {"asm": binary.asm, "stats": binary.stats}, unicode_errors="surrogateescape"
-    )
+    entry = {"name": code_object.name, "hsaco": binary.hsaco, "asm": binary.asm, "stats": binary.stats}
+    payload = msgpack.packb(entry, unicode_errors="surrogateescape")
     try:
         _path(key).parent.mkdir(0o700, parents=True, exist_ok=True)
         write_atomically(_path(key), _digest(key, payload) + payload)

@@ -25,6 +25,10 @@ _MAX_IMAGE_BYTES = 1 << 30
 _MAX_KERNARG_BYTES = 1 << 20
 
 _HEADER = struct.Struct("<4sBBxBB7xHH20xQI6xHH2x")
+_SEGMENT_TABLE = struct.Struct("<32xQ14xHH")  # in the header: its offset, an entry's size, and their count
+_SEGMENT = struct.Struct("<I4xQ16xQ")  # type, offset and size
+_NOTE = struct.Struct("<III")  # the sizes of its owner and its contents, and its type
+_NOTE_SEGMENT = 4
 _MACHINE_AMDGPU = 224
 _SHARED_OBJECT = 3
 _OLDEST_ABI = 1  # code object version 3, the first with MessagePack metadata
@@ -97,19 +101,14 @@ class Symbol(NamedTuple):
 
 
 class CodeObject:
-    """A linked code object. `name` is what errors call it.
+    """A linked code object. `name` is what errors call it."""
 
-    Give `metadata` if it was saved from an earlier reading: a launch on a GPU then never parses the file.
-    """
-
-    def __init__(self, data: bytes, name: str = "<code object>", metadata: bytes | None = None) -> None:
+    def __init__(self, data: bytes, name: str = "<code object>") -> None:
         self.data = data
         self.name = name
         self.target = self._check_header()
         with self._reading():
-            self.metadata = metadata or self._metadata_note()
-            described = msgpack.unpackb(self.metadata)["amdhsa.kernels"]
-            self.kernels = {entry[".name"]: Kernel(self, entry) for entry in described}
+            self.kernels = {entry[".name"]: Kernel(self, entry) for entry in self._described_kernels()}
 
     def kernel(self, name: str | None = None) -> Kernel:
         """The kernel of this name, or the only one."""
@@ -187,7 +186,7 @@ class CodeObject:
 
     @cached_property
     def _elf(self) -> "ELFFile":
-        from elftools.elf.elffile import ELFFile  # slow to import, and a cache hit does without it
+        from elftools.elf.elffile import ELFFile  # slow to import, and a launch on a GPU does without it
 
         return ELFFile(io.BytesIO(self.data))
 
@@ -217,12 +216,11 @@ class CodeObject:
             raise self._error(f"compiled for GPU number {flags & 0xFF:#x}, not {', '.join(TARGET_NAMES)}")
         return _TARGETS[flags & 0xFF]
 
-    def _metadata_note(self) -> bytes:
-        for segment in self._elf.iter_segments("PT_NOTE"):
-            for note in segment.iter_notes():  # type: ignore[attr-defined]
-                is_metadata = (note["n_name"], note["n_type"]) == ("AMDGPU", _METADATA_NOTE)
-                if is_metadata and msgpack.unpackb(note["n_descdata"]).get("amdhsa.kernels"):
-                    return bytes(note["n_descdata"])
+    def _described_kernels(self) -> Any:
+        for owner, kind, contents in _notes(self.data):
+            is_metadata = (owner, kind) == (b"AMDGPU\0", _METADATA_NOTE)
+            if is_metadata and (kernels := msgpack.unpackb(contents).get("amdhsa.kernels")):
+                return kernels
         raise self._error("the code object describes no kernel: it has no .amdgpu_metadata")
 
     @contextmanager
@@ -236,6 +234,20 @@ class CodeObject:
 
     def _error(self, message: str) -> LaunchError:
         return LaunchError(message, Location(self.name, 1))
+
+
+def _notes(data: bytes) -> Iterator[tuple[bytes, int, bytes]]:
+    """Each note's owner, type and contents. Importing elftools takes a fifth as long as a small compile."""
+    table, entry_size, entries = _SEGMENT_TABLE.unpack_from(data)
+    for index in range(entries):
+        segment, position, size = _SEGMENT.unpack_from(data, table + index * entry_size)
+        end = position + size
+        while segment == _NOTE_SEGMENT and position + _NOTE.size <= end:
+            owner_size, contents_size, kind = _NOTE.unpack_from(data, position)
+            owner = position + _NOTE.size
+            contents = owner + (owner_size + 3 & -4)
+            position = contents + (contents_size + 3 & -4)
+            yield data[owner : owner + owner_size], kind, data[contents : contents + contents_size]
 
 
 def _argument(entry: Mapping[str, Any]) -> Argument:

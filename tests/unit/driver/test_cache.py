@@ -130,4 +130,4 @@ def test_processes_share_the_cache_and_a_hit_imports_no_compiler(source, cache_f
 def test_a_miss_imports_nothing_that_a_compile_can_do_without(source):
     modules = start(COMPILE + "; print(*sys.modules)", source).communicate()[0].split()
     assert "wavec.pipeline" in modules
-    assert not {"numba", "ml_dtypes", "lark", "iree.compiler.dialects.arith"} & set(modules)
+    assert not {"numba", "ml_dtypes", "lark", "elftools", "iree.compiler.dialects.arith"} & set(modules)
