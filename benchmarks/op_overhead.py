@@ -5,13 +5,12 @@ made to claim that they are on a GPU, so allocating the outputs is counted, with
 """
 
 from collections.abc import Callable
-from unittest import mock
 
 import torch
 
 from benchmarks.launch_cost import microseconds
 from tests import standin
-from tests.standin.tensors import rocm_torch
+from tests.standin.tensors import all_tensors_on_a_gpu, rocm_torch
 from wavec import ops
 
 
@@ -30,7 +29,7 @@ def calls() -> dict[str, Callable[[], object]]:
 
 
 def main() -> None:
-    on_gpu = mock.patch.multiple(torch.Tensor, is_cuda=True, is_cpu=False, get_device=lambda _: 0)
+    on_gpu = all_tensors_on_a_gpu()
     with standin.installed("gfx950", launches_do_nothing=True), rocm_torch([0].__getitem__), on_gpu:
         print("| Op | Microseconds |\n|---|--:|")
         for name, call in calls().items():

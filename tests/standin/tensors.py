@@ -39,6 +39,13 @@ def rocm_torch(current_stream):
         yield
 
 
+def all_tensors_on_a_gpu():
+    """Also those that torch makes itself."""
+    import torch
+
+    return mock.patch.multiple(torch.Tensor, is_cuda=True, is_cpu=False, get_device=lambda _: 0)
+
+
 @cache
 def _tensor_type(device):
     import torch

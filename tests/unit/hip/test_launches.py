@@ -7,7 +7,7 @@ import pytest
 
 import wavec
 import wavec.lang as wl
-from tests.standin.tensors import DLPackTensor, rocm_torch, torch_tensor
+from tests.standin.tensors import DLPackTensor, all_tensors_on_a_gpu, rocm_torch, torch_tensor
 from tests.unit.runtime import handwritten
 from tests.unit.runtime.handwritten import ADD, add_program, pointer, slot
 
@@ -159,3 +159,30 @@ def test_an_op_on_numpy_arrays_takes_the_gpu(hip):
     np.testing.assert_allclose(wavec.ops.rms_norm(x, (2,), eps=0), x / 12.5**0.5, rtol=1e-6)
     assert "hipModuleLaunchKernel" in hip.calls
     assert not hip.allocations
+
+
+def test_a_training_step_on_device_tensors_is_captured_and_replayed(hip, monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    def step(x, weight, upstream):
+        y = wavec.ops.rms_norm(x, 64, weight)
+        out = wavec.ops.flash_attn_func(y, upstream, upstream, 0.25, causal=True, seed=5)
+        return out, *torch.autograd.grad(out, (x, weight), upstream)
+
+    def on_device(tensor):
+        memory = hip.upload(tensor.detach().flatten().view(torch.uint8).numpy())
+        return torch.from_numpy(memory).view(tensor.dtype).view(tensor.shape)
+
+    torch.manual_seed(0)
+    given = [torch.randn(shape).half() for shape in ((1, 20, 2, 64), (64,), (1, 20, 2, 64))]
+    with wavec.use("reference"):
+        expected = step(*(tensor.double().requires_grad_(i < 2) for i, tensor in enumerate(given)))
+    inputs = [on_device(tensor).requires_grad_(i < 2) for i, tensor in enumerate(given)]
+    monkeypatch.setattr(torch, "empty", lambda *args, **named: on_device(torch.ones(*args, **named)))
+    hip.captured = graph = []
+    with all_tensors_on_a_gpu(), rocm_torch(lambda device: 0):
+        found = step(*inputs)
+    for replay in graph * 2:
+        replay()
+    for ours, right in zip(found, expected, strict=True):
+        assert (ours - right).norm() < 2**-8 * right.norm()
