@@ -8,7 +8,7 @@ class UsageError(Error):
 
 
 class CompileUsageError(UsageError, CompileError):
-    """The source or target that a call names does not exist."""
+    """The source, target or constant that a call names does not exist, or a constant is missing."""
 
 
 class LaunchUsageError(UsageError, LaunchError):

@@ -14,6 +14,7 @@ from wavec.lang.parameters import REQUIRED, Group, Parameter
 from wavec.options import Options
 from wavec.signature import TensorClass
 from wavec.targets import WAVE_SIZE
+from wavec.usage import CompileUsageError
 
 WAVE_COUNTS = (1, 2, 4, 8, 16)
 
@@ -62,11 +63,13 @@ class Kernel:
         for name, value in given.items():
             if name not in bound:
                 known = ", ".join(bound) or "none"
-                raise CompileError(f"{self.name} has no constant {name!r}; it has {known}", self.location)
+                raise CompileUsageError(
+                    f"{self.name} has no constant {name!r}; it has {known}", self.location
+                )
             by_name = isinstance(bound[name], DType) and isinstance(value, str)
             bound[name] = dtypes.named(value) if by_name else value
         if missing := [name for name, value in bound.items() if value is REQUIRED]:
-            raise CompileError(f"{self.name} needs a value for {', '.join(missing)}", self.location)
+            raise CompileUsageError(f"{self.name} needs a value for {', '.join(missing)}", self.location)
         return bound
 
     def call(self, declared: Result | Callable[..., Result], values: Mapping[str, Any]) -> Result:

@@ -37,8 +37,10 @@ class Defines:
     def __init__(self, values: Mapping[str, Any], large: bool) -> None:
         self.left = {name.lower(): value for name, value in values.items()}
         self.large = large
+        self.taken: list[str] = []
 
     def take(self, name: str, default: Any) -> Any:
+        self.taken.append(name)
         value = self.left.pop(name.lower(), default)
         kinds = {bool: (bool, int), float: (float, int)}.get(type(default), (type(default),))
         if not isinstance(value, kinds):

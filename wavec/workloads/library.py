@@ -7,10 +7,12 @@ from typing import Any
 from wavec.driver.library import source_program
 from wavec.driver.sources import Source
 from wavec.driver.specializing import KernelProgram
+from wavec.driver.units import OPTION_NAMES
 from wavec.errors import CompileError, Unsupported
 from wavec.lazy import np, numpy_dtype
 from wavec.plans.cases import Case
-from wavec.plans.library import LIBRARY
+from wavec.plans.gpu.registries import REGISTRIES
+from wavec.plans.library import LIBRARY, Defines
 from wavec.plans.plan import Plan
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
@@ -70,7 +72,15 @@ def library_case(source: Source, defines: Mapping[str, Any], large: bool) -> Cas
         raise CompileUsageError(
             f"{source.path} is neither a .py, .mlir, .s, .hsaco or .co file nor one of {', '.join(LIBRARY)}"
         )
-    return LIBRARY[source.path].case(defines, large)
+    given = Defines(defines, large)
+    case = LIBRARY[source.path].describe(given)
+    tunable = {column.name for registry in REGISTRIES for column in registry.tuning}
+    if unknown := [name for name in defines if name.lower() in given.left.keys() - {*tunable, *OPTION_NAMES}]:
+        raise CompileUsageError(
+            f"{source.path} has no {unknown[0]}; it takes {', '.join(given.taken)}, "
+            "a registry's tuning columns and the compiler's options"
+        )
+    return case
 
 
 def kernel_stages(case: Case, target: str) -> list[KernelStage]:

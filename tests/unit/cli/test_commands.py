@@ -125,6 +125,8 @@ def test_info_names_the_cache(wavec, monkeypatch):
         ("compile gemm", "nor one of scaled_gemm"),
         ("compile scale.py:other", "there is no kernel other; the file has scale"),
         ("compile scale.py -D TILE", "expected NAME=VALUE"),
+        ("compile scale.py -D TIEL=64", "has no constant 'TIEL'"),
+        ("run scaled_gemm -D Q=3 --backend cpu", "has no Q; it takes M, N, K, format"),
         ("compile shift.mlir -D N=4", "cannot set N"),
         ("compile shift.mlir -o k.txt", "give --emit"),
         ("compile shift.mlir -o ./shift.mlir", "would overwrite the source"),
