@@ -1,6 +1,7 @@
 """Parses MLIR and runs passes under its pass manager, with every failure a `CompileError`."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,8 @@ from wavec.machine.targets import Target
 
 Pass = Callable[[ir.Operation, Target], None] | str  # a string is an upstream pipeline
 _UNNAMED = "-"  # what the parser calls its input
+_MAX_BRACKETS = 512  # open at once; the parser recurses, and would overflow its stack
+_BRACKETS = re.compile(r'"(?:\\.|[^"\\\n])*"|//.*|->|[<>]=|([({\[<])|([)}\]>])')
 
 
 @contextmanager
@@ -28,7 +31,18 @@ def _diagnostics(filename: str | None = None) -> Iterator[None]:
         raise CompileError(first.message, location) from None
 
 
+def _check_nesting(text: str, filename: str) -> None:
+    depth = 0
+    for match in _BRACKETS.finditer(text):
+        if match.lastindex:
+            depth += 1 if match.lastindex == 1 else -1
+            if depth > _MAX_BRACKETS:
+                location = Location(filename, text.count("\n", 0, match.start()) + 1)
+                raise CompileError(f"brackets are nested more than {_MAX_BRACKETS} deep", location)
+
+
 def parse(text: str, filename: str) -> ir.Module:
+    _check_nesting(text, filename)
     # The parser takes no name for a text, so the locations are renamed in print and read again.
     with new_context(), _diagnostics(filename):
         printed = ir.Module.parse(text).operation.get_asm(enable_debug_info=True, print_generic_op_form=True)

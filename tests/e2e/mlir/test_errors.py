@@ -63,6 +63,7 @@ CASES = {
         + "}" * 70,
         "nested more than 64 deep",
     ),
+    "nesting past the parser's stack": ("scf.execute_region { " * 20_000, "nested more than 512 deep"),
     "cache hint": ('memref.store %f, %x[%t] {wavec.cache = "fast"} : memref<64xf32>', "cache hint 'fast'"),
 }
 
