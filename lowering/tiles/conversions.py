@@ -14,7 +14,7 @@ from wavec.dialect.build import (
 )
 from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, tile_type
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.kernel import GLOBAL_ATOMICS, VIEWS, erase_dead_ops
+from wavec.lowering.tiles.kernel import GLOBAL_ATOMICS, VIEWS, erase_dead_ops, is_coherent
 from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout
 from wavec.machine.targets import Target
@@ -40,8 +40,7 @@ def _replicas_may_differ(op: ir.Operation) -> bool:
     """Only one replica does an atomic, and each wave would do a coherent load at another time."""
     if op.name in GLOBAL_ATOMICS:
         return bool(users(op.result)) and None in layout_of(op.result).threads
-    is_coherent = op.name in ("tile.load", "tile.gather") and attribute(op, "cache") == "coherent"
-    return is_coherent and None in layout_of(op.result).waves
+    return op.name in ("tile.load", "tile.gather") and is_coherent(op) and None in layout_of(op.result).waves
 
 
 def _needs_lds(conversion: ir.Operation, target: Target) -> bool:

@@ -35,7 +35,8 @@ def convert(tile: Tile, dtype: DType, rounding: str) -> Tile:
     if source is dtypes.bool_ and dtype.is_float:
         return where(tile, constant(1, dtype), 0)
     has_narrow_float = any(side.is_float and side.bits < 32 for side in (source, dtype))
-    if has_narrow_float and dtypes.f32 not in (source, dtype):
+    rounds_once = source is dtypes.f64 and dtype.is_float
+    if has_narrow_float and dtypes.f32 not in (source, dtype) and not rounds_once:
         return tile.to(dtypes.f32, rounding).to(dtype, rounding)
     if source.is_float and dtype.is_float:
         if dtype.bits > source.bits:

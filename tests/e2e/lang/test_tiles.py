@@ -223,3 +223,10 @@ def test_splitting_packed_bytes_is_right_or_refused(rearrange):
 class Broadcasting(np.ndarray):
     def broadcast_to(self, *shape):
         return np.broadcast_to(self, shape)
+
+
+@pytest.mark.parametrize(("name", "last_place"), [("f16", 2**-10), ("bf16", 2**-7), ("fp8_e4m3", 2**-3)])
+def test_float64_is_rounded_once(name, last_place):
+    just_past_a_tie, dtype = np.full(SHAPE, 1 + last_place / 2 + 2**-40), getattr(wl, name)
+    found = evaluate([lambda a: a.to(dtype)], [just_past_a_tie], np.float32, SHAPE)
+    np.testing.assert_array_equal(found, 1 + last_place)
