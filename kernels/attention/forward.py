@@ -1,7 +1,6 @@
 """The forward pass: an online softmax over tiles of keys."""
 
 import math
-from typing import Any
 
 import wavec.lang as wl
 from wavec.kernels.attention.features import Features, PerHead, descale, flushes_denormals
@@ -58,12 +57,10 @@ def attention_fwd(
     is_fp8, value_shape = q.dtype.bits == 8, (BLOCK_K, features.VALUE_DIM)
     largest_sum, lift = (F16_LARGEST_SUM, F16_LIFT) if flushes_denormals(v) else (LARGEST_SUM, 1.0)
     lift = FP8_LIFT if is_fp8 else lift
+    products_dominate = features.DIM > 64 and dropout is None and not is_fp8
     first, stop = rules.band.key_span(row, BLOCK_Q, BLOCK_K)
     if split:
         first, stop = share_of(first, stop, BLOCK_K)
-
-    def narrowed(weights: wl.Tile) -> Any:
-        return features.narrowed(weights * lift, v)
 
     peak, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
     sums, pending = wl.zeros((BLOCK_Q, features.VALUE_DIM)), wl.zeros((BLOCK_Q, BLOCK_K), v.dtype)
@@ -73,20 +70,20 @@ def attention_fwd(
         values = wl.stage(v.tile(column - BLOCK_K, 0, value_shape))
         scores = rules.scores(wl.mma(queries, keys.T), row, column)
         sums = wl.mma(pending, values, sums)
-        if WAVES_PER_SIMD > 1:
+        if WAVES_PER_SIMD > 1 and products_dominate:
             wl.fence()  # one wave's products then overlap another's softmax
 
         # Most tiles lie on no edge, and hold no score far above the peak: they need no mask and no maximum.
-        weights = rules.weights(scores, peak)
+        weights = rules.weights(scores, peak - rules.shift_of(math.log(lift)) if lift > 1 else peak)
         added = weights.sum(1)
-        usual = peak, total + added, sums, narrowed(weights)
-        too_large = weights.max(1) > FP8_LARGEST_WEIGHT if is_fp8 else added > largest_sum
+        usual = peak, total + added, sums, features.narrowed(weights, v)
+        too_large = weights.max(1) > FP8_LARGEST_WEIGHT * lift if is_fp8 else added > largest_sum * lift
         unusual = too_large | (abs(peak) > LARGEST_PEAK) | rules.band.cuts(row, column, scores.shape)
 
         exponents = wl.where(rules.band.sees(row, column, scores.shape), rules.exponents(scores), -math.inf)
         new_peak = wl.maximum(peak, exponents.max(1))
-        decay, weights = rules.power(peak - new_peak), rules.power(exponents - new_peak)
-        careful = new_peak, total * decay + weights.sum(1), sums * decay, narrowed(weights)
+        decay, weights = rules.power(peak - new_peak), rules.power(exponents - new_peak) * lift
+        careful = new_peak, total * decay + weights.sum(1), sums * decay, features.narrowed(weights, v)
 
         peak, total, sums, pending = (
             wl.where(unusual, *pair, rare=True) for pair in zip(careful, usual, strict=True)
@@ -95,8 +92,8 @@ def attention_fwd(
             pending = wl.where(dropout.keeps(row, column, pending.shape), pending, 0.0)
     sums = wl.mma(pending, wl.stage(v.tile((stop - 1) // BLOCK_K * BLOCK_K, 0, value_shape)), sums)
 
-    gain = descale(v_descale, batch, kv_head) * features.keep_scale / lift
+    gain = descale(v_descale, batch, kv_head) * features.keep_scale
     result = sums * wl.where(total == 0, 0.0, gain / total)
     wl.store(out.tile(row, 0, result.shape), features.narrowed(result, out))
-    peak /= rules.shift_of(1.0)
+    peak, total = peak / rules.shift_of(1.0), total / lift
     wl.store(lse.tile(row, (BLOCK_Q,)), peak + wl.where(total == 1, -LSE_MARGIN * abs(peak), wl.log(total)))
