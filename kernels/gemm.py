@@ -5,7 +5,6 @@ from wavec.kernels.ordering import tile_in_bands
 from wavec.kernels.splitting import share_of
 
 SCALE_BLOCK = 32
-QUARTERS = 4
 WEIGHT_ROWS = 16  # preshuffled weights lie in blocks of so many rows by one scale block
 SHUFFLED_ROWS, SHUFFLED_COLUMNS = 32, 8  # of the blocks in which preshuffled scales lie
 
@@ -16,8 +15,12 @@ def stage_scales(
     rows, columns = shape[0], shape[1] // SCALE_BLOCK
     if not shuffled:
         return wl.stage(scales.tile(row, k // SCALE_BLOCK, (rows, columns)))
-    bands = rows // SHUFFLED_ROWS
-    blocks = wl.stage(scales.tile(row // SHUFFLED_ROWS, k, (bands, columns * SHUFFLED_ROWS)))
+    band, bands = row // SHUFFLED_ROWS, rows // SHUFFLED_ROWS
+    if columns < SHUFFLED_COLUMNS:  # half a block, which is half of each word of `[bands, words, 4]`
+        block, half = k // shape[1] >> 1, k // shape[1] & 1
+        pairs = wl.stage(scales.tile(band, block * 64, half * 2, (bands, 64, 2)))
+        return pairs.reshape((bands, 4, 16, 2)).transpose(0, 3, 2, 1).reshape((rows, columns))
+    blocks = wl.stage(scales.tile(band, k, (bands, columns * SHUFFLED_ROWS)))
     return (
         blocks.reshape((bands, columns // SHUFFLED_COLUMNS, 4, 16, 2, 2))
         .transpose(0, 5, 3, 1, 4, 2)
@@ -25,18 +28,12 @@ def stage_scales(
     )
 
 
-def load_shuffled(b: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, ...]) -> wl.Tile:
-    """Preshuffled weights lie as the matrix cores want them, so they skip LDS."""
-    bands, depth = shape[0] // WEIGHT_ROWS, shape[1] // QUARTERS
-
-    def quarter(number: int) -> wl.Tile:
-        window = b.tile(row // WEIGHT_ROWS, (k + number * depth) * WEIGHT_ROWS, (bands, depth * WEIGHT_ROWS))
-        blocks = wl.load(window, prefetch=True)
-        return (
-            blocks.reshape((bands, -1, WEIGHT_ROWS, SCALE_BLOCK)).transpose(0, 2, 1, 3).reshape((-1, depth))
-        )
-
-    return wl.concatenate([quarter(number) for number in range(QUARTERS)], 1)
+def stage_weights(b: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, int], shuffled: bool) -> wl.Tile:
+    if not shuffled:
+        return wl.stage(b.tile(row, k, shape))
+    bands = shape[0] // WEIGHT_ROWS
+    blocks = wl.stage(b.tile(row // WEIGHT_ROWS, k * WEIGHT_ROWS, (bands, shape[1] * WEIGHT_ROWS)))
+    return blocks.reshape((bands, -1, WEIGHT_ROWS, SCALE_BLOCK)).transpose(0, 2, 1, 3).reshape(shape)
 
 
 @wl.kernel(
@@ -45,9 +42,9 @@ def load_shuffled(b: wl.View, row: wl.Tile, k: wl.Tile, shape: tuple[int, ...]) 
 )
 def scaled_gemm(
     a: wl.Tensor[wl.u8, 2],
-    a_scale: wl.Tensor[wl.u8, 2],
+    a_scale: wl.Tensor[wl.u8],
     b: wl.Tensor[wl.u8, 2],
-    b_scale: wl.Tensor[wl.u8, 2],
+    b_scale: wl.Tensor[wl.u8],
     out: wl.Tensor,
     A_FORMAT: wl.Const = wl.fp4,
     B_FORMAT: wl.Const = wl.fp4,
@@ -60,21 +57,19 @@ def scaled_gemm(
     SHUFFLED_SCALES: wl.Const = False,
     SHUFFLED_B: wl.Const = False,
 ) -> None:
-    a, b = a.packed(A_FORMAT), b.packed(B_FORMAT)
+    a, b = a.packed(A_FORMAT, block=SCALE_BLOCK), b.packed(B_FORMAT, block=SCALE_BLOCK)
     first, stop = 0, a.shape[1]
     if out.ndim == 3:  # grid axis 1 shares out K, and each share has a result of its own
         out, (first, stop) = out[wl.workgroup(1)], share_of(first, stop, BLOCK_K)
     m, n = tile_in_bands(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
     row, column = m * BLOCK_M, n * BLOCK_N
-    pins = {"instruction": INSTRUCTION, "waves": (1, WAVES) if SHUFFLED_B else None}
     total = wl.zeros((BLOCK_M, BLOCK_N))
     for k in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):
         left = wl.stage(a.tile(row, k, (BLOCK_M, BLOCK_K)))
-        if SHUFFLED_B:
-            right = load_shuffled(b, column, k, (BLOCK_N, BLOCK_K))
-        else:
-            right = wl.stage(b.tile(column, k, (BLOCK_N, BLOCK_K)))
+        right = stage_weights(b, column, k, (BLOCK_N, BLOCK_K), SHUFFLED_B)
         left_scales = stage_scales(a_scale, row, k, left.shape, SHUFFLED_SCALES)
         right_scales = stage_scales(b_scale, column, k, right.shape, SHUFFLED_SCALES)
-        total = wl.mma(left, right.T, total, a_scale=left_scales, b_scale=right_scales.T, **pins)
+        total = wl.mma(
+            left, right.T, total, a_scale=left_scales, b_scale=right_scales.T, instruction=INSTRUCTION
+        )
     wl.store(out.tile(row, column, (BLOCK_M, BLOCK_N)), total)

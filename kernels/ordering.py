@@ -31,7 +31,8 @@ def place_in_grid(*sizes: Any) -> list[wl.Tile]:
 
 def tile_in_bands(rows: wl.Tile, columns: wl.Tile, band: int = 4) -> tuple[wl.Tile, wl.Tile]:
     """This workgroup's tile, walking down bands of rows so that tiles running together form a block."""
-    number = workgroup_by_chiplet()
+    # Unsigned numbers divide in fewer instructions, and the first loads wait for these.
+    number, rows, columns = (each.to(wl.u32) for each in (workgroup_by_chiplet(), rows, columns))
     first = number // (band * columns) * band
     height, within = wl.minimum(rows - first, band), number % (band * columns)
-    return first + within % height, within // height
+    return (first + within % height).to(wl.i32), (within // height).to(wl.i32)

@@ -14,11 +14,11 @@ def share_of(first: Any, stop: Any, step: int) -> tuple[Any, Any]:
 
 @wl.kernel
 def add_parts(
-    parts: wl.Tensor[wl.f32, 2], out: wl.Tensor[1], PARTS: wl.Const = 8, COLUMNS: wl.Const = 256
+    parts: wl.Tensor[wl.f32, 2], out: wl.Tensor[1], PARTS: wl.Const = 8, COLUMNS: wl.Const = 1024
 ) -> None:
     """`out = parts.sum(0)`, in a fixed order."""
     column = wl.workgroup(0) * COLUMNS
-    total = wl.zeros((PARTS, COLUMNS))
-    for part in wl.pipeline(0, parts.shape[0], PARTS):
-        total += wl.load(parts.tile(part, column, (PARTS, COLUMNS)), prefetch=True)
-    wl.store(out.tile(column, (COLUMNS,)), total.sum(0))
+    total = wl.zeros((COLUMNS,))
+    for first in range(0, parts.shape[0], PARTS):
+        total = sum([wl.load(parts[first + part].tile(column, (COLUMNS,))) for part in range(PARTS)], total)
+    wl.store(out.tile(column, (COLUMNS,)), total)

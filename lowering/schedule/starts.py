@@ -9,6 +9,7 @@ from wavec.machine.flow import Flow, Loop, writes_exec
 from wavec.machine.ir import Bank, Function, Instruction, Value
 from wavec.machine.occupancy import SIMDS, waves_per_workgroup
 from wavec.machine.opcodes import OPCODES, Unit
+from wavec.regalloc.moves import is_inline
 
 _MOVES = {Bank.V: OPCODES["v_mov_b32"], Bank.A: OPCODES["v_accvgpr_write_b32"]}
 
@@ -35,7 +36,7 @@ def _write_starts(flow: Flow, loop: Loop, preheader: int) -> None:
     results = {value: position for position, value in enumerate(leave.arguments)}
     moves = []
     for position, (parameter, start) in enumerate(zip(header.parameters, entry.arguments, strict=True)):
-        if isinstance(start, int) and parameter.bank in _MOVES:
+        if isinstance(start, int) and is_inline(start) and parameter.bank in _MOVES:
             written = entry.arguments[position] = Value(parameter.bank)
             moves.append(Instruction(_MOVES[parameter.bank], ((written,),), (start,)))
             result = results.get(again.arguments[position])

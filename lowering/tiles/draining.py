@@ -4,7 +4,7 @@ That trip has nothing left to fetch, and shares a block with what follows the lo
 stored while the last are still being finished. It runs even if the loop has no trips, and then adds zeros.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from wavec.dialect.build import before, blocks, children, clone, definition
 from wavec.dialect.mlir import ir
@@ -37,24 +37,31 @@ def only_multiplies(loop: ir.Operation, fetched: Collection[ir.Operation]) -> bo
     return bool(len(end.operands))
 
 
-def peel_last_trip(loop: ir.Operation, sums: int) -> None:
-    """Repeats, at the insertion point, what leads to the first `sums` values that the loop carries."""
+def peel_last_trips(loop: ir.Operation, sums: int, trips: Sequence[Mapping[ir.Value, ir.Value]]) -> None:
+    """Repeats, at the insertion point, what leads to the first `sums` values that the loop carries.
+
+    Each trip says which carried values it sees other than as the loop leaves them.
+    """
     body = blocks(loop)[0]
     *ops, end = children(body)
-    totals = list(end.operands)[:sums]
+    carried, totals = list(body.arguments)[1:], list(end.operands)[:sums]
     needed = set(totals)
     for op in reversed(ops):
         if needed.intersection(op.results):
             needed.update(op.operands)
     later_uses = [[(use.owner, use.operand_number) for use in result.uses] for result in loop.results]
-    renamed = dict(zip(list(body.arguments)[1:], loop.results, strict=True))
-    for op in ops:
-        if needed.intersection(op.results):
+    renamed = dict(zip(carried, loop.results, strict=True))
+    for changed in trips:
+        renamed |= changed
+        for op in (op for op in ops if needed.intersection(op.results)):
             renamed[op.result] = clone(op, [renamed.get(operand, operand) for operand in op.operands]).result
-    for total, uses in zip(totals, later_uses, strict=False):
+        renamed |= {argument: renamed[total] for argument, total in zip(carried, totals, strict=False)}
+    for argument, uses in zip(carried[:sums], later_uses, strict=False):
         for user, position in uses:
-            user.operands[position] = renamed[total]
+            user.operands[position] = renamed[argument]
     with before(loop):
         _, stop, step, *_ = loop.operands
         least = scalars.add(step, -1 << stop.type.width - 1)  # so that the new stop cannot wrap
-        loop.operands[1] = scalars.binary("subi", scalars.binary("maxsi", stop, least), step)
+        for _ in trips:
+            stop = scalars.binary("subi", scalars.binary("maxsi", stop, least), step)
+        loop.operands[1] = stop

@@ -31,7 +31,7 @@ from wavec.dialect.build import (
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import MAX_STAGES
 from wavec.lowering.tiles import scalars
-from wavec.lowering.tiles.draining import only_multiplies, peel_last_trip
+from wavec.lowering.tiles.draining import only_multiplies, peel_last_trips
 from wavec.lowering.tiles.kernel import (
     GLOBAL_WRITES,
     VIEWS,
@@ -46,6 +46,7 @@ from wavec.lowering.tiles.shared_access import SharedView
 from wavec.machine.targets import Target
 
 _REGISTER_RING_SLOTS = 2  # the registers are the stage before these
+_LARGE_SUMS = 256 << 10  # bytes
 _RENAMING = (*VIEWS, "tile.convert", "tile.broadcast", "tile.concatenate")
 _REPEATABLE = (
     "tile.window",
@@ -156,7 +157,9 @@ class _Pipeline:
         for fetch in self.copies + self.loads:
             for source, ring in fetch.rings.items():
                 with before(source):
-                    replace(source, _slot(ring, slots.get(attribute(ring.owner, "slots"), 0)))
+                    source.result.replace_all_uses_with(
+                        _slot(ring, slots.get(attribute(ring.owner, "slots"), 0))
+                    )
         yield_more(self.loop, [*next_loads, *next_slots])
         if rings:
             set_attributes(self.loop, **{"tile.reads_ahead" if reads_ahead else "tile.pipelined": True})
@@ -164,18 +167,39 @@ class _Pipeline:
             if drained:
                 with before(children(self.body)[-1]) if reads_ahead else nullcontext():
                     self._await_trip()
-                peel_last_trip(self.loop, count - 1)
+                second = (
+                    [self._await_second_trip(slots)] if reads_ahead and self._drains_two(count - 1) else []
+                )
+                peel_last_trips(self.loop, count - 1, [{}, *second])
             if self.copies:
                 create("tile.wait", [], [], {"groups": 0})
+        for source in (source for fetch in self.copies + self.loads for source in fetch.rings):
+            source.erase()
 
     def _can_drain(self) -> bool:
         shared = [source for fetch in self.copies + self.loads for source in fetch.rings]
         fetched = [*shared, *(fetch.op for fetch in self.loads)]
         return bool(shared) and self.stages > 1 and only_multiplies(self.loop, fetched)
 
-    def _await_trip(self) -> None:
+    def _drains_two(self, sums: int) -> bool:
+        """Whether the sums take so long to store that it pays to finish the first of them a trip sooner."""
+        size = sum(map(types.bytes_of, list(self.loop.results)[:sums]))
+        return size >= _LARGE_SUMS and all(fetch.rings for fetch in self.loads)
+
+    def _await_second_trip(self, slots: dict[int, ir.Value]) -> dict[ir.Value, ir.Value]:
+        """Brings the second trip after the loop's last into LDS. Gives the slots that it is in."""
+        results = list(self.loop.results)[-len(self.loads) - len(slots) :]
+        left = zip(slots, results[len(self.loads) :], strict=True)
+        following = {size: _turn(slot, 1, size) for size, slot in left}
+        for fetch, tile in zip(self.loads, results, strict=False):
+            for share, ring in fetch.rings.items():
+                _fill(share, tile, _slot(ring, following[_REGISTER_RING_SLOTS]))
+        self._await_trip(further=1)
+        return {slots[size]: slot for size, slot in following.items()}
+
+    def _await_trip(self, further: int = 0) -> None:
         if self.copies:
-            create("tile.wait", [], [], {"groups": self.stages - 2})
+            create("tile.wait", [], [], {"groups": self.stages - 2 - further})
         create("tile.barrier")
 
     def _after_ring_reads(self) -> ir.Operation:

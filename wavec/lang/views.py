@@ -58,16 +58,19 @@ class View:
             axes="".join(self.axes[axis] for axis in order),
         )
 
-    def packed(self, dtype: DType, axis: int = -1) -> "View":
-        """Bytes seen as fp8, fp6 or fp4 elements, packed along an axis of unit stride."""
+    def packed(self, dtype: DType, axis: int = -1, block: int = 1) -> "View":
+        """Bytes seen as fp8, fp6 or fp4 elements, packed along an axis of unit stride, in whole blocks."""
         if self.dtype.bits != 8 or dtype.bits not in (4, 6, 8):
             raise CompileError(f"cannot see {self.dtype} as packed {dtype}: only bytes as fp8, fp6 or fp4")
-        if dtype.bits == 8:
+        if operator.index(block) < 1:
+            raise CompileError(f"a block has at least one element, not {block}")
+        if dtype.bits == 8 and block == 1:
             return replace(self, dtype=dtype)
         axis = checked_axis(axis, self.ndim)
-        if self.axes[axis] != "u":
+        if dtype.bits < 8 and self.axes[axis] != "u":
             raise CompileError(f"packed {dtype} elements need unit stride along axis {axis}")
-        size = self.shape[axis] * 2 if dtype.bits == 4 else self.shape[axis] * 4 // 3
+        size = self.shape[axis] * 4 // 3 if dtype.bits == 6 else self.shape[axis] * (8 // dtype.bits)
+        size = size // block * block if block > 1 else size
         return replace(self, dtype=dtype, shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
 
     def tile(self, *origin_and_shape: Any) -> "Window":

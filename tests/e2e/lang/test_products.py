@@ -42,6 +42,23 @@ def test_any_number_of_trips(target, stages, prefetch):
         np.testing.assert_array_equal(found, 7 + np.float32(a[:, columns]) @ b[:, columns].T)
 
 
+@pytest.mark.parametrize(("target", "depth"), [("gfx950", 32), ("gfx942", 16)])
+def test_large_sums_take_their_last_two_trips_together(target, depth):
+    @wl.kernel(grid=5)
+    def kernel(a: wl.Tensor, b: wl.Tensor, out: wl.Tensor):
+        total = wl.full((256, 256), 7.0)
+        for k in wl.pipeline(0, wl.workgroup(0) * depth, depth, stages=3):
+            left, right = (wl.stage(each.tile(0, k, (256, depth))) for each in (a, b))
+            total = wl.mma(left, right.T, total)
+        wl.store(out[wl.workgroup(0)].tile(0, 0, (256, 256)), total)
+
+    a, b = (small_integers((256, 6 * depth), seed) for seed in (1, 2))
+    out = np.zeros((5, 256, 256), np.float16)
+    wavec.compile(kernel, target=target).launch(a, b, out)
+    for trips, found in enumerate(out):
+        np.testing.assert_array_equal(found, 7 + np.float32(a[:, : trips * depth]) @ b[:, : trips * depth].T)
+
+
 def test_a_loop_with_no_trips_multiplies_no_infinity_by_zero():
     @wl.kernel(grid=1)
     def kernel(a: wl.Tensor, out: wl.Tensor, stop: wl.i32):

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import wavec
 from wavec import ops
+from wavec.plans.gpu.registries import SCALED_GEMM
+from wavec.plans.graph import Graph
 from wavec.references import mx
 
 PAIRS = list(itertools.product(mx.FORMATS, repeat=2))
@@ -108,6 +110,38 @@ def test_shuffled_weights(m, format, backend):
                 a, a_scale, ops.shuffle_weights(b, format), b_scale, "fp4", format, shuffled_b=True
             )
         assert_product(found, a, a_scale, b, b_scale, "fp4", format)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "formats", "shuffled"),
+    [
+        (4096, 4096, ("fp4", "fp4"), False),
+        (4096, 4096, ("fp4", "fp4"), True),
+        (4096, 4096, ("fp8_e4m3", "fp6_e2m3"), True),
+        (2048, 4096, ("fp4", "fp4"), True),
+        (2048, 4096, ("fp8_e5m2", "fp4"), False),
+        (2048, 2048, ("fp4", "fp4"), False),
+        (2048, 2048, ("fp6_e3m2", "fp8_e4m3"), False),
+        (1024, 2048, ("fp4", "fp4"), False),
+    ],
+    ids=str,
+)
+def test_the_configurations_of_large_products(m, n, formats, shuffled):
+    key = {"a_format": formats[0], "b_format": formats[1], "shuffled": shuffled, "shuffled_b": shuffled}
+    row = SCALED_GEMM.find("gfx950", key | {"rows": m, "results": m * n})
+    operands = *operand(270, 1280, formats[0], 1), *operand(272, 1280, formats[1], 2)
+    given = dict(zip(("a", "a_scale", "b", "b_scale"), operands, strict=True))
+    if shuffled:
+        given |= {name: ops.shuffle_scales(given[name]) for name in ("a_scale", "b_scale")}
+        given["b"] = ops.shuffle_weights(given["b"], formats[1])
+    graph = Graph()
+    tensors = {name: graph.tensor(name, array.shape, array.dtype) for name, array in given.items()}
+    options = {"a_format": formats[0], "b_format": formats[1], "out_dtype": "bfloat16"}
+    graph.output(c=graph.scaled_matmul(**tensors, **options, shuffled_scales=shuffled, shuffled_b=shuffled))
+    plan = graph.build("emulator", "gfx950", **{each.name: row[each.name] for each in SCALED_GEMM.tuning})
+    found = np.zeros(*plan.outputs["c"])
+    plan.run(**given, c=found)
+    assert_product(found, *operands, *formats, rtol=2.0**-8)
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942"])

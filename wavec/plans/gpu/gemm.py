@@ -19,7 +19,7 @@ from wavec.references.mx import (
 
 _SHUFFLED_DEPTH = BLOCK * SHUFFLE_PADDING[1]
 _SHUFFLED_AT_ONCE = 128  # columns of scales
-_ADDED_AT_ONCE = 256  # results
+_ADDED_AT_ONCE = 1024  # results
 
 
 @register("gpu", ScaledMatmul, ["uint8"], ["uint8"])
@@ -35,12 +35,13 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
     # The kernel reads the padding of shuffled scales, which may hold anything, unless K leaves none.
     shuffled = options.shuffled_scales and k % _SHUFFLED_DEPTH == 0
     key: dict[str, Value] = {"a_format": options.a_format, "b_format": options.b_format}
-    key |= {"shuffled": int(shuffled), "shuffled_b": int(options.shuffled_b), "rows": max(m, 1)}
+    key |= {"shuffled": int(shuffled), "shuffled_b": int(options.shuffled_b)}
+    key |= {"rows": max(m, 1), "results": max(m * n, 1)}
     row = launches.row(SCALED_GEMM, key)
-    whole_blocks = (
-        row["ts_k"] % _SHUFFLED_DEPTH == 0 and row["ts_m"] % SHUFFLED_ROWS == row["ts_n"] % SHUFFLED_ROWS == 0
-    )
-    shuffled = shuffled and whole_blocks
+    halves = 2 * row["ts_k"] == _SHUFFLED_DEPTH
+    whole_bands = row["ts_m"] % SHUFFLED_ROWS == row["ts_n"] % SHUFFLED_ROWS == 0
+    can_shuffle = whole_bands and (halves or row["ts_k"] % _SHUFFLED_DEPTH == 0)
+    shuffled = shuffled and can_shuffle
 
     a, b = (
         codes if codes.strides[1] == 1 else launches.compact(codes) for codes in (tensors["a"], tensors["b"])
@@ -54,8 +55,10 @@ def matmul(request: Request[ScaledMatmul]) -> list[KernelStage]:
         scales = [
             _unshuffled(launches, view, (rows, k // BLOCK)) for view, rows in zip(scales, (m, n), strict=True)
         ]
-    if row["preshuffle"] and whole_blocks and not shuffled:
+    if row["preshuffle"] and can_shuffle and not shuffled:
         scales, shuffled = _shuffled(launches, scales), True
+    if shuffled and halves:
+        scales = [launches.reshape(view, view.shape[0], view.shape[1] // 4, 4) for view in scales]
 
     tiles = cdiv(m, row["ts_m"]) * cdiv(n, row["ts_n"])
     parts = splits(row, tiles, cdiv(k, row["ts_k"]))

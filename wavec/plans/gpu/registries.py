@@ -81,6 +81,7 @@ SCALED_GEMM = Registry(
         Column("shuffled", _FLAG),
         Column("shuffled_b", _FLAG),
         Column("rows", capacity=True),
+        Column("results", capacity=True),
     ),
     (
         _tile("ts_m", "BLOCK_M", 128, 256),
@@ -89,9 +90,7 @@ SCALED_GEMM = Registry(
         _waves(4, 8),
         _STAGES,
         Column("instruction", (16, 32), constant="INSTRUCTION", candidates=(16, 32)),
-        Column(
-            "preshuffle", _FLAG, candidates=_FLAG
-        ),  # plain scales are shuffled first, by a launch of their own
+        Column("preshuffle", _FLAG, candidates=_FLAG),  # a launch first shuffles plain scales
         _WORKGROUPS,
     ),
 )

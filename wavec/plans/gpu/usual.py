@@ -14,7 +14,8 @@ _USUAL: dict[str, tuple[Value, ...]] = {
     "dtype": ("bf16", "fp16"),
     "mask": (registries.NO_MASK, registries.TOP_LEFT),
 }
-_SIZES = {"hdim_q": (128, 256), "hdim_v": (128, 256), "rows": (300, 1100, 9000), "columns": (20_000, 2**20)}
+_SIZES = {"hdim_q": (128, 256), "hdim_v": (128, 256), "rows": (512,), "columns": (20_000, 2**20)}
+_SIZES["results"] = (2**17, 2**24)
 
 
 def usual_keys(row: Row, target: str) -> Iterator[dict[str, Value]]:
@@ -43,7 +44,8 @@ def usual_problems(row: Row, target: str) -> Iterator[tuple[str, dict[str, Any]]
     for key in usual_keys(row, target):
         if name == "scaled_gemm":
             same = {column: key[column] for column in ("a_format", "b_format", "shuffled_b")}
-            yield name, {**same, "shuffled_scales": key["shuffled"], "m": key["rows"]}
+            sizes = {"m": key["rows"], "n": int(key["results"]) // int(key["rows"])}
+            yield name, {**same, "shuffled_scales": key["shuffled"], **sizes}
         elif name.startswith("rmsnorm"):
             yield name, key
         elif name == "attention_decode":
