@@ -39,15 +39,14 @@ class Range:
     def ascending(self) -> tuple["Range", Callable[[Tile], Any]]:
         """A range with a positive constant step and as many items, and how to get each item of this one."""
         start, stop, step, dtype = self.start, self.stop, self.step, self.dtype
-        if isinstance(step, Tile):
-            low, high = where(step > 0, start, stop), where(step > 0, stop, start)
-            stride = _distance(0, where(step == 0, 1, abs(step.to(dtype))), dtype)
-            trips = ((_distance(low, high, dtype) - 1) // stride + 1).to(dtype)
-            counts = replace(self, start=0, stop=where((step != 0) & (low < high), trips, 0), step=1)
-            return counts, lambda count: start + count * step
-        if step < 0:
-            return replace(self, start=-start, stop=-stop, step=-step), operator.neg
-        return self, operator.pos
+        if not isinstance(step, Tile) and step > 0:
+            return self, operator.pos
+        low, high = where(step > 0, start, stop), where(step > 0, stop, start)
+        stride = _distance(0, where(step == 0, 1, abs(as_tile(step, dtype))), dtype)
+        trips = (_distance(low, high, dtype) - 1) // stride + 1
+        trips = where(trips.to(dtype) < 0, (1 << dtype.bits - 1) - 1, trips.to(dtype))
+        counts = replace(self, start=0, stop=where((step != 0) & (low < high), trips, 0), step=1)
+        return counts, lambda count: start + count * step
 
     def after(self, item: Tile) -> Any:
         """The next item of an ascending range, or `stop`: one step past the last item may overflow."""

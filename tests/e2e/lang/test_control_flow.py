@@ -322,13 +322,15 @@ def far_ranges(a, b):
         total = total % 999 * 3 + i % 11
         if total < -(1 << 30):
             break
+    for i in range(b, a, -1):
+        return total + i % 5 + 1
     return total
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32])
 def test_ranges_and_cdiv_do_not_overflow_their_type(dtype):
     limits = np.iinfo(dtype)
-    pairs = list(itertools.product([limits.min + 1, 0, 9, limits.max - 2, limits.max], repeat=2))
+    pairs = list(itertools.product([limits.min, 0, 9, limits.max - 2, limits.max], repeat=2))
     out = np.zeros(len(pairs), np.int64)
     wavec.compile(apply, FUNCTION=far_ranges).launch(np.array(pairs, dtype), out, grid=len(pairs))
     assert out.tolist() == [far_ranges(*pair) for pair in pairs]
