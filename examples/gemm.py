@@ -20,11 +20,11 @@ def inputs(M, N, K):
     reference=lambda a, b: {"c": a.astype(np.float64) @ b.astype(np.float64).T},
     tuning={"BM": (128, 256), "BN": (128, 256)},
 )
-def gemm(a: wl.Tensor, b: wl.Tensor, c: wl.Tensor, BM: wl.Const = 256, BN: wl.Const = 256):
+def gemm(a: wl.Tensor, b: wl.Tensor, c: wl.Tensor, BM: wl.Const = 256, BN: wl.Const = 128):
     row, column = wl.workgroup(0) * BM, wl.workgroup(1) * BN
     total = wl.zeros((BM, BN))
-    depth = 64 if wl.target() == "gfx950" else 32  # the others have 64 KiB of LDS
-    for k in wl.pipeline(0, a.shape[1], depth):
-        left, right = wl.stage(a.tile(row, k, (BM, depth))), wl.stage(b.tile(column, k, (BN, depth)))
+    stages = 3 if wl.target() == "gfx950" else 1  # the others have 64 KiB of LDS
+    for k in wl.pipeline(0, a.shape[1], 64, stages=stages):
+        left, right = wl.stage(a.tile(row, k, (BM, 64))), wl.stage(b.tile(column, k, (BN, 64)))
         total = wl.mma(left, right.T, total)
     wl.store(c.tile(row, column, (BM, BN)), total)

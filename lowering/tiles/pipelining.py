@@ -124,17 +124,21 @@ class _Pipeline:
         self.written = {alias_class(op) for op in walk(loop) if op.name in GLOBAL_WRITES}
         self.copies: list[_Fetch] = []
         self.loads: list[_Fetch] = []
+        # If a trip ends with no work to cover the issue of loads, those for lone slots go at its start.
+        self.loads_within_trip = False
 
     def build(self) -> None:
         with before(self.loop):
             self._find_fetches()
             if not self.copies and not self.loads:
                 return
+            multiplies = self._only_multiplies()
+            self.loads_within_trip = multiplies and self.stages == 1
             first_loads = self._prologue()
             rings = [ring for fetch in self.copies + self.loads for ring in fetch.rings.values()]
             sizes = sorted({attribute(ring.owner, "slots") for ring in rings} - {1})
             first_slots = [scalars.materialize(0) for _ in sizes]
-            drained = self._can_drain()
+            drained = multiplies and self.stages > 1
             # Copies into a ring of two have one trip to land in, which an earlier barrier would cut short.
             reads_ahead = drained and (self.stages > 2 or not self.copies)
             if reads_ahead:
@@ -176,10 +180,10 @@ class _Pipeline:
         for source in (source for fetch in self.copies + self.loads for source in fetch.rings):
             source.erase()
 
-    def _can_drain(self) -> bool:
+    def _only_multiplies(self) -> bool:
         shared = [source for fetch in self.copies + self.loads for source in fetch.rings]
         fetched = [*shared, *(fetch.op for fetch in self.loads)]
-        return bool(shared) and self.stages > 1 and only_multiplies(self.loop, fetched)
+        return bool(shared) and only_multiplies(self.loop, fetched)
 
     def _drains_two(self, sums: int) -> bool:
         """Whether the sums take so long to store that it pays to finish the first of them a trip sooner."""
@@ -285,7 +289,7 @@ class _Pipeline:
         for position, fetch in enumerate(self.loads):
             for share, ring in fetch.rings.items():
                 _fill(share, tiles[position], _slot(ring, 0))
-            if fetch.rings:
+            if fetch.rings and not self.loads_within_trip:
                 tiles[position] = self._load(fetch, start, 1)
         return tiles
 
@@ -294,6 +298,13 @@ class _Pipeline:
     ) -> ir.Value:
         """Loads the next tile once the last one has been used, so that both can share their registers."""
         counter = self.body.arguments[0]
+
+        if fetch.rings and self.loads_within_trip:
+            fresh = self._load(fetch, counter, 1)
+            with before(reads_done):
+                for share, ring in fetch.rings.items():
+                    _fill(share, fresh, _slot(ring, 0))
+            return tile
 
         def refill(slot: scalars.Number) -> ir.Value:
             for share, ring in fetch.rings.items():

@@ -29,7 +29,7 @@ def partial_products(
 
 @pytest.mark.parametrize(
     ("target", "stages", "prefetch"),
-    [("gfx950", 2, False), ("gfx950", 3, True), ("gfx942", 2, True), ("gfx90a", 2, False)],
+    [("gfx950", 2, False), ("gfx950", 3, True), ("gfx942", 2, True), ("gfx90a", 1, False)],
 )
 def test_any_number_of_trips(target, stages, prefetch):
     a, b = (small_integers((SIDE, 6 * DEPTH), seed) for seed in (1, 2))
