@@ -65,6 +65,16 @@ def ck_trials():
     return [Trial(dtype, **case) for case in cases for dtype in ("float16", "bfloat16")]
 
 
+def shared_trials():
+    """Problems whose query heads, or whose keys, are shared out among workgroups."""
+    heads = {"dims": (128, 128), "lengths": (1030, 400), "heads": (2, 1), "batch": 1, "mask": "top_left"}
+    return [
+        Trial(**heads),
+        Trial("float16", **heads, packed=True, gradient="deterministic"),
+        Trial(lengths=(70, 2100), packed=True, mask="causal_window"),
+    ]
+
+
 def run(trial):
     """Check the results, and that aligned heads of up to 128 elements need no scratch memory."""
     plans = []
@@ -89,7 +99,8 @@ def main():
         print(file=results)  # ends a line that an interruption may have cut short
         failures = 0
         for target in arguments.target or TARGET_NAMES:
-            for trial in dict.fromkeys([*row_trials(target), *ck_trials(), *pair_trials(target)]):
+            trials = *row_trials(target), *ck_trials(), *shared_trials(), *pair_trials(target)
+            for trial in dict.fromkeys(trials):
                 if (target, name := str(trial)) in passed:
                     continue
                 start, record = time.process_time(), {"target": target, "trial": name, "error": None}
