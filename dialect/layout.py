@@ -166,10 +166,13 @@ class Layout:
         return Layout(shape, tuple(filter(None, vector)), lanes, waves)
 
 
-def blocked(shape: Shape, inner_axis: int, vector: Sequence[Digit], waves: int) -> Layout:
+def blocked(
+    shape: Shape, inner_axis: int, vector: Sequence[Digit], waves: int, first_lanes: Sequence[Digit] = ()
+) -> Layout:
     """Neighbouring lanes hold neighbouring chunks along `inner_axis`; waves split the other axes first."""
     order = [inner_axis, *(axis for axis in reversed(range(len(shape))) if axis != inner_axis)]
     free = [digit for axis in order for digit in digits(shape, axis) if digit not in vector]
+    free = list(dict.fromkeys([*first_lanes, *free]))
     rest = sorted(free[LANE_BITS:], key=lambda digit: digit.axis == inner_axis)
     return Layout(shape, tuple(vector), padded(free, LANE_BITS), padded(rest, log2(waves)))
 

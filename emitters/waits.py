@@ -136,13 +136,16 @@ def _settle_before_loops(flow: Flow, steps: list[list[_Step]]) -> None:
     """What a loop's first turn needs is waited for before it, so that the steady state sets the counts.
 
     Registers that each turn refills for the LDS are left in flight: the loop waits for them one by one.
+    But not in a loop that stores, whose counts must let those stores stay in flight.
     """
     for loop in flow.loops:
         if loop.preheader is None:
             continue
         body = [step for index in range(loop.first, loop.last + 1) for step in steps[index]]
         before_marks = takewhile(lambda step: step.instruction.opcode.name != "async_mark", body)
-        refilled = _union(step.blocks for step in body if step.instruction.opcode.unit is Unit.VMEM)
+        accesses = [step for step in body if step.instruction.opcode.unit is Unit.VMEM]
+        stores = any(step.instruction.opcode.stores for step in accesses)
+        refilled = 0 if stores else _union(step.blocks for step in accesses)
         written = _union(step.needs for step in body if step.instruction.opcode.name.startswith("ds_write"))
         settled = _union(step.needs for step in body) & _REGISTERS & ~(refilled & written)
         settled |= _union(step.needs for step in before_marks) & _ANY_ASYNC

@@ -26,7 +26,7 @@ from wavec.regalloc.wishes import register_wishes
 
 _REGISTER_BANKS = (Bank.S, Bank.V, Bank.A)  # in the order of spilling: each may add to the next
 _FEW = 16  # more spills, which cost less than copies in a loop
-_MARGINS = (12, 24, 256)  # registers that each new schedule leaves free
+_MARGINS = (8, 12, 24, 256)  # registers that each new schedule leaves free
 
 
 def allocate_registers(

@@ -5,7 +5,7 @@ It starts from the order of `order.py`, and moves instructions ahead of it while
 
 from heapq import heappop, heappush
 
-from wavec.lowering.schedule.costs import ISSUE, cost_of, sending_cycles, timed_edges
+from wavec.lowering.schedule.costs import ISSUE, Cost, cost_of, sending_cycles, timed_edges
 from wavec.lowering.schedule.deadlines import find_deadlines
 from wavec.lowering.schedule.graph import Graph, Node, first_users, relays
 from wavec.lowering.schedule.order import order_instructions
@@ -17,6 +17,7 @@ from wavec.machine.occupancy import free_of_charge, scalar_budget, split_budget,
 from wavec.machine.opcodes import Unit
 from wavec.machine.targets import Target
 from wavec.options import Options
+from wavec.targets import WAVE_SIZE
 
 MARGIN = 4  # registers left for the gaps between aligned tuples
 _SCALAR_MARGIN = 16
@@ -66,7 +67,16 @@ def _limits(function: Function, options: Options, pressures: list[Pressure], mar
     limits[Bank.S] = scalar_budget(options) - _SCALAR_MARGIN - margin
     if peak[Bank.S] > scalar_budget(options):  # some go to lanes anyway, and a few more cost little
         limits[Bank.S] = peak[Bank.S]
+        limits[Bank.V] -= peak[Bank.S] // WAVE_SIZE
     return limits
+
+
+def _is_matrix_bound(nodes: list[Node], costs: list[Cost]) -> bool:
+    """Whether all other work fits between the MFMAs, as a whole and each vector instruction alone."""
+    busy = [cost.busy for node, cost in zip(nodes, costs, strict=True) if node.unit is Unit.MFMA]
+    vector = [cost.issue for node, cost in zip(nodes, costs, strict=True) if node.unit is Unit.VALU]
+    has_room = sum(cost.issue for cost in costs) < _MATRIX_BOUND * sum(busy)
+    return has_room and max(vector, default=0) < min(busy)
 
 
 class _Scheduler:
@@ -80,10 +90,7 @@ class _Scheduler:
                 if rival.index < node.index:
                     node.inputs[rival] = False
                     rival.successors.append(node)
-        matrix = sum(
-            cost.busy for node, cost in zip(nodes, self.costs, strict=True) if node.unit is Unit.MFMA
-        )
-        self.matrix_bound = sum(cost.issue for cost in self.costs) < _MATRIX_BOUND * matrix
+        self.matrix_bound = _is_matrix_bound(nodes, self.costs)
         self.relays = relays(nodes) if self.matrix_bound else set()
         for node in self.relays:
             self.costs[node.index] = self.costs[node.index]._replace(issue=sending_cycles(node, target))

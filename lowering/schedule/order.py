@@ -220,6 +220,7 @@ class _Orderer:
             for other in changed:
                 index = other.index
                 pays = other.unit is Unit.VALU and frees[index] > self.takes[index]
-                ready = pays and not waiting_for[index]
-                if ready and all(done[rival.index] for rival in other.rivals):
-                    queue.append(other)
+                if pays and waiting_for[index] <= 1 and all(done[rival.index] for rival in other.rivals):
+                    missing = [each for each in other.inputs if not done[each.index]]
+                    if all(each.unit is Unit.SALU and not each.inputs for each in missing):  # a constant
+                        queue += [*missing, other]

@@ -44,6 +44,7 @@ _DIRECT_LOAD_BYTES = (16, 4)
 _TRANSPOSING_COST = (
     4  # instructions for each register that is loaded along one axis and written along another
 )
+_LANE_BITS_ALONG = 3  # eight runs fill a row of banks
 _WRITE_COST = 2  # reads
 _WORTH_A_SECOND_BUFFER = 2  # times fewer instructions
 
@@ -170,7 +171,9 @@ class _Planner:
             max(room - log2(widest_run(self.bits, 4 * len(runs))), 0),
         )
         loaded = along[: room - written]
-        return blocked(self.shape, inner, [*loaded, *across[:written]], waves).with_vector(loaded)
+        # Padding cannot part the pieces of one run, so neighbouring lanes must write all of them.
+        first = [*digits(self.shape, inner)[len(loaded) :][:_LANE_BITS_ALONG], *across[written:]]
+        return blocked(self.shape, inner, [*loaded, *across[:written]], waves, first).with_vector(loaded)
 
     def _run_of(self, layout: Layout, view: SharedView) -> Run:
         """The run that would give an access its widest instructions, and leave its chunks whole."""
