@@ -15,16 +15,16 @@ from wavec import ops
 
 
 def calls() -> dict[str, Callable[[], object]]:
-    q, k, v = torch.zeros(3, 1, 16, 2, 64, dtype=torch.bfloat16).unbind()
+    q, k, v, o, do = torch.zeros(5, 1, 16, 2, 64, dtype=torch.bfloat16).unbind()
     x, weight = torch.zeros(9, 512, dtype=torch.bfloat16).split(8)
     weight, lse = weight[0], torch.zeros(1, 2, 16)
-    codes, scales = torch.zeros(16, 256, dtype=torch.uint8), torch.zeros(16, 16, dtype=torch.uint8)
+    a, a_scale, b, b_scale = (torch.zeros(16, columns, dtype=torch.uint8) for columns in (256, 16) * 2)
     return {
         "flash_attn_func": lambda: ops.flash_attn_func(q, k, v, causal=True),
         "scaled_dot_product_attention": lambda: ops.scaled_dot_product_attention(q, k, v),
         "rms_norm": lambda: ops.rms_norm(x, (512,), weight),
-        "scaled_matmul": lambda: ops.scaled_matmul(codes, scales, codes, scales),
-        "attention_backward (three launches)": lambda: ops.attention_backward(q, q, k, v, q, lse),
+        "scaled_matmul": lambda: ops.scaled_matmul(a, a_scale, b, b_scale),
+        "attention_backward (three launches)": lambda: ops.attention_backward(do, q, k, v, o, lse),
     }
 
 

@@ -43,7 +43,8 @@ def scaled_dot_product_attention(
     if _is_causal_bias(attn_mask):
         extras["bottom_right"] = _is_bottom_right(attn_mask, q, k)
         attn_mask, is_causal = None, True
-    if not (len(q) == len(k) == 4 and k[:-2] == v[:-2] and q[0] == k[0] and (enable_gqa or q[1] == k[1])):
+    is_plain = len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0] and k[1] == v[1]
+    if not (is_plain and (enable_gqa or q[1] == k[1])):
         outer, query, key, value, attn_mask = _as_four_axes(query, key, value, attn_mask, enable_gqa)
     inputs = {"q": query, "k": key, "v": value, "mask": attn_mask}
     options = _options("bhsd", dropout_p, scale, is_causal, (-1, -1), 0.0, deterministic, extras)

@@ -2,20 +2,29 @@
 
 import threading
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wavec.plans.binding import Binding, device_of, view_of
-from wavec.plans.buffers import Tensor, library_of, locate
+from wavec.plans.buffers import Tensor, library_of, locate, not_a_tensor
 from wavec.plans.graph import Graph
 from wavec.plans.plan import Plan, choose_plan
 from wavec.plans.problems.base import Problem
+from wavec.runtime.likeness import Likeness
 from wavec.runtime.selection import Selection, current
 
 _MOST_PLANS = 1024
 
-_plans: dict[Hashable, tuple[Plan, Binding]] = {}
+
+class _Prepared(NamedTuple):
+    likeness: Likeness | None
+    plan: Plan
+    binding: Binding
+
+
+# By a kind of call and its tensors' layouts. The kind alone gives the one that was last used.
+_plans: dict[Hashable, _Prepared] = {}
 _latest = threading.local()
 
 
@@ -25,9 +34,9 @@ def last_plan() -> Plan | None:
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    if not hasattr(tensor, "shape"):
-        library_of(tensor)  # says what is wrong
-    shape: tuple[int, ...] = tensor.shape
+    shape: tuple[int, ...] | None = getattr(tensor, "shape", None)
+    if shape is None:
+        raise not_a_tensor(tensor)
     return shape
 
 
@@ -44,20 +53,26 @@ def call(problem: type[Problem[Any]], options: Any, inputs: Mapping[str, Any]) -
 def execute(
     problem: type[Problem[Any]], options: Any, inputs: Mapping[str, Any], selection: Selection
 ) -> list[Tensor]:
-    buffers, addresses, facts = [], [], [problem, options, selection]
+    kind, given = (problem, options, selection, *inputs), [*inputs.values()]
+    recent = _plans.get(kind)
+    if recent and recent.likeness and (addresses := recent.likeness.values(given)):
+        _, _latest.plan, binding = recent
+        return binding.run_at(addresses)
+    addresses, facts = [], [problem, options, selection]
     for name, buffer in inputs.items():
         if buffer is not None:
             address, layout = locate(buffer)
-            buffers.append(buffer)
             addresses.append(address)
             facts += name, layout
     key = tuple(facts)
     if (found := _plans.get(key)) is None:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
-        found = _plans[key] = _prepare(problem, options, inputs, selection)
-    _latest.plan, binding = found
-    return binding.run(buffers, addresses)
+        plan, binding = _prepare(problem, options, inputs, selection)
+        has_words = any(type(buffer) is int for buffer in given)  # which `locate` makes unsigned
+        found = _plans[key] = _Prepared(None if has_words else Likeness.of(given), plan, binding)
+    _, _latest.plan, binding = _plans[kind] = found
+    return binding.run_at(addresses)
 
 
 def _prepare(

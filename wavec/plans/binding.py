@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ class Binding:
         zeroed = any(node.problem.leaves_gaps for node in dataflow.nodes)
         new = {name: spec for name, spec in needed.items() if name not in buffers}
         self._allocators = [allocator(like, spec, zeroed) for spec in new.values()]
+        self._new_outputs = len(new) - (WORKSPACE in new)
         self._address = address_getter(like)
         self._names = [*buffers, *new]
         self._outputs = [self._names.index(name) for name in dataflow.outputs]
@@ -63,15 +65,19 @@ class Binding:
                 self._steps.append(self._kernel_step(stage, selection, arrays))
 
     def run(self, buffers: list[Tensor], addresses: list[int]) -> list[Tensor]:
-        """The outputs. Both lists are in the order that the buffers were bound in, and are added to."""
+        """The outputs. Both lists are in the order that the buffers were bound in."""
         if self._written:
             self._refuse_overlap(buffers)
-        for allocate in self._allocators:
-            buffers.append(new := allocate())
-            addresses.append(self._address(new))
+        everything = buffers + self.run_at(addresses)
+        return [everything[index] for index in self._outputs]
+
+    def run_at(self, addresses: list[int]) -> list[Tensor]:
+        """Runs with no check for overlap, and gives the outputs that it allocated. Adds to `addresses`."""
+        new = [*map(operator.call, self._allocators)]
+        addresses += map(self._address, new)
         for step in self._steps:
             step(addresses)
-        return [buffers[index] for index in self._outputs]
+        return new[: self._new_outputs]
 
     def complete(self, buffers: list[Tensor]) -> dict[str, Tensor]:
         """These buffers, and new ones for the outputs and workspace that are not among them."""

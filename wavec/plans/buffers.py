@@ -17,7 +17,11 @@ def library_of(tensor: Tensor) -> ModuleType:
     for name, kind in (("torch", "Tensor"), ("numpy", "ndarray")):
         if name in sys.modules and isinstance(tensor, getattr(sys.modules[name], kind, ())):
             return sys.modules[name]
-    raise Unsupported(f"expected a NumPy array or a torch tensor, not {type(tensor).__name__}")
+    raise not_a_tensor(tensor)
+
+
+def not_a_tensor(value: object) -> Unsupported:
+    return Unsupported(f"expected a NumPy array or a torch tensor, not {type(value).__name__}")
 
 
 def dtype_name(dtype: Any) -> str:
@@ -35,7 +39,7 @@ def locate(value: Any) -> tuple[int, Hashable]:
     try:
         address = value.data_ptr()
     except AttributeError:
-        raise Unsupported(f"expected a NumPy array or a torch tensor, not {type(value).__name__}") from None
+        raise not_a_tensor(value) from None
     alignment = address & 15 if address else None
     return address, (value.shape, value.stride(), value.dtype, alignment, value.device, value.is_neg())
 

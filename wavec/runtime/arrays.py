@@ -42,7 +42,7 @@ def is_array(value: object) -> bool:
 
 
 def is_torch_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def describe(value: Any, stream: int | None = None) -> Array:

@@ -78,9 +78,13 @@ class Program:
             )
         if stream is not None:
             stream = stream_handle(stream)
-        if named or len(args) != len(self.parameters):
+        if named and (*named,) == self.parameters[len(args) :]:
+            args = (*args, *named.values())
+        elif named or len(args) != len(self.parameters):
             args = args if self._is_raw(args) else self.arrange(args, named)
-        launch, values = self._repeats.find(args, [grid, block, lds_bytes])
+        launch, values = self._repeats.find_latest(args, [grid, block, lds_bytes])
+        if launch is None:
+            launch, values = self._repeats.find(args, [grid, block, lds_bytes])
         if launch is None:
             args = tuple(_import(arg, stream) for arg in args)
             grid, block = (tuple(each) if isinstance(each, list) else each for each in (grid, block))

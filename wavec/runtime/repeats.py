@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from wavec.runtime.arrays import Array, is_torch_tensor
 from wavec.runtime.launch import Launch
+from wavec.runtime.likeness import Likeness
 from wavec.signature import WIDE_ALIGNMENT
 
 _LIMIT = 4096
@@ -16,14 +17,35 @@ _NUMBER_TYPES = frozenset((int, float, bool))
 _Pairs = list[tuple[int, int, int, int]]
 
 
+class _Known(NamedTuple):
+    geometry: list[Any]
+    pairs: _Pairs
+    launch: Launch | None  # for arrays that lie apart
+    likeness: Likeness | None = None
+
+
 class Repeats:
     """The key holds all that the checks depend on: types, shapes, strides, alignment and overlap."""
 
     def __init__(self, grid_takes_numbers: bool) -> None:
         self._grid_takes_numbers = grid_takes_numbers
         self._tensor_types: set[type] = set()
-        self._pairs: dict[Hashable, tuple[_Pairs, Launch | None]] = {}
+        self._known: dict[Hashable, _Known] = {}
+        self._latest = _Known([], [], None)
         self._overlapping: dict[Hashable, Launch] = {}
+
+    def find_latest(self, args: Sequence[Any], geometry: list[Any]) -> tuple[Launch | None, list[Any] | None]:
+        """As `find`, but quicker, for a launch like the one before."""
+        known_geometry, pairs, launch, likeness = self._latest
+        try:
+            if likeness is None or geometry != known_geometry or (values := likeness.values(args)) is None:
+                return None, None
+        except ValueError:  # a NumPy number compared with a tuple
+            return None, None
+        for i, j, low, high in pairs:
+            if low < values[j] - values[i] < high:
+                return None, None
+        return launch, values
 
     def find(self, args: Sequence[Any], key: list[Any]) -> tuple[Launch | None, list[Any]]:
         """A launch like this one, and the values to run it with. Extends `key`, which holds the geometry."""
@@ -53,7 +75,7 @@ class Repeats:
                     key.append(None)
                 else:
                     return None, []
-            pairs, launch = self._pairs[tuple(key)]
+            _, pairs, launch, _ = self._latest = self._known[tuple(key)]
         except (KeyError, TypeError, RuntimeError):  # new, or so odd that the full checks must word the error
             return None, values
         for i, j, low, high in pairs:
@@ -67,15 +89,16 @@ class Repeats:
         _, values = self.find(args, key)
         if not values or not all(isinstance(part, Hashable) for part in geometry):
             return
-        if len(self._pairs) + len(self._overlapping) >= _LIMIT:
-            self._pairs.clear()
+        if len(self._known) + len(self._overlapping) >= _LIMIT:
+            self._known.clear()
             self._overlapping.clear()
         pairs = _pairs(launch)
         if meetings := _meetings(pairs, values):
-            self._pairs.setdefault(tuple(key), (pairs, None))
+            self._known.setdefault(tuple(key), _Known([], pairs, None))
             self._overlapping[(*key, *meetings)] = launch
         else:
-            self._pairs[tuple(key)] = pairs, launch
+            likeness = None if self._grid_takes_numbers and geometry[0] is None else Likeness.of(args)
+            self._known[tuple(key)] = _Known(list(geometry), pairs, launch, likeness)
 
 
 def _pairs(launch: Launch) -> _Pairs:

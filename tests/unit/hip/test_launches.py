@@ -186,3 +186,21 @@ def test_a_training_step_on_device_tensors_is_captured_and_replayed(hip, monkeyp
         replay()
     for ours, right in zip(found, expected, strict=True):
         assert (ours - right).norm() < 2**-8 * right.norm()
+
+
+def test_a_launch_like_the_last_follows_its_addresses_grid_and_overlap(hip):
+    pytest.importorskip("torch")
+    memory, program = hip.upload(np.arange(512, dtype=np.int32)), add_program(restrict=True)
+    expected = memory.copy()
+
+    def launch(target, source, grid):
+        program.launch(*(torch_tensor(memory[at:][:128]) for at in (target, source)), n=target, grid=grid)
+        expected[target:][: 64 * grid] = expected[source:][: 64 * grid] + target
+
+    with rocm_torch(lambda device: 0):
+        for case in [(0, 128, 2), (128, 256, 2), (384, 0, 2), (256, 384, 1), (4, 256, 1), (260, 4, 1)]:
+            launch(*case)
+        with pytest.raises(wavec.LaunchError, match="share memory"):
+            launch(0, 64, 1)
+    hip.synchronize()
+    np.testing.assert_array_equal(memory, expected)
