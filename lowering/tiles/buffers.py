@@ -26,6 +26,7 @@ from wavec.dialect.layout import (
     layout_of,
     log2,
     lowest_bit,
+    padded,
     row_major_digits,
     tile_type,
 )
@@ -45,6 +46,7 @@ _TRANSPOSING_COST = (
     4  # instructions for each register that is loaded along one axis and written along another
 )
 _LANE_BITS_ALONG = 3  # eight runs fill a row of banks
+_SMALL = 2048  # bytes
 _WRITE_COST = 2  # reads
 _WORTH_A_SECOND_BUFFER = 2  # times fewer instructions
 
@@ -87,7 +89,10 @@ class _Planner:
         inner = len(self.shape) - 1 if window.unit is None else window.unit
         natural = tuple(digits(self.shape, inner)[: log2(widest_run(self.bits))])
         groups = {natural: self.readers} if self.row_major else self._group_readers(natural, waves)
-        if list(groups) == [natural] and not self.row_major and self._plan_direct(window, natural, waves):
+        # Loads return in order, so one small tile in registers would hold a deep pipeline to one trip ahead.
+        small = attribute(self.op.parent, "tile.stages", 0) > 2 and types.bytes_of(self.op.result) <= _SMALL
+        direct = (small or list(groups) == [natural]) and not self.row_major
+        if direct and self._plan_direct(window, natural, waves, replicas=small):
             return
         writer = self._staging_layout(window, inner, list(groups), waves)
         with before(self.op):
@@ -119,7 +124,7 @@ class _Planner:
         split = apart * _WORTH_A_SECOND_BUFFER <= self._read_cost(self.readers, together)
         return dict(groups) if split else {together: self.readers}
 
-    def _plan_direct(self, window: Window, natural: Run, waves: int) -> bool:
+    def _plan_direct(self, window: Window, natural: Run, waves: int, *, replicas: bool) -> bool:
         """Plans a load straight into LDS, which lays the lanes' data side by side, where it can."""
         if self.target.generation < 4 or not window.fits_buffer or self.bits == 6 or not self._has_ring():
             return False
@@ -127,7 +132,8 @@ class _Planner:
         for piece in _DIRECT_LOAD_BYTES:
             length = log2(widest_run(self.bits, piece))
             whole = piece * 8 >= self.bits and 1 << length <= window.unbroken_run and window.alignment >= 4
-            if whole and window.unit is not None and length + LANE_BITS + log2(waves) <= digit_count:
+            loading = 1 if replicas and piece == _DIRECT_LOAD_BYTES[-1] else waves
+            if whole and window.unit is not None and length + LANE_BITS + log2(loading) <= digit_count:
                 line = tuple(digits(self.shape, window.unit)[: log2(CACHE_LINE * 8 // self.bits)])
                 patterns = self._patterns(self.readers, natural)
                 buffer = arrange(
@@ -141,7 +147,7 @@ class _Planner:
                     self.shape,
                     tuple(order[:length]),
                     tuple(order[length : length + LANE_BITS]),
-                    tuple(rest[: log2(waves)]),
+                    padded(rest, log2(waves)),
                 )
                 set_attributes(self.op, layout=str(buffer), loader=str(loader))
                 return True
