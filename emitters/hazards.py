@@ -11,7 +11,8 @@ from wavec.machine.ir import Instruction
 from wavec.machine.opcodes import Unit
 from wavec.machine.registers import EXEC, M0, SCALARS, VCC, VECTORS, footprint, mask_of
 
-_LANE_ACCESS = ("v_readlane", "v_writelane", "v_readfirstlane")
+_LANE_READS = ("v_readlane", "v_readfirstlane")
+_LANE_ACCESS = (*_LANE_READS, "v_writelane")
 _HALF_KEEPERS = ("v_cvt_pk_fp8", "v_cvt_pk_bf8")  # they read their result, unasked
 _PARTIAL_WRITERS = ("v_cvt_scalef32", "v_cvt_sr_", "v_fma_mix", "v_pk_")
 
@@ -103,7 +104,7 @@ def _after_vector_write(first: Issued, second: Issued, generation: int) -> int:
         return 0
     if read and producer.transcendental and not consumer.transcendental:
         return 1
-    return int(bool(read and consumer.name.startswith(_LANE_ACCESS)) or _writes_part(first.instruction))
+    return int(bool(read and consumer.name.startswith(_LANE_READS)) or _writes_part(first.instruction))
 
 
 def _after_scalar_write(first: Issued, second: Issued, generation: int) -> int:

@@ -62,7 +62,7 @@ def without(kernel, removed):
 def needless_nop(code, nop):
     """Where LLVM puts an s_nop that is no wait state of the manuals."""
     before, after = code[nop.index - 1], code[nop.index + 1]
-    if before.unit == after.unit and before.unit in ("vmem", "smem"):
+    if before.unit in ("vmem", "smem") and (before.unit == after.unit or after.opcode == "s_branch"):
         return "harmless: the s_nop splits a clause, which matters only when page faults are replayed"
     if before.opcode.startswith("v_pk_") and before.writes & (after.reads | after.writes):
         return "harmless: the s_nop follows a packed op, which LLVM mistakes for a partial write"
