@@ -12,8 +12,8 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.rotation import PRODUCTS, product_inputs
 from wavec.lowering.tiles.kernel import carry_more, yield_more
 
-_COVERED_CYCLES = 256  # of matrix work: by then, reads that the trip itself issues are back
-_MOST_REGISTERS = 40
+_COVERED_CYCLES = 384  # of matrix work: by then, reads that the trip itself issues are back
+_MOST_REGISTERS = 36
 
 
 def read_ahead(kernel: ir.Operation) -> None:
