@@ -33,12 +33,16 @@ def _receive(b: Builder, block: Block, slots: Slots) -> Words:
     return words
 
 
-def _edge(b: Builder, target: Block, slots: Slots, values: Sequence[Dword]) -> Edge:
-    scalars = (
+def _in_slots(b: Builder, slots: Slots, values: Sequence[Dword]) -> list[Dword]:
+    """A scalar that was computed in a VGPR is read from it here, so EXEC must not have grown since."""
+    return [
         b.sgpr(value) if slot is Slot.SCALAR and isinstance(value, Word) else value
         for slot, value in zip(slots, values, strict=True)
-    )
-    return Edge(target, list(scalars))
+    ]
+
+
+def _edge(b: Builder, target: Block, slots: Slots, values: Sequence[Dword]) -> Edge:
+    return Edge(target, [*_in_slots(b, slots, values)])
 
 
 def _branch_if(b: Builder, test: Test, taken: Edge, other: Edge) -> None:
@@ -143,7 +147,7 @@ def repeat(
             active, current = current[:2], current[2:]
             with _only(b, active):
                 values, again = body(current)
-                lanes = booleans.ballot(b, again)
+                values, lanes = _in_slots(b, slots, values), booleans.ballot(b, again)
             values, test = merge(b, slots, active, values, current), _nonempty(lanes)
         else:
             values, again = body(current)
@@ -185,8 +189,8 @@ def repeat_while(
             _branch_if(b, _nonempty(lanes), Edge(rest), _edge(b, done, result_slots, results))
             b.start(rest)
             with _only(b, lanes):
-                turn = _edge(b, header, slots, after()).arguments
-            values = [*turn, *lanes, *results]  # type: ignore[list-item]
+                turn = _in_slots(b, slots, after())
+            values = [*turn, *lanes, *results]
         b.branch("s_branch", _edge(b, header, header_slots, values))
     b.start(done)
     return _receive(b, done, result_slots)

@@ -133,3 +133,23 @@ def test_the_deepest_nesting_allowed():
             }}"""
     run("gfx942", body, out=out)
     assert list(out) == [t if t % 2 or t > 60 else 0 for t in range(64)]
+
+
+def test_a_uniform_counter_outlives_the_first_lane_in_a_divergent_loop(target):
+    body = """
+        %group = gpu.block_id x
+        %first = arith.cmpi eq, %group, %c0 : index
+        %mask = vector.broadcast %first : i1 to vector<1xi1>
+        %ones = arith.constant dense<1> : vector<1xi32>
+        %loaded = vector.maskedload %x[%c0], %mask, %ones : !x, vector<1xi1>, vector<1xi32> into vector<1xi32>
+        %in_a_vgpr = vector.extract %loaded[0] : i32 from vector<1xi32>
+        %step = arith.index_cast %in_a_vgpr : i32 to index
+        %sum = scf.for %i = %c0 to %t step %step iter_args(%n = %c0) -> index {
+          %next = arith.addi %n, %i : index
+          scf.yield %next : index
+        }
+        %narrow = arith.index_cast %sum : index to i32
+        memref.store %narrow, %out[%t] : !out"""
+    out = np.zeros(64, np.int32)
+    run(target, body, x=np.int32([3]), out=out)
+    assert out.tolist() == [sum(range(0, lane, 3)) for lane in range(64)]
