@@ -10,6 +10,7 @@ from wavec.lang import dtypes
 from wavec.lang.active import builder
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
+from wavec.lang.functions import minimum
 from wavec.lang.tile import Tile, as_tile, common_dtype, describe, operand
 
 Item = TypeVar("Item")
@@ -39,14 +40,15 @@ class Range:
     def ascending(self) -> tuple["Range", Callable[[Tile], Any]]:
         """A range with a positive constant step and as many items, and how to get each item of this one."""
         start, stop, step, dtype = self.start, self.stop, self.step, self.dtype
-        if not isinstance(step, Tile) and step > 0:
+        counter = dtype if self.stages is None else dtypes.i32  # a pipeline counts in 32 bits
+        if not isinstance(step, Tile) and step > 0 and counter is dtype:
             return self, operator.pos
         low, high = where(step > 0, start, stop), where(step > 0, stop, start)
         stride = _distance(0, where(step == 0, 1, abs(as_tile(step, dtype))), dtype)
         trips = (_distance(low, high, dtype) - 1) // stride + 1
-        trips = where(trips.to(dtype) < 0, (1 << dtype.bits - 1) - 1, trips.to(dtype))
+        trips = minimum(trips, (1 << counter.bits - 1) - 1).to(counter)
         counts = replace(self, start=0, stop=where((step != 0) & (low < high), trips, 0), step=1)
-        return counts, lambda count: start + count * step
+        return counts, lambda count: start + count.to(dtype) * step
 
     def after(self, item: Tile) -> Any:
         """The next item of an ascending range, or `stop`: one step past the last item may overflow."""

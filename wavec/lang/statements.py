@@ -229,7 +229,7 @@ class Statements(Expressions):
             self.control.counted_loop(counts, body, lambda: self._guess(node))
             return
         if bounds.stages is not None:
-            raise CompileError("a pipelined loop needs bounds of 32 bits, and cannot `break` or `return`")
+            raise CompileError("a pipelined loop cannot `break` or `return`")
         key = f"{COUNTER}{len(self.loops)}"
 
         def step() -> None:

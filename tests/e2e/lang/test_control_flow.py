@@ -300,6 +300,19 @@ def wide_counters(a, b):
     return total
 
 
+def test_a_pipeline_takes_bounds_of_64_bits():
+    @wl.kernel(waves=1)
+    def kernel(x: wl.Tensor, bounds: wl.Tensor, out: wl.Tensor):
+        total = wl.zeros((64,), wl.i32)
+        for start in wl.pipeline(bounds[0], bounds[1], 64):
+            total += wl.stage(x.tile(start - 2**40, (64,)))
+        out[0] = total.sum()
+
+    x, out = np.arange(512, dtype=np.int32), np.zeros(1, np.int32)
+    wavec.compile(kernel).launch(x, np.int64([64, 200]) + 2**40, out, grid=1)
+    assert out[0] == x[64:256].sum()
+
+
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_same_as_python(function):
     out = np.zeros(len(PAIRS), np.int64)
