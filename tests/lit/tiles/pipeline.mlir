@@ -1,6 +1,8 @@
 // RUN: wavec opt %s --passes buffers --target gfx950 | FileCheck %s --check-prefix=BUFFERS
 // RUN: wavec opt %s --passes barriers --target gfx950 | FileCheck %s --check-prefix=DIRECT
 // RUN: wavec opt %s --passes pipeline,lds,barriers --target gfx942 | FileCheck %s --check-prefix=STAGED
+// RUN: sed "s/stages = 2}/stages = 1}/" %s > %t.mlir
+// RUN: wavec opt %t.mlir --passes barriers --target gfx942 | FileCheck %s --check-prefix=LONE
 // RUN: wavec opt %s --passes distribute,simplify --target gfx950 | FileCheck %s --check-prefix=THREAD
 
 // Eight lanes load each cache line.
@@ -34,6 +36,15 @@
 // STAGED: "tile.mma"
 // STAGED: "tile.barrier"()
 // STAGED-NEXT: scf.yield
+
+// With one stage, a trip refills its lone slot once it has read it, and then loads the tile after next.
+// LONE: "tile.buffer"() {{.*}}slots = 1
+// LONE: scf.for
+// LONE: "tile.mma"
+// LONE: "tile.barrier"()
+// LONE: "tile.write"
+// LONE: "tile.load"
+// LONE: scf.yield
 
 // A trip's last product waits until the next trip's barrier has passed.
 // THREAD-NOT: tile.
