@@ -87,6 +87,13 @@ def test_both_passes_drop_the_same_entries_as_the_cpu(backend):
         assert_array_equal(ops.flash_attn_func(zeros, zeros, identity, 0.5, seed=10, offset=123), out)
 
 
+@on("gfx942")
+def test_dropout_in_the_short_tiles_of_wide_heads(backend):
+    plans = []
+    check(Trial(dims=(64, 136), batch=1, dropout="value"), plans)
+    assert plans[1].stages[1].constants["BLOCK_Q"] == 16
+
+
 @on("gfx950")
 def test_deterministic_gradients_do_not_depend_on_the_order_of_workgroups(backend):
     arguments = normal(70, 1), normal(70, 2), normal(1024, 3), normal(1024, 4)
