@@ -242,3 +242,8 @@ SAMPLE = [
 @pytest.mark.parametrize(("target", "trial"), SAMPLE, ids=str)
 def test_a_sample_of_all_pairs_of_options(trial, backend):
     check(trial)
+
+
+@on("gfx942", "gfx950")
+def test_the_backward_that_takes_every_register_needs_no_scratch(backend):
+    run(Trial(dims=(128, 128), lengths=(70, 350), batch=1, mask="window"))

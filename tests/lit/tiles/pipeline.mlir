@@ -37,13 +37,13 @@
 // STAGED: "tile.barrier"()
 // STAGED-NEXT: scf.yield
 
-// With one stage, a trip refills its lone slot once it has read it, and then loads the tile after next.
+// With one stage, a trip refills its lone slot once it has read it.
 // LONE: "tile.buffer"() {{.*}}slots = 1
 // LONE: scf.for
+// LONE: "tile.load"
 // LONE: "tile.mma"
 // LONE: "tile.barrier"()
 // LONE: "tile.write"
-// LONE: "tile.load"
 // LONE: scf.yield
 
 // A trip's last product waits until the next trip's barrier has passed.

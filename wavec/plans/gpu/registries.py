@@ -56,6 +56,7 @@ DQDKDV = Registry(
         _waves(4, 8),
         _OCCUPANCY,
         _STAGES,
+        # Halves of the head dimension. The rest of K stays in registers.
         Column("key_halves_in_lds", (0, 1, 2), constant="KEY_HALVES_IN_LDS", candidates=(0, 1, 2)),
         Column("atomics", _FLAG, candidates=(1,)),  # 0 leaves dQ to the `dq` stage, as `deterministic` does
     ),
