@@ -54,7 +54,7 @@ def _results(graph: Graph, p: Problem, given: dict[str, Any]) -> dict[str, Any]:
         return {"c": graph.scaled_matmul(**given, out_dtype="bfloat16", **orders)}
     if isinstance(p, RmsNorm):
         if p.backward:
-            return dict(zip(("dx", "dscale", "dbias"), graph.rms_norm_backward(**given), strict=True))
+            return dict(zip(("dx", "dscale"), graph.rms_norm_backward(**given, dbias=False), strict=True))
         return dict(zip(("y", "inv_rms"), graph.rms_norm(**given, eps=p.eps), strict=True))
     options: dict[str, Any] = {"causal": p.causal, "rounding": _ROUNDINGS[p.rounding]}
     if not p.backward:

@@ -135,19 +135,21 @@ def _step(instruction: Instruction, filled: int) -> _Step:
 def _settle_before_loops(flow: Flow, steps: list[list[_Step]]) -> None:
     """What a loop's first turn needs is waited for before it, so that the steady state sets the counts.
 
-    Registers that each turn refills for the LDS are left in flight: the loop waits for them one by one.
-    But not in a loop that stores, whose counts must let those stores stay in flight.
+    Registers that each turn refills are left in flight, if they go to the LDS or the loop only streams: it
+    waits for them one by one. But not beside atomics, for which those stricter counts would wait too.
     """
     for loop in flow.loops:
         if loop.preheader is None:
             continue
         body = [step for index in range(loop.first, loop.last + 1) for step in steps[index]]
         before_marks = takewhile(lambda step: step.instruction.opcode.name != "async_mark", body)
-        accesses = [step for step in body if step.instruction.opcode.unit is Unit.VMEM]
-        stores = any(step.instruction.opcode.stores for step in accesses)
-        refilled = 0 if stores else _union(step.blocks for step in accesses)
-        written = _union(step.needs for step in body if step.instruction.opcode.name.startswith("ds_write"))
-        settled = _union(step.needs for step in body) & _REGISTERS & ~(refilled & written)
+        opcodes = [step.instruction.opcode for step in body]
+        refilled = _union(step.blocks for step in body if step.instruction.opcode.unit is Unit.VMEM)
+        if any("atomic" in opcode.name for opcode in opcodes):
+            refilled = 0
+        elif any(opcode.unit is Unit.MFMA for opcode in opcodes):
+            refilled &= _union(s.needs for s in body if s.instruction.opcode.name.startswith("ds_write"))
+        settled = _union(step.needs for step in body) & _REGISTERS & ~refilled
         settled |= _union(step.needs for step in before_marks) & _ANY_ASYNC
         branch = steps[loop.preheader][-1]
         steps[loop.preheader][-1] = branch._replace(needs=branch.needs | settled)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from wavec.emulator.instruction import EXEC, M0, SCC, VCC, Modifier, Operand, Unit
+from wavec.emulator.instruction import EXEC, FLAT_SCRATCH, M0, SCC, VCC, Modifier, Operand, Unit
 
 _UNITS: tuple[tuple[str, Unit], ...] = (
     (r"v_s?mfma", "mfma"),
@@ -29,6 +29,7 @@ _IMPLICIT_READS = (
     (r"s_cbranch_vcc|v_div_fmas", _VCC_PAIR),
     (r"s_cbranch_exec|s_\w+_(save|wr)exec", _EXEC_PAIR),
     (r"(?!v_(read|write)lane|v_s?mfma)(v|ds|t?buffer|global|flat|scratch)_", _EXEC_PAIR),
+    (r"scratch_", (FLAT_SCRATCH, FLAT_SCRATCH + 1)),
     (r"s_movrel|s_sendmsg|ds_\w+_addtid|ds_(append|consume|gws)", (M0,)),
 )
 _IMPLICIT_WRITES = (

@@ -6,6 +6,7 @@ row's sum in `sums`. Every sum is in float32 and in a fixed order.
 """
 
 import wavec.lang as wl
+from wavec.kernels.ordering import place_in_grid
 
 _SUMS_AT_ONCE = 64
 
@@ -16,14 +17,12 @@ def _waves(ROWS: int, COLUMNS: int, WAVES: int) -> int:
 
 
 def _columns(vector: wl.View, column: wl.Tile, count: int) -> wl.Tile:
-    return wl.load(vector.tile(column, (count,)))[None, :].to(wl.f32)
+    return wl.load(vector.tile(column, (count,)))[None, :]
 
 
 def _input(x: wl.View, residual: wl.View | None, *place: object) -> wl.Tile:
-    block = wl.load(x.tile(*place)).to(wl.f32)
-    if residual is None:
-        return block
-    return (block + wl.load(residual.tile(*place))).to(x.dtype).to(wl.f32)
+    block = wl.load(x.tile(*place))
+    return block if residual is None else (block.to(wl.f32) + wl.load(residual.tile(*place))).to(x.dtype)
 
 
 def _row_sums(terms: wl.Tile, sums: wl.View | None, row: wl.Tile) -> wl.Tile:
@@ -52,11 +51,12 @@ def rmsnorm_fwd(
     WAVES: wl.Const = 4,
 ) -> None:
     """All but `x` and `y` may be None. `total` gets `x + residual`, which is what is normalised."""
-    row, column, shape = wl.workgroup(0) * ROWS, wl.workgroup(1) * COLUMNS, (ROWS, COLUMNS)
+    row, column, shape = place_in_grid()[0] * ROWS, wl.workgroup(1) * COLUMNS, (ROWS, COLUMNS)
     wl.check(sums is not None or x.shape[1] <= COLUMNS, "rows longer than COLUMNS need sums")
     block = _input(x, residual, row, column, shape)
     factors = 1 if scale is None else _columns(scale, column, COLUMNS)
     terms = None if bias is None else _columns(bias, column, COLUMNS)
+    block = block.to(wl.f32)  # only now, so that no load waits for an earlier one
     if total is not None:
         wl.store(total.tile(row, column, shape), block)
     inverse = 1 / wl.sqrt(_row_sums(block * block, sums, row) / x.shape[1] + eps)
@@ -76,7 +76,7 @@ def rmsnorm_fwd_sums(
     WAVES: wl.Const = 4,
 ) -> None:
     row = wl.workgroup(0) * ROWS
-    block = _input(x, residual, row, wl.workgroup(1) * COLUMNS, (ROWS, COLUMNS))
+    block = _input(x, residual, row, wl.workgroup(1) * COLUMNS, (ROWS, COLUMNS)).to(wl.f32)
     wl.store(sums.tile(row, wl.workgroup(1), (ROWS, 1)), (block * block).sum(1))
 
 

@@ -164,12 +164,17 @@ def _rmsnorm_gradients(saved: Inputs, upstream: Gradients, options: Any, origin:
         scale = scale.to(torch.promote_types(scale.dtype, bias.dtype))
     dy = torch.zeros_like(x) if upstream["y"] is None else upstream["y"]
     inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
-    dx, dscale, dbias = call(RMSNormBackward, options, inputs, origin)
+    dx, dscale, *dbias = call(RMSNormBackward, options._replace(dbias=bias is not None), inputs, origin)
     if upstream["inv_rms"] is not None:
         dx = dx - upstream["inv_rms"] * inv_rms**3 / scale.numel() * x
     if upstream.get("total") is not None:
         dx = dx + upstream["total"]
-    return {"x": dx, "residual": dx, "scale": dscale, "bias": None if bias is None else dbias.view_as(bias)}
+    return {
+        "x": dx,
+        "residual": dx,
+        "scale": dscale,
+        "bias": None if bias is None else dbias[0].view_as(bias),
+    }
 
 
 _UNUSED_BY_DERIVATIVES = (

@@ -94,10 +94,14 @@ class Graph:
         axes = {} if scale is None else {"axes": spanned_axes(scale.shape)}
         return self._op(RMSNormForward, RMSNormOptions, x=x, scale=scale, **axes | more)
 
-    def rms_norm_backward(self, dy: Value, x: Value, scale: Value, inv_rms: Value) -> tuple[Value, ...]:
-        """`dx, dscale, dbias`."""
-        axes = spanned_axes(scale.shape)
-        return self._op(RMSNormBackward, RMSNormOptions, dy=dy, x=x, scale=scale, inv_rms=inv_rms, axes=axes)
+    def rms_norm_backward(
+        self, dy: Value, x: Value, scale: Value, inv_rms: Value, dbias: bool = True
+    ) -> tuple[Value, ...]:
+        """`dx, dscale`, and `dbias` unless it is declined."""
+        inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
+        return self._op(
+            RMSNormBackward, RMSNormOptions, **inputs, axes=spanned_axes(scale.shape), dbias=dbias
+        )
 
     def quantize_mx(self, x: Value, format: str = "fp4") -> tuple[Value, ...]:
         """`codes, scales`."""

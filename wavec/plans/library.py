@@ -206,7 +206,12 @@ def _rmsnorm_bwd(defines: Defines) -> Case:
     def make(name: str, spec: TensorSpec) -> Any:
         return 1 + _normal(name, spec) / 8 if name == "inv_rms" else _normal(name, spec)
 
-    return Case(RMSNormBackward(RMSNormOptions(), specs), make, 2.0**-18, defines.left)
+    return Case(
+        RMSNormBackward(RMSNormOptions(dbias=defines.take("dbias", True)), specs),
+        make,
+        2.0**-18,
+        defines.left,
+    )
 
 
 _ATTENTION_SIZES = ("b", "h", "hkv", "s", "sq", "sk")

@@ -177,12 +177,15 @@ def reduce(thread: Thread, op: ir.Operation) -> Fragment:
     distances = [1 << bit for bit, digit in enumerate(whole.lanes) if digit and digit.axis == axis]
     across = ir.Attribute.parse("#gpu.shuffle_mode<xor>")
 
-    def fold(left: ir.Value, right: ir.Value) -> ir.Value:
-        return value(combine, [left, right], left.type)
+    # A sum of products may fuse them, but only within a thread: across lanes, each would round another way.
+    fusing = {"fastmath": ir.Attribute.parse("#arith.fastmath<contract>")} if combine == "arith.addf" else {}
+
+    def fold(left: ir.Value, right: ir.Value, **flags: ir.Attribute) -> ir.Value:
+        return value(combine, [left, right], left.type, **flags)
 
     def reduced(at: Coordinate) -> ir.Value:
         places = (source.find((*at[:axis], position, *at[axis + 1 :])) for position in whole.positions(axis))
-        total = functools.reduce(fold, (vectors.extract(*place) for place in places))
+        total = functools.reduce(functools.partial(fold, **fusing), (vectors.extract(*p) for p in places))
         for distance in distances:
             operands = [total, scalars.materialize(distance), scalars.materialize(WAVE_SIZE)]
             total = fold(

@@ -11,7 +11,8 @@ from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
 
 _VECTORS = ("scale", "bias", "dscale", "dbias")
-_REDUCED_AT_ONCE = 4096  # partial sums that a workgroup loads
+_REDUCED_AT_ONCE = 4096  # partial sums that a workgroup loads, or enough more for whole cache lines
+_MOST_PARTS_AT_ONCE = 512
 
 
 class _Launches(StageList):
@@ -63,12 +64,10 @@ def backward(request: Request[RMSNormBackward]) -> list[KernelStage]:
     (down, across), inputs = launches.grid, ("dy", "x", "scale", "inv_rms")
     most = cdiv(launches.tiles["workgroups"], across)
     count = min(down, most)
-    parts = {
-        name: request.workspace.allocate((count, round_up(columns, 4)), "float32")._replace(
-            shape=(count, columns)
-        )
-        for name in ("dscale_parts", "dbias_parts")
-    }
+    parts: dict[str, View | None] = {"dbias_parts": None}
+    for name in list(request.problem.outputs)[1:]:
+        padded = request.workspace.allocate((count, round_up(columns, 4)), "float32")
+        parts[f"{name}_parts"] = padded._replace(shape=(count, columns))
     arguments = {
         **launches.arguments(*inputs, "dx"),
         "sums": launches.sums("rmsnorm_bwd_sums", *inputs),
@@ -77,8 +76,8 @@ def backward(request: Request[RMSNormBackward]) -> list[KernelStage]:
     launches.launch(
         "rmsnorm_bwd", "rmsnorm:rmsnorm_bwd", (count, across), arguments, {}, launches.tiles, main=True
     )
-    height = min(1 << (most - 1).bit_length(), 512 if columns <= 1024 else 128)
-    block = {"ROWS": height, "COLUMNS": _REDUCED_AT_ONCE // height}
+    height = min(1 << (most - 1).bit_length(), _MOST_PARTS_AT_ONCE)
+    block = {"ROWS": height, "COLUMNS": max(_REDUCED_AT_ONCE // height, 8 if columns <= 1024 else 32)}
     arguments = {**parts, **launches.arguments("dscale", "dbias")}
     launches.launch(
         "reduce", "rmsnorm:rmsnorm_bwd_reduce", (cdiv(columns, block["COLUMNS"]),), arguments, block

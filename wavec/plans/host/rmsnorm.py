@@ -27,10 +27,11 @@ def forward(request: Request[RMSNormForward]) -> list[HostStage]:
 @register("host", RMSNormBackward, FLOATS)
 def backward(request: Request[RMSNormBackward]) -> list[HostStage]:
     axes, module = request.problem.options.axes, implementation(request, "rmsnorm")
+    names = tuple(request.problem.outputs)
 
     def run(arrays: Arrays) -> None:
         dy, x = (as_matrix(arrays[name], axes) for name in ("dy", "x"))
         results = module.backward(dy, x, arrays["scale"].ravel(), arrays["inv_rms"].ravel())
-        store(arrays, ("dx", "dscale", "dbias"), results)
+        store(arrays, names, results[: len(names)])
 
     return one_stage(request, run)

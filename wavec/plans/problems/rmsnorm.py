@@ -12,6 +12,7 @@ _EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
 class RMSNormOptions(NamedTuple):
     axes: int = 1  # how many trailing axes are normalised
     eps: float | None = None
+    dbias: bool = True  # whether the backward computes it
 
 
 def spanned_axes(scale_shape: tuple[int, ...]) -> int:
@@ -77,4 +78,4 @@ class RMSNormBackward(RMSNormProblem):
         self.require(
             math.prod(found) == self.rows, f"inv_rms {found} must have one value for each of {self.rows} rows"
         )
-        return {"dx": x, "dscale": scale, "dbias": scale}
+        return {"dx": x, "dscale": scale} | ({"dbias": scale} if self.options.dbias else {})
