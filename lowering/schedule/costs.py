@@ -1,5 +1,6 @@
 """What the scheduler expects instructions to cost, in cycles as one wave sees them."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from wavec.emitters.hazards import mfma_passes, mfma_result_wait
@@ -77,6 +78,22 @@ def timed_edges(nodes: list[Node], costs: list[Cost]) -> Edges:
                     for after, cycles, states in edges[marks[-1].index]
                 ]
     return edges
+
+
+def space_transcendentals(nodes: list[Node], costs: list[Cost], edges: Edges) -> None:
+    """After a block's last MFMA, other waves issue theirs, and a transcendental under way delays one.
+
+    Where only one fits between two MFMAs, plain instructions should fill the rest of that time.
+    """
+    last = next((node.index for node in reversed(nodes) if node.unit is Unit.MFMA), None)
+    if last is None:
+        return
+    shadow = costs[last].busy - costs[last].issue
+    slow = [node for node in nodes[last:] if node.instructions[0].opcode.transcendental]
+    for first, second in pairwise(slow):
+        if shadow < 2 * costs[first.index].issue and first not in second.inputs:
+            second.inputs[first] = False
+            edges[first.index].append((second.index, shadow, 0))
 
 
 def _separation(first: Node, cost: Cost, second: Node) -> tuple[int, int]:

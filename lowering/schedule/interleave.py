@@ -5,7 +5,14 @@ It starts from the order of `order.py`, and moves instructions ahead of it while
 
 from heapq import heappop, heappush
 
-from wavec.lowering.schedule.costs import ISSUE, Cost, cost_of, sending_cycles, timed_edges
+from wavec.lowering.schedule.costs import (
+    ISSUE,
+    Cost,
+    cost_of,
+    sending_cycles,
+    space_transcendentals,
+    timed_edges,
+)
 from wavec.lowering.schedule.deadlines import find_deadlines
 from wavec.lowering.schedule.graph import Graph, Node, first_users, relays
 from wavec.lowering.schedule.order import order_instructions
@@ -95,6 +102,7 @@ class _Scheduler:
         for node in self.relays:
             self.costs[node.index] = self.costs[node.index]._replace(issue=sending_cycles(node, target))
         self.edges = timed_edges(nodes, self.costs)
+        space_transcendentals(nodes, self.costs, self.edges)
         self.deadlines = find_deadlines(graph, self.costs, self.edges, self.relays)
         self.waiting_for = [len(node.inputs) for node in nodes]
         self.earliest = [0] * len(nodes)  # cycle

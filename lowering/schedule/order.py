@@ -108,6 +108,10 @@ class _Orderer:
         nodes, live_out = graph.nodes, graph.live_out
         self.order: list[Node] = []
         self.done = [False] * len(nodes)
+        self.chains: dict[Node, int] = {}  # the longest run of vector arithmetic that ends in each node
+        for node in nodes:
+            if node.unit is Unit.VALU:
+                self.chains[node] = 1 + max([self.chains.get(each, 0) for each in node.inputs], default=0)
         self.waiting_for = [len(node.inputs) for node in nodes]
         self.unread = {
             value: len(readers)
@@ -182,7 +186,9 @@ class _Orderer:
             horizon = node.index + (0 if node.unit is Unit.VMEM else _FAR)
             wanted += [rival for rival in node.rivals if rival.index < horizon]
         if len(wanted) > 1:
-            wanted.sort(key=lambda each: (each.unit is not Unit.LDS, -each.index))
+            # The longest chain goes first, or all of a sum's terms would be made before any is added.
+            chains = self.chains if node.unit is Unit.VALU else {}
+            wanted.sort(key=lambda each: (each.unit is not Unit.LDS, chains.get(each, 0), -each.index))
         return wanted
 
     def _can_precede(self, rival: Node, path: dict[Node, list[Node]]) -> bool:
