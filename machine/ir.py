@@ -24,7 +24,7 @@ EXEC and merges its values likewise before each turn. Scalar instructions run ev
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 from typing import NamedTuple
@@ -165,6 +165,8 @@ class Function:
     waves_per_simd: int = 1  # the occupancy asked for; the block's size may call for more
     no_spills: bool = False
     location: Location | None = None
+    # Set by the scheduler. It schedules again, and leaves so many registers free.
+    reschedule: Callable[[int], None] | None = None
     # Set by register allocation:
     scratch_bytes: int = 0
     spills: list[Spill] = field(default_factory=list)

@@ -1,7 +1,5 @@
 """Register allocation: spill, coalesce, pack and rewrite, with more room each time that one fails."""
 
-from collections.abc import Callable
-
 from wavec.machine.abi import (
     USER_SGPRS,
     WORKGROUP_IDS,
@@ -29,11 +27,8 @@ _FEW = 16  # more spills, which cost less than copies in a loop
 _MARGINS = (8, 12, 24, 256)  # registers that each new schedule leaves free
 
 
-def allocate_registers(
-    function: Function, options: Options, reschedule: Callable[[int], None] | None = None
-) -> None:
-    """`reschedule(margin)` redoes the schedule with that many registers left free."""
-    allocator = _Allocator(function, options, reschedule)
+def allocate_registers(function: Function, options: Options) -> None:
+    allocator = _Allocator(function, options)
     while not allocator.attempt():
         allocator.liveness = Liveness(function)
     if options.check_allocation:
@@ -43,13 +38,10 @@ def allocate_registers(
 
 
 class _Allocator:
-    def __init__(
-        self, function: Function, options: Options, reschedule: Callable[[int], None] | None
-    ) -> None:
+    def __init__(self, function: Function, options: Options) -> None:
         self.function = function
         self.snapshot = Snapshot(function)
-        self.reschedule = reschedule
-        self.margins = list(_MARGINS) if reschedule else []
+        self.margins = list(_MARGINS)
         self.split = dict.fromkeys(_REGISTER_BANKS, False)
         self.liveness = Liveness(function)
         vectors = split_budget(vector_budget(function, options), max(self.liveness.pressure(Bank.A)))
@@ -140,8 +132,8 @@ class _Allocator:
         self.snapshot.restore()
         if bank is Bank.S and not self.split[bank] and not spilled:
             self.split[bank] = True
-        elif self.reschedule and self.margins and not spilled:
-            self.reschedule(self.margins.pop(0))
+        elif self.function.reschedule and self.margins and not spilled:
+            self.function.reschedule(self.margins.pop(0))
             self.snapshot = Snapshot(self.function)
         elif (self.hoist or not self.split[bank]) and not can_spill_a_few_more:
             self.hoist, self.split[bank] = False, True

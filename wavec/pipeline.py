@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 from wavec.dialect.mlir import ir, without_op_classes
@@ -17,7 +16,7 @@ from wavec.emitters.wait_states import insert_wait_states
 from wavec.emitters.waits import insert_waits
 from wavec.errors import CompileError
 from wavec.lowering import pass_runner
-from wavec.lowering.schedule.interleave import reschedule, schedule_instructions
+from wavec.lowering.schedule.interleave import schedule_instructions
 from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.priorities import set_priorities
 from wavec.lowering.schedule.recompute import recompute_thread_bits
@@ -46,9 +45,7 @@ MACHINE_PASSES: dict[str, MachinePass] = {
     "order": order_instructions,
     "banks": choose_banks,
     "schedule": schedule_instructions,
-    "allocate": lambda function, options: allocate_registers(
-        function, options, partial(reschedule, function, options)
-    ),
+    "allocate": allocate_registers,
     "priorities": lambda function, _: set_priorities(function),
     "expand": lambda function, _: expand_instructions(function),
     "waits": insert_waits,

@@ -15,7 +15,6 @@ from wavec.lowering.schedule.costs import (
 )
 from wavec.lowering.schedule.deadlines import find_deadlines
 from wavec.lowering.schedule.graph import Graph, Node, first_users, relays
-from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.pressure import BANKS, Pressure
 from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.lowering.schedule.starts import write_starts_early
@@ -24,9 +23,10 @@ from wavec.machine.occupancy import free_of_charge, scalar_budget, split_budget,
 from wavec.machine.opcodes import Unit
 from wavec.machine.targets import Target
 from wavec.options import Options
+from wavec.regalloc.snapshot import Snapshot
 from wavec.targets import WAVE_SIZE
 
-MARGIN = 4  # registers left for the gaps between aligned tuples
+_MARGIN = 4  # registers left for the gaps between aligned tuples
 _SCALAR_MARGIN = 16
 _HEADROOM = 24  # registers for hiding latency, for which occupancy may drop
 _RESERVE = 12  # registers that only instructions that are due may take
@@ -49,8 +49,19 @@ _UNITS = tuple(Unit)
 _WINDOW = 768  # how many instructions one may overtake; this keeps the time linear
 
 
-def schedule_instructions(function: Function, options: Options, margin: int = MARGIN) -> None:
+def schedule_instructions(function: Function, options: Options) -> None:
     write_starts_early(function)
+    ordered = Snapshot(function)
+
+    def reschedule(margin: int) -> None:
+        ordered.restore()
+        _schedule(function, options, margin)
+
+    _schedule(function, options, _MARGIN)
+    function.reschedule = reschedule
+
+
+def _schedule(function: Function, options: Options, margin: int) -> None:
     with dependence_graphs(function) as blocks:
         pressures = list(map(Pressure, blocks.outer.values()))
         limits = _limits(function, options, pressures, margin)
@@ -58,11 +69,6 @@ def schedule_instructions(function: Function, options: Options, margin: int = MA
             if len(graph.nodes) > 1:
                 scheduler = _Scheduler(graph, pressure, limits, function.target)
                 block.instructions = graph.instructions(scheduler.run())
-
-
-def reschedule(function: Function, options: Options, margin: int) -> None:
-    order_instructions(function, options)
-    schedule_instructions(function, options, margin)
 
 
 def _limits(function: Function, options: Options, pressures: list[Pressure], margin: int) -> dict[Bank, int]:
