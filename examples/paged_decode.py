@@ -63,10 +63,9 @@ def paged_decode(
     peak, total, acc = wl.full((16, 1), -math.inf), wl.zeros((16, 1)), wl.zeros((16, D))
     for first in wl.pipeline(0, length, BLOCK, stages=1):  # one buffer, so that many workgroups fit in LDS
         page, slot, left = page_table[sequence, first // PAGE], first % PAGE, length - first
-        keys = wl.stage(
-            k_cache[page, : slot + left, head].tile(slot, 0, (BLOCK, D))
-        )  # stale rows read as zero
-        values = wl.stage(v_cache[page, : slot + left, head].tile(slot, 0, (BLOCK, D)))
+        live = page, slice(slot + left), head  # stale rows read as zero
+        keys = wl.load(k_cache[live].tile(slot, 0, (BLOCK, D)), prefetch=True)
+        values = wl.stage(v_cache[live].tile(slot, 0, (BLOCK, D)))  # it is transposed on its way through LDS
         scores = wl.mma(queries, keys.T) * (math.log2(math.e) / math.sqrt(D))
         scores = wl.where(wl.arange(BLOCK) < left, scores, -math.inf)
         new_peak = wl.maximum(peak, scores.max(1))
