@@ -247,3 +247,8 @@ def test_a_sample_of_all_pairs_of_options(trial, backend):
 @on("gfx942", "gfx950")
 def test_the_backward_that_takes_every_register_needs_no_scratch(backend):
     run(Trial(dims=(128, 128), lengths=(70, 350), batch=1, mask="window"))
+
+
+@on("gfx942")
+def test_the_backward_of_a_head_that_is_no_power_of_two_fits_in_lds(backend):
+    run(Trial(dims=(96, 128), lengths=(70, 270), batch=1, mask="top_left"))
