@@ -59,13 +59,13 @@ _REPEATABLE = (
 )
 
 
-def pipeline_loops(kernel: ir.Operation, _target: Target) -> None:
+def pipeline_loops(kernel: ir.Operation, target: Target) -> None:
     for op in reversed(list(walk(kernel))):
         if op.name == "scf.for" and (stages := attribute(op, "tile.stages")) is not None:
             if not 1 <= stages <= MAX_STAGES:
                 raise error_at(op, f"a pipeline has 1 to {MAX_STAGES} stages, not {stages}")
             del op.attributes["tile.stages"]
-            _Pipeline(op, stages).build()
+            _Pipeline(op, stages, target).build()
     for op in list(walk(kernel)):
         if op.name in ("tile.stage", "tile.share"):
             with before(op):
@@ -117,8 +117,9 @@ class _Fetch:
 class _Pipeline:
     """Rewrites one loop. On each trip, after one barrier, it refills the slots that the last trip read."""
 
-    def __init__(self, loop: ir.Operation, stages: int) -> None:
+    def __init__(self, loop: ir.Operation, stages: int, target: Target) -> None:
         self.loop = loop
+        self.target = target
         self.stages = stages
         self.body = blocks(loop)[0]
         self.written = {alias_class(op) for op in walk(loop) if op.name in GLOBAL_WRITES}
@@ -235,6 +236,18 @@ class _Pipeline:
             slots = min(self.stages, _REGISTER_RING_SLOTS)
             rings = {share: _new_buffer(share, slots) for share in shares if ringed}
             self.loads.append(_Fetch(op, recipe, rings))
+        if self._least_lds() > self.target.lds_bytes:
+            # Tiles that only pass through LDS, as to change their layout, can take turns in one place.
+            for fetch in self.loads:
+                if all(user.name == "tile.read" for share in fetch.rings for user in users(share.result)):
+                    fetch.rings = {}
+
+    def _least_lds(self) -> int:
+        """The bytes of all the rings, and of the largest other tile that a trip puts in LDS."""
+        rings = {source: ring for fetch in self.copies + self.loads for source, ring in fetch.rings.items()}
+        others = (op for op in walk(self.loop) if op.name in ("tile.stage", "tile.share") and op not in rings)
+        held = sum(attribute(ring.owner, "slots") * types.bytes_of(ring) for ring in rings.values())
+        return held + max((types.bytes_of(op.result) for op in others), default=0)
 
     def _recipe(self, fetch: ir.Operation) -> list[ir.Operation] | None:
         """The ops that lead to a fetch, or None if a later trip's cannot be computed yet."""

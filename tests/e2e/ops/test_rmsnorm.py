@@ -38,6 +38,7 @@ STRIDES = {
         ("gfx950", (5, 8192), 1, "bfloat16", "bfloat16", "dense"),
         ("gfx942", (2, 700, 64), 1, "float16", "float32", "dense"),
         ("gfx90a", (3, 1001), 1, "float32", "bfloat16", "misaligned"),
+        ("gfx942", (3, 8191), 1, "bfloat16", "bfloat16", "dense"),
         ("gfx942", (2, 6, 5, 8), 3, "bfloat16", "float32", "channels_last"),
         ("gfx950", (3, 2, 1), 1, "float32", "float32", "reversed"),
         ("gfx90a", (2, 2**20 + 8), 1, "float16", "float16", "dense"),
