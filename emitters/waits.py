@@ -159,9 +159,8 @@ def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State
     """Rewrites a block for the state in which it is entered, and returns the state in which it is left."""
     vector, lds, scalar = list(state.vector), list(state.lds), state.scalar
     pending = _union(vector + lds) | scalar
-    issued = [-_LDS_SETTLED] * len(
-        lds
-    )  # when each LDS operation was; the scheduler ends blocks with none due
+    # When each LDS operation was. The scheduler ends blocks with none due.
+    issued = [-_LDS_SETTLED] * len(lds)
     clock = matrix_free = 0
     block.instructions = instructions = []
     for instruction, needs, blocks in steps:

@@ -6,7 +6,7 @@ row's sum in `sums`. Every sum is in float32 and in a fixed order.
 """
 
 import wavec.lang as wl
-from wavec.kernels.ordering import place_in_grid
+from wavec.kernels.ordering import workgroup_by_chiplet
 
 _SUMS_AT_ONCE = 64
 
@@ -51,7 +51,7 @@ def rmsnorm_fwd(
     WAVES: wl.Const = 4,
 ) -> None:
     """All but `x` and `y` may be None. `total` gets `x + residual`, which is what is normalised."""
-    row, column, shape = place_in_grid()[0] * ROWS, wl.workgroup(1) * COLUMNS, (ROWS, COLUMNS)
+    row, column, shape = workgroup_by_chiplet() * ROWS, wl.workgroup(1) * COLUMNS, (ROWS, COLUMNS)
     wl.check(sums is not None or x.shape[1] <= COLUMNS, "rows longer than COLUMNS need sums")
     block = _input(x, residual, row, column, shape)
     factors = 1 if scale is None else _columns(scale, column, COLUMNS)

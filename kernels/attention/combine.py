@@ -3,7 +3,7 @@
 import math
 
 import wavec.lang as wl
-from wavec.kernels.attention.features import tokens_of
+from wavec.kernels.attention.features import Integers, Statistic, tokens_of
 from wavec.kernels.attention.forward import LOWEST
 from wavec.kernels.ordering import place_in_grid
 
@@ -15,9 +15,9 @@ def combine(
     out_parts: wl.Tensor[wl.f32, 5],
     lse_parts: wl.Tensor[wl.f32, 4, wl.unaligned],
     out: wl.Tensor[4],
-    lse: wl.Tensor[wl.f32, 3, wl.unaligned],
+    lse: Statistic,
     longest_q: wl.i32,
-    cu_seqlens_q: wl.Tensor[1, wl.unaligned] | None = None,
+    cu_seqlens_q: Integers | None = None,
     VALUE_DIM: wl.Const = 128,
     ROUNDING: wl.Const = "nearest_even",
     PARTS: wl.Const = 64,
@@ -45,7 +45,7 @@ def add_heads(
     parts: wl.Tensor[wl.f32, 4],
     gradient: wl.Tensor[4],
     longest_k: wl.i32,
-    cu_seqlens_k: wl.Tensor[1, wl.unaligned] | None = None,
+    cu_seqlens_k: Integers | None = None,
     DIM: wl.Const = 128,
     ROUNDING: wl.Const = "nearest_even",
     BLOCK_K: wl.Const = 32,

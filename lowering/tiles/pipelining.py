@@ -113,6 +113,11 @@ class _Fetch:
     recipe: list[ir.Operation]  # what the loop's body computes on the way to its window
     rings: dict[ir.Operation, ir.Value]  # the buffer of the stage, or of each share of the load
 
+    def write(self, tile: ir.Value, slot: scalars.Number) -> None:
+        """Puts what a load gave in one slot of each ring."""
+        for share, ring in self.rings.items():
+            _fill(share, tile, _slot(ring, slot))
+
 
 class _Pipeline:
     """Rewrites one loop. On each trip, after one barrier, it refills the slots that the last trip read."""
@@ -197,8 +202,7 @@ class _Pipeline:
         left = zip(slots, results[len(self.loads) :], strict=True)
         following = {size: _turn(slot, 1, size) for size, slot in left}
         for fetch, tile in zip(self.loads, results, strict=False):
-            for share, ring in fetch.rings.items():
-                _fill(share, tile, _slot(ring, following[_REGISTER_RING_SLOTS]))
+            fetch.write(tile, following[_REGISTER_RING_SLOTS])
         self._await_trip(further=1)
         return {slots[size]: slot for size, slot in following.items()}
 
@@ -300,8 +304,7 @@ class _Pipeline:
         for trip in range(self.stages - 1 if self.copies else 0):
             self._copy_all(start, trip, trip)
         for position, fetch in enumerate(self.loads):
-            for share, ring in fetch.rings.items():
-                _fill(share, tiles[position], _slot(ring, 0))
+            fetch.write(tiles[position], 0)
             if fetch.rings and not self.loads_within_trip:
                 tiles[position] = self._load(fetch, start, 1)
         return tiles
@@ -311,24 +314,15 @@ class _Pipeline:
     ) -> ir.Value:
         """Loads the next tile once the last one has been used, so that both can share their registers."""
         counter = self.body.arguments[0]
-
-        if fetch.rings and self.loads_within_trip:
-            fresh = self._load(fetch, counter, 1)
-            with before(reads_done):
-                for share, ring in fetch.rings.items():
-                    _fill(share, fresh, _slot(ring, 0))
-            return tile
-
-        def refill(slot: scalars.Number) -> ir.Value:
-            for share, ring in fetch.rings.items():
-                _fill(share, tile, _slot(ring, slot))
-            return self._load(fetch, counter, 2)
-
         if fetch.rings and self.stages > 1:
-            return refill(_turn(slots[_REGISTER_RING_SLOTS], 1, _REGISTER_RING_SLOTS))
+            slot = _turn(slots[_REGISTER_RING_SLOTS], 1, _REGISTER_RING_SLOTS)
+            fetch.write(tile, slot)
+            return self._load(fetch, counter, 2)
         if fetch.rings:  # a lone slot is free only once the trip has read it
+            fresh = self._load(fetch, counter, 1) if self.loads_within_trip else tile
             with before(reads_done):
-                return refill(0)
+                fetch.write(fresh, 0)
+                return tile if self.loads_within_trip else self._load(fetch, counter, 2)
         holders = {op for user in _consumers(fetch.op.result) for op in (user, *ancestors(user))}
         last = [op for op in children(self.body)[:-1] if op in holders or op == fetch.op][-1]
         fetch.op.result.replace_all_uses_with(tile)
