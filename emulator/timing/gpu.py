@@ -80,6 +80,18 @@ class Estimate:
     def bound(self) -> float:
         return max(self.matrix_bound, self.memory_bound)
 
+    @property
+    def gigahertz(self) -> float:
+        return self.hardware.gigahertz
+
+    @property
+    def microseconds(self) -> float:
+        return self.hardware.launch_microseconds + self.cycles / self.gigahertz / 1000
+
+    @property
+    def bound_microseconds(self) -> float:
+        return self.bound / self.hardware.gigahertz / 1000
+
 
 def sample(dispatch: Dispatch) -> Samples:
     """Run a few workgroups, which write to the launch's arrays, and the branches and addresses of more."""

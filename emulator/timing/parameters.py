@@ -70,6 +70,11 @@ class Hardware:
     hbm_latency: int
     hbm_terabytes: float
     atomic_rate: float  # bytes a cycle, for each compute unit of the GPU
+    launch_microseconds: float = 1.5
+
+    def streaming_microseconds(self, hbm_bytes: float) -> float:
+        """Of a launch that only moves bytes, such as a fill with zeros."""
+        return self.launch_microseconds + hbm_bytes / self.hbm_terabytes / 1e6 if hbm_bytes else 0.0
 
     def per_cycle(self, terabytes: float) -> float:
         return 1000 * terabytes / self.gigahertz

@@ -49,6 +49,9 @@ class Stage:
 
     kernel: str
     grid: tuple[int, int, int]
+    microseconds: float
+    bound_microseconds: float
+    gigahertz: float
     cycles: int
     bound_cycles: int
     matrix_bound_cycles: int
@@ -72,6 +75,9 @@ class Profile:
     name: str
     target: str
     modelled_product: str
+    microseconds: float
+    bound_microseconds: float
+    error: float | None  # the model's median relative error on this target; None if it is unvalidated
     cycles: int
     bound_cycles: int
     lds_conflict_cycles: int
@@ -84,6 +90,9 @@ def summarize(name: str, estimates: Sequence[Estimate]) -> Profile:
         name,
         estimates[0].samples.dispatch.kernel.target,
         estimates[0].hardware.product,
+        round(sum(stage.microseconds for stage in stages), 3),
+        round(sum(stage.bound_microseconds for stage in stages), 3),
+        None,
         sum(stage.cycles for stage in stages),
         sum(stage.bound_cycles for stage in stages),
         sum(stage.lds_conflict_cycles for stage in stages),
@@ -115,6 +124,9 @@ def _stage(estimate: Estimate) -> Stage:
     return Stage(
         kernel=samples.dispatch.kernel.name,
         grid=samples.dispatch.grid,
+        microseconds=round(estimate.microseconds, 3),
+        bound_microseconds=round(estimate.bound_microseconds, 3),
+        gigahertz=round(estimate.gigahertz, 3),
         cycles=round(estimate.cycles),
         bound_cycles=round(estimate.bound),
         matrix_bound_cycles=round(estimate.matrix_bound),
