@@ -6,6 +6,7 @@ from wavec.machine.ir import Bank, Function, Instruction, Operand, Special
 from wavec.machine.opcodes import OPCODES
 
 _FMA, _FMAC = OPCODES["v_fma_f32"], OPCODES["v_fmac_f32"]
+_WIDE_SHIFTS = {OPCODES[name] for name in ("v_lshlrev_b64", "v_lshrrev_b64", "v_ashrrev_i64")}
 
 
 def expand_instructions(function: Function) -> None:
@@ -16,6 +17,8 @@ def expand_instructions(function: Function) -> None:
                 _unmask(instruction, expanded)
             elif instruction.opcode is _FMA:
                 expanded.append(_shortened(instruction))
+            elif instruction.opcode in _WIDE_SHIFTS and function.target.generation == 2:
+                expanded += _with_safe_count(instruction)
             else:
                 expanded.append(instruction)
         block.instructions = expanded
@@ -37,6 +40,19 @@ def _unmask(instruction: Instruction, expanded: list[Instruction]) -> None:
 
 def _is_vgpr(operand: Operand) -> bool:
     return type(operand) is tuple and operand[0].bank is Bank.V
+
+
+def _with_safe_count(shift: Instruction) -> list[Instruction]:
+    """gfx90a may misread a 64-bit shift's count from the last VGPR of a block of eight.
+
+    Such a count is first copied to the low half of the result, which is even and overlaps no source.
+    """
+    count, number = shift.uses
+    if type(count) is not tuple or count[0].bank is not Bank.V or count[0].register % 8 != 7:
+        return [shift]
+    low = (shift.writes()[0],)
+    shift.uses = (low, number)
+    return [Instruction(OPCODES["v_mov_b32"], (low,), (count,), location=shift.location), shift]
 
 
 def _shortened(fma: Instruction) -> Instruction:

@@ -121,7 +121,8 @@ _rows(Unit.SMEM, "s_{,buffer_}load_dword{,x2,x4}", loads=True, early_clobber=Tru
 
 _rows(Unit.VALU, "v_add_u32 v_mul_u32_u24 v_{and,or,xor}_b32 v_{min,max}_{i,u}32", short=True, commutes=True)
 _rows(Unit.VALU, "v_sub_u32 v_{lshl,lshr}rev_b32 v_ashrrev_i32 v_ffbh_u32 v_ffbl_b32", short=True)
-_rows(Unit.VALU, "v_{add,addc,sub,subb}_co_u32 v_{lshl,lshr}rev_b64 v_ashrrev_i64 v_cndmask_b32")
+_rows(Unit.VALU, "v_{add,addc,sub,subb}_co_u32 v_cndmask_b32")
+_rows(Unit.VALU, "v_{lshl,lshr}rev_b64 v_ashrrev_i64", early_clobber=True)  # `expand` borrows the result
 _rows(Unit.VALU, "v_add3_u32 v_lshl_add_u32 v_mad_u32_u24 v_{lshl_or,and_or,or3}_b32 v_bcnt_u32_b32")
 _rows(Unit.VALU, "v_bfe_{u,i}32 v_bfi_b32 v_alignbit_b32 v_perm_b32")
 _rows(Unit.VALU, "v_bitop3_b32", cycles=_CDNA4)
@@ -144,7 +145,7 @@ _rows(Unit.VALU, "v_cvt_f{32,64}_{i,u}32 v_cvt_{i,u}32_f{32,64} v_cvt_f32_f64 v_
 _rows(Unit.VALU, "v_cvt_f16_f32 v_cvt_pkrtz_f16_f32")
 _rows(Unit.VALU, "v_cvt_f32_f16_sdwa", vgprs_only=True)
 _rows(Unit.VALU, "v_cvt_pk_{f16,bf16}_f32", cycles=_CDNA4)
-_rows(Unit.VALU, "v_cvt_pk_{fp8,bf8}_f32 v_cvt_f32_{fp8,bf8}{,_sdwa}", cycles=_CDNA3_ON, vgprs_only=True)
+_rows(Unit.VALU, "v_cvt_pk_{fp8,bf8}_f32 v_cvt_f32_{fp8,bf8}_sdwa", cycles=_CDNA3_ON, vgprs_only=True)
 
 _rows(Unit.VALU, "v_mov_b32_dpp v_{add,min,max}_f32_dpp")
 _rows(Unit.VALU, "v_mov_b32_dpp", ".keep", ties=((0, 1),))  # lanes that it skips keep the second use

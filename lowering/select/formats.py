@@ -83,8 +83,8 @@ def read(b: Builder, element: Element, source: Type) -> Real:
     native = "f16" if source.name == "f16" else NATIVE_FP8[b.generation].get(source.name)
     if native is None:
         return Real(b, _decode(b, dwords.field(b, word, offset, source.width), source.name))
-    if offset == 0:
-        return Real(b, b.valu(f"v_cvt_f32_{native}", word))
+    if native == "f16" and offset == 0:  # FP8 takes SDWA even for byte 0: gfx942's plain form is unreliable
+        return Real(b, b.valu("v_cvt_f32_f16", word))
     part = (
         "dst_sel:DWORD dst_unused:UNUSED_PAD src0_sel:WORD_1"
         if native == "f16"
