@@ -54,7 +54,8 @@ def print_module(module: ir.Module, locations: bool) -> str:
     return str(module.operation.get_asm(enable_debug_info=locations, use_local_scope=locations))
 
 
-def run(module: ir.Module, passes: Sequence[tuple[str, Pass]], target: Target) -> None:
+def run(module: ir.Module, passes: Sequence[tuple[str, Pass]], target: Target, verify: bool = False) -> None:
+    """MLIR's verifier runs at the end, and with `verify` after every pass."""
     raised: list[BaseException] = []
 
     def guarded(function: Callable[[ir.Operation, Target], None]) -> Callable[[ir.Operation, Any], None]:
@@ -69,7 +70,7 @@ def run(module: ir.Module, passes: Sequence[tuple[str, Pass]], target: Target) -
 
     with module.context, module.operation.location:
         manager = passmanager.PassManager("builtin.module")
-        manager.enable_verifier(False)  # once at the end is enough
+        manager.enable_verifier(verify)
         for name, body in passes:
             if isinstance(body, str):
                 manager.add(body)

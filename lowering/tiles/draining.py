@@ -60,8 +60,13 @@ def peel_last_trips(loop: ir.Operation, sums: int, trips: Sequence[Mapping[ir.Va
         for user, position in uses:
             user.operands[position] = renamed[argument]
     with before(loop):
-        _, stop, step, *_ = loop.operands
-        least = scalars.add(step, -1 << stop.type.width - 1)  # so that the new stop cannot wrap
-        for _ in trips:
-            stop = scalars.binary("subi", scalars.binary("maxsi", stop, least), step)
-        loop.operands[1] = stop
+        loop.operands[1] = earlier_stop(loop, len(trips))
+
+
+def earlier_stop(loop: ir.Operation, iterations: int) -> ir.Value:
+    """The bound at which a loop would stop so many iterations sooner. It saturates, and so cannot wrap."""
+    _, stop, step, *_ = loop.operands
+    for _ in range(iterations):
+        least = scalars.add(step, -1 << stop.type.width - 1)
+        stop = scalars.binary("subi", scalars.binary("maxsi", stop, least), step)
+    return stop

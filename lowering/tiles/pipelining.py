@@ -17,6 +17,7 @@ from wavec.dialect.build import (
     attribute,
     before,
     blocks,
+    carry_more,
     children,
     clone,
     create,
@@ -27,20 +28,19 @@ from wavec.dialect.build import (
     users,
     value,
     walk,
+    yield_more,
 )
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import MAX_STAGES
 from wavec.lowering.tiles import scalars
-from wavec.lowering.tiles.draining import only_multiplies, peel_last_trips
+from wavec.lowering.tiles.draining import earlier_stop, only_multiplies, peel_last_trips
 from wavec.lowering.tiles.kernel import (
     GLOBAL_WRITES,
     VIEWS,
     alias_class,
-    carry_more,
     erase_dead_ops,
     is_coherent,
     is_elementwise,
-    yield_more,
 )
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.machine.targets import Target
@@ -277,14 +277,13 @@ class _Pipeline:
 
     def _window(self, fetch: _Fetch, counter: ir.Value, trips: int) -> ir.Value:
         """The fetch's window, `trips` after the one at `counter`. Past the last trip it is empty."""
-        _, stop, step = list(self.loop.operands)[:3]
-        distance = scalars.multiply(step, trips)
+        distance = scalars.multiply(self.loop.operands[2], trips)
         renamed = {self.body.arguments[0]: scalars.add(counter, distance)}
         for op in fetch.recipe:
             copy = clone(op, [renamed.get(operand, operand) for operand in op.operands])
             renamed.update(zip(op.results, copy.results, strict=True))
         window = renamed.get(fetch.op.operands[0], fetch.op.operands[0]).owner.operation
-        reached = scalars.compare("sgt", scalars.binary("subi", stop, counter), distance)
+        reached = scalars.compare("slt", counter, earlier_stop(self.loop, trips))
         with window.location:
             return value(
                 "tile.window", [*window.operands, reached], window.result.type, axes=attribute(window, "axes")

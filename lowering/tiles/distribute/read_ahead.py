@@ -6,11 +6,20 @@ with operands in its registers.
 
 from collections.abc import Iterable, Sequence
 
-from wavec.dialect.build import attribute, before, blocks, children, clone, definition, walk
+from wavec.dialect.build import (
+    attribute,
+    before,
+    blocks,
+    carry_more,
+    children,
+    clone,
+    definition,
+    walk,
+    yield_more,
+)
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.rotation import PRODUCTS, product_inputs
-from wavec.lowering.tiles.kernel import carry_more, yield_more
 
 _COVERED_CYCLES = 384  # of matrix work: by then, reads that the trip itself issues are back
 _MOST_REGISTERS = 36

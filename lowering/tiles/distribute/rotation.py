@@ -7,10 +7,9 @@ instructions have their operands in registers already, and fill that gap. On the
 import itertools
 from collections.abc import Iterator
 
-from wavec.dialect.build import after, attribute, blocks, children, clone, users, walk
+from wavec.dialect.build import after, attribute, blocks, carry_more, children, clone, users, walk, yield_more
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.distribute import vectors
-from wavec.lowering.tiles.kernel import carry_more, yield_more
 
 PRODUCTS = ("amdgpu.mfma", "amdgpu.scaled_mfma")
 _ACCUMULATOR = 2

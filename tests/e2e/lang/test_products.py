@@ -88,3 +88,52 @@ def test_gfx950_regroups_a_product_for_its_store_without_lds(dtype, side):
     assert "ds_write" not in assembly
     compiled.launch(a, b, out)
     np.testing.assert_array_equal(out.astype(np.float32), (a @ b.T)[:50])
+
+
+@pytest.mark.parametrize(("rows", "depth", "row_sums"), [(64, 32, True), (16, 128, False)])
+def test_a_prefetched_operand_beside_a_staged_one(rows, depth, row_sums):
+    @wl.kernel(grid=1)
+    def kernel(a: wl.Tensor, b: wl.Tensor, out: wl.Tensor):
+        total, sums = wl.zeros((rows, SIDE)), wl.zeros((rows, 1))
+        for k in wl.pipeline(0, a.shape[1], depth):
+            left = wl.stage(a.tile(0, k, (rows, depth)))
+            total = wl.mma(left, wl.load(b.tile(0, k, (SIDE, depth)), prefetch=True).T, total)
+            if row_sums:
+                sums += left.sum(1)
+        wl.store(out.tile(0, 0, (rows, SIDE)), total + sums)
+
+    a, b = small_integers((rows, 3 * depth), 1), small_integers((SIDE, 3 * depth), 2)
+    out = np.zeros((rows, SIDE), np.float32)
+    wavec.compile(kernel, target="gfx950").launch(a, b, out)
+    np.testing.assert_array_equal(out, np.float32(a) @ b.T + row_sums * a.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("target", "stages", "step", "dtype"),
+    [
+        ("gfx942", 1, 16, np.int32),
+        ("gfx942", 2, 10**9, np.int32),
+        ("gfx950", 4, 2**31 - 1, np.int32),
+        ("gfx950", 3, -(10**9), np.int32),
+        ("gfx950", 3, 2**62, np.int64),
+    ],
+)
+def test_bounds_near_the_ends_of_their_type(target, stages, step, dtype):
+    @wl.kernel(waves=1, grid=1)
+    def kernel(a: wl.Tensor, bounds: wl.Tensor, out: wl.Tensor):
+        for case in range(bounds.shape[0]):
+            total = wl.zeros((16, 16))
+            for k in wl.pipeline(bounds[case, 0], bounds[case, 1], step, stages=stages):
+                tile = wl.stage(a.tile((k % 7).to(wl.i32) * 16, 0, (16, 16)))
+                total = wl.mma(tile, tile.T, total)
+            wl.store(out[case].tile(0, 0, (16, 16)), total)
+
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    ends = low, low + 17, low // 2, 1, high - 33, high
+    ranges = [range(first, stop, step) for first in ends for stop in ends]
+    ranges = [each for each in ranges if len(each) < 8]
+    a, out = small_integers((7, 16, 16), 1), np.zeros((len(ranges), 16, 16), np.float32)
+    bounds = np.array([(each.start, each.stop) for each in ranges], dtype)
+    wavec.compile(kernel, target=target).launch(a.reshape(-1, 16), bounds, out)
+    for each, found in zip(ranges, out, strict=True):
+        np.testing.assert_array_equal(found, sum(a[k % 7] @ a[k % 7].T for k in each), str(each))
