@@ -17,7 +17,7 @@ def expand_instructions(function: Function) -> None:
                 _unmask(instruction, expanded)
             elif instruction.opcode is _FMA:
                 expanded.append(_shortened(instruction))
-            elif instruction.opcode in _WIDE_SHIFTS and function.target.generation == 2:
+            elif instruction.opcode in _WIDE_SHIFTS:
                 expanded += _with_safe_count(instruction)
             else:
                 expanded.append(instruction)
@@ -43,7 +43,7 @@ def _is_vgpr(operand: Operand) -> bool:
 
 
 def _with_safe_count(shift: Instruction) -> list[Instruction]:
-    """gfx90a may misread a 64-bit shift's count from the last VGPR of a block of eight.
+    """The hardware may misread a 64-bit shift's count from the last VGPR of a block of eight.
 
     Such a count is first copied to the low half of the result, which is even and overlaps no source.
     """

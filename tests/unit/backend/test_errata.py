@@ -31,7 +31,7 @@ def test_fp8_is_widened_only_through_sdwa(name, dtype):
         ("shrsi", np.int64, np.right_shift),
     ],
 )
-def test_no_64_bit_shift_on_gfx90a_counts_from_the_last_vgpr_of_a_block(op, dtype, shift):
+def test_no_64_bit_shift_counts_from_the_last_vgpr_of_a_block(target, op, dtype, shift):
     step = f"""%n# = vector.extract %counts[#] : i32 from vector<16xi32>
         %w# = arith.extui %n# : i32 to i64
         %y# = arith.{op} %x, %w# : i64
@@ -41,9 +41,7 @@ def test_no_64_bit_shift_on_gfx90a_counts_from_the_last_vgpr_of_a_block(op, dtyp
         %x = memref.load %in[%lane] : memref<64xi64>
         amdgpu.sched_barrier allow = none
         {lines(step, 16)}"""
-    compiled = from_mlir(
-        "%in: memref<64xi64>, %by: memref<64x16xi32>, %out: memref<16x64xi64>", body, "gfx90a"
-    )
+    compiled = from_mlir("%in: memref<64xi64>, %by: memref<64x16xi32>, %out: memref<16x64xi64>", body, target)
     counts = re.findall(r"rev_[bi]64 v\[\d+:\d+\], v(\d+)", compiled.asm)
     assert len(counts) == 16
     assert all(int(count) % 8 != 7 for count in counts)
