@@ -13,7 +13,6 @@ from benchmarks.cases import Unavailable
 
 WHEEL = "amd-aiter==0.1.7.post2.dev18"
 WHEEL_SHA256 = "fe139d74438217c35e87e3b961166bac8db2d381eadccb371da2e63615f05a31"
-_FOLDERS = ("fmha_v3_fwd", "fmha_v3_bwd", "f4gemm")
 
 
 def binaries(checkout: Path | None = None) -> Path:
@@ -22,7 +21,7 @@ def binaries(checkout: Path | None = None) -> Path:
         if not (checkout / "hsa").is_dir():
             raise FileNotFoundError(f"{checkout} is not a checkout of AITER: it has no hsa folder")
         return checkout / "hsa"
-    folder = CACHE / f"aiter-{WHEEL_SHA256[:16]}"
+    folder = CACHE / f"aiter-hsa-{WHEEL_SHA256[:16]}"
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
@@ -44,5 +43,7 @@ def _download(folder: Path) -> Path:
 
 def _unzip(wheel: Path, folder: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
-        names = [n for n in archive.namelist() if n.endswith(".co") and any(f in n for f in _FOLDERS)]
+        names = [
+            n for n in archive.namelist() if n.startswith("aiter_meta/hsa/") and n.endswith((".co", ".csv"))
+        ]
         archive.extractall(folder, names)
