@@ -12,7 +12,12 @@ from dataclasses import dataclass
 REGULAR_STRIDE_LIMIT = 1 << 20
 WIDE_ALIGNMENT = 16
 
-_TYPE_NAME = re.compile(r"(\w+)\[([ura]*)\]@(\d+)")
+_TYPE_NAME = re.compile(r"(\w+)\[([ura]*)\]@(\d+)(L?)")
+
+
+def short_length_limit(itemsize: int) -> int:
+    """Lengths below this are passed, and indexed, in 32 bits. A byte may hold two packed elements."""
+    return 1 << (30 if itemsize == 1 else 31)
 
 
 @dataclass(frozen=True)
@@ -20,21 +25,23 @@ class TensorClass:
     """Written as `bfloat16[aru]@16`: the element type, a letter for each axis, and the alignment.
 
     An axis is `u` if its stride is one element, `r` (regular) if its stride is at least the length of the
-    `u` axis and under `REGULAR_STRIDE_LIMIT` bytes, and `a` if its stride may be anything.
+    `u` axis and under `REGULAR_STRIDE_LIMIT` bytes, and `a` if its stride may be anything. A final `L`
+    marks a long tensor, whose lengths are i64.
     """
 
     dtype: str  # NumPy's or ml_dtypes' name
     axes: str
     alignment: int  # bytes that divide the address and, from rank 2, other strides and the `u` axis's length
+    long: bool = False
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{self.axes}]@{self.alignment}"
+        return f"{self.dtype}[{self.axes}]@{self.alignment}{'L' * self.long}"
 
     @classmethod
     def parse(cls, type_name: str) -> "TensorClass | None":
         """The class that a type name spells, or None for a name from another compiler."""
         match = _TYPE_NAME.fullmatch(type_name)
-        return cls(match[1], match[2], int(match[3])) if match else None
+        return cls(match[1], match[2], int(match[3]), bool(match[4])) if match else None
 
     @classmethod
     def common(cls, dtype: str, rank: int) -> "TensorClass":
@@ -46,6 +53,7 @@ class TensorClass:
         return (
             (self.dtype, len(self.axes)) == (actual.dtype, len(actual.axes))
             and self.alignment <= actual.alignment
+            and self.long >= actual.long
             and all(needed in ("a", found) for needed, found in zip(self.axes, actual.axes, strict=True))
         )
 
@@ -73,4 +81,5 @@ def classify(
     for axis, stride in enumerate(passed):
         low_bits |= 0 if axis == unit else stride
     alignment = next((size for size in (WIDE_ALIGNMENT, 4) if low_bits % size == 0), 1)
-    return TensorClass(dtype, axes, max(alignment, itemsize)), passed
+    long = max(shape, default=0) >= short_length_limit(itemsize)
+    return TensorClass(dtype, axes, max(alignment, itemsize), long), passed

@@ -146,11 +146,26 @@ def _masked(tile: Tile, mask: Any, other: Any) -> Tile:
 
 
 def _fitted(value: Any, place: Place, dtype: DType) -> Tile:
-    """A value in the shape of `place`. A reduction's axis of size 1 is dropped if `place` lacks it."""
+    """A value in the shape of `place`. It loses as many axes of size 1 as `place` lacks, as of reductions."""
     tile = as_tile(value, dtype)
-    if tile.ndim > len(place.shape):
-        tile = tile.reshape([size for size in tile.shape if size != 1])
+    if (extra := tile.ndim - len(place.shape)) > 0:
+        ones = [axis for axis, size in enumerate(tile.shape) if size == 1]
+        shapes = {
+            tuple(size for axis, size in enumerate(tile.shape) if axis not in dropped)
+            for dropped in (ones[:extra], ones[-extra:])
+        }
+        fitting = [
+            shape for shape in shapes if len(ones) >= extra and all(map(_stretches, shape, place.shape))
+        ]
+        if len(fitting) != 1:
+            problem = "is ambiguous: reshape it" if fitting else "does not fit"
+            raise CompileError(f"writing {tile} to a place of {list(place.shape)} {problem}")
+        tile = tile.reshape(fitting[0])
     return as_tile(tile, shape=place.extent)
+
+
+def _stretches(size: int, wanted: int) -> bool:
+    return size in (1, wanted)
 
 
 def _window_mask(mask: Any, window: Window) -> Any:

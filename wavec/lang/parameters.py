@@ -34,7 +34,7 @@ class Parameter:
         if not self.unaligned:
             return actual
         axes = actual.axes[:-1].replace("u", "a") + actual.axes[-1:].replace("r", "a")
-        return TensorClass(actual.dtype, axes, dtypes.named(actual.dtype).itemsize)
+        return replace(actual, axes=axes, alignment=dtypes.named(actual.dtype).itemsize)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,12 @@ from wavec.lang import dtypes
 from wavec.lang.active import builder
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
-from wavec.lang.functions import cdiv, clamp
+from wavec.lang.functions import cdiv, clamp, maximum, minimum
 from wavec.lang.shapes import checked_axis, full_index, iota
 from wavec.lang.tile import (
     Shape,
     Tile,
     as_tile,
-    common_dtype,
     common_shape,
     describe,
     in_memory,
@@ -24,8 +23,7 @@ from wavec.lang.tile import (
     static_shape,
 )
 
-_LAST_COORDINATE = 2**31 - 1
-_FAR_OUTSIDE = -(2**30)
+_FARTHER_THAN_A_TILE = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +36,7 @@ class View:
     shape: tuple[Any, ...]
     byte_strides: tuple[Any, ...]
     axes: str  # the letters of `TensorClass`
+    index_type: DType = dtypes.i32  # of lengths and coordinates; i64 in a long tensor
 
     @property
     def ndim(self) -> int:
@@ -69,7 +68,8 @@ class View:
         axis = checked_axis(axis, self.ndim)
         if dtype.bits < 8 and self.axes[axis] != "u":
             raise CompileError(f"packed {dtype} elements need unit stride along axis {axis}")
-        size = self.shape[axis] * 4 // 3 if dtype.bits == 6 else self.shape[axis] * (8 // dtype.bits)
+        size = self.shape[axis]
+        size = size + size // 3 if dtype.bits == 6 else size * (8 // dtype.bits)
         size = size // block * block if block > 1 else size
         return replace(self, dtype=dtype, shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
 
@@ -82,7 +82,7 @@ class View:
                 f"then a tuple of {self.ndim} sizes"
             )
         builder().ops.check_shape(static_shape(shape))
-        return Window(self, tuple(map(_scalar_coordinate, origin)), static_shape(shape))
+        return Window(self, tuple(self._coordinate(_scalar(first)) for first in origin), static_shape(shape))
 
     def at(self, *indices: Any) -> "Window | Elements":
         """The element at one index for each axis. Indices that are tiles give a tile of elements."""
@@ -91,10 +91,10 @@ class View:
         if self.dtype.is_packed:
             raise CompileError(f"packed {self.dtype} elements can only be reached through tiles")
         if any(isinstance(index, Tile) and index.shape for index in indices):
-            return Elements(self, tuple(map(_coordinate, indices)))
+            return Elements(self, tuple(map(self._coordinate, indices)))
         if not indices:
             return self[None].at(0)  # type: ignore[no-any-return]
-        return Window(self, tuple(map(_coordinate, indices)), ())
+        return Window(self, tuple(map(self._coordinate, indices)), ())
 
     def __getitem__(self, key: Any) -> Any:
         """A view, or with an index for every axis, the elements there."""
@@ -108,8 +108,8 @@ class View:
             elif isinstance(item, slice):
                 view = view._sliced(axis, item)
             else:
-                place = _scalar_coordinate(item)
-                inside = _within(place, view.shape[axis]) & inside
+                place = self._coordinate(_scalar(item))
+                inside = view.holds(axis, place) & inside
                 view = view._advanced(axis, place)._spliced(axis, 1, (), (), "")
                 continue
             axis += 1
@@ -123,6 +123,46 @@ class View:
 
     def __iter__(self) -> Any:
         raise CompileError("a tensor cannot be iterated over: loop over range(tensor.shape[0])")
+
+    def holds(self, axis: int, coordinate: Any) -> Any:
+        """Whether a coordinate of `index_type` is in range."""
+        if isinstance(coordinate, int):
+            return coordinate >= 0 and coordinate < self.shape[axis]
+        unsigned = dtypes.integer(self.index_type.bits, signed=False)
+        return coordinate.to(unsigned) < as_tile(self.shape[axis], unsigned)
+
+    def bytes_along(self, axis: int, count: Any) -> Any:
+        """The distance that `count` elements span. Packed ones must fill whole bytes."""
+        count = as_tile(count, dtypes.i64)
+        if self.dtype.is_packed and self.axes[axis] == "u":
+            return count // 4 * 3 if self.dtype.bits == 6 else count // 2
+        return count * self.byte_strides[axis]
+
+    def _coordinate(self, value: Any) -> Any:
+        """An index as `index_type`. One that does not fit stays far out of range, and keeps its alignment."""
+        value, past_end = _integer(value), 1 << self.index_type.bits - 1
+        if not isinstance(value, Tile):
+            return value if -past_end <= value < past_end else -past_end
+        if value.dtype.bits >= self.index_type.bits and value.dtype is not self.index_type:
+            value = (
+                clamp(value, -past_end, past_end)
+                if value.dtype.kind == "signed"
+                else minimum(value, past_end)
+            )
+        return value.to(self.index_type)
+
+    def _clamped(self, bound: Any, limit: Any) -> Any:
+        """A slice's bound, from 0 to `limit`."""
+        bound = _integer(_scalar(bound))
+        if not isinstance(bound, Tile):
+            return 0 if bound <= 0 else minimum(min(bound, self._longest), limit)
+        if bound.dtype is dtypes.u64:
+            bound = minimum(bound, self._longest).to(dtypes.i64)
+        return clamp(bound.to(dtypes.promote(bound.dtype, self.index_type)), 0, limit).to(self.index_type)
+
+    @property
+    def _longest(self) -> int:
+        return (1 << self.index_type.bits - 1) - 1
 
     def _spliced(
         self, axis: int, count: int, sizes: tuple[Any, ...], strides: tuple[Any, ...], letters: str
@@ -140,18 +180,18 @@ class View:
             raise CompileError("index or slice the bytes before seeing them as packed elements")
         if isinstance(count, int) and count == 0:
             return self
-        return replace(self, offset=self.offset + as_tile(count, dtypes.i64) * self.byte_strides[axis])
+        return replace(self, offset=self.offset + self.bytes_along(axis, count))
 
     def _sliced(self, axis: int, span: slice) -> "View":
-        step = 1 if span.step is None else operator.index(span.step)
+        step = 1 if span.step is None else min(operator.index(span.step), self._longest)
         if step < 1:
             raise CompileError(f"a step through a tensor must be positive, not {step}")
         if span.start is None and span.stop is None and step == 1:
             return self
         size, stride, letter = self.shape[axis], self.byte_strides[axis], self.axes[axis]
-        stop = size if span.stop is None else _clamped(span.stop, size)
-        start = 0 if span.start is None else _clamped(span.start, stop)
-        size = stop - start
+        stop = size if span.stop is None else self._clamped(span.stop, size)
+        start = 0 if span.start is None else self._clamped(span.start, stop)
+        size = stop if span.start is None else maximum(stop - start, 0)  # which shows that it is no less
         if step > 1:
             size, stride, letter = cdiv(size, step), stride * step, "a"
         return self._advanced(axis, start)._spliced(axis, 1, (size,), (stride,), letter)
@@ -183,18 +223,26 @@ class Window:
     def inside(self) -> Tile:
         """Which elements lie within the tensor."""
         result: Any = True
-        for axis, (first, size) in enumerate(zip(self.origin, self.tensor.shape, strict=True)):
+        for axis, first in enumerate(self.origin):
             line = [length if other == axis else 1 for other, length in enumerate(self.shape)]
-            result = _within(iota(line, axis) + first if line else first, size) & result
+            coordinates = iota(line, axis).to(self.tensor.index_type) + first if line else first
+            result = self.tensor.holds(axis, coordinates) & result
         return as_tile(result, shape=self.shape)
 
     def emit(self) -> Any:
         tensor = self.tensor
+        offset, origin, sizes = tensor.offset, list(self.origin), list(tensor.shape)
+        for axis in range(tensor.ndim if tensor.index_type is dtypes.i64 else 0):
+            # A window counts in 32 bits, so it sees a long tensor from its own start on.
+            skipped = maximum(origin[axis], 0)
+            offset += tensor.bytes_along(axis, skipped)
+            origin[axis] = clamp(origin[axis], -_FARTHER_THAN_A_TILE, 0)
+            sizes[axis] = clamp(sizes[axis] - as_tile(skipped, dtypes.i64), 0, _FARTHER_THAN_A_TILE)
         return builder().ops.window(
             tensor.pointer,
-            as_tile(tensor.offset, dtypes.i64).value,
-            [as_tile(first, dtypes.i32).value for first in self.origin],
-            [as_tile(size, dtypes.i32).value for size in tensor.shape],
+            as_tile(offset, dtypes.i64).value,
+            [as_tile(first, dtypes.i32).value for first in origin],
+            [as_tile(size, dtypes.i32).value for size in sizes],
             [as_tile(stride, dtypes.i64).value for stride in tensor.byte_strides],
             tensor.axes,
             self.extent,
@@ -224,45 +272,31 @@ class Elements:
     @property
     def inside(self) -> Tile:
         result: Any = True
-        for index, size in zip(self.indices, self.tensor.shape, strict=True):
-            result = _within(index, size) & result
+        for axis, index in enumerate(self.indices):
+            result = self.tensor.holds(axis, index) & result
         return as_tile(result, shape=self.shape)
 
     def emit(self, mask: Any) -> tuple[Any, Any, Any]:
         """The pointer, byte offsets and mask of a gather or scatter."""
         offsets = self.tensor.offset
-        for index, stride in zip(self.indices, self.tensor.byte_strides, strict=True):
-            offsets = offsets + as_tile(index, dtypes.i64) * stride
+        for axis, index in enumerate(self.indices):
+            offsets = offsets + self.tensor.bytes_along(axis, index)
         active = self.inside if mask is None else self.inside & as_tile(mask, dtypes.bool_, self.shape)
         return self.tensor.pointer, offsets.value, active.value
 
 
-def _within(index: Any, size: Any) -> Any:
-    if isinstance(index, int):
-        return index >= 0 and index < size
-    return index.to(dtypes.u32) < as_tile(size, dtypes.u32)
-
-
-def _coordinate(value: Any) -> Any:
-    """An index as i32. One that does not fit stays out of range."""
+def _integer(value: Any) -> Any:
     value = operand(value)
-    dtype = common_dtype([value])
-    if dtype.kind not in ("signed", "unsigned"):
+    is_integer = value.dtype.kind in ("signed", "unsigned") if isinstance(value, Tile) else type(value) is int
+    if not is_integer:
         raise CompileError(f"an index must be an integer, not {describe(value)}")
-    if dtype.bits >= 32 and dtype is not dtypes.i32:
-        value = clamp(value, _FAR_OUTSIDE if dtype.kind == "signed" else 0, _LAST_COORDINATE)
-    return value.to(dtypes.i32) if isinstance(value, Tile) else value
+    return value
 
 
-def _scalar_coordinate(value: Any) -> Any:
+def _scalar(value: Any) -> Any:
     if isinstance(value, Tile) and value.shape:
         raise CompileError(f"expected a scalar index, not {value}: a gather takes an index for every axis")
-    return _coordinate(value)
-
-
-def _clamped(bound: Any, limit: Any) -> Any:
-    bound = _scalar_coordinate(bound)
-    return 0 if isinstance(bound, int) and bound <= 0 else clamp(bound, 0, limit)
+    return value
 
 
 # This builds on the classes above, whose subscripts call it.

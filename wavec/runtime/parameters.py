@@ -71,13 +71,28 @@ def accepts(parameters: Sequence[Parameter], arguments: Mapping[str, object]) ->
 def forbidden_overlaps(
     parameters: Sequence[Parameter], arguments: Mapping[str, object]
 ) -> Iterator[tuple[str, str]]:
-    """The pairs of arrays that share memory although the code assumes that they do not."""
+    """The pairs of arrays that share memory although the code assumes that they do not.
+
+    Code from the DSL also assumes that no two elements of an array that it writes share memory.
+    """
     arrays = [(p, array) for p in parameters if isinstance(array := arguments.get(p.name), Array)]
     for index, (first, one) in enumerate(arrays):
+        is_written = isinstance(first.type, TensorClass) and not first.slot.is_const
+        if is_written and first.slot.is_restrict and _may_overlap_itself(one):
+            yield f"elements of {first.name}", "their neighbours"
         for second, other in arrays[:index]:
             assumed_apart = first.slot.is_restrict or second.slot.is_restrict
             if assumed_apart and not (first.slot.is_const and second.slot.is_const) and overlap(one, other):
                 yield second.name, first.name
+
+
+def _may_overlap_itself(array: Array) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return 0 not in array.shape
+        reach += stride * (size - 1)
+    return False
 
 
 def _difference(needed: TensorClass, found: TensorClass, array: Array) -> str:
