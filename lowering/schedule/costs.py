@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from wavec.emitters.hazards import mfma_passes, mfma_result_wait
-from wavec.lowering.schedule.graph import Node
+from wavec.lowering.schedule.graph import DagNode
 from wavec.machine.ir import Bank, Instruction
 from wavec.machine.occupancy import SIMDS
 from wavec.machine.opcodes import Unit
@@ -33,7 +33,7 @@ def _bytes(instruction: Instruction) -> int:
     return 4 * WAVE_SIZE * (4 if opcode.fills_lds and "x4" in opcode.name else dwords)
 
 
-def cost_of(node: Node, target: Target) -> Cost:
+def cost_of(node: DagNode, target: Target) -> Cost:
     instruction, unit, generation = node.instructions[-1], node.unit, target.generation
     if unit is Unit.VALU:
         opcode = instruction.opcode
@@ -53,18 +53,18 @@ def cost_of(node: Node, target: Target) -> Cost:
     return Cost(cycles, cycles, cycles, 0)
 
 
-def sending_cycles(write: Node, target: Target) -> int:
+def sending_cycles(write: DagNode, target: Target) -> int:
     """For which an LDS write holds its wave. It matters only where no other work would fill them."""
     address = 4 * WAVE_SIZE
     return ISSUE * -(-(_bytes(write.instructions[0]) + address) // (2 * target.lds_banks * ISSUE))
 
 
-def timed_edges(nodes: list[Node], costs: list[Cost]) -> Edges:
+def timed_edges(nodes: list[DagNode], costs: list[Cost]) -> Edges:
     edges = [
         [(after.index, *_separation(node, cost, after)) for after in node.successors]
         for node, cost in zip(nodes, costs, strict=True)
     ]
-    marks: list[Node] = []
+    marks: list[DagNode] = []
     for node in nodes:  # a wait for loads of this same block takes as long as they do
         instruction = node.instructions[0]
         if instruction.opcode.name == "async_mark":
@@ -80,7 +80,7 @@ def timed_edges(nodes: list[Node], costs: list[Cost]) -> Edges:
     return edges
 
 
-def space_transcendentals(nodes: list[Node], costs: list[Cost], edges: Edges) -> None:
+def space_transcendentals(nodes: list[DagNode], costs: list[Cost], edges: Edges) -> None:
     """After a block's last MFMA, other waves issue theirs, and a transcendental under way delays one.
 
     Where only one fits between two MFMAs, plain instructions should fill the rest of that time.
@@ -96,7 +96,7 @@ def space_transcendentals(nodes: list[Node], costs: list[Cost], edges: Edges) ->
             edges[first.index].append((second.index, shadow, 0))
 
 
-def _separation(first: Node, cost: Cost, second: Node) -> tuple[int, int]:
+def _separation(first: DagNode, cost: Cost, second: DagNode) -> tuple[int, int]:
     """Cycles and wait states between two nodes, of which the second depends on the first."""
     opcode = second.instructions[0].opcode
     if not second.inputs.get(first):

@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from itertools import accumulate
 
 from wavec.lowering.schedule.costs import ISSUE, Cost, Edges
-from wavec.lowering.schedule.graph import Graph, Node, is_refill
+from wavec.lowering.schedule.graph import DagNode, Graph, is_refill
 from wavec.machine.opcodes import Unit
 
 _BARRIER_LEAD = 256  # cycles from a turn's last LDS write to its end
@@ -69,7 +69,7 @@ def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, 
         time += int(stretch * costs[index].busy)
 
 
-def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges, relayed: set[Node]) -> list[int]:
+def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges, relayed: set[DagNode]) -> list[int]:
     targets = _global_targets(graph, costs, bool(relayed))
     deadlines = [0] * len(graph.nodes)
     slots = _Slots()

@@ -9,7 +9,7 @@ from wavec.machine.ir import Block, Function, Instruction, Special, Value
 from wavec.machine.opcodes import Unit
 
 
-class Node:
+class DagNode:
     """An instruction, or a run of them that SCC holds together. Sets of nodes are dicts, to keep order."""
 
     __slots__ = ("index", "inputs", "instructions", "reads", "rivals", "successors", "unit", "writes")
@@ -25,12 +25,12 @@ class Node:
             self.writes += instruction.writes()
         if len(self.reads) > 1:
             self.reads = list(dict.fromkeys(self.reads))
-        self.inputs: dict[Node, bool] = {}  # what must come first, and whether it passes a register
-        self.successors: list[Node] = []
-        self.rivals: list[Node] = []  # what should come first, so that this may take over its register
+        self.inputs: dict[DagNode, bool] = {}  # what must come first, and whether it passes a register
+        self.successors: list[DagNode] = []
+        self.rivals: list[DagNode] = []  # what should come first, so that this may take over its register
 
 
-def is_refill(node: Node) -> bool:
+def is_refill(node: DagNode) -> bool:
     """Whether it loads the next turn's value of a loop variable, after the last use of this turn's."""
     opcode = node.instructions[0].opcode
     if node.unit is not Unit.VMEM or opcode.stores or opcode.ties or not node.rivals:
@@ -38,12 +38,12 @@ def is_refill(node: Node) -> bool:
     return all(rival.index < node.index for rival in node.rivals)
 
 
-def first_users(nodes: list[Node]) -> set[Node]:
+def first_users(nodes: list[DagNode]) -> set[DagNode]:
     """The nodes that must wait for a load of the turn before."""
     return {min(node.rivals, key=lambda rival: rival.index) for node in nodes if is_refill(node)}
 
 
-def relays(nodes: list[Node]) -> set[Node]:
+def relays(nodes: list[DagNode]) -> set[DagNode]:
     """The LDS writes of data that the turn before loaded. Each waits for that load, and frees its refill."""
     rivals = (rival for node in nodes if is_refill(node) for rival in node.rivals)
     return {rival for rival in rivals if rival.unit is Unit.LDS and rival.instructions[0].opcode.stores}
@@ -54,11 +54,11 @@ class Graph:
 
     def __init__(self, block: Block, live_out: set[Value], heirs: dict[Value, Value]) -> None:
         *runs, self.ending = scc_runs(block.instructions)
-        self.nodes = [Node(index, run) for index, run in enumerate(runs)]
+        self.nodes = [DagNode(index, run) for index, run in enumerate(runs)]
         self.live_out = live_out.union(*(instruction.reads() for instruction in self.ending))
         self.live_out.difference_update(*(instruction.writes() for instruction in self.ending))
-        self.writer: dict[Value, Node] = {}
-        self.readers: dict[Value, list[Node]] = defaultdict(list)
+        self.writer: dict[Value, DagNode] = {}
+        self.readers: dict[Value, list[DagNode]] = defaultdict(list)
         order = _Ordering()
         for node in self.nodes:
             for instruction in node.instructions:
@@ -96,7 +96,7 @@ class Graph:
                 rivals = {reader: None for value in displaced for reader in readers.get(value, ())}
                 node.rivals = [rival for rival in rivals if rival is not node and rival not in node.inputs]
 
-    def instructions(self, order: list[Node]) -> list[Instruction]:
+    def instructions(self, order: list[DagNode]) -> list[Instruction]:
         return [instruction for node in order for instruction in node.instructions] + self.ending
 
 
@@ -160,10 +160,10 @@ class _Resource:
     """Something that is read and written by name, where the empty name overlaps all."""
 
     def __init__(self) -> None:
-        self.writers: dict[str, Node] = {}
-        self.readers: dict[str, list[Node]] = defaultdict(list)
+        self.writers: dict[str, DagNode] = {}
+        self.readers: dict[str, list[DagNode]] = defaultdict(list)
 
-    def access(self, node: Node, name: str, writes: bool) -> None:
+    def access(self, node: DagNode, name: str, writes: bool) -> None:
         for other in (name, "") if name else {**self.writers, **self.readers}:
             if other in self.writers:
                 node.inputs.setdefault(self.writers[other], False)
@@ -182,14 +182,14 @@ class _Ordering:
     """Adds the dependences that pass through memory, barriers and special registers."""
 
     def __init__(self) -> None:
-        self.fence: Node | None = None
-        self.since_fence: list[Node] = []
+        self.fence: DagNode | None = None
+        self.since_fence: list[DagNode] = []
         self.memory, self.lds, self.special = _Resource(), _Resource(), _Resource()
         # Barriers and marks "write" these, and what they hold back "reads" them.
         self.barriers, self.marks = _Resource(), _Resource()
-        self.async_wait: Node | None = None
+        self.async_wait: DagNode | None = None
 
-    def add(self, node: Node, instruction: Instruction) -> None:
+    def add(self, node: DagNode, instruction: Instruction) -> None:
         opcode = instruction.opcode
         if self.fence:
             node.inputs.setdefault(self.fence, False)
@@ -210,7 +210,7 @@ class _Ordering:
         elif opcode.loads or opcode.stores:
             self._access(node, instruction)
 
-    def _synchronise(self, node: Node, name: str) -> None:
+    def _synchronise(self, node: DagNode, name: str) -> None:
         self.marks.access(node, "", writes=True)
         if name == "async_wait":
             self.async_wait = node
@@ -219,7 +219,7 @@ class _Ordering:
         if name == "barrier":
             self.memory.access(node, "", writes=True)
 
-    def _access(self, node: Node, instruction: Instruction) -> None:
+    def _access(self, node: DagNode, instruction: Instruction) -> None:
         opcode, access = instruction.opcode, instruction.access
         in_lds = opcode.unit is Unit.LDS
         if not in_lds and not access.readonly:

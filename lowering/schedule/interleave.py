@@ -14,7 +14,7 @@ from wavec.lowering.schedule.costs import (
     timed_edges,
 )
 from wavec.lowering.schedule.deadlines import find_deadlines
-from wavec.lowering.schedule.graph import Graph, Node, first_users, relays
+from wavec.lowering.schedule.graph import DagNode, Graph, first_users, relays
 from wavec.lowering.schedule.pressure import BANKS, Pressure
 from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.lowering.schedule.starts import write_starts_early
@@ -84,7 +84,7 @@ def _limits(function: Function, options: Options, pressures: list[Pressure], mar
     return limits
 
 
-def _is_matrix_bound(nodes: list[Node], costs: list[Cost]) -> bool:
+def _is_matrix_bound(nodes: list[DagNode], costs: list[Cost]) -> bool:
     """Whether all other work fits between the MFMAs, as a whole and each vector instruction alone."""
     busy = [cost.busy for node, cost in zip(nodes, costs, strict=True) if node.unit is Unit.MFMA]
     vector = [cost.issue for node, cost in zip(nodes, costs, strict=True) if node.unit is Unit.VALU]
@@ -126,7 +126,7 @@ class _Scheduler:
         # The deadline of each MFMA in turn. That of the next one says how far the block has come.
         self.milestones = [0, *(self.deadlines[each.index] for each in nodes[::-1] if each.unit is Unit.MFMA)]
 
-    def run(self) -> list[Node]:
+    def run(self) -> list[DagNode]:
         order = []
         while self.turn < len(self.nodes):
             self._wake()
@@ -154,7 +154,7 @@ class _Scheduler:
                 unit = Unit.VMEM if node in self.relays else node.unit  # so that it holds up no LDS read
                 heappush(self.ready[unit], (self.deadlines[index], index))
 
-    def _pick(self) -> Node | None:
+    def _pick(self) -> DagNode | None:
         """A barrier that is due, an MFMA, a memory access that is due, or else the first deadline."""
         progress = self.milestones[-1]
         heads = []
@@ -195,7 +195,7 @@ class _Scheduler:
         left = self.free_at[Unit.MFMA] - self.clock - self._slots(index) + self.costs[index].issue
         return left if left > 0 else _NEVER
 
-    def _may_issue(self, node: Node, early: int, is_due: bool) -> bool:
+    def _may_issue(self, node: DagNode, early: int, is_due: bool) -> bool:
         opcode = node.instructions[0].opcode
         if not is_due and len(self.milestones) > 1:
             if node.unit is Unit.CONTROL and opcode.name != "async_mark":
@@ -211,7 +211,7 @@ class _Scheduler:
             node, self.turn, self.limits, reserve
         )
 
-    def _place(self, node: Node) -> None:
+    def _place(self, node: DagNode) -> None:
         index, cost = node.index, self.costs[node.index]
         self.pressure.place(node, early=index != self.turn)
         self.done[index] = True

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wavec.lowering.schedule.graph import Graph, Node, is_refill
+from wavec.lowering.schedule.graph import DagNode, Graph, is_refill
 from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.machine.ir import Bank, Function
 from wavec.machine.occupancy import free_of_charge, vector_budget
@@ -22,7 +22,7 @@ _MARGIN = 16  # registers
 
 
 class _Order(NamedTuple):
-    nodes: list[Node]
+    nodes: list[DagNode]
     peak: int  # of the vector registers in use
 
 
@@ -45,19 +45,19 @@ def _stores_products(graph: Graph) -> bool:
     return graph.ending[-1].opcode.name == "s_endpgm" and {Unit.MFMA, Unit.VMEM} <= units
 
 
-def _is_anchor(node: Node) -> bool:
+def _is_anchor(node: DagNode) -> bool:
     if node.unit is Unit.LDS:
         return node.instructions[0].opcode.stores
     return node.unit in (Unit.MFMA, Unit.VMEM, Unit.CONTROL)
 
 
-def _chain_ends(graph: Graph) -> dict[Node, Node]:
+def _chain_ends(graph: Graph) -> dict[DagNode, DagNode]:
     """For the first MFMA of each chain that is best run without a break, its last.
 
     Vector work that waits for a chain can overlap the chains after it. But to finish one chain first
     would keep any operand that it shares alive for the others, and would cross any barrier in between.
     """
-    ends: dict[Node, Node] = {}
+    ends: dict[DagNode, DagNode] = {}
     barrier = len(graph.nodes)
     for node in reversed(graph.nodes):
         if node.unit is Unit.CONTROL:
@@ -75,14 +75,14 @@ def _chain_ends(graph: Graph) -> dict[Node, Node]:
     return ends
 
 
-def _promotions(graph: Graph) -> dict[int, list[Node]]:
+def _promotions(graph: Graph) -> dict[int, list[DagNode]]:
     """Global accesses that should go ahead of the author's order, by the node that each should follow.
 
     A refill follows the last reader of what it replaces. A store that barriers part from its data follows
     the data, so that memory works while the rest of a tile is still passing through the LDS.
     """
-    promoted: dict[int, list[Node]] = defaultdict(list)
-    places: dict[Node, int] = {}
+    promoted: dict[int, list[DagNode]] = defaultdict(list)
+    places: dict[DagNode, int] = {}
     barrier = -1
     for node in graph.nodes:
         instruction = node.instructions[0]
@@ -106,9 +106,9 @@ class _Orderer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         nodes, live_out = graph.nodes, graph.live_out
-        self.order: list[Node] = []
+        self.order: list[DagNode] = []
         self.done = [False] * len(nodes)
-        self.chains: dict[Node, int] = {}  # the longest run of vector arithmetic that ends in each node
+        self.chains: dict[DagNode, int] = {}  # the longest run of vector arithmetic that ends in each node
         for node in nodes:
             if node.unit is Unit.VALU:
                 self.chains[node] = 1 + max([self.chains.get(each, 0) for each in node.inputs], default=0)
@@ -160,7 +160,7 @@ class _Orderer:
             original_pressure += self.takes[node.index] - last_reads[node.index]
         return self._result()
 
-    def _demand(self, root: Node) -> None:
+    def _demand(self, root: DagNode) -> None:
         done = self.done
         if done[root.index]:
             return
@@ -178,7 +178,7 @@ class _Orderer:
             if earlier in node.inputs or self._can_precede(earlier, path):
                 path[earlier] = self._wanted(earlier)
 
-    def _wanted(self, node: Node) -> list[Node]:
+    def _wanted(self, node: DagNode) -> list[DagNode]:
         """What to place before a node, the first of them last."""
         wanted = [each for each in node.inputs if not self.done[each.index]]
         if node.rivals:
@@ -191,11 +191,11 @@ class _Orderer:
             wanted.sort(key=lambda each: (each.unit is not Unit.LDS, chains.get(each, 0), -each.index))
         return wanted
 
-    def _can_precede(self, rival: Node, path: dict[Node, list[Node]]) -> bool:
+    def _can_precede(self, rival: DagNode, path: dict[DagNode, list[DagNode]]) -> bool:
         """Whether a node depends on none of those that are waiting for it."""
         return rival not in path and path.keys().isdisjoint(self._still_needs(rival))
 
-    def _still_needs(self, node: Node) -> Iterator[Node]:
+    def _still_needs(self, node: DagNode) -> Iterator[DagNode]:
         reached, seen = [node], {node}
         for later in reached:
             fresh = [each for each in later.inputs if not self.done[each.index] and each not in seen]
@@ -203,7 +203,7 @@ class _Orderer:
             reached += fresh
             yield from fresh
 
-    def _emit(self, first: Node) -> None:
+    def _emit(self, first: DagNode) -> None:
         done, unread, frees, waiting_for = self.done, self.unread, self.frees, self.waiting_for
         queue = [first]
         for node in queue:

@@ -5,7 +5,7 @@ As in the banker's algorithm, it may if the rest of the block, in its present or
 
 from itertools import accumulate
 
-from wavec.lowering.schedule.graph import Graph, Node
+from wavec.lowering.schedule.graph import DagNode, Graph
 from wavec.machine.ir import Bank
 
 BANKS = (Bank.S, Bank.V, Bank.A)
@@ -32,7 +32,7 @@ class Pressure:
         self.peak = {bank: max(accumulate(self.steps[bank], initial=self.now[bank])) for bank in BANKS}
         self.bound = dict(self.peak)  # on the pressure from here on
 
-    def allows(self, node: Node, turn: int, limits: dict[Bank, int], reserve: int) -> bool:
+    def allows(self, node: DagNode, turn: int, limits: dict[Bank, int], reserve: int) -> bool:
         """`turn` is the first node not yet placed. `reserve` vector registers must stay free."""
         for bank, takes in self.takes[node.index].items():
             limit = limits[bank] - (0 if bank is Bank.S else reserve)
@@ -45,7 +45,7 @@ class Pressure:
                 return False
         return True
 
-    def place(self, node: Node, early: bool) -> None:
+    def place(self, node: DagNode, early: bool) -> None:
         steps, now, readers, index = self.steps, self.now, self.readers, node.index
         for bank, takes in self.takes[index].items():
             steps[bank][index] -= takes

@@ -16,8 +16,8 @@ from wavec.lowering.select import (  # noqa: F401
     matrix,
     ordering,
 )
+from wavec.lowering.select.kernel_ir import KernelIR, OpNode, blame
 from wavec.lowering.select.prepare import THREAD_PASSES, upgrade_syntax
-from wavec.lowering.select.program import Node, Program, blame
 from wavec.lowering.select.selector import Selector
 from wavec.lowering.select.uniformity import mark_divergent
 from wavec.machine.ir import Function
@@ -30,11 +30,11 @@ _MAX_BLOCK_THREADS = 1024
 
 
 def select_instructions(kernel: ir.Operation, target: Target, options: Options) -> Function:
-    program = Program(kernel.operation)
-    mark_divergent(program)
-    node = program.kernel
+    kernel_ir = KernelIR(kernel.operation)
+    mark_divergent(kernel_ir)
+    node = kernel_ir.kernel
     try:
-        b = Selector(_declare(node, target), program)
+        b = Selector(_declare(node, target), kernel_ir)
         launch.define_inputs(b)
         values = arguments.load_arguments(b)
         values += arguments.allocate_lds(b, node.regions[0].arguments[len(values) :])
@@ -46,7 +46,7 @@ def select_instructions(kernel: ir.Operation, target: Target, options: Options) 
     return b.function
 
 
-def _declare(kernel: Node, target: Target) -> Function:
+def _declare(kernel: OpNode, target: Target) -> Function:
     if kernel.attribute("known_block_size") is None:
         raise CompileError("a kernel needs the attribute known_block_size")
     x, y, z = kernel.numbers("known_block_size")

@@ -7,7 +7,7 @@ from typing import Any
 from wavec.errors import CompileError
 from wavec.lowering.select import dwords, elements, launch, memrefs, sums
 from wavec.lowering.select.builder import SIGN, Dword, S
-from wavec.lowering.select.program import Node, Var, blame
+from wavec.lowering.select.kernel_ir import OpNode, Var, blame
 from wavec.lowering.select.selector import Memref, Packed, Selected, Selector
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import MemrefType
@@ -65,7 +65,7 @@ def _dynamic_axes(name: str, kind: MemrefType) -> Iterator[tuple[str, int]]:
 
 
 def load_arguments(b: Selector) -> list[Selected]:
-    kernel, segment = b.program.kernel, _Segment(b)
+    kernel, segment = b.kernel_ir.kernel, _Segment(b)
     variables = kernel.regions[0].arguments[: len(kernel.attribute("function_type").value.inputs)]
     listed = kernel.attribute("arg_attrs")
     attributes: list[Any] = [{}] * len(variables) if listed is None else list(listed)
@@ -81,7 +81,7 @@ def load_arguments(b: Selector) -> list[Selected]:
         b.function.arguments[-1] = b.function.arguments[-1]._replace(is_restrict="llvm.noalias" in given)
         for part, size in _dynamic_axes(name, kind):
             segment.add(part, "by_value", size, f"i{8 * size}")
-    for axis in launch.AXES if "gpu.grid_dim" in b.program.nodes_named else "":
+    for axis in launch.AXES if "gpu.grid_dim" in b.kernel_ir.nodes_named else "":
         segment.add(f"grid_dim.{axis}", f"hidden_block_count_{axis}", 4, alignment=8 if axis == "x" else 4)
     if len({row.name for row in b.function.arguments}) < len(b.function.arguments):
         raise CompileError("two arguments have the same name")
@@ -132,10 +132,10 @@ def mark_constant_arguments(b: Selector) -> None:
 
 def allocate_lds(b: Selector, attributions: list[Var]) -> list[Selected]:
     """Places every LDS array, one after another, and returns those of the kernel's own signature."""
-    program, function = b.program, b.function
-    owners: list[tuple[object, Var, Node]] = [(var, var, program.kernel) for var in attributions]
+    kernel_ir, function = b.kernel_ir, b.function
+    owners: list[tuple[object, Var, OpNode]] = [(var, var, kernel_ir.kernel) for var in attributions]
     for name in ("memref.alloc", "memref.alloca", "memref.get_global"):
-        owners += [(node.text("name") or node, node.result, node) for node in program.nodes_named[name]]
+        owners += [(node.text("name") or node, node.result, node) for node in kernel_ir.nodes_named[name]]
     placed: dict[object, Memref] = {}
     for key, var, node in owners:
         try:
@@ -145,7 +145,7 @@ def allocate_lds(b: Selector, attributions: list[Var]) -> list[Selected]:
         except CompileError as error:
             raise blame(error, node.name, node.location) from None
         b.values[var] = placed[key]
-    for node in program.nodes_named["gpu.dynamic_shared_memory"]:
+    for node in kernel_ir.nodes_named["gpu.dynamic_shared_memory"]:
         function.lds_bytes = _round_up(function.lds_bytes, _LDS_ALIGNMENT)
         rest = sums.constant(function.target.lds_bytes - function.lds_bytes)
         base, kind = sums.constant(function.lds_bytes), node.result.memref_type

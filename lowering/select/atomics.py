@@ -9,7 +9,7 @@ from wavec.lowering.select.addresses import Place
 from wavec.lowering.select.booleans import Bool
 from wavec.lowering.select.builder import Dword, Words
 from wavec.lowering.select.flow import Slot
-from wavec.lowering.select.program import Node, Var
+from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
 from wavec.lowering.select.types import Type
 
@@ -122,7 +122,7 @@ def _update(b: Selector, place: Place, of: Type, update: _Update) -> Packed:
     )
 
 
-def _combine(b: Selector, node: Node, kind: str, value: Var, place: Place) -> Selected | None:
+def _combine(b: Selector, node: OpNode, kind: str, value: Var, place: Place) -> Selected | None:
     of, operand = value.type, b.dwords(value)
     returns = any(result.used for result in node.results)
     where: Bool = 1
@@ -146,19 +146,19 @@ def _combine(b: Selector, node: Node, kind: str, value: Var, place: Place) -> Se
 
 
 @lowers("memref.atomic_rmw")
-def _read_modify_write(b: Selector, node: Node) -> Selected | None:
+def _read_modify_write(b: Selector, node: OpNode) -> Selected | None:
     return _combine(
         b, node, _KINDS[node.number("kind")], node.operands[0], memory.indexed(b, node, node.operands[1:])
     )
 
 
 @lowers(*(f"amdgpu.raw_buffer_atomic_{name}" for name in _RAW_KINDS))
-def _raw(b: Selector, node: Node) -> Selected | None:
+def _raw(b: Selector, node: OpNode) -> Selected | None:
     return _combine(b, node, _RAW_KINDS[node.name[-4:]], node.operands[0], memory.raw_buffer_place(b, node))
 
 
 @lowers("amdgpu.raw_buffer_atomic_cmpswap")
-def _raw_swap(b: Selector, node: Node) -> Selected:
+def _raw_swap(b: Selector, node: OpNode) -> Selected:
     place = memory.raw_buffer_place(b, node)
     memory.note_written(b, place)
     if node.result.type.bits % 32:
@@ -167,7 +167,7 @@ def _raw_swap(b: Selector, node: Node) -> Selected:
 
 
 @lowers("memref.generic_atomic_rmw")
-def _generic(b: Selector, node: Node) -> Selected:
+def _generic(b: Selector, node: OpNode) -> Selected:
     def update(current: Sequence[Dword]) -> Sequence[Dword]:
         return b.dwords(node.result, b.lower(node.regions[0], [Packed(current)])[0])
 

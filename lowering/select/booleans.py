@@ -3,7 +3,18 @@
 from typing import NamedTuple
 
 from wavec.lowering.select import dwords
-from wavec.lowering.select.builder import ONES, Builder, Dword, Pair, S, Source, Step, V, Words, is_scalar
+from wavec.lowering.select.builder import (
+    ONES,
+    Dword,
+    MachineBuilder,
+    Pair,
+    S,
+    Source,
+    Step,
+    V,
+    Words,
+    is_scalar,
+)
 from wavec.machine.ir import Special
 
 
@@ -37,21 +48,23 @@ def is_uniform(x: Bool) -> bool:
     return not isinstance(x, Mask) or x.uniform
 
 
-def compare(b: Builder, relation: str, kind: str, x: Dword, y: Dword) -> Bool:
+def compare(b: MachineBuilder, relation: str, kind: str, x: Dword, y: Dword) -> Bool:
     kind = "u32" if relation in ("eq", "ne") else kind
     if is_scalar(x) and is_scalar(y):
         return Test(relation, kind, x, y)
     return vector_compare(b, f"v_cmp_{relation}_{kind}", x, y)
 
 
-def vector_compare(b: Builder, name: str, x: Source, y: Source, negate: int = 0, absolute: int = 0) -> Mask:
+def vector_compare(
+    b: MachineBuilder, name: str, x: Source, y: Source, negate: int = 0, absolute: int = 0
+) -> Mask:
     words = [word for source in (x, y) for word in (source if isinstance(source, tuple) else (source,))]
     return Mask(
         b.valu_into(LANE_MASK, name, (x, y), (), negate, absolute), all(map(dwords.is_uniform, words))
     )
 
 
-def compare_pairs(b: Builder, relation: str, is_signed: bool, x: Pair, y: Pair) -> Bool:
+def compare_pairs(b: MachineBuilder, relation: str, is_signed: bool, x: Pair, y: Pair) -> Bool:
     equality = relation in ("eq", "ne")
     if is_signed and relation in ("lt", "ge") and y[0] == 0:
         return compare(b, relation, "i32", x[1], y[1])
@@ -67,12 +80,12 @@ def compare_pairs(b: Builder, relation: str, is_signed: bool, x: Pair, y: Pair) 
     return Test("ne" if relation in ("lt", "gt") else "eq", "u32", b.salu_run(*steps)[-1], 0)
 
 
-def of_bit(b: Builder, x: Dword) -> Bool:
+def of_bit(b: MachineBuilder, x: Dword) -> Bool:
     bit = dwords.and_(b, x, 1)
     return bit if isinstance(bit, int) else compare(b, "ne", "u32", bit, 0)
 
 
-def mask(b: Builder, x: Bool) -> Words:
+def mask(b: MachineBuilder, x: Bool) -> Words:
     if isinstance(x, Mask):
         return x.words
     if isinstance(x, int):
@@ -80,20 +93,20 @@ def mask(b: Builder, x: Bool) -> Words:
     return b.salu_run(x.step, Step("s_cselect_b64", 2, ((ONES, ONES), (0, 0))))
 
 
-def ballot(b: Builder, x: Bool) -> Words:
+def ballot(b: MachineBuilder, x: Bool) -> Words:
     """The lanes that are on and in which `x` holds."""
     source, result = mask(b, x), b.fresh(S, 2)
     b.emit("s_and_b64", [result], [source, Special.EXEC])
     return result
 
 
-def any_lane(b: Builder, x: Bool) -> Test:
+def any_lane(b: MachineBuilder, x: Bool) -> Test:
     if isinstance(x, Mask):
         return Test("ne", "u64", ballot(b, x), (0, 0))
     return Test("ne", "u32", x, 0) if isinstance(x, int) else x
 
 
-def negate(b: Builder, x: Bool) -> Bool:
+def negate(b: MachineBuilder, x: Bool) -> Bool:
     if isinstance(x, int):
         return 1 - x
     if isinstance(x, Test):
@@ -106,7 +119,7 @@ def _negated(x: Mask) -> Words:
     return origin[1] if origin[0] == "s_not_b64" else ()
 
 
-def combine(b: Builder, operation: str, x: Bool, y: Bool) -> Bool:
+def combine(b: MachineBuilder, operation: str, x: Bool, y: Bool) -> Bool:
     """`operation` is `and`, `or` or `xor`."""
     if isinstance(x, int):
         x, y = y, x
@@ -120,7 +133,7 @@ def combine(b: Builder, operation: str, x: Bool, y: Bool) -> Bool:
     return Mask(words, is_uniform(x) and is_uniform(y))
 
 
-def select(b: Builder, condition: Bool, x: Dword, y: Dword) -> Dword:
+def select(b: MachineBuilder, condition: Bool, x: Dword, y: Dword) -> Dword:
     if isinstance(condition, int) or x == y:
         return x if condition else y
     if isinstance(condition, Test) and is_scalar(x) and is_scalar(y):
@@ -133,7 +146,7 @@ def select(b: Builder, condition: Bool, x: Dword, y: Dword) -> Dword:
     return dwords.bounded(result, max(dwords.limit(x), dwords.limit(y)), dwords.bits(x) | dwords.bits(y))
 
 
-def select_pair(b: Builder, condition: Bool, x: Pair, y: Pair) -> Pair:
+def select_pair(b: MachineBuilder, condition: Bool, x: Pair, y: Pair) -> Pair:
     low = select(b, condition, x[0], y[0])
     if all(
         dwords.is_sign_of(high, part) or (high == 0 and dwords.limit(part) >> 31 == 0)
@@ -143,7 +156,7 @@ def select_pair(b: Builder, condition: Bool, x: Pair, y: Pair) -> Pair:
     return low, select(b, condition, x[1], y[1])
 
 
-def select_bool(b: Builder, condition: Bool, x: Bool, y: Bool) -> Bool:
+def select_bool(b: MachineBuilder, condition: Bool, x: Bool, y: Bool) -> Bool:
     if x == y:
         return x
     if isinstance(y, int):

@@ -66,7 +66,7 @@ class _Loop:
     hoists: bool
 
 
-class Builder:
+class MachineBuilder:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.generation = function.target.generation

@@ -7,7 +7,7 @@ from wavec.lowering.select import booleans, elements, sums
 from wavec.lowering.select.booleans import Mask, Test
 from wavec.lowering.select.builder import Dword
 from wavec.lowering.select.flow import Slot
-from wavec.lowering.select.program import Var
+from wavec.lowering.select.kernel_ir import Var
 from wavec.lowering.select.selector import Memref, Packed, Selected, Selector
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import MemrefType

@@ -8,7 +8,7 @@ from wavec.lowering.select.booleans import Bool
 from wavec.lowering.select.builder import ONES, SIGN, Dword, Words
 from wavec.lowering.select.elements import as_pair
 from wavec.lowering.select.flow import Slot
-from wavec.lowering.select.program import Node, Region, Var
+from wavec.lowering.select.kernel_ir import OpNode, Region, Var
 from wavec.lowering.select.selector import Memref, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 
@@ -22,7 +22,7 @@ _Arm = Callable[[], list[Selected]]
 
 
 @lowers("arith.select")
-def _select(b: Selector, node: Node) -> Selected:
+def _select(b: Selector, node: OpNode) -> Selected:
     condition, x, y = node.operands
     if not isinstance(b.values[x], Memref):
         return vectors.select(b, list(b.elements(condition)) * (x.type.count // condition.type.count), x, y)
@@ -50,7 +50,7 @@ def _flattened(b: Selector, results: list[Var], arm: _Arm) -> list[Dword]:
 
 
 @lowers("scf.if")
-def _if(b: Selector, node: Node) -> None:
+def _if(b: Selector, node: OpNode) -> None:
     condition, divergent = b.condition(node.operands[0]), node.operands[0].divergent
     then, otherwise = (partial(b.lower, region) for region in node.regions)
     rare = node.attribute("wavec.unlikely") is not None and not isinstance(condition, int)
@@ -76,7 +76,7 @@ def _rarely(b: Selector, arm: _Arm) -> list[Selected]:
 
 
 @lowers("scf.index_switch")
-def _switch(b: Selector, node: Node) -> None:
+def _switch(b: Selector, node: OpNode) -> None:
     (index,), (default, *cases) = node.operands, node.regions
     table = sorted(zip(node.numbers("cases"), cases, strict=True), key=lambda case: case[0])
 
@@ -99,17 +99,17 @@ def _switch(b: Selector, node: Node) -> None:
 
 
 @lowers("scf.execute_region")
-def _execute(b: Selector, node: Node) -> None:
+def _execute(b: Selector, node: OpNode) -> None:
     b.bind(node.results, b.lower(node.regions[0]))
 
 
-def _holds_loop(node: Node) -> bool:
+def _holds_loop(node: OpNode) -> bool:
     """Values are hoisted only out of innermost loops: out of others, they would crowd the inner one."""
     inside = (inner for region in node.regions for inner in region.nodes if inner.regions)
     return any(inner.name in ("scf.for", "scf.while") or _holds_loop(inner) for inner in inside)
 
 
-def _pack_matrix_operands(b: Selector, node: Node) -> None:
+def _pack_matrix_operands(b: Selector, node: OpNode) -> None:
     """Packed only before an inner loop, their narrow elements would stay live too, for the next time."""
     for inner in (inner for region in node.regions for inner in region.nodes):
         if inner.regions:
@@ -123,7 +123,7 @@ def _pack_matrix_operands(b: Selector, node: Node) -> None:
 class _Counter:
     """A loop's induction variable, in 32 bits if its bounds allow."""
 
-    def __init__(self, b: Selector, node: Node) -> None:
+    def __init__(self, b: Selector, node: OpNode) -> None:
         self.b = b
         width, self.is_signed = node.operands[0].type.width, node.attribute("unsignedCmp") is None
         self.lower, self.upper, self.step = (
@@ -172,7 +172,7 @@ class _Counter:
 
 
 @lowers("scf.for")
-def _for(b: Selector, node: Node) -> None:
+def _for(b: Selector, node: OpNode) -> None:
     (body,), counter = node.regions, _Counter(b, node)
     index, *variables = body.arguments
     values = [b.values[operand] for operand in node.operands[3:]]
@@ -207,7 +207,7 @@ def _for(b: Selector, node: Node) -> None:
 
 
 @lowers("scf.while")
-def _while(b: Selector, node: Node) -> None:
+def _while(b: Selector, node: OpNode) -> None:
     first, second = node.regions
     condition, *forwarded = first.yielded
 
@@ -232,7 +232,7 @@ def _while(b: Selector, node: Node) -> None:
 
 
 @lowers("cf.assert")
-def _assert(b: Selector, node: Node) -> None:
+def _assert(b: Selector, node: OpNode) -> None:
     def trap() -> list[Dword]:
         with b.rarely():
             b.emit("s_trap", uses=[2])  # the trap that ROCm takes to mean an abort

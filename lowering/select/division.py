@@ -1,12 +1,12 @@
 """Integer division, for which the hardware has no instruction."""
 
 from wavec.lowering.select import booleans, dwords, pairs, reals, sums
-from wavec.lowering.select.builder import ONES, Builder, Dword, Pair, Word
+from wavec.lowering.select.builder import ONES, Dword, MachineBuilder, Pair, Word
 from wavec.lowering.select.reals import Real
 from wavec.lowering.select.sums import Sum
 
 
-def shift_right(b: Builder, x: Sum, amount: int, width: int, is_signed: bool) -> Sum:
+def shift_right(b: MachineBuilder, x: Sum, amount: int, width: int, is_signed: bool) -> Sum:
     whole = sums.ZERO
     found = sums.exact(x, width, is_signed)
     if found is not None:
@@ -23,7 +23,7 @@ def shift_right(b: Builder, x: Sum, amount: int, width: int, is_signed: bool) ->
     return sums.add(b, whole, shifted, width)
 
 
-def modulo_power_of_two(b: Builder, x: Sum, modulus: int) -> Sum:
+def modulo_power_of_two(b: MachineBuilder, x: Sum, modulus: int) -> Sum:
     _, rest = sums.divide_terms(x, modulus)
     if rest.fits(0, modulus - 1):
         return rest
@@ -33,7 +33,7 @@ def modulo_power_of_two(b: Builder, x: Sum, modulus: int) -> Sum:
     return sums.of_pair(b, (low, dwords.and_(b, high, modulus - 1 >> 32)))
 
 
-def divide(b: Builder, kind: str, x: Sum, y: Sum, width: int, is_signed: bool) -> Sum:
+def divide(b: MachineBuilder, kind: str, x: Sum, y: Sum, width: int, is_signed: bool) -> Sum:
     """`kind` is `truncate`, `floor` or `ceiling` for a quotient, or `remainder` for C's."""
     power = y.constant if not y.terms and y.constant > 0 and y.constant.bit_count() == 1 else 0
     if kind == "floor" and 0 < power < 1 << width - 1:
@@ -52,7 +52,7 @@ def divide(b: Builder, kind: str, x: Sum, y: Sum, width: int, is_signed: bool) -
     return _with_sign(b, quotient, negative, width)
 
 
-def _sign(b: Builder, x: Sum, width: int) -> Dword:
+def _sign(b: MachineBuilder, x: Sum, width: int) -> Dword:
     """All ones for a negative number, else zero."""
     low, high = sums.value_range(x, width, True)
     if low >= 0 or high < 0:
@@ -60,7 +60,7 @@ def _sign(b: Builder, x: Sum, width: int) -> Dword:
     return dwords.shift_right_signed(b, sums.pair(b, x)[1] if width == 64 else sums.dword(b, x), 31)
 
 
-def _magnitude(b: Builder, x: Sum, sign: Dword, width: int) -> Sum:
+def _magnitude(b: MachineBuilder, x: Sum, sign: Dword, width: int) -> Sum:
     if sign == 0:
         return x
     magnitude = _with_sign(b, x, sign, width)
@@ -68,7 +68,7 @@ def _magnitude(b: Builder, x: Sum, sign: Dword, width: int) -> Sum:
     return sums.of_dword(b, sums.dword(b, magnitude)) if narrow else magnitude
 
 
-def _with_sign(b: Builder, x: Sum, sign: Dword, width: int) -> Sum:
+def _with_sign(b: MachineBuilder, x: Sum, sign: Dword, width: int) -> Sum:
     if isinstance(sign, int):
         return sums.scale(x, -1 if sign else 1, width)
     if width == 32:
@@ -78,7 +78,7 @@ def _with_sign(b: Builder, x: Sum, sign: Dword, width: int) -> Sum:
     return sums.of_pair(b, pairs.sign_extend(b, result[0]) if x.fits(0, ONES >> 1) else result)
 
 
-def _divide_unsigned(b: Builder, x: Sum, y: Sum, width: int) -> tuple[Sum, Sum]:
+def _divide_unsigned(b: MachineBuilder, x: Sum, y: Sum, width: int) -> tuple[Sum, Sum]:
     divisor = 0 if y.terms else y.constant % (1 << width)
     if divisor.bit_count() == 1:
         return shift_right(b, x, divisor.bit_length() - 1, width, False), modulo_power_of_two(b, x, divisor)
@@ -101,7 +101,7 @@ def _divide_unsigned(b: Builder, x: Sum, y: Sum, width: int) -> tuple[Sum, Sum]:
     return sums.of_dword(b, quotient), sums.of_dword(b, remainder)
 
 
-def _divide_by_constant(b: Builder, x: Dword, divisor: int) -> Dword:
+def _divide_by_constant(b: MachineBuilder, x: Dword, divisor: int) -> Dword:
     """Multiplies by a reciprocal rounded up, whose error is too small to reach the next integer."""
     for shift in range(32 + divisor.bit_length()):
         factor = -(-(1 << shift) // divisor)
@@ -117,7 +117,7 @@ def _divide_by_constant(b: Builder, x: Dword, divisor: int) -> Dword:
     return dwords.shift_right(b, half, shift - 1)
 
 
-def _divide_dwords(b: Builder, x: Dword, y: Dword) -> Pair:
+def _divide_dwords(b: MachineBuilder, x: Dword, y: Dword) -> Pair:
     """Refines a float32 estimate of 2**32 / y by one Newton step. The quotient is then at most 2 short."""
     estimate = Real(b, b.valu("v_cvt_f32_u32", y)).apply("rcp") * (2.0**32 - 512)
     rough = b.valu("v_cvt_u32_f32", estimate.value)
@@ -133,7 +133,7 @@ def _divide_dwords(b: Builder, x: Dword, y: Dword) -> Pair:
     return quotient, remainder
 
 
-def _divide_pairs(b: Builder, x: Pair, y: Pair) -> tuple[Pair, Pair]:
+def _divide_pairs(b: MachineBuilder, x: Pair, y: Pair) -> tuple[Pair, Pair]:
     """Two float64 estimates, each a little low and good to 48 bits, leave the quotient at most 1 short."""
     if isinstance(y[0], int) and isinstance(y[1], int) and pairs.limit(y):
         inverse = reals.constant(b, (1 - 2.0**-49) / pairs.limit(y), wide=True)

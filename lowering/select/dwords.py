@@ -1,6 +1,6 @@
 """32-bit integer operations: folded where possible, on the scalar unit where possible, else fused."""
 
-from wavec.lowering.select.builder import INLINE, ONES, SIGN, Builder, Dword, Word, is_scalar
+from wavec.lowering.select.builder import INLINE, ONES, SIGN, Dword, MachineBuilder, Word, is_scalar
 
 _U24 = 1 << 24
 
@@ -38,11 +38,11 @@ def bounded(word: Word, largest: int = ONES, possible: int = ONES) -> Dword:
     return word if word.bits else 0
 
 
-def _binary(b: Builder, scalar: str, vector: str, x: Dword, y: Dword) -> Word:
+def _binary(b: MachineBuilder, scalar: str, vector: str, x: Dword, y: Dword) -> Word:
     return b.salu(scalar, x, y) if is_scalar(x) and is_scalar(y) else b.valu(vector, x, y)
 
 
-def _fuse(b: Builder, rules: dict[str, str], x: Dword, y: Dword, modifiers: str = "") -> Word | None:
+def _fuse(b: MachineBuilder, rules: dict[str, str], x: Dword, y: Dword, modifiers: str = "") -> Word | None:
     """One three-operand instruction for an operation and the one that made an operand of it."""
     for inner, other in ((y, x), (x, y)):
         if isinstance(inner, Word) and inner.origin[0] in rules and inner.depth >= depth(other):
@@ -62,7 +62,7 @@ _ADD_FUSIONS = {
 _OR_FUSIONS = {"v_lshlrev_b32": "v_lshl_or_b32", "v_and_b32": "v_and_or_b32", "v_or_b32": "v_or3_b32"}
 
 
-def add(b: Builder, x: Dword, y: Dword) -> Dword:
+def add(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     if isinstance(x, int) and isinstance(y, int):
         return x + y & ONES
     if x == 0 or y == 0:
@@ -76,14 +76,14 @@ def add(b: Builder, x: Dword, y: Dword) -> Dword:
     return bounded(total, limit(x) + limit(y), possible)
 
 
-def subtract(b: Builder, x: Dword, y: Dword) -> Dword:
+def subtract(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     if isinstance(y, int):
         return add(b, x, -y & ONES)
     largest = x if isinstance(x, int) and x >= y.limit else ONES
     return bounded(_binary(b, "s_sub_i32", "v_sub_u32", x, y), largest, -min(alignment(x), alignment(y)))
 
 
-def multiply(b: Builder, x: Dword, y: Dword) -> Dword:
+def multiply(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     if isinstance(x, int):
         x, y = y, x
     if isinstance(y, int):
@@ -95,7 +95,7 @@ def multiply(b: Builder, x: Dword, y: Dword) -> Dword:
     return bounded(_binary(b, "s_mul_i32", vector, x, y), limit(x) * limit(y), -alignment(x) * alignment(y))
 
 
-def multiply_high(b: Builder, x: Dword, y: Dword) -> Dword:
+def multiply_high(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     largest = limit(x) * limit(y) >> 32
     if isinstance(x, int):
         x, y = y, x
@@ -106,11 +106,11 @@ def multiply_high(b: Builder, x: Dword, y: Dword) -> Dword:
     return bounded(_binary(b, "s_mul_hi_u32", "v_mul_hi_u32", x, y), largest)
 
 
-def multiply_high_signed(b: Builder, x: Dword, y: Dword) -> Dword:
+def multiply_high_signed(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     return _binary(b, "s_mul_hi_i32", "v_mul_hi_i32", x, y)
 
 
-def and_(b: Builder, x: Dword, y: Dword) -> Dword:
+def and_(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     possible = bits(x) & bits(y)
     if isinstance(x, int):
         x, y = y, x
@@ -127,7 +127,7 @@ def and_(b: Builder, x: Dword, y: Dword) -> Dword:
     return bounded(result, min(x.limit, limit(y)), possible)
 
 
-def or_(b: Builder, x: Dword, y: Dword) -> Dword:
+def or_(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     if isinstance(x, int) and isinstance(y, int):
         return x | y
     if x == 0 or y == 0 or x is y:
@@ -136,7 +136,7 @@ def or_(b: Builder, x: Dword, y: Dword) -> Dword:
     return bounded(result, limit(x) + limit(y), bits(x) | bits(y))
 
 
-def xor(b: Builder, x: Dword, y: Dword) -> Dword:
+def xor(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
     if isinstance(x, int) and isinstance(y, int):
         return x ^ y
     if x == 0 or y == 0:
@@ -146,12 +146,12 @@ def xor(b: Builder, x: Dword, y: Dword) -> Dword:
     return bounded(result, limit(x) + limit(y), bits(x) | bits(y))
 
 
-def _shift(b: Builder, scalar: str, vector: str, x: Dword, amount: Dword) -> Word:
+def _shift(b: MachineBuilder, scalar: str, vector: str, x: Dword, amount: Dword) -> Word:
     amount = amount & 31 if isinstance(amount, int) else amount
     return b.salu(scalar, x, amount) if is_scalar(x) and is_scalar(amount) else b.valu(vector, amount, x)
 
 
-def shift_left(b: Builder, x: Dword, amount: Dword) -> Dword:
+def shift_left(b: MachineBuilder, x: Dword, amount: Dword) -> Dword:
     if not isinstance(amount, int):
         largest = limit(x) << min(amount.limit, 31)
         return bounded(_shift(b, "s_lshl_b32", "v_lshlrev_b32", x, amount), largest, -alignment(x))
@@ -163,7 +163,7 @@ def shift_left(b: Builder, x: Dword, amount: Dword) -> Dword:
     return bounded(_shift(b, "s_lshl_b32", "v_lshlrev_b32", x, amount), x.limit << amount, x.bits << amount)
 
 
-def shift_right(b: Builder, x: Dword, amount: Dword) -> Dword:
+def shift_right(b: MachineBuilder, x: Dword, amount: Dword) -> Dword:
     if not isinstance(amount, int):
         return bounded(_shift(b, "s_lshr_b32", "v_lshrrev_b32", x, amount), limit(x))
     amount &= 31
@@ -176,7 +176,7 @@ def shift_right(b: Builder, x: Dword, amount: Dword) -> Dword:
     return bounded(result, x.limit >> amount, x.bits >> amount)
 
 
-def shift_right_signed(b: Builder, x: Dword, amount: Dword) -> Dword:
+def shift_right_signed(b: MachineBuilder, x: Dword, amount: Dword) -> Dword:
     if limit(x) < SIGN:
         return shift_right(b, x, amount)
     if isinstance(x, int) and isinstance(amount, int):
@@ -184,18 +184,18 @@ def shift_right_signed(b: Builder, x: Dword, amount: Dword) -> Dword:
     return x if amount == 0 else _shift(b, "s_ashr_i32", "v_ashrrev_i32", x, amount)
 
 
-def funnel_right(b: Builder, high: Dword, low: Dword, amount: int) -> Dword:
+def funnel_right(b: MachineBuilder, high: Dword, low: Dword, amount: int) -> Dword:
     """The 32 bits of a pair that start `amount` (1 to 31) bits up."""
     if high == 0 or low == 0 or (is_scalar(high) and is_scalar(low)):
         return or_(b, shift_right(b, low, amount), shift_left(b, high, 32 - amount))
     return b.valu("v_alignbit_b32", high, low, amount)
 
 
-def field(b: Builder, x: Dword, offset: int, width: int) -> Dword:
+def field(b: MachineBuilder, x: Dword, offset: int, width: int) -> Dword:
     return and_(b, shift_right(b, x, offset), (1 << width) - 1)
 
 
-def signed_field(b: Builder, x: Dword, offset: int, width: int) -> Dword:
+def signed_field(b: MachineBuilder, x: Dword, offset: int, width: int) -> Dword:
     if width == 32 or not bits(x) >> offset + width - 1 & 1:
         return field(b, x, offset, width)
     if offset + width == 32 or isinstance(x, int):
@@ -209,7 +209,7 @@ def is_sign_of(high: Dword, low: Dword) -> bool:
     return isinstance(high, Word) and high.origin in (("s_ashr_i32", low, 31), ("v_ashrrev_i32", 31, low))
 
 
-def extreme(b: Builder, kind: str, x: Dword, y: Dword) -> Dword:
+def extreme(b: MachineBuilder, kind: str, x: Dword, y: Dword) -> Dword:
     """`kind` is `min_i32`, `max_i32`, `min_u32` or `max_u32`."""
     result = _binary(b, f"s_{kind}", f"v_{kind}", x, y)
     smaller, larger = sorted((limit(x), limit(y)))
@@ -220,15 +220,15 @@ def extreme(b: Builder, kind: str, x: Dword, y: Dword) -> Dword:
     return bounded(result, larger, bits(x) | bits(y))
 
 
-def count_ones(b: Builder, x: Dword) -> Dword:
+def count_ones(b: MachineBuilder, x: Dword) -> Dword:
     return bounded(b.salu("s_bcnt1_i32_b32", x) if is_scalar(x) else b.valu("v_bcnt_u32_b32", x, 0), 32)
 
 
-def count_leading_zeros(b: Builder, x: Dword) -> Dword:
+def count_leading_zeros(b: MachineBuilder, x: Dword) -> Dword:
     found = b.salu("s_flbit_i32_b32", x) if is_scalar(x) else b.valu("v_ffbh_u32", x)
     return extreme(b, "min_u32", found, 32)
 
 
-def count_trailing_zeros(b: Builder, x: Dword) -> Dword:
+def count_trailing_zeros(b: MachineBuilder, x: Dword) -> Dword:
     found = b.salu("s_ff1_i32_b32", x) if is_scalar(x) else b.valu("v_ffbl_b32", x)
     return extreme(b, "min_u32", found, 32)

@@ -6,7 +6,7 @@ from functools import reduce
 
 from wavec.lowering.select import booleans, dwords, pairs, sums
 from wavec.lowering.select.booleans import Bool, Mask, Test
-from wavec.lowering.select.builder import Builder, Dword, Pair, Word, is_scalar
+from wavec.lowering.select.builder import Dword, MachineBuilder, Pair, Word, is_scalar
 from wavec.lowering.select.sums import Sum
 
 
@@ -37,7 +37,7 @@ def as_bool(element: Element) -> Bool:
     return element
 
 
-def locate(b: Builder, element: Element) -> tuple[Dword, int]:
+def locate(b: MachineBuilder, element: Element) -> tuple[Dword, int]:
     """A dword that holds an element of at most 32 bits, and how many bits up it lies."""
     if isinstance(element, Word | int):
         return element, 0
@@ -50,23 +50,23 @@ def locate(b: Builder, element: Element) -> tuple[Dword, int]:
     return booleans.select(b, as_bool(element), 1, 0), 0
 
 
-def as_dword(b: Builder, element: Element) -> Dword:
+def as_dword(b: MachineBuilder, element: Element) -> Dword:
     if isinstance(element, Word):
         return element
     return dwords.shift_right(b, *locate(b, element))
 
 
-def zero_extended(b: Builder, element: Element, width: int) -> Dword:
+def zero_extended(b: MachineBuilder, element: Element, width: int) -> Dword:
     return dwords.field(b, *locate(b, element), width)
 
 
-def sign_extended(b: Builder, element: Element, width: int) -> Dword:
+def sign_extended(b: MachineBuilder, element: Element, width: int) -> Dword:
     if width == 1:
         return booleans.select(b, as_bool(element), 0xFFFFFFFF, 0)
     return dwords.signed_field(b, *locate(b, element), width)
 
 
-def as_pair(b: Builder, element: Element) -> Pair:
+def as_pair(b: MachineBuilder, element: Element) -> Pair:
     if isinstance(element, int):
         return pairs.constant(element)
     if isinstance(element, Sum):
@@ -75,7 +75,7 @@ def as_pair(b: Builder, element: Element) -> Pair:
     return element
 
 
-def as_sum(b: Builder, element: Element, width: int) -> Sum:
+def as_sum(b: MachineBuilder, element: Element, width: int) -> Sum:
     """The element modulo 2**width."""
     if isinstance(element, Sum):
         return element
@@ -84,7 +84,7 @@ def as_sum(b: Builder, element: Element, width: int) -> Sum:
     return sums.of_pair(b, as_pair(b, element)) if width == 64 else sums.of_dword(b, as_dword(b, element))
 
 
-def select(b: Builder, condition: Bool, x: Element, y: Element, width: int) -> Element:
+def select(b: MachineBuilder, condition: Bool, x: Element, y: Element, width: int) -> Element:
     if isinstance(condition, int):
         return x if condition else y
     if width == 1:
@@ -94,7 +94,7 @@ def select(b: Builder, condition: Bool, x: Element, y: Element, width: int) -> E
     return booleans.select(b, condition, as_dword(b, x), as_dword(b, y))
 
 
-def unpack_one(b: Builder, packed: Sequence[Dword], width: int, index: int) -> Element:
+def unpack_one(b: MachineBuilder, packed: Sequence[Dword], width: int, index: int) -> Element:
     position, offset = divmod(index * width, 32)
     word = packed[position]
     if width == 64:
@@ -108,11 +108,11 @@ def unpack_one(b: Builder, packed: Sequence[Dword], width: int, index: int) -> E
     return Field(word, offset) if offset else word
 
 
-def unpack(b: Builder, packed: Sequence[Dword], width: int, count: int) -> Sequence[Element]:
+def unpack(b: MachineBuilder, packed: Sequence[Dword], width: int, count: int) -> Sequence[Element]:
     return packed if width == 32 else [unpack_one(b, packed, width, index) for index in range(count)]
 
 
-def pack(b: Builder, elements: Sequence[Element], width: int) -> list[Dword]:
+def pack(b: MachineBuilder, elements: Sequence[Element], width: int) -> list[Dword]:
     """Bits past the last element may hold anything."""
     if width == 32:
         return [element if isinstance(element, Word) else as_dword(b, element) for element in elements]
@@ -126,7 +126,7 @@ def pack(b: Builder, elements: Sequence[Element], width: int) -> list[Dword]:
     ]
 
 
-def _pack_dword(b: Builder, elements: Sequence[Element], width: int) -> Dword:
+def _pack_dword(b: MachineBuilder, elements: Sequence[Element], width: int) -> Dword:
     if len(elements) == 1:
         return as_dword(b, elements[0])
     rounded = [element for element in elements if isinstance(element, Rounded)]
@@ -145,7 +145,7 @@ def _pack_dword(b: Builder, elements: Sequence[Element], width: int) -> Dword:
     return _permute(b, [(word, offset // 8 + byte) for word, offset in places for byte in range(width // 8)])
 
 
-def _permute(b: Builder, wanted: list[tuple[Dword, int]]) -> Dword:
+def _permute(b: MachineBuilder, wanted: list[tuple[Dword, int]]) -> Dword:
     """A dword made of these bytes of other dwords."""
     sources = list(dict.fromkeys(word for word, _ in wanted if word != 0))
     if len(sources) > 2:
@@ -159,7 +159,7 @@ def _permute(b: Builder, wanted: list[tuple[Dword, int]]) -> Dword:
     return b.valu("v_perm_b32", b.vgpr(sources[-1]), b.vgpr(sources[0]), selector)
 
 
-def _pack_bits(b: Builder, elements: Sequence[Element], width: int) -> list[Dword]:
+def _pack_bits(b: MachineBuilder, elements: Sequence[Element], width: int) -> list[Dword]:
     parts: list[list[Dword]] = [[] for _ in range(-(-len(elements) * width // 32))]
     for index, element in enumerate(elements):
         position, offset = divmod(index * width, 32)

@@ -6,7 +6,7 @@ from functools import partial
 from wavec.lowering.select import booleans, dwords, elements, formats, integers, reals, sums
 from wavec.lowering.select.builder import ONES, SIGN, Dword, Word
 from wavec.lowering.select.elements import Element
-from wavec.lowering.select.program import Node
+from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.reals import Real
 from wavec.lowering.select.selector import Extreme, Packed, Selected, Selector, lowers
 from wavec.lowering.select.types import Type
@@ -181,7 +181,7 @@ def compute(
 
 
 @lowers(*OPERATIONS)
-def _arithmetic(b: Selector, node: Node) -> Selected:
+def _arithmetic(b: Selector, node: OpNode) -> Selected:
     kind = node.result.type
     if kind.name == "f16" and node.name in _PACKED_HALVES:
         name, modifiers = _PACKED_HALVES[node.name]
@@ -198,7 +198,7 @@ _SIGN_CHANGES: dict[str, Callable[..., Real]] = {
 
 
 @lowers(*_SIGN_CHANGES)
-def _change_sign(b: Selector, node: Node) -> Selected:
+def _change_sign(b: Selector, node: OpNode) -> Selected:
     kind = node.result.type
     if formats.format_of(kind.name).specials == "fnuz":  # the sign bit alone means NaN
         return b.each(node, partial(compute, b, _SIGN_CHANGES[node.name], kind, frozenset()))
@@ -214,7 +214,7 @@ def _change_sign(b: Selector, node: Node) -> Selected:
 
 
 @lowers("arith.cmpf")
-def _compare(b: Selector, node: Node) -> Selected:
+def _compare(b: Selector, node: OpNode) -> Selected:
     kind, predicate = node.operands[0].type, node.number("predicate")
     relation = _RELATIONS[predicate]
     if relation is None:
@@ -223,12 +223,12 @@ def _compare(b: Selector, node: Node) -> Selected:
 
 
 @lowers(*_CLASSES)
-def _classify(b: Selector, node: Node) -> Selected:
+def _classify(b: Selector, node: OpNode) -> Selected:
     return b.each(node, lambda x: formats.read(b, x, node.operands[0].type).is_in(_CLASSES[node.name]))
 
 
 @lowers("math.isnormal")
-def _is_normal(b: Selector, node: Node) -> Selected:
+def _is_normal(b: Selector, node: OpNode) -> Selected:
     kind = node.operands[0].type
     smallest = 2.0 ** (1 - formats.format_of(kind.name).bias)
 
@@ -240,14 +240,14 @@ def _is_normal(b: Selector, node: Node) -> Selected:
 
 
 @lowers("arith.extf", "arith.truncf", "arith.convertf")
-def _convert(b: Selector, node: Node) -> Selected:
+def _convert(b: Selector, node: OpNode) -> Selected:
     source, result = node.operands[0].type, node.result.type
     rounding, no_nans = node.number("roundingmode"), "nnan" in b.flags(node)
     return b.each(node, lambda x: formats.write(formats.read(b, x, source), result, rounding, no_nans))
 
 
 @lowers("arith.scaling_extf", "arith.scaling_truncf")
-def _convert_scaled(b: Selector, node: Node) -> Selected:
+def _convert_scaled(b: Selector, node: OpNode) -> Selected:
     source, scales = (operand.type for operand in node.operands)
 
     def convert(element: Element, scale: Element) -> Element:
@@ -264,7 +264,7 @@ def _convert_scaled(b: Selector, node: Node) -> Selected:
 
 
 @lowers("arith.sitofp", "arith.uitofp")
-def _from_integer(b: Selector, node: Node) -> Selected:
+def _from_integer(b: Selector, node: OpNode) -> Selected:
     width, result, is_signed = node.operands[0].type.width, node.result.type, node.name == "arith.sitofp"
 
     def convert(element: Element) -> Element:
@@ -285,7 +285,7 @@ def _from_integer(b: Selector, node: Node) -> Selected:
 
 
 @lowers("arith.fptosi", "arith.fptoui")
-def _to_integer(b: Selector, node: Node) -> Selected:
+def _to_integer(b: Selector, node: OpNode) -> Selected:
     source, width, is_signed = node.operands[0].type, node.result.type.width, node.name == "arith.fptosi"
 
     def convert(element: Element) -> Element:

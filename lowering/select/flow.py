@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from wavec.lowering.select import booleans, dwords
 from wavec.lowering.select.booleans import Bool, Mask, Test
-from wavec.lowering.select.builder import Builder, Dword, S, V, Word, Words
+from wavec.lowering.select.builder import Dword, MachineBuilder, S, V, Word, Words
 from wavec.machine.ir import Block, Edge
 
 
@@ -24,7 +24,7 @@ Arm = Callable[[], Sequence[Dword]]
 _MASK = [Slot.MASK] * 2
 
 
-def _receive(b: Builder, block: Block, slots: Slots) -> Words:
+def _receive(b: MachineBuilder, block: Block, slots: Slots) -> Words:
     words = tuple(
         b.fresh(S if slot in (Slot.SCALAR, Slot.MASK) else V, uniform=slot is Slot.UNIFORM)[0]
         for slot in slots
@@ -33,7 +33,7 @@ def _receive(b: Builder, block: Block, slots: Slots) -> Words:
     return words
 
 
-def _in_slots(b: Builder, slots: Slots, values: Sequence[Dword]) -> list[Dword]:
+def _in_slots(b: MachineBuilder, slots: Slots, values: Sequence[Dword]) -> list[Dword]:
     """A scalar that was computed in a VGPR is read from it here, so EXEC must not have grown since."""
     return [
         b.sgpr(value) if slot is Slot.SCALAR and isinstance(value, Word) else value
@@ -41,11 +41,11 @@ def _in_slots(b: Builder, slots: Slots, values: Sequence[Dword]) -> list[Dword]:
     ]
 
 
-def _edge(b: Builder, target: Block, slots: Slots, values: Sequence[Dword]) -> Edge:
+def _edge(b: MachineBuilder, target: Block, slots: Slots, values: Sequence[Dword]) -> Edge:
     return Edge(target, [*_in_slots(b, slots, values)])
 
 
-def _branch_if(b: Builder, test: Test, taken: Edge, other: Edge) -> None:
+def _branch_if(b: MachineBuilder, test: Test, taken: Edge, other: Edge) -> None:
     b.emit(test.step.name, uses=b.scalar_operands(test.step.sources))
     b.branch("s_cbranch_scc1", taken, other)
 
@@ -55,7 +55,7 @@ def _nonempty(lanes: Words) -> Test:
 
 
 @contextmanager
-def _only(b: Builder, lanes: Words) -> Iterator[None]:
+def _only(b: MachineBuilder, lanes: Words) -> Iterator[None]:
     saved = b.fresh(S, 2)
     b.emit("s_and_saveexec_b64", [saved], [lanes])
     outer, b.narrowed = b.narrowed, True
@@ -65,7 +65,9 @@ def _only(b: Builder, lanes: Words) -> Iterator[None]:
     b.set_exec(saved)
 
 
-def merge(b: Builder, slots: Slots, lanes: Words, new: Sequence[Dword], old: Sequence[Dword]) -> list[Dword]:
+def merge(
+    b: MachineBuilder, slots: Slots, lanes: Words, new: Sequence[Dword], old: Sequence[Dword]
+) -> list[Dword]:
     """The new values in these lanes, and the old ones in the others."""
     merged: list[Dword] = []
     chosen = Mask(lanes, uniform=False)
@@ -80,7 +82,9 @@ def merge(b: Builder, slots: Slots, lanes: Words, new: Sequence[Dword], old: Seq
     return merged
 
 
-def uniform_branch(b: Builder, condition: Bool, slots: Slots, then: Arm, otherwise: Arm | None) -> Words:
+def uniform_branch(
+    b: MachineBuilder, condition: Bool, slots: Slots, then: Arm, otherwise: Arm | None
+) -> Words:
     arms = [(Block(), arm) for arm in (then, otherwise) if arm is not None]
     join = Block()
     _branch_if(b, booleans.any_lane(b, condition), Edge(arms[0][0]), Edge(arms[1][0] if otherwise else join))
@@ -100,7 +104,7 @@ def uniform_branch(b: Builder, condition: Bool, slots: Slots, then: Arm, otherwi
 
 
 def divergent_branch(
-    b: Builder, condition: Bool, slots: Slots, then: Arm, otherwise: Arm | None
+    b: MachineBuilder, condition: Bool, slots: Slots, then: Arm, otherwise: Arm | None
 ) -> list[Dword]:
     lanes = booleans.mask(b, condition)
     first = _divergent_arm(b, lanes, slots, then)
@@ -110,7 +114,7 @@ def divergent_branch(
     return merge(b, slots, lanes, first, second)
 
 
-def _divergent_arm(b: Builder, lanes: Words, slots: Slots, arm: Arm) -> Words:
+def _divergent_arm(b: MachineBuilder, lanes: Words, slots: Slots, arm: Arm) -> Words:
     """An arm is skipped if no lane takes it, so that it can count on one being on."""
     body, join = Block(), Block()
     with _only(b, lanes):
@@ -123,7 +127,7 @@ def _divergent_arm(b: Builder, lanes: Words, slots: Slots, arm: Arm) -> Words:
 
 
 def repeat(
-    b: Builder,
+    b: MachineBuilder,
     slots: Slots,
     initial: Sequence[Dword],
     body: Callable[[Words], tuple[Sequence[Dword], Bool]],
@@ -158,7 +162,7 @@ def repeat(
 
 
 def repeat_while(
-    b: Builder,
+    b: MachineBuilder,
     slots: Slots,
     result_slots: Slots,
     initial: Sequence[Dword],

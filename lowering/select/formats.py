@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from wavec.errors import CompileError
 from wavec.lowering.select import booleans, dwords, elements
-from wavec.lowering.select.builder import SIGN, Builder, Dword, Word
+from wavec.lowering.select.builder import SIGN, Dword, MachineBuilder, Word
 from wavec.lowering.select.elements import Element, Field, Rounded
 from wavec.lowering.select.reals import Real
 from wavec.lowering.select.types import Type
@@ -71,7 +71,7 @@ def encode(number: float, name: str) -> int:
     return code | form.sign if math.copysign(1, number) < 0 else code
 
 
-def read(b: Builder, element: Element, source: Type) -> Real:
+def read(b: MachineBuilder, element: Element, source: Type) -> Real:
     """An element as float64 if it is that, else as float32, which holds every narrower format exactly."""
     if source.width == 32:
         return Real(b, elements.as_dword(b, element))
@@ -93,7 +93,7 @@ def read(b: Builder, element: Element, source: Type) -> Real:
     return Real(b, b.valu(f"v_cvt_f32_{native}_sdwa", word, modifiers=part))
 
 
-def _decode(b: Builder, code: Dword, name: str) -> Dword:
+def _decode(b: MachineBuilder, code: Dword, name: str) -> Dword:
     if name == E8M0.name:
         power = dwords.extreme(b, "max_u32", dwords.shift_left(b, code, 23), 1 << 22)
         return booleans.select(b, booleans.compare(b, "eq", "u32", code, 0xFF), _QUIET_NAN, power)

@@ -7,7 +7,7 @@ from functools import partial
 from wavec.lowering.select import exponentials, floats, formats, integers, powers, reals, sums, trigonometry
 from wavec.lowering.select.elements import Element
 from wavec.lowering.select.exponentials import LN_2, LOG2_E, LOG10_2
-from wavec.lowering.select.program import Node
+from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.reals import Real
 from wavec.lowering.select.selector import Selected, Selector, lowers
 
@@ -54,7 +54,7 @@ _APPROXIMATE: dict[str, Callable[..., Real]] = {
 }
 
 
-def _apply(b: Selector, node: Node, name: str) -> Selected:
+def _apply(b: Selector, node: OpNode, name: str) -> Selected:
     kind, flags, function = node.result.type, b.flags(node), _ACCURATE[name]
     if "afn" in flags and kind.width < 64:
         function = _APPROXIMATE.get(name, function)
@@ -62,17 +62,17 @@ def _apply(b: Selector, node: Node, name: str) -> Selected:
 
 
 @lowers(*_ACCURATE)
-def _function(b: Selector, node: Node) -> Selected:
+def _function(b: Selector, node: OpNode) -> Selected:
     return _apply(b, node, node.name)
 
 
 @lowers("math.sincos")
-def _sin_and_cos(b: Selector, node: Node) -> None:
+def _sin_and_cos(b: Selector, node: OpNode) -> None:
     b.bind(node.results, [_apply(b, node, "math.sin"), _apply(b, node, "math.cos")])
 
 
 @lowers("math.fpowi")
-def _integer_power(b: Selector, node: Node) -> Selected:
+def _integer_power(b: Selector, node: OpNode) -> Selected:
     kind, counts = (operand.type for operand in node.operands)
 
     def raised(base: Element, count: Element) -> Element:

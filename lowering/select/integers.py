@@ -5,16 +5,16 @@ from functools import partial
 
 from wavec.lowering.select import booleans, division, dwords, elements, pairs, sums
 from wavec.lowering.select.booleans import Bool
-from wavec.lowering.select.builder import ONES, SIGN, Builder, Dword, Word
+from wavec.lowering.select.builder import ONES, SIGN, Dword, MachineBuilder, Word
 from wavec.lowering.select.elements import Element, as_bool, as_dword, as_pair, as_sum
-from wavec.lowering.select.program import Node
+from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.selector import Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 
 
-def extended(b: Builder, x: Element, width: int, is_signed: bool) -> Sum:
+def extended(b: MachineBuilder, x: Element, width: int, is_signed: bool) -> Sum:
     """The element's value, as a sum that is right at any greater width too."""
     if width < 32 and not isinstance(x, Sum | int):
         if is_signed:
@@ -23,7 +23,7 @@ def extended(b: Builder, x: Element, width: int, is_signed: bool) -> Sum:
     return sums.settled(b, as_sum(b, x, width), width, is_signed)
 
 
-def compare(b: Builder, predicate: str, width: int, x: Element, y: Element) -> Bool:
+def compare(b: MachineBuilder, predicate: str, width: int, x: Element, y: Element) -> Bool:
     relation, is_signed = predicate[-2:], predicate[0] == "s"
     if width < 32:
         x, y, width = extended(b, x, width, is_signed), extended(b, y, width, is_signed), 32
@@ -46,7 +46,7 @@ def compare(b: Builder, predicate: str, width: int, x: Element, y: Element) -> B
 
 
 def _rearranged(
-    b: Builder, x: Sum, y: Sum, relation: str, width: int, is_signed: bool
+    b: MachineBuilder, x: Sum, y: Sum, relation: str, width: int, is_signed: bool
 ) -> tuple[Sum, Sum] | None:
     """Operands of a signed comparison with the same result, and with the constant apart from the lanes.
 
@@ -89,32 +89,36 @@ def _decided(relation: str, low: int, high: int) -> int | None:
     return 1 if holds else 0 if fails else None
 
 
-def _add(b: Builder, width: int, x: Element, y: Element) -> Element:
+def _add(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     return sums.add(b, as_sum(b, x, width), as_sum(b, y, width), width)
 
 
-def _subtract(b: Builder, width: int, x: Element, y: Element) -> Element:
+def _subtract(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     return sums.subtract(b, as_sum(b, x, width), as_sum(b, y, width), width)
 
 
-def _multiply(b: Builder, width: int, x: Element, y: Element) -> Element:
+def _multiply(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     return sums.multiply(b, as_sum(b, x, width), as_sum(b, y, width), width)
 
 
-def _bitwise(operation: Callable[..., Dword], b: Builder, width: int, x: Element, y: Element) -> Element:
+def _bitwise(
+    operation: Callable[..., Dword], b: MachineBuilder, width: int, x: Element, y: Element
+) -> Element:
     if width <= 32:
         return operation(b, as_dword(b, x), as_dword(b, y))
     left, right = as_pair(b, x), as_pair(b, y)
     return operation(b, left[0], right[0]), operation(b, left[1], right[1])
 
 
-def _and(b: Builder, width: int, x: Element, y: Element) -> Element:
+def _and(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     if isinstance(x, Sum) and isinstance(y, int) and y & y + 1 == 0:
         return division.modulo_power_of_two(b, x, y + 1)
     return _bitwise(dwords.and_, b, width, x, y)
 
 
-def _merge_bits(operation: Callable[..., Dword], b: Builder, width: int, x: Element, y: Element) -> Element:
+def _merge_bits(
+    operation: Callable[..., Dword], b: MachineBuilder, width: int, x: Element, y: Element
+) -> Element:
     """`or` and `xor` add where no bit is in both operands, and a sum's constant can go into an address."""
     if isinstance(x, Word) and isinstance(y, Word) and x.bits & y.bits:
         return operation(b, x, y)
@@ -127,11 +131,11 @@ def _merge_bits(operation: Callable[..., Dword], b: Builder, width: int, x: Elem
     return _bitwise(operation, b, width, x, y)
 
 
-def _amount(b: Builder, width: int, amount: Element) -> Dword:
+def _amount(b: MachineBuilder, width: int, amount: Element) -> Dword:
     return sums.dword(b, extended(b, amount, width, False))
 
 
-def _shift_left(b: Builder, width: int, x: Element, y: Element) -> Element:
+def _shift_left(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     amount = _amount(b, width, y)
     if isinstance(amount, int):
         return sums.scale(as_sum(b, x, width), 1 << amount % 64, width)
@@ -140,7 +144,7 @@ def _shift_left(b: Builder, width: int, x: Element, y: Element) -> Element:
     return dwords.shift_left(b, as_dword(b, x), amount)
 
 
-def _shift_right(is_signed: bool, b: Builder, width: int, x: Element, y: Element) -> Element:
+def _shift_right(is_signed: bool, b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     amount = _amount(b, width, y)
     if width < 32:
         x, width = extended(b, x, width, is_signed), 32
@@ -151,7 +155,7 @@ def _shift_right(is_signed: bool, b: Builder, width: int, x: Element, y: Element
     return (dwords.shift_right_signed if is_signed else dwords.shift_right)(b, as_dword(b, x), amount)
 
 
-def _extreme(kind: str, is_signed: bool, b: Builder, width: int, x: Element, y: Element) -> Element:
+def _extreme(kind: str, is_signed: bool, b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     left, right = (
         extended(b, side, width, is_signed) if width < 32 else as_sum(b, side, width) for side in (x, y)
     )
@@ -175,23 +179,23 @@ def _extreme(kind: str, is_signed: bool, b: Builder, width: int, x: Element, y: 
     return sums.of_pair(b, pair).within(low, high) if high < 1 << 63 else pair
 
 
-def _divide(kind: str, is_signed: bool, b: Builder, width: int, x: Element, y: Element) -> Element:
+def _divide(kind: str, is_signed: bool, b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
     left, right = (
         extended(b, side, width, is_signed) if width < 32 else as_sum(b, side, width) for side in (x, y)
     )
     return division.divide(b, kind, left, right, max(width, 32), is_signed)
 
 
-def _absolute(b: Builder, width: int, x: Element) -> Element:
+def _absolute(b: MachineBuilder, width: int, x: Element) -> Element:
     return _extreme("max", True, b, width, x, _subtract(b, width, 0, x))
 
 
-def _count_ones(b: Builder, width: int, x: Element) -> Element:
+def _count_ones(b: MachineBuilder, width: int, x: Element) -> Element:
     low, high = sums.pair(b, extended(b, x, width, False))
     return sums.of_dword(b, dwords.add(b, dwords.count_ones(b, low), dwords.count_ones(b, high)))
 
 
-def _count_zeros(leading: bool, b: Builder, width: int, x: Element) -> Element:
+def _count_zeros(leading: bool, b: MachineBuilder, width: int, x: Element) -> Element:
     count = dwords.count_leading_zeros if leading else dwords.count_trailing_zeros
     low, high = sums.pair(b, extended(b, x, width, False))
     if width <= 32:
@@ -231,7 +235,7 @@ OPERATIONS: dict[str, Callable[..., Element]] = {
 _LOGIC = {"arith.andi": "and", "arith.ori": "or", "arith.xori": "xor"}
 
 
-def apply(b: Builder, name: str, width: int, *operands: Element) -> Element:
+def apply(b: MachineBuilder, name: str, width: int, *operands: Element) -> Element:
     if width > 1:
         result = OPERATIONS[name](b, width, *operands)
         return result.constant % (1 << width) if isinstance(result, Sum) and not result.terms else result
@@ -241,7 +245,7 @@ def apply(b: Builder, name: str, width: int, *operands: Element) -> Element:
 
 
 @lowers(*OPERATIONS)
-def _arithmetic(b: Selector, node: Node) -> Selected:
+def _arithmetic(b: Selector, node: OpNode) -> Selected:
     width = node.result.type.width
     if node.name == "arith.addi" and width == 32:
         flags = b.flags(node, "overflowFlags")
@@ -250,7 +254,7 @@ def _arithmetic(b: Selector, node: Node) -> Selected:
     return b.each(node, partial(apply, b, node.name, width))
 
 
-def _add_without_wrapping(b: Builder, is_signed: bool, x: Element, y: Element) -> Element:
+def _add_without_wrapping(b: MachineBuilder, is_signed: bool, x: Element, y: Element) -> Element:
     """The promise lets a constant move into an address's immediate field, or across a comparison."""
     operands = [as_sum(b, side, 32) for side in (x, y)]
     left, right = (sums.settled(b, side, 32, is_signed) for side in operands)
@@ -266,14 +270,14 @@ def _add_without_wrapping(b: Builder, is_signed: bool, x: Element, y: Element) -
 
 
 @lowers("arith.cmpi")
-def _compare(b: Selector, node: Node) -> Selected:
+def _compare(b: Selector, node: OpNode) -> Selected:
     return b.each(
         node, partial(compare, b, _PREDICATES[node.number("predicate")], node.operands[0].type.width)
     )
 
 
 @lowers("arith.extui", "arith.extsi", "arith.trunci", "arith.index_cast", "arith.index_castui")
-def _cast(b: Selector, node: Node) -> Selected:
+def _cast(b: Selector, node: OpNode) -> Selected:
     source, width = node.operands[0].type.width, node.result.type.width
     is_signed = node.name in ("arith.extsi", "arith.index_cast")
 
@@ -296,7 +300,7 @@ def _cast(b: Selector, node: Node) -> Selected:
 
 
 @lowers("arith.mului_extended", "arith.mulsi_extended")
-def _multiply_extended(b: Selector, node: Node) -> None:
+def _multiply_extended(b: Selector, node: OpNode) -> None:
     width, is_signed = node.result.type.width, "mulsi" in node.name
 
     def halves(x: Element, y: Element) -> tuple[Element, Element]:
@@ -316,7 +320,7 @@ def _multiply_extended(b: Selector, node: Node) -> None:
 
 
 @lowers("arith.addui_extended", "arith.subui_extended")
-def _add_extended(b: Selector, node: Node) -> None:
+def _add_extended(b: Selector, node: OpNode) -> None:
     width, adds = node.result.type.width, "addui" in node.name
     left, right = map(b.elements, node.operands)
     results = b.each(node, partial(apply, b, "arith.addi" if adds else "arith.subi", width))

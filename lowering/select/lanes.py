@@ -10,7 +10,7 @@ from wavec.lowering.select.booleans import Bool
 from wavec.lowering.select.builder import Dword, S, V, Word, Words
 from wavec.lowering.select.elements import Element
 from wavec.lowering.select.flow import Slot
-from wavec.lowering.select.program import Node, Var
+from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.reals import Real
 from wavec.lowering.select.selector import Packed, Selected, Selector, Shuffle, lowers
 from wavec.targets import WAVE_SIZE
@@ -89,12 +89,12 @@ def _read_lane(b: Selector, lane: Dword, x: Dword) -> Dword:
     return result[0]
 
 
-def _moved(b: Selector, node: Node, move: Callable[[Dword], Dword]) -> Packed:
+def _moved(b: Selector, node: OpNode, move: Callable[[Dword], Dword]) -> Packed:
     return Packed(list(map(move, b.dwords(node.operands[0]))))
 
 
 @lowers("gpu.shuffle")
-def _shuffle(b: Selector, node: Node) -> None:
+def _shuffle(b: Selector, node: OpNode) -> None:
     """A lane whose source is not among the first `width` keeps its own value."""
     mode, (offset, width), lane = node.keyword("mode"), map(b.dword, node.operands[1:]), launch.lane(b)
     moves = {"xor": dwords.xor, "up": dwords.subtract, "down": dwords.add}
@@ -120,7 +120,7 @@ def _shuffle(b: Selector, node: Node) -> None:
 
 
 @lowers("gpu.rotate")
-def _rotate(b: Selector, node: Node) -> None:
+def _rotate(b: Selector, node: OpNode) -> None:
     lane, width = launch.lane(b), node.number("width")
     source = dwords.and_(b, dwords.add(b, lane, node.number("offset")), width - 1)
     b.bind(
@@ -130,7 +130,7 @@ def _rotate(b: Selector, node: Node) -> None:
 
 
 @lowers("gpu.subgroup_reduce")
-def _reduce(b: Selector, node: Node) -> Selected:
+def _reduce(b: Selector, node: OpNode) -> Selected:
     value, stride = node.operands[0], node.number("cluster_stride", 1)
     end = stride * node.number("cluster_size", WAVE_SIZE // stride)
     if end > WAVE_SIZE:
@@ -178,7 +178,7 @@ def _reduce_in_turn(b: Selector, value: Var, combine: Callable[..., Element], cl
 
 
 @lowers("gpu.subgroup_broadcast", "rocdl.readfirstlane", "rocdl.readlane", "llvm.call_intrinsic")
-def _broadcast(b: Selector, node: Node) -> Selected:
+def _broadcast(b: Selector, node: OpNode) -> Selected:
     if node.name == "llvm.call_intrinsic" and not node.text("intrin").startswith("llvm.amdgcn.readfirstlane"):
         raise CompileError(f"the intrinsic {node.text('intrin')} has no lowering")
     if len(node.operands) == 2:
@@ -189,25 +189,25 @@ def _broadcast(b: Selector, node: Node) -> Selected:
 
 
 @lowers("gpu.ballot", "rocdl.ballot")
-def _ballot(b: Selector, node: Node) -> Selected:
+def _ballot(b: Selector, node: OpNode) -> Selected:
     if node.result.type.width != WAVE_SIZE:
         raise CompileError(f"a wave has {WAVE_SIZE} lanes, so the result must be i{WAVE_SIZE}")
     return Packed(booleans.ballot(b, b.condition(node.operands[0])))
 
 
 @lowers("amdgpu.swizzle_bitmode")
-def _swizzle_bits(b: Selector, node: Node) -> Selected:
+def _swizzle_bits(b: Selector, node: OpNode) -> Selected:
     masks = [node.number(f"{name}_mask") for name in ("and", "or", "xor")]
     return _moved(b, node, lambda x: _swizzle(b, x, *masks))
 
 
 @lowers("amdgpu.permlane_swap")
-def _swap_rows(b: Selector, node: Node) -> Selected:
+def _swap_rows(b: Selector, node: OpNode) -> Selected:
     return _moved(b, node, partial(_exchange, b, node.number("row_length")))
 
 
 @lowers("rocdl.permlane16.swap", "rocdl.permlane32.swap")
-def _swap_registers(b: Selector, node: Node) -> Selected:
+def _swap_registers(b: Selector, node: OpNode) -> Selected:
     if not b.has("v_permlane16_swap_b32"):
         raise CompileError("only gfx950 can swap lanes between two registers")
     first, second = (b.vgprs(b.dwords(operand)) for operand in node.operands)
@@ -215,12 +215,12 @@ def _swap_registers(b: Selector, node: Node) -> Selected:
 
 
 @lowers("llvm.extractvalue")
-def _part_of_pair(b: Selector, node: Node) -> Selected:
+def _part_of_pair(b: Selector, node: OpNode) -> Selected:
     return Packed([b.dwords(node.operands[0])[node.numbers("position")[0]]])
 
 
 @lowers("amdgpu.dpp")
-def _dpp(b: Selector, node: Node) -> Selected:
+def _dpp(b: Selector, node: OpNode) -> Selected:
     kind = node.keyword("kind")
     control = _DPP_NAMES.get(kind, kind)
     if kind == "quad_perm":

@@ -4,7 +4,7 @@ from math import prod
 
 from wavec.lowering.select import dwords, sums
 from wavec.lowering.select.builder import ONES, Dword, S, V
-from wavec.lowering.select.program import Node
+from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.selector import Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 from wavec.machine.ir import Input
@@ -53,7 +53,7 @@ def _builtin(b: Selector, name: str) -> Sum:
 
 
 @lowers("gpu.thread_id", "gpu.block_id", "gpu.grid_dim")
-def _identifier(b: Selector, node: Node) -> Selected:
+def _identifier(b: Selector, node: OpNode) -> Selected:
     name = f"{node.name.removeprefix('gpu.')}.{node.keyword('dimension')}"
     word, bound = b.builtins[name], node.number("upper_bound")
     if bound and not isinstance(word, int):
@@ -62,33 +62,33 @@ def _identifier(b: Selector, node: Node) -> Selected:
 
 
 @lowers("gpu.block_dim")
-def _block_size(b: Selector, node: Node) -> Selected:
+def _block_size(b: Selector, node: OpNode) -> Selected:
     return [b.function.block_size[AXES.index(node.keyword("dimension"))]]
 
 
 @lowers("gpu.global_id")
-def _global_thread(b: Selector, node: Node) -> Selected:
+def _global_thread(b: Selector, node: OpNode) -> Selected:
     axis = node.keyword("dimension")
     first = sums.scale(_builtin(b, f"block_id.{axis}"), b.function.block_size[AXES.index(axis)], 64)
     return [sums.add(b, first, _builtin(b, f"thread_id.{axis}"), 64)]
 
 
 @lowers("gpu.lane_id")
-def _lane(b: Selector, node: Node) -> Selected:
+def _lane(b: Selector, node: OpNode) -> Selected:
     return [sums.of_dword(b, lane(b))]
 
 
 @lowers("gpu.subgroup_id")
-def _wave(b: Selector, node: Node) -> Selected:
+def _wave(b: Selector, node: OpNode) -> Selected:
     wave = dwords.shift_right(b, _flat_thread(b), 6)
     return [sums.of_dword(b, wave if isinstance(wave, int) else b.sgpr(wave))]
 
 
 @lowers("gpu.subgroup_size")
-def _wave_size(b: Selector, node: Node) -> Selected:
+def _wave_size(b: Selector, node: OpNode) -> Selected:
     return [WAVE_SIZE]
 
 
 @lowers("gpu.num_subgroups")
-def _waves(b: Selector, node: Node) -> Selected:
+def _waves(b: Selector, node: OpNode) -> Selected:
     return [-(-prod(b.function.block_size) // WAVE_SIZE)]

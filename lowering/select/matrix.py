@@ -3,7 +3,7 @@
 from wavec.errors import CompileError
 from wavec.lowering.select import dwords, elements, formats
 from wavec.lowering.select.builder import INLINE, V, Word
-from wavec.lowering.select.program import Node, Var
+from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
 from wavec.machine.ir import Bank, Operand
 
@@ -17,12 +17,12 @@ _BANKS = {"": None, "agpr": Bank.A, "vgpr": Bank.V}
 _UNIT_SCALE = 127
 
 
-def _shape(node: Node) -> str:
+def _shape(node: OpNode) -> str:
     return "x".join(str(node.number(axis)) for axis in "mnk")
 
 
 def _multiply(
-    b: Selector, node: Node, name: str, modifiers: list[str], scales: tuple[Operand, ...] = ()
+    b: Selector, node: OpNode, name: str, modifiers: list[str], scales: tuple[Operand, ...] = ()
 ) -> Selected:
     first, second, addend = map(b.dwords, node.operands[:3])
     splat = addend[0] if len(set(addend)) == 1 else None
@@ -41,7 +41,7 @@ def _multiply(
     return Packed(result)
 
 
-def _mnemonic(b: Selector, node: Node) -> str:
+def _mnemonic(b: Selector, node: OpNode) -> str:
     first, second, result = (operand.type for operand in node.operands)
     fp8, blocks = formats.NATIVE_FP8[b.generation], node.number("blocks", 1)
     source = (
@@ -54,7 +54,7 @@ def _mnemonic(b: Selector, node: Node) -> str:
 
 
 @lowers("amdgpu.mfma")
-def _mfma(b: Selector, node: Node) -> Selected:
+def _mfma(b: Selector, node: OpNode) -> Selected:
     first, second, _ = (operand.type for operand in node.operands)
     if node.number("k") >= 64 and first.name in _SCALED_FORMATS:
         unit = b.vgprs([_UNIT_SCALE])
@@ -82,13 +82,13 @@ def _scale(b: Selector, scales: Var, index: int) -> tuple[Word, int]:
 
 
 @lowers("amdgpu.scaled_mfma")
-def _scaled_mfma(b: Selector, node: Node) -> Selected:
+def _scaled_mfma(b: Selector, node: OpNode) -> Selected:
     first, first_byte = _scale(b, node.operands[3], node.number("scalesIdxA"))
     second, second_byte = _scale(b, node.operands[4], node.number("scalesIdxB"))
     return _scaled(b, node, ((first,), (second,)), (first_byte, second_byte))
 
 
-def _scaled(b: Selector, node: Node, scales: tuple[Operand, Operand], picked: tuple[int, int]) -> Selected:
+def _scaled(b: Selector, node: OpNode, scales: tuple[Operand, Operand], picked: tuple[int, int]) -> Selected:
     name = f"v_mfma_scale_f32_{_shape(node)}_f8f6f4"
     if not b.has(name):
         raise CompileError(f"{b.function.target.name} has no scaled MFMA of shape {_shape(node)}")

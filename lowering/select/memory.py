@@ -10,7 +10,7 @@ from wavec.lowering.select.addresses import Place
 from wavec.lowering.select.booleans import Bool
 from wavec.lowering.select.builder import Dword, S
 from wavec.lowering.select.elements import Element
-from wavec.lowering.select.program import Node, Var
+from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.selector import Memref, Packed, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import Type
@@ -37,7 +37,7 @@ _TRANSPOSING = {
 }
 
 
-def place_of(b: Selector, node: Node, memref: Memref, indices: Sequence[Sum]) -> Place:
+def place_of(b: Selector, node: OpNode, memref: Memref, indices: Sequence[Sum]) -> Place:
     place = addresses.locate(b, memref, indices)
     hint = "streaming" if node.number("nontemporal") else node.text("wavec.cache")
     if hint not in _CACHE_HINTS:
@@ -48,12 +48,12 @@ def place_of(b: Selector, node: Node, memref: Memref, indices: Sequence[Sum]) ->
     return place
 
 
-def indexed(b: Selector, node: Node, operands: Sequence[Var]) -> Place:
+def indexed(b: Selector, node: OpNode, operands: Sequence[Var]) -> Place:
     """The place that a memref and the indices after it name."""
     return place_of(b, node, b.memref(operands[0]), list(map(b.sum, operands[1:])))
 
 
-def raw_buffer_place(b: Selector, node: Node) -> Place:
+def raw_buffer_place(b: Selector, node: OpNode) -> Place:
     *_, (source,), indices, scalar = node.segments()
     buffer = memrefs.as_buffer(b, source)
     memrefs.require_uniform(buffer, source.divergent)
@@ -145,7 +145,7 @@ def _stored_bits(kind: Type) -> int:
     return 8 if kind.bits == 1 else kind.bits
 
 
-def _load_value(b: Selector, node: Node, place: Place) -> Selected:
+def _load_value(b: Selector, node: OpNode, place: Place) -> Selected:
     kind = node.result.type
     if len(kind.shape) > 1:
         rows = list(_rows(b, place, kind))
@@ -171,13 +171,13 @@ def _store_value(b: Selector, value: Var, place: Place) -> None:
 
 
 @lowers("memref.load", "vector.load")
-def _load(b: Selector, node: Node) -> Selected:
+def _load(b: Selector, node: OpNode) -> Selected:
     _require_bytewise(node.operands[0], node.result)
     return _load_value(b, node, indexed(b, node, node.operands))
 
 
 @lowers("memref.store", "vector.store")
-def _store(b: Selector, node: Node) -> None:
+def _store(b: Selector, node: OpNode) -> None:
     _require_bytewise(node.operands[1], node.operands[0])
     _store_value(b, node.operands[0], indexed(b, node, node.operands[1:]))
 
@@ -188,12 +188,12 @@ def _require_bytewise(memref: Var, value: Var) -> None:
 
 
 @lowers("amdgpu.raw_buffer_load")
-def _raw_load(b: Selector, node: Node) -> Selected:
+def _raw_load(b: Selector, node: OpNode) -> Selected:
     return _load_value(b, node, raw_buffer_place(b, node))
 
 
 @lowers("amdgpu.raw_buffer_store")
-def _raw_store(b: Selector, node: Node) -> None:
+def _raw_store(b: Selector, node: OpNode) -> None:
     _store_value(b, node.operands[0], raw_buffer_place(b, node))
 
 
@@ -240,7 +240,7 @@ def _store_runs(b: Selector, runs: Iterator[_Run], value: Var) -> None:
 
 
 @lowers("vector.maskedload", "vector.maskedstore", "vector.gather", "vector.scatter")
-def _masked(b: Selector, node: Node) -> Selected | None:
+def _masked(b: Selector, node: OpNode) -> Selected | None:
     *where, mask, value = node.operands
     if node.name in ("vector.gather", "vector.scatter"):
         runs = _scattered_runs(b, indexed(b, node, where[:-1]), where[-1], b.elements(mask))
@@ -254,7 +254,7 @@ def _masked(b: Selector, node: Node) -> Selected | None:
 
 
 def _transfer_runs(
-    b: Selector, node: Node, kind: Type, source: Var, indices: list[Var], mask: list[Var]
+    b: Selector, node: OpNode, kind: Type, source: Var, indices: list[Var], mask: list[Var]
 ) -> Iterator[_Run]:
     """One access for each element, but for rows that lie together in memory."""
     memref, starts = b.memref(source), list(map(b.sum, indices))
@@ -295,7 +295,7 @@ def _step_along(
 
 
 @lowers("vector.transfer_read")
-def _transfer_read(b: Selector, node: Node) -> Selected:
+def _transfer_read(b: Selector, node: OpNode) -> Selected:
     (source,), indices, (padding,), mask = node.segments()
     kind = node.result.type
     _require_bytewise(source, node.result)
@@ -304,23 +304,23 @@ def _transfer_read(b: Selector, node: Node) -> Selected:
 
 
 @lowers("vector.transfer_write")
-def _transfer_write(b: Selector, node: Node) -> None:
+def _transfer_write(b: Selector, node: OpNode) -> None:
     (value,), (source,), indices, mask = node.segments()
     _require_bytewise(source, value)
     _store_runs(b, _transfer_runs(b, node, value.type, source, indices, mask), value)
 
 
 @lowers("amdgpu.transpose_load")
-def _transpose_load(b: Selector, node: Node) -> Selected:
+def _transpose_load(b: Selector, node: OpNode) -> Selected:
     kind = node.result.type
     address = addresses.split(b, indexed(b, node, node.operands), kind.bits // 8)
     return Packed(addresses.issue(b, _TRANSPOSING[kind.width], address, (), kind.dwords))
 
 
 @lowers("amdgpu.gather_to_lds")
-def _gather_to_lds(b: Selector, node: Node) -> None:
+def _gather_to_lds(b: Selector, node: OpNode) -> None:
     source, source_indices, target, target_indices = node.segments()
-    size = addresses.require_whole_bytes(b.program.describe(node.attribute("transferType").value).bits)
+    size = addresses.require_whole_bytes(b.kernel_ir.describe(node.attribute("transferType").value).bits)
     place, lds = indexed(b, node, source + source_indices), indexed(b, node, target + target_indices)
     name = f"{_LOADS[place.space].get(size)}.lds"
     if place.space == "global" and b.generation > 2:

@@ -8,7 +8,7 @@ from wavec.errors import CompileError
 from wavec.lowering.select import division, dwords, integers, sums
 from wavec.lowering.select.builder import ONES, Dword
 from wavec.lowering.select.elements import as_sum
-from wavec.lowering.select.program import Node, Var
+from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.selector import Memref, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import MemrefType, static
@@ -78,7 +78,7 @@ def _retyped(memref: Memref, result: Var) -> Memref:
 
 
 @lowers("memref.cast", "memref.assume_alignment", "memref.memory_space_cast")
-def _cast(b: Selector, node: Node) -> Selected:
+def _cast(b: Selector, node: OpNode) -> Selected:
     source = b.memref(node.operands[0])
     if source.type.space != node.result.memref_type.space:
         raise CompileError(f"{source.type.text} cannot be moved to another memory space")
@@ -86,12 +86,12 @@ def _cast(b: Selector, node: Node) -> Selected:
 
 
 @lowers("memref.distinct_objects")
-def _distinct(b: Selector, node: Node) -> None:
+def _distinct(b: Selector, node: OpNode) -> None:
     b.bind(node.results, [b.values[operand] for operand in node.operands])
 
 
 @lowers("memref.view")
-def _view(b: Selector, node: Node) -> Selected:
+def _view(b: Selector, node: OpNode) -> Selected:
     source, shift, *sizes = node.operands
     whole = b.memref(source)
     distance = sums.truncate(b.sum(shift)) if whole.type.space == "lds" else b.sum(shift)
@@ -101,21 +101,21 @@ def _view(b: Selector, node: Node) -> Selected:
     )
 
 
-def _offsets_sizes_strides(b: Selector, node: Node) -> list[list[Sum]]:
+def _offsets_sizes_strides(b: Selector, node: OpNode) -> list[list[Sum]]:
     names = "static_offsets", "static_sizes", "static_strides"
     groups = zip(names, node.segments()[1:], strict=True)
     return [_filled(b, list(map(static, node.attribute(name))), dynamic) for name, dynamic in groups]
 
 
 @lowers("memref.reinterpret_cast")
-def _reinterpret(b: Selector, node: Node) -> Selected:
+def _reinterpret(b: Selector, node: OpNode) -> Selected:
     (offset,), sizes, strides = _offsets_sizes_strides(b, node)
     source = b.memref(node.operands[0])
     return replace(source, type=node.result.memref_type, offset=offset, sizes=sizes, strides=strides)
 
 
 @lowers("memref.subview")
-def _subview(b: Selector, node: Node) -> Selected:
+def _subview(b: Selector, node: OpNode) -> Selected:
     source, kind = b.memref(node.operands[0]), node.result.memref_type
     offsets, sizes, steps = _offsets_sizes_strides(b, node)
     strides = list(map(partial(_times, b), source.strides, steps))
@@ -131,19 +131,19 @@ def _subview(b: Selector, node: Node) -> Selected:
 
 
 @lowers("memref.transpose")
-def _transpose(b: Selector, node: Node) -> Selected:
+def _transpose(b: Selector, node: OpNode) -> Selected:
     source = b.memref(node.operands[0])
     order = [int(str(axis).removeprefix("d")) for axis in node.attribute("permutation").value.results]
     sizes, strides = ([numbers[axis] for axis in order] for numbers in (source.sizes, source.strides))
     return replace(source, type=node.result.memref_type, sizes=sizes, strides=strides)
 
 
-def _groups(node: Node) -> list[list[int]]:
+def _groups(node: OpNode) -> list[list[int]]:
     return [[int(axis) for axis in group] for group in node.attribute("reassociation")]
 
 
 @lowers("memref.collapse_shape")
-def _collapse(b: Selector, node: Node) -> Selected:
+def _collapse(b: Selector, node: OpNode) -> Selected:
     source, groups = b.memref(node.operands[0]), _groups(node)
     sizes = [reduce(partial(_times, b), (source.sizes[axis] for axis in group)) for group in groups]
     innermost = [
@@ -155,7 +155,7 @@ def _collapse(b: Selector, node: Node) -> Selected:
 
 
 @lowers("memref.expand_shape")
-def _expand(b: Selector, node: Node) -> Selected:
+def _expand(b: Selector, node: OpNode) -> Selected:
     source = b.memref(node.operands[0])
     sizes = _filled(b, list(map(static, node.attribute("static_output_shape"))), node.operands[1:])
     strides = [
@@ -167,14 +167,14 @@ def _expand(b: Selector, node: Node) -> Selected:
 
 
 @lowers("memref.extract_strided_metadata")
-def _metadata(b: Selector, node: Node) -> None:
+def _metadata(b: Selector, node: OpNode) -> None:
     source = b.memref(node.operands[0])
     base = replace(source, type=node.result.memref_type, offset=sums.ZERO, sizes=[], strides=[])
     b.bind(node.results, [base, *([number] for number in (source.offset, *source.sizes, *source.strides))])
 
 
 @lowers("memref.extract_aligned_pointer_as_index")
-def _pointer(b: Selector, node: Node) -> Selected:
+def _pointer(b: Selector, node: OpNode) -> Selected:
     source = b.memref(node.operands[0])
     if source.descriptor:
         raise CompileError("a buffer has no plain pointer")
@@ -182,7 +182,7 @@ def _pointer(b: Selector, node: Node) -> Selected:
 
 
 @lowers("memref.dim")
-def _dimension(b: Selector, node: Node) -> Selected:
+def _dimension(b: Selector, node: OpNode) -> Selected:
     sizes, axis = b.memref(node.operands[0]).sizes, b.sum(node.operands[1])
     if axis.terms or not 0 <= axis.constant < len(sizes):
         raise CompileError(f"the axis must be a constant below {len(sizes)}")
@@ -190,12 +190,12 @@ def _dimension(b: Selector, node: Node) -> Selected:
 
 
 @lowers("memref.alloc", "memref.alloca", "memref.get_global", "gpu.dynamic_shared_memory")
-def _allocated(b: Selector, node: Node) -> Selected:
+def _allocated(b: Selector, node: OpNode) -> Selected:
     return b.values[node.result]  # placed before selection starts
 
 
 @lowers("memref.dealloc", "memref.prefetch")
-def _ignored(b: Selector, node: Node) -> None:
+def _ignored(b: Selector, node: OpNode) -> None:
     """LDS lasts as long as the kernel, and a prefetch is only a hint."""
 
 
@@ -234,7 +234,7 @@ def require_uniform(memref: Memref, divergent: bool) -> None:
 
 
 @lowers("amdgpu.fat_raw_buffer_cast")
-def _buffer_cast(b: Selector, node: Node) -> Selected:
+def _buffer_cast(b: Selector, node: OpNode) -> Selected:
     (source,), valid, swizzle = node.segments()
     buffer = as_buffer(
         b,

@@ -1,27 +1,27 @@
 """Barriers, waits, and hints to the scheduler."""
 
 from wavec.errors import CompileError
-from wavec.lowering.select.program import Node
+from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.selector import Selector, lowers
 
 _EXPLICIT_WAITS = ("rocdl.s.waitcnt", "amdgpu.memory_counter_wait")
 
 
 @lowers("amdgpu.lds_barrier")
-def _lds_barrier(b: Selector, node: Node) -> None:
+def _lds_barrier(b: Selector, node: OpNode) -> None:
     b.emit("lds_barrier")
 
 
 @lowers("rocdl.s.barrier")
-def _bare_barrier(b: Selector, node: Node) -> None:
+def _bare_barrier(b: Selector, node: OpNode) -> None:
     """Global loads stay in flight across it, as ping-pong schedules need, unless the kernel waits by hand."""
-    waits = any(b.program.nodes_named[name] for name in _EXPLICIT_WAITS)
+    waits = any(b.kernel_ir.nodes_named[name] for name in _EXPLICIT_WAITS)
     for name in ["barrier"] if waits else ["fence", "lds_barrier", "fence"]:
         b.emit(name)
 
 
 @lowers("gpu.barrier", "rocdl.barrier")
-def _barrier(b: Selector, node: Node) -> None:
+def _barrier(b: Selector, node: OpNode) -> None:
     scope, spaces = node.keyword("scope") or "workgroup", node.attribute("address_spaces")
     if node.operands or scope not in ("workgroup", "subgroup"):
         raise CompileError("only barriers for a whole workgroup or subgroup are supported")
@@ -32,38 +32,38 @@ def _barrier(b: Selector, node: Node) -> None:
 
 
 @lowers("rocdl.asyncmark")
-def _mark(b: Selector, node: Node) -> None:
+def _mark(b: Selector, node: OpNode) -> None:
     b.emit("async_mark")
 
 
 @lowers("rocdl.wait.asyncmark")
-def _wait_for_mark(b: Selector, node: Node) -> None:
+def _wait_for_mark(b: Selector, node: OpNode) -> None:
     b.emit("async_wait", uses=[node.number("count")])
 
 
 @lowers(*_EXPLICIT_WAITS)
-def _wait(b: Selector, node: Node) -> None:
+def _wait(b: Selector, node: OpNode) -> None:
     """Counts made for another compiler's schedule mean nothing here; the back end finds every wait itself.
 
     It does not track asynchronous loads, so a wait drains those.
     """
-    if any(load.attribute("async") is not None for load in b.program.nodes_named["amdgpu.gather_to_lds"]):
+    if any(load.attribute("async") is not None for load in b.kernel_ir.nodes_named["amdgpu.gather_to_lds"]):
         b.emit("async_mark")
         b.emit("async_wait", uses=[0])
 
 
 @lowers("amdgpu.sched_barrier", "rocdl.sched.barrier", "rocdl.wave.barrier")
-def _fence(b: Selector, node: Node) -> None:
+def _fence(b: Selector, node: OpNode) -> None:
     b.emit("fence")
 
 
 @lowers("rocdl.sched.group.barrier", "rocdl.iglp.opt")
-def _llvm_hint(b: Selector, node: Node) -> None:
+def _llvm_hint(b: Selector, node: OpNode) -> None:
     """These only steer LLVM's scheduler."""
 
 
 @lowers("rocdl.s.setprio")
-def _priority(b: Selector, node: Node) -> None:
+def _priority(b: Selector, node: OpNode) -> None:
     if not 0 <= node.number("priority") <= 3:
         raise CompileError("a priority lies from 0 to 3")
     b.emit("s_setprio", uses=[node.number("priority")])

@@ -1,7 +1,7 @@
 """64-bit integer operations. The low half never depends on the high one, which dies if nobody reads it."""
 
 from wavec.lowering.select import dwords
-from wavec.lowering.select.builder import ONES, Builder, Dword, Pair, S, Step, V, is_scalar
+from wavec.lowering.select.builder import ONES, Dword, MachineBuilder, Pair, S, Step, V, is_scalar
 
 _WITH_CARRY = ((V, 1), (S, 2))
 
@@ -14,11 +14,11 @@ def limit(x: Pair) -> int:
     return dwords.limit(x[1]) << 32 | dwords.limit(x[0])
 
 
-def sign_extend(b: Builder, low: Dword) -> Pair:
+def sign_extend(b: MachineBuilder, low: Dword) -> Pair:
     return low, dwords.shift_right_signed(b, low, 31)
 
 
-def _carrying(b: Builder, names: str, x: Pair, y: Pair) -> Pair:
+def _carrying(b: MachineBuilder, names: str, x: Pair, y: Pair) -> Pair:
     scalar_low, scalar_high, vector_low, vector_high = names.split()
     if is_scalar(x) and is_scalar(y):
         low, high = b.salu_run(Step(scalar_low, 1, (x[0], y[0])), Step(scalar_high, 1, (x[1], y[1])))
@@ -27,7 +27,7 @@ def _carrying(b: Builder, names: str, x: Pair, y: Pair) -> Pair:
     return low, b.valu_into(_WITH_CARRY, vector_high, (x[1], y[1]), tuple(carry))[0]
 
 
-def add(b: Builder, x: Pair, y: Pair) -> Pair:
+def add(b: MachineBuilder, x: Pair, y: Pair) -> Pair:
     if dwords.limit(x[0]) + dwords.limit(y[0]) <= ONES:
         return dwords.add(b, x[0], y[0]), dwords.add(b, x[1], y[1])
     low, high = _carrying(b, "s_add_u32 s_addc_u32 v_add_co_u32 v_addc_co_u32", x, y)
@@ -36,13 +36,13 @@ def add(b: Builder, x: Pair, y: Pair) -> Pair:
     return dwords.bounded(low, possible=aligned), dwords.bounded(high, limit(x) + limit(y) >> 32)
 
 
-def subtract(b: Builder, x: Pair, y: Pair) -> Pair:
+def subtract(b: MachineBuilder, x: Pair, y: Pair) -> Pair:
     if y[0] == 0:
         return x[0], dwords.subtract(b, x[1], y[1])
     return _carrying(b, "s_sub_u32 s_subb_u32 v_sub_co_u32 v_subb_co_u32", x, y)
 
 
-def multiply(b: Builder, x: Pair, y: Pair) -> Pair:
+def multiply(b: MachineBuilder, x: Pair, y: Pair) -> Pair:
     if isinstance(y[0], int) and isinstance(y[1], int) and limit(y).bit_count() == 1:
         return shift_left(b, x, limit(y).bit_length() - 1)
     low = dwords.multiply(b, x[0], y[0])
@@ -52,7 +52,7 @@ def multiply(b: Builder, x: Pair, y: Pair) -> Pair:
     return low, dwords.add(b, crossed, dwords.multiply_high(b, x[0], y[0]))
 
 
-def full_product(b: Builder, x: Dword, y: Dword) -> Pair:
+def full_product(b: MachineBuilder, x: Dword, y: Dword) -> Pair:
     """For when both halves are wanted: one vector instruction gives them."""
     if is_scalar((x, y)) or dwords.limit(x) * dwords.limit(y) <= ONES:
         return multiply(b, (x, 0), (y, 0))
@@ -60,13 +60,13 @@ def full_product(b: Builder, x: Dword, y: Dword) -> Pair:
     return low, high
 
 
-def multiply_high(b: Builder, x: Pair, y: Pair) -> Pair:
+def multiply_high(b: MachineBuilder, x: Pair, y: Pair) -> Pair:
     first = add(b, full_product(b, x[1], y[0]), (dwords.multiply_high(b, x[0], y[0]), 0))
     second = add(b, full_product(b, x[0], y[1]), (first[0], 0))
     return add(b, add(b, full_product(b, x[1], y[1]), (first[1], 0)), (second[1], 0))
 
 
-def _shift(b: Builder, scalar: str, vector: str, x: Pair, amount: Dword) -> Pair:
+def _shift(b: MachineBuilder, scalar: str, vector: str, x: Pair, amount: Dword) -> Pair:
     if is_scalar(x) and is_scalar(amount):
         low, high = b.salu_run(Step(scalar, 2, (x, amount)))
     else:
@@ -74,7 +74,7 @@ def _shift(b: Builder, scalar: str, vector: str, x: Pair, amount: Dword) -> Pair
     return low, high
 
 
-def shift_left(b: Builder, x: Pair, amount: Dword) -> Pair:
+def shift_left(b: MachineBuilder, x: Pair, amount: Dword) -> Pair:
     if not isinstance(amount, int):
         return _shift(b, "s_lshl_b64", "v_lshlrev_b64", x, amount)
     if amount & 32:
@@ -84,7 +84,7 @@ def shift_left(b: Builder, x: Pair, amount: Dword) -> Pair:
     return dwords.shift_left(b, x[0], amount), dwords.funnel_right(b, x[1], x[0], -amount & 31)
 
 
-def shift_right(b: Builder, x: Pair, amount: Dword, is_signed: bool = False) -> Pair:
+def shift_right(b: MachineBuilder, x: Pair, amount: Dword, is_signed: bool = False) -> Pair:
     if not isinstance(amount, int):
         names = ("s_ashr_i64", "v_ashrrev_i64") if is_signed else ("s_lshr_b64", "v_lshrrev_b64")
         return _shift(b, *names, x, amount)

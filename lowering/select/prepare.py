@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError
-from wavec.lowering.select.program import MAX_NESTING
+from wavec.lowering.select.kernel_ir import MAX_NESTING
 from wavec.machine.targets import Target
 
 _MAX_INLINED_OPS = 100_000

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from wavec.lowering.select import booleans, dwords, pairs
 from wavec.lowering.select.booleans import Bool, Mask
-from wavec.lowering.select.builder import SIGN, Builder, Dword, Pair, S, V, Word
+from wavec.lowering.select.builder import SIGN, Dword, MachineBuilder, Pair, S, V, Word
 from wavec.machine.ir import Special
 
 # Bits of v_cmp_class's operand.
@@ -16,7 +16,7 @@ NEGATIVE = 0x018  # finite, and not zero
 class Real:
     __slots__ = ("b", "value", "wide")
 
-    def __init__(self, b: Builder, value: Dword | Pair) -> None:
+    def __init__(self, b: MachineBuilder, value: Dword | Pair) -> None:
         self.b = b
         self.value = value
         self.wide = isinstance(value, tuple)
@@ -145,12 +145,12 @@ class Real:
         return self.value if isinstance(self.value, tuple) else (self.value,)
 
 
-def constant(b: Builder, number: float, wide: bool) -> Real:
+def constant(b: MachineBuilder, number: float, wide: bool) -> Real:
     bits = int.from_bytes(struct.pack("<d" if wide else "<f", number), "little")
     return Real(b, pairs.constant(bits) if wide else bits)
 
 
-def from_pair(b: Builder, number: Pair, is_signed: bool) -> Real:
+def from_pair(b: MachineBuilder, number: Pair, is_signed: bool) -> Real:
     low = instruction("v_cvt_f64_u32", [Real(b, number[0])], wide=True)
     if number[1] == 0:
         return low
@@ -168,7 +168,7 @@ def instruction(name: str, operands: list[Real], wide: bool, negate: int = 0) ->
     return _of_words(b, b.valu_into(((V, 1 + wide),), name, sources, (), negate, absolute))
 
 
-def _of_words(b: Builder, words: Sequence[Word]) -> Real:
+def _of_words(b: MachineBuilder, words: Sequence[Word]) -> Real:
     return Real(b, words[0] if len(words) == 1 else (words[0], words[1]))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from wavec.errors import CompileError
 from wavec.lowering.select import elements, sums
 from wavec.lowering.select.booleans import Bool
-from wavec.lowering.select.builder import Builder, Dword, Pair, Scope
+from wavec.lowering.select.builder import Dword, MachineBuilder, Pair, Scope
 from wavec.lowering.select.elements import Element
-from wavec.lowering.select.program import Node, Program, Region, Var, blame
+from wavec.lowering.select.kernel_ir import KernelIR, OpNode, Region, Var, blame
 from wavec.lowering.select.reals import Real
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import MemrefType
@@ -56,7 +56,7 @@ class Extreme:
 
 
 Selected = Sequence[Element] | Packed | Memref
-Lowering = Callable[["Selector", Node], Selected | None]
+Lowering = Callable[["Selector", OpNode], Selected | None]
 
 LOWERINGS: dict[str, Lowering] = {}
 
@@ -71,10 +71,10 @@ def lowers(*names: str) -> Callable[[Lowering], Lowering]:
     return register
 
 
-class Selector(Builder):
-    def __init__(self, function: Function, program: Program) -> None:
+class Selector(MachineBuilder):
+    def __init__(self, function: Function, kernel_ir: KernelIR) -> None:
         super().__init__(function)
-        self.program = program
+        self.kernel_ir = kernel_ir
         self.values: dict[Var, Selected] = {}
         self.predicate: Bool = 1  # guards memory accesses in a branch that was flattened
         self.written: set[str] = set()  # arguments stored through; "" stands for any
@@ -143,11 +143,11 @@ class Selector(Builder):
         assert isinstance(value, Memref)
         return value
 
-    def each(self, node: Node, operation: Callable[..., Element]) -> list[Element]:
+    def each(self, node: OpNode, operation: Callable[..., Element]) -> list[Element]:
         """Applies an operation to the corresponding elements of all the operands."""
         return list(map(operation, *map(self.elements, node.operands)))
 
-    def flags(self, node: Node, name: str = "fastmath") -> frozenset[str]:
+    def flags(self, node: OpNode, name: str = "fastmath") -> frozenset[str]:
         attribute = node.attribute(name)
         flags = self._flags.get(attribute)
         if flags is None:

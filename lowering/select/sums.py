@@ -7,7 +7,7 @@ order that leaves the least inside a loop. Its range often shows that 32 bits of
 from dataclasses import dataclass
 
 from wavec.lowering.select import dwords, pairs
-from wavec.lowering.select.builder import INLINE, ONES, SIGN, Builder, Dword, Pair, Word, is_scalar
+from wavec.lowering.select.builder import INLINE, ONES, SIGN, Dword, MachineBuilder, Pair, Word, is_scalar
 
 # A word stands for its unsigned value, and a pair for its signed one.
 Atom = Word | Pair
@@ -67,13 +67,13 @@ def of_terms(terms: Terms, offset: int = 0) -> Sum:
     return Sum(terms, offset, low, high)
 
 
-def of_dword(b: Builder, dword: Dword) -> Sum:
+def of_dword(b: MachineBuilder, dword: Dword) -> Sum:
     if isinstance(dword, int):
         return constant(dword)
     return Sum({b.sgpr(dword) if dword.uniform else dword: 1}, 0, 0, dword.limit)
 
 
-def of_pair(b: Builder, pair: Pair) -> Sum:
+def of_pair(b: MachineBuilder, pair: Pair) -> Sum:
     low, high = pair
     if isinstance(high, int):
         return of_dword(b, low).plus(dwords.signed(high) << 32)
@@ -102,7 +102,7 @@ def exact(x: Sum, width: int, is_signed: bool) -> Sum | None:
     return x.plus(-wraps << width) if wraps else x
 
 
-def settled(b: Builder, x: Sum, width: int, is_signed: bool) -> Sum:
+def settled(b: MachineBuilder, x: Sum, width: int, is_signed: bool) -> Sum:
     """Like `exact`, adding the sum up if it may wrap. An unsigned 64-bit result may still be inexact."""
     found = exact(x, width, is_signed)
     if found is not None:
@@ -144,7 +144,7 @@ def truncate(x: Sum) -> Sum:
     return x.wrapping or x
 
 
-def add(b: Builder, x: Sum, y: Sum, width: int) -> Sum:
+def add(b: MachineBuilder, x: Sum, y: Sum, width: int) -> Sum:
     if not x.terms or not y.terms:
         return x.plus(y.constant) if x.terms else y.plus(x.constant)
     terms = x.terms.copy()
@@ -161,14 +161,14 @@ def add(b: Builder, x: Sum, y: Sum, width: int) -> Sum:
     return add(b, _collapse(b, lanes, width), _collapse(b, uniform, width), width).plus(total.constant)
 
 
-def _collapse(b: Builder, x: Sum, width: int) -> Sum:
+def _collapse(b: MachineBuilder, x: Sum, width: int) -> Sum:
     if width <= 32 or x.high - x.low <= ONES:
         offset = x.low if x.high - x.low <= ONES else 0
         return of_dword(b, dword(b, x.plus(-offset))).plus(offset)
     return of_pair(b, pair(b, x))
 
 
-def subtract(b: Builder, x: Sum, y: Sum, width: int) -> Sum:
+def subtract(b: MachineBuilder, x: Sum, y: Sum, width: int) -> Sum:
     return add(b, x, scale(y, -1, width), width)
 
 
@@ -184,7 +184,7 @@ def scale(x: Sum, factor: int, width: int) -> Sum:
     return Sum(terms, x.constant * factor, low, high)
 
 
-def multiply(b: Builder, x: Sum, y: Sum, width: int) -> Sum:
+def multiply(b: MachineBuilder, x: Sum, y: Sum, width: int) -> Sum:
     if not x.terms or not y.terms:
         return scale(x, y.constant, width) if x.terms else scale(y, x.constant, width)
     if x.is_uniform:
@@ -197,7 +197,7 @@ def multiply(b: Builder, x: Sum, y: Sum, width: int) -> Sum:
     return _product(b, x, y, width)
 
 
-def _product(b: Builder, x: Sum, y: Sum, width: int) -> Sum:
+def _product(b: MachineBuilder, x: Sum, y: Sum, width: int) -> Sum:
     if width <= 32:
         return of_dword(b, dwords.multiply(b, dword(b, x), dword(b, y)))
     return of_pair(b, pairs.multiply(b, pair(b, x), pair(b, y)))
@@ -212,7 +212,7 @@ def split(x: Sum) -> tuple[Sum, Sum]:
     return of_terms(lanes), of_terms(uniform)
 
 
-def with_invariants_added(b: Builder, x: Sum, width: int) -> Sum:
+def with_invariants_added(b: MachineBuilder, x: Sum, width: int) -> Sum:
     """Adds up outside the current loop all that does not change in it: for a sum unlike most others."""
     moving = {atom: factor for atom, factor in x.terms.items() if _rank((atom, factor))[0] >= b.depth}
     fixed = {atom: factor for atom, factor in x.terms.items() if atom not in moving}
@@ -221,7 +221,7 @@ def with_invariants_added(b: Builder, x: Sum, width: int) -> Sum:
     return add(b, _in_registers(b, of_terms(fixed, x.constant), width), of_terms(moving), width)
 
 
-def _in_registers(b: Builder, x: Sum, width: int) -> Sum:
+def _in_registers(b: MachineBuilder, x: Sum, width: int) -> Sum:
     return of_pair(b, pair(b, x)) if width == 64 else of_dword(b, dword(b, x))
 
 
@@ -246,7 +246,7 @@ def _rank(term: tuple[Atom, int]) -> tuple[int, bool, int]:
     return max(word.depth for word in words), factor < 0, words[0].serial
 
 
-def dword(b: Builder, x: Sum) -> Dword:
+def dword(b: MachineBuilder, x: Sum) -> Dword:
     """The low 32 bits."""
     if not x.terms:
         return x.constant & ONES
@@ -269,7 +269,7 @@ def dword(b: Builder, x: Sum) -> Dword:
     return total
 
 
-def _add_dwords(b: Builder, rest: Dword, terms: list[tuple[Atom, int]]) -> Dword:
+def _add_dwords(b: MachineBuilder, rest: Dword, terms: list[tuple[Atom, int]]) -> Dword:
     """Adds `rest` last, so that sums which differ only in it share the work."""
     total: Dword = 0
     for atom, factor in terms:
@@ -280,7 +280,7 @@ def _add_dwords(b: Builder, rest: Dword, terms: list[tuple[Atom, int]]) -> Dword
     return dwords.add(b, total, rest)
 
 
-def pair(b: Builder, x: Sum) -> Pair:
+def pair(b: MachineBuilder, x: Sum) -> Pair:
     x = exact(x, 64, True) or x
     if not x.terms:
         return pairs.constant(x.constant)
@@ -292,7 +292,7 @@ def pair(b: Builder, x: Sum) -> Pair:
     return _add_pairs(b, _add_pairs(b, pairs.constant(x.constant), uniform), lanes)
 
 
-def _add_pairs(b: Builder, rest: Pair, terms: list[tuple[Atom, int]]) -> Pair:
+def _add_pairs(b: MachineBuilder, rest: Pair, terms: list[tuple[Atom, int]]) -> Pair:
     small = of_terms({atom: factor for atom, factor in terms if of_terms({atom: factor}).fits(0, ONES)})
     total: Pair = (0, 0)
     if len(small.terms) > 1 and small.fits(0, ONES):

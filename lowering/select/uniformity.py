@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from wavec.lowering.select.program import Node, Program, Var
+from wavec.lowering.select.kernel_ir import KernelIR, OpNode, Var
 
 # Ops whose results differ between lanes even if their operands do not.
 _SOURCES = (
@@ -17,11 +17,11 @@ _SINKS = ("gpu.ballot", "gpu.subgroup_broadcast", "rocdl.readfirstlane", "llvm.c
 _Flow = tuple[Iterable[Var], Iterable[Var]]  # if one of the first diverges, all of the second do
 
 
-def mark_divergent(program: Program) -> None:
+def mark_divergent(kernel_ir: KernelIR) -> None:
     sources = tuple(_SOURCES.split())
     dependents: dict[Var, list[Var]] = defaultdict(list)
     pending: list[Var] = []
-    for name, nodes in program.nodes_named.items():
+    for name, nodes in kernel_ir.nodes_named.items():
         if name.startswith(sources):
             pending += [var for node in nodes for var in _defined_by(node)]
         elif name not in _SINKS:
@@ -37,21 +37,21 @@ def mark_divergent(program: Program) -> None:
             pending += dependents.get(var, ())
 
 
-def _defined_by(node: Node) -> list[Var]:
+def _defined_by(node: OpNode) -> list[Var]:
     return node.results + [argument for region in node.regions for argument in region.arguments]
 
 
-def _plain_flows(node: Node) -> Iterable[_Flow]:
+def _plain_flows(node: OpNode) -> Iterable[_Flow]:
     return ((node.operands, node.results),)
 
 
-def _branch_flows(node: Node) -> Iterator[_Flow]:
+def _branch_flows(node: OpNode) -> Iterator[_Flow]:
     yield node.operands, node.results
     for region in node.regions:
         yield from _pairwise(region.yielded, node.results)
 
 
-def _for_flows(node: Node) -> Iterator[_Flow]:
+def _for_flows(node: OpNode) -> Iterator[_Flow]:
     lower, upper, step, *initial = node.operands
     body = node.regions[0]
     counter, *carried = body.arguments
@@ -62,7 +62,7 @@ def _for_flows(node: Node) -> Iterator[_Flow]:
     yield from _pairwise(carried, node.results)
 
 
-def _while_flows(node: Node) -> Iterator[_Flow]:
+def _while_flows(node: OpNode) -> Iterator[_Flow]:
     before, after = node.regions
     condition, *forwarded = before.yielded
     yield [condition], node.results

@@ -9,7 +9,7 @@ from math import prod
 from wavec.errors import CompileError
 from wavec.lowering.select import booleans, elements, floats, formats, integers, sums
 from wavec.lowering.select.elements import Element
-from wavec.lowering.select.program import Node, Var
+from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import Type, static
@@ -18,7 +18,7 @@ _LITERAL = re.compile(r"true|false|0x[0-9A-F]+|-?[0-9][0-9.eE+-]*")
 
 
 @lowers("arith.constant")
-def _constant(b: Selector, node: Node) -> Selected:
+def _constant(b: Selector, node: OpNode) -> Selected:
     """Reads the attribute's text, since the bindings cannot give the elements of every type."""
     kind, text = node.result.type, str(node.attribute("value")).partition(" :")[0]
     if text.startswith('dense<"0x'):
@@ -40,12 +40,12 @@ def _bits_of(literal: str, kind: Type) -> int:
 
 
 @lowers("ub.poison", "llvm.mlir.poison", "llvm.mlir.undef")
-def _undefined(b: Selector, node: Node) -> Selected:
+def _undefined(b: Selector, node: OpNode) -> Selected:
     return [0] * node.result.type.count
 
 
 @lowers("arith.bitcast", "vector.bitcast", "vector.shape_cast", "llvm.bitcast")
-def _reinterpret(b: Selector, node: Node) -> Selected:
+def _reinterpret(b: Selector, node: OpNode) -> Selected:
     (source,) = node.operands
     return b.values[source] if source.type.width == node.result.type.width else Packed(b.dwords(source))
 
@@ -88,7 +88,7 @@ def gather(b: Selector, sources: Sequence[Var], positions: Sequence[int]) -> Sel
 
 
 @lowers("vector.shuffle")
-def _shuffle(b: Selector, node: Node) -> Selected:
+def _shuffle(b: Selector, node: OpNode) -> Selected:
     row = prod(node.result.type.shape[1:])
     return gather(
         b, node.operands, [max(pick, 0) * row + at for pick in node.attribute("mask") for at in range(row)]
@@ -96,7 +96,7 @@ def _shuffle(b: Selector, node: Node) -> Selected:
 
 
 @lowers("vector.extract_strided_slice")
-def _extract_slice(b: Selector, node: Node) -> Selected:
+def _extract_slice(b: Selector, node: OpNode) -> Selected:
     ranges = [
         range(at, at + size) for at, size in zip(node.numbers("offsets"), node.numbers("sizes"), strict=True)
     ]
@@ -111,14 +111,14 @@ def _inserted(b: Selector, part: Var, whole: Var, positions: list[int]) -> Selec
 
 
 @lowers("vector.insert_strided_slice")
-def _insert_slice(b: Selector, node: Node) -> Selected:
+def _insert_slice(b: Selector, node: OpNode) -> Selected:
     part, whole = node.operands
     sizes = (1,) * (len(whole.type.shape) - len(part.type.shape)) + part.type.shape
     ranges = [range(at, at + size) for at, size in zip(node.numbers("offsets"), sizes, strict=True)]
     return _inserted(b, part, whole, _positions(whole.type.shape, ranges))
 
 
-def _start(b: Selector, node: Node, shape: Sequence[int], dynamic: Sequence[Var]) -> Sum:
+def _start(b: Selector, node: OpNode, shape: Sequence[int], dynamic: Sequence[Var]) -> Sum:
     """The flat position at which `vector.extract` or `vector.insert` works."""
     start, remaining = sums.ZERO, iter(dynamic)
     for axis, position in enumerate(map(static, node.attribute("static_position"))):
@@ -128,7 +128,7 @@ def _start(b: Selector, node: Node, shape: Sequence[int], dynamic: Sequence[Var]
 
 
 @lowers("vector.extract")
-def _extract(b: Selector, node: Node) -> Selected:
+def _extract(b: Selector, node: OpNode) -> Selected:
     source, *dynamic = node.operands
     size, start = node.result.type.count, _start(b, node, source.type.shape, dynamic)
     if not start.terms:
@@ -145,7 +145,7 @@ def _extract(b: Selector, node: Node) -> Selected:
 
 
 @lowers("vector.insert")
-def _insert(b: Selector, node: Node) -> Selected:
+def _insert(b: Selector, node: OpNode) -> Selected:
     part, whole, *dynamic = node.operands
     size, start, new = part.type.count, _start(b, node, whole.type.shape, dynamic), b.elements(part)
     if not start.terms:
@@ -160,7 +160,7 @@ def _insert(b: Selector, node: Node) -> Selected:
 
 
 @lowers("vector.broadcast")
-def _broadcast(b: Selector, node: Node) -> Selected:
+def _broadcast(b: Selector, node: OpNode) -> Selected:
     source, shape = node.operands[0].type, node.result.type.shape
     if source.count == 1:
         return [b.element(node.operands[0])] * node.result.type.count
@@ -175,39 +175,39 @@ def _transposed(shape: Sequence[int], order: Sequence[int]) -> list[int]:
 
 
 @lowers("vector.transpose")
-def _transpose(b: Selector, node: Node) -> Selected:
+def _transpose(b: Selector, node: OpNode) -> Selected:
     return gather(b, node.operands, _transposed(node.operands[0].type.shape, node.numbers("permutation")))
 
 
 @lowers("vector.interleave")
-def _interleave(b: Selector, node: Node) -> Selected:
+def _interleave(b: Selector, node: OpNode) -> Selected:
     return gather(b, node.operands, _transposed((2, node.operands[0].type.count), (1, 0)))
 
 
 @lowers("vector.deinterleave")
-def _deinterleave(b: Selector, node: Node) -> None:
+def _deinterleave(b: Selector, node: OpNode) -> None:
     b.bind(
         node.results, [gather(b, node.operands, range(odd, node.operands[0].type.count, 2)) for odd in (0, 1)]
     )
 
 
 @lowers("vector.from_elements")
-def _from_elements(b: Selector, node: Node) -> Selected:
+def _from_elements(b: Selector, node: OpNode) -> Selected:
     return [b.element(operand) for operand in node.operands]
 
 
 @lowers("vector.to_elements")
-def _to_elements(b: Selector, node: Node) -> None:
+def _to_elements(b: Selector, node: OpNode) -> None:
     b.bind(node.results, [[element] for element in b.elements(node.operands[0])])
 
 
 @lowers("vector.step")
-def _step(b: Selector, node: Node) -> Selected:
+def _step(b: Selector, node: OpNode) -> Selected:
     return [index % (1 << node.result.type.width) for index in range(node.result.type.count)]
 
 
 @lowers("vector.create_mask", "vector.constant_mask")
-def _mask(b: Selector, node: Node) -> Selected:
+def _mask(b: Selector, node: OpNode) -> Selected:
     sizes: Sequence[Element] = list(map(b.element, node.operands)) or node.numbers("mask_dim_sizes")
     axes = [
         [integers.compare(b, "sgt", 64, size, index) for index in range(length)]
@@ -225,14 +225,14 @@ def combiner(b: Selector, kind: str, of: Type, flags: floats.Flags = frozenset()
 
 
 @lowers("vector.reduction")
-def _reduce(b: Selector, node: Node) -> Selected:
+def _reduce(b: Selector, node: OpNode) -> Selected:
     source, *initial = node.operands
     combine = combiner(b, node.keyword("kind"), source.type, b.flags(node))
     return [reduce(combine, [*map(b.element, initial), *b.elements(source)])]
 
 
 @lowers("vector.multi_reduction")
-def _reduce_axes(b: Selector, node: Node) -> Selected:
+def _reduce_axes(b: Selector, node: OpNode) -> Selected:
     source, initial = node.operands
     shape, reduced = source.type.shape, node.numbers("reduction_dims")
     order = [axis for axis in range(len(shape)) if axis not in reduced] + sorted(reduced)

@@ -38,12 +38,12 @@ class Var:
 @dataclass(slots=True, eq=False)
 class Region:
     arguments: list[Var]
-    nodes: list["Node"]
+    nodes: list["OpNode"]
     yielded: list[Var]  # the terminator's operands
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class OpNode:
     """An MLIR op."""
 
     name: str
@@ -81,9 +81,9 @@ class Node:
         return [[next(operands) for _ in range(size)] for size in self.attribute("operandSegmentSizes")]
 
 
-class Program:
+class KernelIR:
     def __init__(self, kernel: ir.Operation) -> None:
-        self.nodes_named: dict[str, list[Node]] = defaultdict(list)
+        self.nodes_named: dict[str, list[OpNode]] = defaultdict(list)
         self._vars: dict[ir.Value, Var] = {}
         self._types: dict[ir.Type, Type | MemrefType] = {}
         self.kernel = self._read(kernel, depth=0)
@@ -91,7 +91,7 @@ class Program:
     def describe(self, mlir_type: ir.Type) -> Type:
         return Var(describe(mlir_type)).type
 
-    def _read(self, op: ir.Operation, depth: int) -> Node:
+    def _read(self, op: ir.Operation, depth: int) -> OpNode:
         name, location = op.name, source_location(op.location)
         if name == "llvm.call_intrinsic":
             called = op.attributes["intrin"].value.removeprefix("llvm.amdgcn.")
@@ -103,7 +103,7 @@ class Program:
             )
         except CompileError as error:
             raise blame(error, name, location) from None
-        node = Node(name, op, self._operands(op), results, regions, location)
+        node = OpNode(name, op, self._operands(op), results, regions, location)
         self.nodes_named[name].append(node)
         return node
 
