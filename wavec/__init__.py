@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from wavec.errors import CompileError, Error, KernelFault, LaunchError, Unsupported
 
 if TYPE_CHECKING:
-    from wavec import ops
+    from wavec import integrations, ops
     from wavec.driver.loading import load
     from wavec.plans.graph import Graph
+    from wavec.profiler.launches import profile
     from wavec.runtime.program import Program
     from wavec.runtime.selection import use
     from wavec.workloads.compiling import compile
@@ -22,8 +23,10 @@ __all__ = [
     "Program",
     "Unsupported",
     "compile",
+    "integrations",
     "load",
     "ops",
+    "profile",
     "use",
 ]
 
@@ -33,6 +36,7 @@ _HOMES = {
     "Program": "wavec.runtime.program",
     "compile": "wavec.workloads.compiling",
     "load": "wavec.driver.loading",
+    "profile": "wavec.profiler.launches",
     "use": "wavec.runtime.selection",
 }
 
@@ -40,7 +44,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("wavec")
-    if name in ("lang", "ops"):
+    if name in ("integrations", "lang", "ops"):
         return import_module(f"wavec.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'wavec' has no attribute {name!r}")

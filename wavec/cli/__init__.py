@@ -18,6 +18,7 @@ COMMANDS = {
     "opt": "Run named passes on MLIR or machine IR.",
     "check": "Find missing waits and wait states in code from any compiler.",
     "profile": "Show a kernel's modelled cycles, and where they go.",
+    "triton": "Run a Triton or Gluon script on the emulator, with no GPU.",
     "tune": "Search a kernel's configurations, and write the best as a registry row.",
     "bench": "Time a kernel on a real GPU.",
     "build": "Compile the library ahead of time into a bundle.",
@@ -26,14 +27,16 @@ COMMANDS = {
 
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_RUNS_A_SCRIPT = "triton"
 _NEGATIVE_NUMBER = r"-(\.?\d|inf$)"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # the process is ours, and it is short: collecting garbage would only slow it
+    chosen = _top_parser().parse_args(argv)
+    if argv is None and chosen.command != _RUNS_A_SCRIPT:
+        # The process is ours, and it is short: collecting garbage would only slow it.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
-    chosen = _top_parser().parse_args(argv)
     try:
         status = _run(chosen.command, chosen.rest)
         sys.stdout.flush()
@@ -62,7 +65,8 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(f"wavec {command}", description=COMMANDS[command])
     parser._negative_number_matcher = re.compile(_NEGATIVE_NUMBER)  # its own knows no exponents
     module.add_arguments(parser)
-    status: int = module.run(parser.parse_intermixed_args(arguments))
+    parse = parser.parse_args if command == _RUNS_A_SCRIPT else parser.parse_intermixed_args
+    status: int = module.run(parse(arguments))
     return status
 
 

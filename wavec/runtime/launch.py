@@ -1,6 +1,8 @@
 """A launch whose checks are done, and the choice of where it runs."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -37,6 +39,9 @@ class Report(NamedTuple):
 
 
 _ON_HIP = Report("hip")
+
+# Sees each launch that is bound for the emulator, and says whether to run it. The profiler sets it.
+observer: ContextVar[Callable[["Launch"], bool] | None] = ContextVar("wavec.observer", default=None)
 
 
 class Launch:
@@ -158,13 +163,19 @@ class Launch:
         return _ON_HIP
 
     def _emulate(self, values: Sequence[Any], selection: Selection) -> Report:
-        if 0 in self.grid:
+        observe = observer.get()
+        if 0 in self.grid or (observe and not observe(self._with_values(values))):
             return Report("emulator")
         from wavec.emulator.launch import launch
 
         settings = selection.emulator_settings()
         report = launch(self.kernel, self.kernarg(values), self.regions(values), *self.geometry, settings)
         return Report("emulator", report.instructions, report.opcodes, report.traces)
+
+    def _with_values(self, values: Sequence[Any]) -> "Launch":
+        launch = copy.copy(self)
+        launch.values = tuple(values)
+        return launch
 
     def _moved(self, values: Sequence[Any]) -> dict[int, Array]:
         return {i: array._replace(address=values[i]) for i, array in self.arrays.items()}
