@@ -2,11 +2,10 @@
 
 import ctypes
 import re
-import threading
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from wavec import llvm
 from wavec.emulator import effects
 from wavec.emulator import instruction as ids
 from wavec.emulator.instruction import Instruction, Modifier, Operand
@@ -45,7 +44,6 @@ _WINDOW = 24  # bytes: more than any instruction
 _VOP3, _MUBUF, _MTBUF = 0x34, 0x38, 0x3A
 _READ_LANE = 0x142, 0x289  # with the comparisons, the VOP3 opcodes whose result is scalar
 _SDWA, _LITERAL = 0xF9, 0xFF
-_disassembler_lock = threading.Lock()
 
 
 def decode_kernel(kernel: "Kernel") -> tuple[Instruction, ...]:
@@ -55,8 +53,8 @@ def decode_kernel(kernel: "Kernel") -> tuple[Instruction, ...]:
 @lru_cache(maxsize=64)
 def decode(code: bytes, address: int, target: str) -> tuple[Instruction, ...]:
     """Decodes `code`, which is loaded at `address`. A word that is no instruction gets the opcode `.long`."""
-    with _disassembler_lock:
-        listing = _disassemble(code, target)
+    with llvm.library() as api:
+        listing = _disassemble(api, code, target)
     index_at = {offset: index for index, (offset, _, _) in enumerate(listing)}
     program = []
     for index, (offset, size, text) in enumerate(listing):
@@ -69,22 +67,8 @@ def decode(code: bytes, address: int, target: str) -> tuple[Instruction, ...]:
 
 
 @cache
-def _llvm() -> ctypes.CDLL:
-    # Through ctypes, since importing the package's own bindings takes longer than a small launch.
-    llvm = ctypes.CDLL(str(files("rocm") / "llvm" / "librocmllvm.so"))
-    for part in ("TargetInfo", "TargetMC", "Disassembler"):
-        getattr(llvm, f"LLVMInitializeAMDGPU{part}")()
-    pointer, size, text = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
-    llvm.LLVMCreateDisasmCPU.restype = pointer
-    llvm.LLVMCreateDisasmCPU.argtypes = [text, text, pointer, ctypes.c_int, pointer, pointer]
-    llvm.LLVMDisasmInstruction.restype = size
-    llvm.LLVMDisasmInstruction.argtypes = [pointer, text, size, size, text, size]
-    return llvm
-
-
-@cache
-def _context(target: str) -> int:
-    return int(_llvm().LLVMCreateDisasmCPU(b"amdgcn-amd-amdhsa", target.encode(), None, 0, None, None))
+def _context(api: ctypes.CDLL, target: str) -> int:
+    return int(api.LLVMCreateDisasmCPU(llvm.TRIPLE, target.encode(), None, 0, None, None))
 
 
 def _crashes_llvm(window: bytes) -> bool:
@@ -103,9 +87,9 @@ def _crashes_llvm(window: bytes) -> bool:
     return bad_result or window[6] & 7 == 7 or window[7] & 7 == 7
 
 
-def _disassemble(code: bytes, target: str) -> list[tuple[int, int, str]]:
+def _disassemble(api: ctypes.CDLL, code: bytes, target: str) -> list[tuple[int, int, str]]:
     """The offset, size and text of each instruction."""
-    disassemble_one, context = _llvm().LLVMDisasmInstruction, _context(target)
+    disassemble_one, context = api.LLVMDisasmInstruction, _context(api, target)
     text, padded = ctypes.create_string_buffer(512), code + bytes(_WINDOW)  # a cut-off literal crashes it too
     listing, offset = [], 0
     while offset < len(code):

@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-_PACKAGES = ("iree-base-compiler", "ziglang", "rocm-llvm-python", "hip-python", "numba", "numpy", "torch")
+_PACKAGES = ("iree-base-compiler", "rocm-llvm-python", "hip-python", "numba", "numpy", "torch")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

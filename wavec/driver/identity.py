@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PACKAGE = Path(__file__).parents[1]
-TOOLS = ("iree-base-compiler", "ziglang")
+TOOLS = ("iree-base-compiler", "rocm-llvm-python")
 
 _SOURCE_SUFFIXES = (".py", ".lark")
 

@@ -40,7 +40,7 @@ def read_code_object(path: str | os.PathLike[str], target: str | None = None) ->
 def _read(source: Source, target: str | None) -> tuple[CodeObject, str | None]:
     if source.kind != "assembly":
         return CodeObject(read_bytes(source.path, LaunchUsageError), source.path), None
-    from wavec.emitters.link import assemble
+    from wavec.emitters.link import assemble_file
 
     text = read_text(source.path, LaunchUsageError)
     named = _TARGET_DIRECTIVE.search(text)
@@ -48,4 +48,4 @@ def _read(source: Source, target: str | None) -> tuple[CodeObject, str | None]:
         location = Location(source.path, text.count("\n", 0, named.start()) + 1)
         raise LaunchError(f"written for {named[1]}, not {', '.join(TARGET_NAMES)}", location)
     processor = named[1] if named else target or default_target()
-    return CodeObject(assemble(text, processor, source.path), source.path), text
+    return CodeObject(assemble_file(text, processor, source.path), source.path), text

@@ -29,7 +29,7 @@ def test_a_kernel_is_read_from_its_metadata_and_descriptor(target):
 def test_the_line_table_maps_addresses_to_source():
     body = '.file 1 "/some where/k.py"\n.loc 1 7 3\ns_nop 0\ns_nop 0\n.loc 1 9 0\ns_nop 0'
     kernel = program([], body).binary.kernel
-    found = [kernel.location(kernel.entry + offset) for offset in (-4, 0, 4, 8, 400)]
+    found = [kernel.location(kernel.entry + offset) for offset in (-4, 0, 4, 8, 4000)]
     seven, nine = Location("/some where/k.py", 7, 3), Location("/some where/k.py", 9, 1)
     assert found == [None, seven, seven, nine, None]
 
