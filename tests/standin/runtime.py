@@ -41,6 +41,7 @@ class _Thread(threading.local):
 class Runtime:
     def __init__(self, architectures):
         self.architectures = architectures
+        self.version = 70_200_000
         self.thread = _Thread()
         self.calls = []
         self.fail_at = None  # the index in `calls` of the one that fails
@@ -92,7 +93,7 @@ class Runtime:
     # HIP's functions.
 
     def hipRuntimeGetVersion(self, version):
-        ctypes.c_int.from_address(version).value = 70_200_000
+        ctypes.c_int.from_address(version).value = self.version
 
     def hipGetDeviceCount(self, count):
         require(self.architectures, Status.hipErrorNoDevice)

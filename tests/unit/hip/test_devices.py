@@ -1,3 +1,4 @@
+import re
 import sys
 from types import SimpleNamespace
 
@@ -76,5 +77,17 @@ def test_the_runtime_that_torch_carries_is_preferred(tmp_path, monkeypatch):
     monkeypatch.setattr(api, "find_spec", lambda name: SimpleNamespace(origin=tmp_path / "__init__.py"))
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "libamdhip64.so").write_text("not a library")
+    monkeypatch.setattr(api, "_MAPPED", re.compile(b"no runtime is loaded"))
     with pytest.raises(wavec.LaunchError, match=str(tmp_path)):
         api.bindings.__wrapped__()
+
+
+@pytest.mark.parametrize("architectures", [(), ("gfx950",)])
+def test_a_runtime_too_old_for_gfx950_is_named(install, architectures):
+    install(*architectures).version = 60_342_134
+    assert "gfx950 needs ROCm 7, and this is HIP 6.3" in devices.missing()
+
+
+def test_an_old_runtime_serves_the_other_targets(hip):
+    hip.version = 60_342_134
+    assert add(add_program()) == "hip"

@@ -53,10 +53,13 @@ def test_each_failure_is_a_launch_error_and_leaks_nothing(install, scenario):
     assert index == len(hip.calls) > 8
 
 
-@pytest.mark.parametrize("index", [0, 1])
+@pytest.mark.parametrize("index", [0, 1, 2])
 def test_a_failure_while_looking_for_gpus_is_the_reason_that_hip_is_missing(hip, index):
     hip.fail_at = index
-    with wavec.use("hip"), pytest.raises(wavec.Unsupported, match=r"hipGetDevice\w+ failed"):
+    with (
+        wavec.use("hip"),
+        pytest.raises(wavec.Unsupported, match=r"hip(GetDevice\w+|RuntimeGetVersion) failed"),
+    ):
         on_host(add_program(), None)
 
 

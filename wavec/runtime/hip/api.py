@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ from typing import Any
 from wavec.errors import LaunchError
 
 _LIBRARY = "amdhip64"
+_MAPPED = re.compile(rb" (/.*/libamdhip64[^/\n]*\.so[\w.-]*)$", re.MULTILINE)
 
 
 @cache
@@ -19,7 +21,7 @@ def bindings() -> Any:
     from rocm.bindings.util import paths
 
     find = paths.get_library_path
-    path = _torch_library() or find(_LIBRARY)
+    path = _library_path() or find(_LIBRARY)
     try:
         ctypes.CDLL(os.fsdecode(path))  # fails sooner than the bindings take to import
     except OSError as error:
@@ -52,8 +54,13 @@ def failure(name: str, cause: object) -> LaunchError:
     return LaunchError(f"{name} failed: {cause}")
 
 
-def _torch_library() -> bytes | None:
-    """torch's wheels carry their own HIP runtime, and its streams mean nothing to any other copy."""
+def _library_path() -> bytes | None:
+    """The HIP runtime that is loaded already, or else the one that torch would load.
+
+    Streams and modules of one copy mean nothing to another.
+    """
     spec = find_spec("torch")
     path = Path(spec.origin).parent / "lib" / f"lib{_LIBRARY}.so" if spec and spec.origin else None
-    return bytes(path) if path and path.exists() else None
+    torchs = [bytes(path.resolve())] if path and path.exists() else []
+    loaded: list[bytes] = _MAPPED.findall(Path("/proc/self/maps").read_bytes())
+    return min(loaded, key=lambda path: path not in torchs) if loaded else next(iter(torchs), None)

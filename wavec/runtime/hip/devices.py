@@ -9,6 +9,8 @@ from wavec.errors import LaunchError
 from wavec.runtime.hip.api import call
 from wavec.targets import TARGET_NAMES
 
+_FIRST_WITH_GFX950 = 7
+
 
 class Device(NamedTuple):
     number: int
@@ -75,16 +77,23 @@ def _current_first() -> tuple[Device, ...]:
 
 @cache
 def _probe() -> tuple[tuple[Device, ...], str | None]:
+    too_old = ""
     try:
+        major, minor = divmod(call("hipRuntimeGetVersion") // 100_000, 100)
+        if major < _FIRST_WITH_GFX950:  # which may not even list such a GPU
+            too_old = f"gfx950 needs ROCm {_FIRST_WITH_GFX950}, and this is HIP {major}.{minor}"
         found = tuple(map(_describe, range(call("hipGetDeviceCount"))))
     except LaunchError as error:
-        return (), error.message
+        return (), f"{error.message} ({too_old})" if too_old else error.message
     except ImportError as error:
         return (), f"hip-python cannot be imported ({error})"
-    if any(each.target in TARGET_NAMES for each in found):
+    targets = [each.target for each in found]
+    if too_old and "gfx950" in targets:
+        return (), too_old
+    if set(targets) & set(TARGET_NAMES):
         return found, None
-    names = ", ".join(each.target for each in found)
-    return found, f"wavec serves {', '.join(TARGET_NAMES)}, not {names}" if found else "HIP finds no GPU"
+    unserved = f"wavec serves {', '.join(TARGET_NAMES)}, not {', '.join(targets)}"
+    return found, unserved if found else "HIP finds no GPU"
 
 
 def _describe(number: int) -> Device:
