@@ -11,5 +11,6 @@ class Options:
     max_sgprs: int | None = None
     force_waits: bool = False  # drain every counter after every instruction, to bisect a fault
     check_allocation: bool = False  # run the symbolic checker on the register allocation
+    verify: bool = False  # check the IR after every pass
     debug: bool = False  # compile `wl.print` and `wl.check` in
     print_after_all: bool = False  # write the IR to standard error after each pass

@@ -18,6 +18,7 @@ VERSION = 1
 MANIFEST = "manifest.json"
 REGISTRIES = "registries"
 
+_CHECKS = ("check_allocation", "verify")
 _log = logging.getLogger("wavec")
 
 
@@ -30,8 +31,8 @@ class Entry(NamedTuple):
 
 
 def entry_key(kernel: str, target: str, constants: Mapping[str, Any], options: Options) -> str:
-    """Leaves out the option that only checks, and so changes no code."""
-    changed = {n: v for n, v in vars(options).items() if v != getattr(Options, n) and n != "check_allocation"}
+    """Leaves out the options that only check, and so change no code."""
+    changed = {n: v for n, v in vars(options).items() if v != getattr(Options, n) and n not in _CHECKS}
     settings = ", ".join(f"{name}={value!r}" for name, value in sorted({**constants, **changed}.items()))
     return f"{target} {kernel}({settings})"
 

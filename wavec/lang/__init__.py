@@ -1,10 +1,5 @@
 """The kernel language: `import wavec.lang as wl`. Importing it and defining kernels do not load MLIR."""
 
-# `tile` and `views` come first: each imports, as its last step, the modules that build on it.
-from wavec.lang.tile import Tile
-from wavec.lang.views import View, Window
-
-# isort: split
 from wavec.lang.arithmetic import where
 from wavec.lang.debugging import check, print
 from wavec.lang.dtypes import (
@@ -79,6 +74,8 @@ from wavec.lang.memory import (
 from wavec.lang.parameters import Const, Tensor, unaligned
 from wavec.lang.ranges import pipeline, unroll
 from wavec.lang.shapes import arange, concatenate, full, iota, zeros
+from wavec.lang.tile import Tile
+from wavec.lang.views import View, Window
 
 __all__ = [
     "Const",

@@ -1,4 +1,4 @@
-"""The builder of the kernel being compiled. Going through it keeps MLIR out of `import wavec.lang`."""
+"""The tracer of the kernel being compiled. Going through it keeps MLIR out of `import wavec.lang`."""
 
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from wavec.errors import CompileError
 
 if TYPE_CHECKING:
-    from wavec.lang.builder import Builder
+    from wavec.lang.tracer import Tracer
 
-ACTIVE: ContextVar["Builder | None"] = ContextVar("builder", default=None)
+ACTIVE: ContextVar["Tracer | None"] = ContextVar("tracer", default=None)
 
 
-def builder() -> "Builder":
+def tracer() -> "Tracer":
     active = ACTIVE.get()
     if active is None:
         raise CompileError("this function of wavec.lang can only be called inside a kernel")

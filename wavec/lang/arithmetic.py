@@ -5,7 +5,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.dtypes import DType
 from wavec.lang.tile import Operand, Tile, as_tile, common_dtype, common_shape, operand
 
@@ -47,7 +47,7 @@ def elementwise(
     """An op on values converted to `dtype` and broadcast to one shape."""
     shape = common_shape(values)
     operands = [as_tile(value, dtype, shape).value for value in values]
-    return Tile(builder().op(name, operands, result or dtype, shape, **attributes), result or dtype, shape)
+    return Tile(tracer().op(name, operands, result or dtype, shape, **attributes), result or dtype, shape)
 
 
 def float_op(name: str, *values: Any, fastmath: str | None = None) -> Tile:
@@ -129,4 +129,4 @@ def where(condition: Any, chosen: Any, otherwise: Any, rare: bool = False) -> Ti
         return as_tile(choices[0] if condition else choices[1], dtype, shape)
     values = [as_tile(condition, dtypes.bool_, shape), *(as_tile(choice, dtype, shape) for choice in choices)]
     operands = [value.value for value in values]
-    return Tile(builder().op("arith.select", operands, dtype, shape, **{"tile.rare": rare}), dtype, shape)
+    return Tile(tracer().op("arith.select", operands, dtype, shape, **{"tile.rare": rare}), dtype, shape)

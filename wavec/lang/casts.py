@@ -4,7 +4,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType, Number
 from wavec.lang.tile import Tile, as_tile, describe
@@ -19,7 +19,7 @@ def constant(number: Number, dtype: DType) -> Tile:
         number = bool(number)
     elif not dtype.is_float and not dtype.holds(int(number)):
         raise CompileError(f"{number} does not fit in {dtype}")
-    return Tile(builder().constant(number, dtype), dtype)
+    return Tile(tracer().constant(number, dtype), dtype)
 
 
 def convert(tile: Tile, dtype: DType, rounding: str) -> Tile:
@@ -42,7 +42,7 @@ def convert(tile: Tile, dtype: DType, rounding: str) -> Tile:
         if dtype.bits > source.bits:
             return _cast("extf", tile, dtype)
         mode = _ROUNDINGS[rounding]
-        return _cast("truncf", tile, dtype, roundingmode=mode and builder().attribute(f"{mode} : i32"))
+        return _cast("truncf", tile, dtype, roundingmode=mode and tracer().attribute(f"{mode} : i32"))
     if source.is_float:
         return _cast("fptosi" if dtype.kind == "signed" else "fptoui", tile, dtype)
     if dtype.is_float:
@@ -63,7 +63,7 @@ def bitcast(tile: Tile, dtype: DType) -> Tile:
 
 def _cast(name: str, tile: Tile, dtype: DType, **attributes: Any) -> Tile:
     return Tile(
-        builder().op(f"arith.{name}", [tile.value], dtype, tile.shape, **attributes), dtype, tile.shape
+        tracer().op(f"arith.{name}", [tile.value], dtype, tile.shape, **attributes), dtype, tile.shape
     )
 
 

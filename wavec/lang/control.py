@@ -8,7 +8,7 @@ from wavec.dialect import build
 from wavec.dialect.mlir import ir
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.ranges import Range
 from wavec.lang.state import IGNORED, Merge, Scope, Snapshot, is_tracked, joined
@@ -76,15 +76,15 @@ class Control:
             _finish("scf.if", [condition.value], list(results), blocks)
 
     def counted_loop(self, bounds: Range, body: Callable[[Tile], None], guess: Action) -> None:
-        """An `scf.for`. The bounds are i32, and the step is a positive constant."""
+        """An `scf.for`. The step is a positive constant."""
 
         def trip(blocks: Sequence[ir.Block], carried: Carried) -> None:
-            counter = blocks[0].add_argument(builder().type(dtypes.i32), ir.Location.current)
+            counter = blocks[0].add_argument(tracer().type(bounds.dtype), ir.Location.current)
             _bind_arguments(blocks[0], carried)
             with ir.InsertionPoint(blocks[0]):
-                body(Tile(counter, dtypes.i32))
+                body(Tile(counter, bounds.dtype))
 
-        limits = [as_tile(bound, dtypes.i32).value for bound in (bounds.start, bounds.stop, bounds.step)]
+        limits = [as_tile(bound, bounds.dtype).value for bound in (bounds.start, bounds.stop, bounds.step)]
         with self._settled(1, trip, guess) as (blocks, carried):
             attributes = {"tile.stages": bounds.stages, "wavec.no_copies": bounds.no_copies}
             _finish("scf.for", limits + _initial_values(carried), list(carried), blocks, attributes)
@@ -181,7 +181,7 @@ def _initial_values(carried: Carried) -> list[ir.Value]:
 
 def _bind_arguments(block: ir.Block, carried: Carried) -> None:
     for tile in carried:
-        tile.value = block.add_argument(builder().type(tile.dtype, tile.shape), ir.Location.current)
+        tile.value = block.add_argument(tracer().type(tile.dtype, tile.shape), ir.Location.current)
 
 
 def _close(blocks: Sequence[ir.Block], carried: Carried, updates: dict[Tile, Any]) -> None:
@@ -205,7 +205,7 @@ def _finish(
     attributes: dict[str, Any] | None = None,
 ) -> None:
     """Creates an op around blocks, and binds its results."""
-    result_types = [builder().type(tile.dtype, tile.shape) for tile in results]
+    result_types = [tracer().type(tile.dtype, tile.shape) for tile in results]
     op = build.create(name, operands, result_types, attributes, regions=len(blocks))
     for block, region in zip(blocks, op.regions, strict=True):
         block.append_to(region)

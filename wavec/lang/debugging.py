@@ -7,7 +7,7 @@ from typing import Any
 from wavec import debug
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.functions import workgroup
 from wavec.lang.memory import atomic_add
@@ -18,7 +18,7 @@ from wavec.lang.views import View
 
 def print(*items: Any) -> None:
     """Shows text, scalars and tiles after the launch. It does nothing unless compiled with `debug`."""
-    if builder().debug_pointer is None:
+    if tracer().debug_pointer is None:
         return
     record = _record(items)
     size = _words(record)
@@ -28,7 +28,7 @@ def print(*items: Any) -> None:
 
 def check(condition: Any, *items: Any) -> None:
     """Fails the launch, showing `items`, if any element is false. It does nothing without `debug`."""
-    if builder().debug_pointer is None:
+    if tracer().debug_pointer is None:
         return
     holds = as_tile(condition, dtypes.bool_)
     if holds.shape:
@@ -45,13 +45,13 @@ def check(condition: Any, *items: Any) -> None:
 
 
 def _buffer() -> View:
-    return View(builder().debug_pointer, dtypes.u32, 0, (debug.BUFFER_WORDS,), (4,), "u")
+    return View(tracer().debug_pointer, dtypes.u32, 0, (debug.BUFFER_WORDS,), (4,), "u")
 
 
 def _record(items: Sequence[Any]) -> list[Tile]:
     """Registers a call site, and gives the words that it writes."""
-    sites = builder().debug_sites
-    words = [as_tile(len(sites) + 1), *map(workgroup, range(3))]
+    sites = tracer().debug_sites
+    words = [as_tile(len(sites) + 1), *(workgroup(axis).to(dtypes.i32) for axis in range(3))]
     fields: list[debug.Field] = []
     for item in items:
         if isinstance(item, Tile):
@@ -63,7 +63,7 @@ def _record(items: Sequence[Any]) -> list[Tile]:
             words += [bits >> shift for shift in range(0, wide.bits, 32)]
         else:
             fields.append(str(item))
-    sites.append(debug.Site(builder().location(), fields))
+    sites.append(debug.Site(tracer().location(), fields))
     return words
 
 

@@ -4,8 +4,7 @@ import functools
 from typing import Any
 
 from wavec.errors import CompileError
-from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import binary, float_op
 from wavec.lang.tile import Tile, as_tile, common_dtype, common_shape, operand
 
@@ -23,17 +22,17 @@ def workgroups(axis: int = 0) -> Tile:
 def _grid_value(name: str, axis: int) -> Tile:
     if axis not in range(3):
         raise CompileError(f"a grid's axes are 0, 1 and 2, not {axis}")
-    return Tile(builder().grid_value(name, axis), dtypes.i32)
+    return tracer().grid_value(name, axis)
 
 
 def fence() -> None:
     """Keeps the scheduler from mixing the instructions before this point with those after it."""
-    builder().ops.fence()
+    tracer().ops.fence()
 
 
 def target() -> str:
     """The name of the GPU that the kernel is being compiled for."""
-    return builder().target
+    return tracer().target
 
 
 def cdiv(dividend: Any, divisor: Any) -> Any:
@@ -73,7 +72,7 @@ def mul_wide(a: Any, b: Any) -> tuple[Tile, Tile]:
     if dtype.kind not in ("signed", "unsigned"):
         raise CompileError(f"mul_wide takes integers, not {dtype}")
     name = "arith.mulsi_extended" if dtype.kind == "signed" else "arith.mului_extended"
-    low, high = builder().pair(name, [as_tile(factor, dtype, shape).value for factor in factors])
+    low, high = tracer().pair(name, [as_tile(factor, dtype, shape).value for factor in factors])
     return Tile(high, dtype, shape), Tile(low, dtype, shape)
 
 

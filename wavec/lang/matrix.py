@@ -4,7 +4,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.tile import Tile, as_tile, describe
 
 _UNIT_SCALE = 127
@@ -38,7 +38,7 @@ def mma(
     total = dtypes.f32 if a.dtype.is_float else dtypes.i32
     if isinstance(acc, Tile) and acc.dtype is not total:
         raise CompileError(f"the accumulator must be {total}{[m, n]}, not {acc}")
-    ops, scales = builder().ops, None
+    ops, scales = tracer().ops, None
     if a_scale is not None or b_scale is not None or a.dtype.is_packed or b.dtype.is_packed:
         if k % ops.SCALE_BLOCK:
             raise CompileError(f"{mismatch}: K must be a multiple of {ops.SCALE_BLOCK}")

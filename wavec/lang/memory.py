@@ -5,7 +5,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
 from wavec.lang.tile import Tile, as_tile, describe, in_memory, operand
@@ -40,13 +40,13 @@ def load(
     if isinstance(source, Tile) and source.shared:
         return as_tile(source) if mask is None else _masked(source, mask, other)
     place = _place(source)
-    ops, stored = builder().ops, in_memory(place.dtype)
+    ops, stored = tracer().ops, in_memory(place.dtype)
     if cache == "coherent":
         ops.fence()  # else MLIR would merge it with a load like it, or drop a loop that only waits on it
     if isinstance(place, Window):
         value = ops.load(place.emit(), cache, prefetch)
     else:
-        value = ops.gather(*place.emit(mask), builder().type(stored), cache)
+        value = ops.gather(*place.emit(mask), tracer().type(stored), cache)
     tile = Tile(value, stored, place.extent).reshape(place.shape).to(place.dtype)
     if isinstance(other := operand(other), Tile) or other != 0 or math.copysign(1, other) < 0:
         tile = _masked(tile, place.inside, other)
@@ -57,7 +57,7 @@ def stage(window: Window, *, cache: str | None = None) -> Tile:
     """Copies a window into LDS. A pipelined loop fetches it ahead, into a ring of buffers."""
     if not isinstance(window, Window) or not window.shape:
         raise CompileError(f"wl.stage takes tensor.tile(...), not {describe(window)}")
-    return Tile(builder().ops.stage(window.emit(), cache), window.dtype, window.shape, shared=True)
+    return Tile(tracer().ops.stage(window.emit(), cache), window.dtype, window.shape, shared=True)
 
 
 def share(tile: Tile) -> Tile:
@@ -65,7 +65,7 @@ def share(tile: Tile) -> Tile:
     if not isinstance(tile, Tile) or not tile.shape:
         raise CompileError(f"wl.share takes a tile, not {describe(tile)}")
     stored = as_tile(tile, in_memory(tile.dtype))
-    return Tile(builder().ops.share(stored.value), tile.dtype, tile.shape, shared=True)
+    return Tile(tracer().ops.share(stored.value), tile.dtype, tile.shape, shared=True)
 
 
 def store(target: Place, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
@@ -73,9 +73,9 @@ def store(target: Place, value: Any, *, mask: Any = None, cache: str | None = No
     place = _place(target)
     tile = _fitted(value, place, place.dtype).to(in_memory(place.dtype))
     if isinstance(place, Window):
-        builder().ops.store(tile.value, place.emit(), _window_mask(mask, place), cache)
+        tracer().ops.store(tile.value, place.emit(), _window_mask(mask, place), cache)
     else:
-        builder().ops.scatter(tile.value, *place.emit(mask), cache)
+        tracer().ops.scatter(tile.value, *place.emit(mask), cache)
 
 
 def gather(tensor: View, indices: Any, *, mask: Any = None, other: Any = 0, cache: str | None = None) -> Tile:
@@ -123,9 +123,9 @@ def _atomic(name: str, target: Place, value: Any, mask: Any) -> Tile:
         raise CompileError(f"there is no atomic {name} of {dtype}")
     tile = _fitted(value, place, dtype)
     if isinstance(place, Window):
-        old = builder().ops.atomic(kind, tile.value, place.emit(), _window_mask(mask, place))
+        old = tracer().ops.atomic(kind, tile.value, place.emit(), _window_mask(mask, place))
     else:
-        old = builder().ops.atomic_scatter(kind, tile.value, *place.emit(mask))
+        old = tracer().ops.atomic_scatter(kind, tile.value, *place.emit(mask))
     return Tile(old, dtype, place.extent).reshape(place.shape)
 
 

@@ -1,7 +1,7 @@
 """Builds the MLIR module of a kernel: its arguments, its attributes and its body."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wavec import debug
 from wavec.dialect import build, types
@@ -9,15 +9,17 @@ from wavec.dialect.mlir import ir, new_context
 from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.active import ACTIVE
-from wavec.lang.builder import Builder
 from wavec.lang.dtypes import DType
 from wavec.lang.interpreter import Interpreter
-from wavec.lang.kernel import Kernel
 from wavec.lang.parameters import Parameter
 from wavec.lang.tile import Tile
+from wavec.lang.tracer import Tracer
 from wavec.lang.views import View
 from wavec.options import Options
 from wavec.signature import TensorClass
+
+if TYPE_CHECKING:
+    from wavec.lang.kernel import Kernel
 
 _DIALECTS = ("amdgpu", "arith", "gpu", "math", "memref", "rocdl", "scf", "vector")
 _SKELETON = """module attributes {gpu.container_module} {
@@ -26,7 +28,7 @@ _SKELETON = """module attributes {gpu.container_module} {
 
 
 def build_module(
-    kernel: Kernel,
+    kernel: "Kernel",
     constants: Mapping[str, Any],
     classes: Mapping[str, TensorClass | None],
     overlap: bool,
@@ -42,11 +44,12 @@ def build_module(
             values = {parameter.name: arguments.add(parameter, classes) for parameter in kernel.arguments}
             if options.debug:
                 arguments.add_pointer("", TensorClass.common("uint32", 1))
-            builder = Builder(arguments.block, target, options.debug)
+            is_long = any(found.long for found in classes.values() if found)
+            tracer = Tracer(arguments.block, target, options.debug, dtypes.i64 if is_long else dtypes.i32)
             with ir.InsertionPoint(end):
-                _run(kernel, {**values, **constants}, builder)
+                _run(kernel, {**values, **constants}, tracer)
             if options.debug:
-                arguments.attributes[-1]["wavec.name"] = debug.argument_name(builder.debug_sites)
+                arguments.attributes[-1]["wavec.name"] = debug.argument_name(tracer.debug_sites)
             for name, value in (arguments.signature() | _attributes(kernel, constants)).items():
                 function.attributes[name] = build.to_attribute(value)
             _verify(module)
@@ -56,8 +59,8 @@ def build_module(
     return module
 
 
-def _run(kernel: Kernel, values: Mapping[str, Any], builder: Builder) -> None:
-    token = ACTIVE.set(builder)
+def _run(kernel: "Kernel", values: Mapping[str, Any], tracer: Tracer) -> None:
+    token = ACTIVE.set(tracer)
     try:
         if Interpreter().run_kernel(kernel.function, kernel.signature.gather(values)) is not None:
             raise CompileError("a kernel cannot return a value: store it in a tensor")
@@ -72,7 +75,7 @@ def _verify(module: ir.Module) -> None:
         raise CompileError(f"a run-time value has escaped from its branch or loop: {error}") from None
 
 
-def _attributes(kernel: Kernel, constants: Mapping[str, Any]) -> dict[str, Any]:
+def _attributes(kernel: "Kernel", constants: Mapping[str, Any]) -> dict[str, Any]:
     if not (kernel.name.isascii() and kernel.name.isidentifier()):
         raise CompileError(
             f"a kernel's name must be ASCII letters, digits and underscores, not {kernel.name!r}"
@@ -105,9 +108,10 @@ class _Arguments:
         if dtype.is_packed:
             raise CompileError(f"pass {name!r} as packed bytes, and use {name}.packed(wl.{dtype})")
         pointer = self.add_pointer(name, found)
-        shape = tuple(self._add_scalar(f"{name}.shape{axis}", dtypes.i32) for axis in range(rank))
+        index = dtypes.i64 if found.long else dtypes.i32
+        shape = tuple(self._add_scalar(f"{name}.shape{axis}", index) for axis in range(rank))
         strides = tuple(self._add_scalar(f"{name}.stride{axis}", dtypes.i64) for axis in range(rank))
-        return View(pointer, dtype, 0, shape, strides, found.axes)
+        return View(pointer, dtype, 0, shape, strides, found.axes, index)
 
     def add_pointer(self, name: str, tensor_class: TensorClass) -> ir.Value:
         aliasing = {} if self.overlap else {"llvm.noalias": True}

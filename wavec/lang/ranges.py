@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
 from wavec.lang.functions import minimum
@@ -93,7 +93,7 @@ def pipeline(*bounds: Any, stages: int = 2, no_copies: bool = False) -> Range:
 
     With `no_copies`, it is an error if the compiled loop copies registers.
     """
-    if stages not in range(1, (most := builder().ops.MAX_STAGES) + 1):
+    if stages not in range(1, (most := tracer().ops.MAX_STAGES) + 1):
         raise CompileError(f"a pipeline has 1 to {most} stages, not {stages}")
     return run_time_range(*bounds, stages=stages, no_copies=no_copies)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import op_name
 from wavec.lang.dtypes import DType
 from wavec.lang.tile import Shape, Tile, as_tile, common_dtype, operand, padded, static_shape
@@ -28,7 +28,7 @@ def zeros(shape: int | Sequence[int], dtype: DType = dtypes.f32) -> Tile:
 def iota(shape: int | Sequence[int], axis: int) -> Tile:
     """Each element's coordinate along `axis`, as i32."""
     sizes = static_shape(shape)
-    return Tile(builder().ops.iota(sizes, checked_axis(axis, len(sizes))), dtypes.i32, sizes)
+    return Tile(tracer().ops.iota(sizes, checked_axis(axis, len(sizes))), dtypes.i32, sizes)
 
 
 def arange(start: int, stop: int | None = None) -> Tile:
@@ -43,7 +43,7 @@ def concatenate(tiles: Iterable[Tile], axis: int = 0) -> Tile:
         return only
     dtype = common_dtype(parts)
     values = [part.to(dtype).value for part in parts]
-    joined = builder().ops.concatenate(values, checked_axis(axis, parts[0].ndim))
+    joined = tracer().ops.concatenate(values, checked_axis(axis, parts[0].ndim))
     return Tile(joined, dtype, tuple(joined.type.shape))
 
 
@@ -59,9 +59,9 @@ def broadcast(tile: Tile, shape: Shape) -> Tile:
     if len(own) > len(shape) or any(size not in (1, new) for size, new in zip(own, shape, strict=True)):
         raise CompileError(f"cannot broadcast {tile} to {list(shape)}")
     if shape and not tile.shape:
-        return Tile(builder().ops.splat(tile.value, shape), tile.dtype, shape)
+        return Tile(tracer().ops.splat(tile.value, shape), tile.dtype, shape)
     tile = reshape(tile, own)
-    return tile if own == shape else Tile(builder().ops.broadcast(tile.value, shape), tile.dtype, shape)
+    return tile if own == shape else Tile(tracer().ops.broadcast(tile.value, shape), tile.dtype, shape)
 
 
 def reshape(tile: Tile, sizes: Sequence[int]) -> Tile:
@@ -73,17 +73,17 @@ def reshape(tile: Tile, sizes: Sequence[int]) -> Tile:
     if math.prod(shape) != count:
         raise CompileError(f"cannot reshape {tile} to {list(sizes)}")
     if not shape:
-        return Tile(builder().ops.item(as_tile(tile).value), tile.dtype)
+        return Tile(tracer().ops.item(as_tile(tile).value), tile.dtype)
     if not tile.shape:
         return broadcast(tile, shape)
-    return Tile(builder().ops.reshape(tile.value, shape), tile.dtype, shape, tile.shared)
+    return Tile(tracer().ops.reshape(tile.value, shape), tile.dtype, shape, tile.shared)
 
 
 def transpose(tile: Tile, axes: Sequence[int]) -> Tile:
     order = [checked_axis(axis, tile.ndim) for axis in axes]
     if order == list(range(tile.ndim)):
         return tile
-    value = builder().ops.transpose(tile.value, order)
+    value = tracer().ops.transpose(tile.value, order)
     return Tile(value, tile.dtype, tuple(tile.shape[axis] for axis in order), tile.shared)
 
 
@@ -136,7 +136,7 @@ def _part(tile: Tile, spans: Sequence[range]) -> Tile:
         raise CompileError(
             f"a slice of packed {tile} must start at multiples of {_PACKED_RUN}: convert it first"
         )
-    value = builder().ops.slice_(tile.value, [span.start for span in spans], shape)
+    value = tracer().ops.slice_(tile.value, [span.start for span in spans], shape)
     return Tile(value, tile.dtype, shape, tile.shared)
 
 
@@ -149,7 +149,7 @@ def reduce(symbol: str, tile: Tile, axis: int | None, keepdims: bool) -> Tile:
     axes = range(tile.ndim)[::-1] if axis is None else [checked_axis(axis, tile.ndim)]
     for folded in axes:
         if tile.shape[folded] > 1:
-            value = builder().ops.reduce(op_name(symbol, dtype), tile.value, folded)
+            value = tracer().ops.reduce(op_name(symbol, dtype), tile.value, folded)
             tile = Tile(value, dtype, (*tile.shape[:folded], 1, *tile.shape[folded + 1 :]))
     if axis is None or not keepdims:
         return reshape(tile, [size for place, size in enumerate(tile.shape) if place not in axes])

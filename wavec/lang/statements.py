@@ -13,7 +13,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from wavec.errors import CompileError
-from wavec.lang import debugging, dtypes
+from wavec.lang import debugging
 from wavec.lang.builtins import any_, negation
 from wavec.lang.control import Action
 from wavec.lang.dtypes import DType
@@ -219,7 +219,7 @@ class Statements(Expressions):
 
     def _run_time_for(self, node: ast.For, bounds: Range) -> None:
         counts, item_of = bounds.ascending()
-        if counts.dtype is dtypes.i32 and not self._leaves_early(node.body):
+        if not self._leaves_early(node.body):
 
             def body(counter: Tile) -> None:
                 self._trip(node, item_of(counter))

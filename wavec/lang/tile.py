@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.dtypes import DType, Number
 
 Shape = tuple[int, ...]
@@ -17,7 +17,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Tile", Any], "Ti
     def method(self: "Tile", other: Any) -> "Tile":
         if not isinstance(as_python(other), Tile | Number):
             return NotImplemented  # type: ignore[no-any-return]
-        return arithmetic.binary(name, other, self) if reflected else arithmetic.binary(name, self, other)
+        return (
+            tracer().arithmetic.binary(name, other, self)
+            if reflected
+            else tracer().arithmetic.binary(name, self, other)
+        )
 
     return method
 
@@ -72,25 +76,25 @@ class Tile:
         return self // other, self % other
 
     def __matmul__(self, other: "Tile") -> "Tile":
-        return matrix.mma(self, other)
+        return tracer().matrix.mma(self, other)
 
     def __pos__(self) -> "Tile":
         return self
 
     def __neg__(self) -> "Tile":
-        return arithmetic.float_op("arith.negf", self) if self.dtype.is_float else 0 - self
+        return tracer().arithmetic.float_op("arith.negf", self) if self.dtype.is_float else 0 - self
 
     def __abs__(self) -> "Tile":
         if self.dtype.is_float:
-            return arithmetic.float_op("math.absf", self)
-        return arithmetic.binary("max", self, -self) if self.dtype.kind == "signed" else self
+            return tracer().arithmetic.float_op("math.absf", self)
+        return tracer().arithmetic.binary("max", self, -self) if self.dtype.kind == "signed" else self
 
     def __invert__(self) -> "Tile":
         ones = -1 if self.dtype.kind == "signed" else (1 << self.dtype.bits) - 1
         return self ^ (True if self.dtype is dtypes.bool_ else ones)
 
     def __getitem__(self, index: Any) -> "Tile":
-        return shapes.index(self, index)
+        return tracer().shapes.index(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise CompileError(
@@ -107,41 +111,41 @@ class Tile:
 
     def transpose(self, *order: Any) -> "Tile":
         """The axes in a new order; reversed by default."""
-        return shapes.transpose(self, _unpacked(order) or range(self.ndim)[::-1])
+        return tracer().shapes.transpose(self, _unpacked(order) or range(self.ndim)[::-1])
 
     def reshape(self, *shape: Any) -> "Tile":
         """The same elements in row-major order. One size may be -1."""
-        return shapes.reshape(self, _unpacked(shape))
+        return tracer().shapes.reshape(self, _unpacked(shape))
 
     def broadcast_to(self, *shape: Any) -> "Tile":
-        return shapes.broadcast(self, static_shape(_unpacked(shape)))
+        return tracer().shapes.broadcast(self, static_shape(_unpacked(shape)))
 
     def item(self) -> "Tile":
         """The only element, as a scalar."""
-        return shapes.reshape(self, ())
+        return tracer().shapes.reshape(self, ())
 
     def to(self, dtype: DType, rounding: str = "nearest_even") -> "Tile":
         """Converts. `rounding` applies between floats; floats become integers by truncation."""
-        return casts.convert(self, dtype, rounding)
+        return tracer().casts.convert(self, dtype, rounding)
 
     def bitcast(self, dtype: DType) -> "Tile":
-        return casts.bitcast(self, dtype)
+        return tracer().casts.bitcast(self, dtype)
 
     def sum(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
         """The sum, in at least 32 bits."""
-        return shapes.reduce("+", self, axis, keepdims)
+        return tracer().shapes.reduce("+", self, axis, keepdims)
 
     def max(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return shapes.reduce("max", self, axis, keepdims).to(self.dtype)
+        return tracer().shapes.reduce("max", self, axis, keepdims).to(self.dtype)
 
     def min(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return shapes.reduce("min", self, axis, keepdims).to(self.dtype)
+        return tracer().shapes.reduce("min", self, axis, keepdims).to(self.dtype)
 
     def any(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return shapes.reduce("|", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
+        return tracer().shapes.reduce("|", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
 
     def all(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return shapes.reduce("&", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
+        return tracer().shapes.reduce("&", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
 
 
 Operand = Tile | Number
@@ -165,7 +169,7 @@ def operand(value: Any) -> Operand:
         raise CompileError(f"expected a tile, a scalar or a number, not {describe(value)}{hint}")
     if not value.shared:
         return value
-    stored = Tile(builder().ops.read(value.value), in_memory(value.dtype), value.shape)
+    stored = Tile(tracer().ops.read(value.value), in_memory(value.dtype), value.shape)
     return stored.to(value.dtype)
 
 
@@ -173,10 +177,10 @@ def as_tile(value: Any, dtype: DType | None = None, shape: Shape | None = None) 
     """A value in registers, converted and broadcast if asked."""
     value = operand(value)
     if not isinstance(value, Tile):
-        value = casts.constant(value, dtype or dtypes.of_number(value))
+        value = tracer().casts.constant(value, dtype or dtypes.of_number(value))
     if dtype is not None and dtype is not value.dtype:
         value = value.to(dtype)
-    return value if shape is None or shape == value.shape else shapes.broadcast(value, shape)
+    return value if shape is None or shape == value.shape else tracer().shapes.broadcast(value, shape)
 
 
 def common_dtype(values: Sequence[Operand]) -> DType:
@@ -217,7 +221,3 @@ def describe(value: Any) -> str:
 
 def _unpacked(items: tuple[Any, ...]) -> Sequence[Any]:
     return items[0] if len(items) == 1 and isinstance(items[0], Sequence) else items
-
-
-# These build on `Tile`, whose methods call them.
-from wavec.lang import arithmetic, casts, matrix, shapes  # noqa: E402

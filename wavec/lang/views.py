@@ -7,7 +7,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import builder
+from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
 from wavec.lang.functions import cdiv, clamp, maximum, minimum
@@ -81,7 +81,7 @@ class View:
                 f"a tile of a tensor of rank {self.ndim} takes {self.ndim} coordinates, "
                 f"then a tuple of {self.ndim} sizes"
             )
-        builder().ops.check_shape(static_shape(shape))
+        tracer().ops.check_shape(static_shape(shape))
         return Window(self, tuple(self._coordinate(_scalar(first)) for first in origin), static_shape(shape))
 
     def at(self, *indices: Any) -> "Window | Elements":
@@ -100,7 +100,7 @@ class View:
         """A view, or with an index for every axis, the elements there."""
         items = full_index(key, self.ndim)
         if not any(item is None or isinstance(item, slice) for item in items):
-            return memory.load(self.at(*items))
+            return tracer().memory.load(self.at(*items))
         view, axis, inside = self, 0, True
         for item in items:
             if item is None:
@@ -119,7 +119,7 @@ class View:
         items = full_index(key, self.ndim)
         if any(item is None or isinstance(item, slice) for item in items):
             raise CompileError("assign to single elements, or use wl.store(tensor.tile(...), value)")
-        memory.store(self.at(*items), value)
+        tracer().memory.store(self.at(*items), value)
 
     def __iter__(self) -> Any:
         raise CompileError("a tensor cannot be iterated over: loop over range(tensor.shape[0])")
@@ -238,7 +238,7 @@ class Window:
             offset += tensor.bytes_along(axis, skipped)
             origin[axis] = clamp(origin[axis], -_FARTHER_THAN_A_TILE, 0)
             sizes[axis] = clamp(sizes[axis] - as_tile(skipped, dtypes.i64), 0, _FARTHER_THAN_A_TILE)
-        return builder().ops.window(
+        return tracer().ops.window(
             tensor.pointer,
             as_tile(offset, dtypes.i64).value,
             [as_tile(first, dtypes.i32).value for first in origin],
@@ -246,7 +246,7 @@ class Window:
             [as_tile(stride, dtypes.i64).value for stride in tensor.byte_strides],
             tensor.axes,
             self.extent,
-            builder().type(in_memory(tensor.dtype)),
+            tracer().type(in_memory(tensor.dtype)),
         )
 
 
@@ -297,7 +297,3 @@ def _scalar(value: Any) -> Any:
     if isinstance(value, Tile) and value.shape:
         raise CompileError(f"expected a scalar index, not {value}: a gather takes an index for every axis")
     return value
-
-
-# This builds on the classes above, whose subscripts call it.
-from wavec.lang import memory  # noqa: E402

@@ -6,16 +6,20 @@ from wavec.debug import Site
 from wavec.dialect import build, ops, types
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import Location
-from wavec.lang import dtypes
+from wavec.lang import arithmetic, casts, matrix, memory, shapes
 from wavec.lang.dtypes import DType, Number
+from wavec.lang.tile import Tile
 
 
-class Builder:
-    ops = ops
+class Tracer:
+    """It also gives the methods of tiles and views their meaning, which is defined in terms of them."""
 
-    def __init__(self, entry: ir.Block, target: str, debug: bool) -> None:
+    ops, arithmetic, casts, matrix, memory, shapes = ops, arithmetic, casts, matrix, memory, shapes
+
+    def __init__(self, entry: ir.Block, target: str, debug: bool, grid_type: DType) -> None:
         self.entry = entry
         self.target = target
+        self.grid_type = grid_type  # wide enough to index the longest tensor
         self.debug_pointer = entry.arguments[len(entry.arguments) - 1] if debug else None
         self.debug_sites: list[Site] = []
         self._types: dict[tuple[DType, types.Shape], ir.Type] = {}
@@ -57,10 +61,10 @@ class Builder:
         """The two results of an op, each of its operands' type."""
         return list(build.create(name, operands, [operands[0].type] * 2).results)
 
-    def grid_value(self, name: str, axis: int) -> ir.Value:
+    def grid_value(self, name: str, axis: int) -> Tile:
         dimension = self.attribute(f"#gpu.dim<{'xyz'[axis]}>")
         index = build.value(name, [], ir.IndexType.get(), dimension=dimension)
-        return self.op("arith.index_cast", [index], dtypes.i32, ())
+        return Tile(self.op("arith.index_cast", [index], self.grid_type, ()), self.grid_type)
 
     def location(self) -> Location:
         return source_location(ir.Location.current) or Location("", 0)
