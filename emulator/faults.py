@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from wavec.emulator import layout
+from wavec.emulator.executable import Executable
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import Access, Fault, Queue, State
 from wavec.emulator.messages import mention, missing_wait, missing_wait_states
-from wavec.emulator.program import Program
 from wavec.emulator.settings import Region
 from wavec.emulator.worker import Worker
 from wavec.errors import KernelFault
@@ -15,14 +15,25 @@ _VERBS = {Access.READ: "reads", Access.WRITE: "writes", Access.ATOMIC: "updates"
 _NEARBY = 1 << 32
 
 
-def describe_fault(program: Program, worker: Worker, regions: Sequence[Region]) -> KernelFault:
+def describe_fault(
+    executable: Executable, worker: Worker, regions: Sequence[Region], complaint: str
+) -> KernelFault:
+    """`complaint` is what the kernel last printed to stderr."""
     wave, lane = int(worker.record["fault_wave"]), int(worker.record["fault_lane"])
-    line = program.code[worker.waves[wave]["current"]]
-    kind, problem = _Explanation(program, worker, regions, line).explain()
+    line = executable.code[worker.waves[wave]["current"]]
+    kind, problem = _Explanation(executable, worker, regions, line).explain()
     place = f"workgroup {worker.workgroup}, wave {wave}" + (f", lane {lane}" if lane >= 0 else "")
+    kernel = executable.kernel
+    location = kernel.location(line.address)
+    if kind == "trap" and complaint:
+        problem += f": {complaint}"
+    if not 0 <= line.address - kernel.entry <= len(kernel.code):
+        call = executable.code[worker.waves[wave]["called_from"]]
+        place += f", called from {mention(kernel, call)}"
+        location = location or kernel.location(call.address)
     return KernelFault(
-        f"{problem}\n  at {line.address:#x} in {program.kernel.name}: {line.text}\n  in {place}",
-        program.kernel.location(line.address),
+        f"{problem}\n  at {line.address:#x} in {kernel.name}: {line.text}\n  in {place}",
+        location,
         kind=kind,
         instruction=line.text,
         workgroup=worker.workgroup,
@@ -33,9 +44,9 @@ def describe_fault(program: Program, worker: Worker, regions: Sequence[Region]) 
 
 class _Explanation:
     def __init__(
-        self, program: Program, worker: Worker, regions: Sequence[Region], line: Instruction
+        self, executable: Executable, worker: Worker, regions: Sequence[Region], line: Instruction
     ) -> None:
-        self.program, self.worker, self.regions, self.line = program, worker, regions, line
+        self.executable, self.worker, self.regions, self.line = executable, worker, regions, line
         self.wave = worker.waves[worker.record["fault_wave"]]
 
     def explain(self) -> tuple[str, str]:
@@ -44,12 +55,12 @@ class _Explanation:
         first, second, third = record["fault_details"].tolist()
         match Fault(record["fault"]):
             case Fault.UNSUPPORTED:
-                refusal = self.program.refusals[self.line.text]
+                refusal = self.executable.refusals[self.line.text]
                 return refusal.kind, str(refusal)
             case Fault.MISSING_WAIT:
                 queue = Queue(second & 3)
                 newer = int(self.wave["issued"][queue]) - (second >> layout.STAMP_NUMBER)
-                newer -= int(self.program.instructions[self.line.index]["queue"] == queue)
+                newer -= int(self.executable.instructions[self.line.index]["queue"] == queue)
                 return "wait", missing_wait(self.line, first, self._mention_stamp(second), queue, newer)
             case Fault.WAIT_STATES:
                 return "wait-states", missing_wait_states(
@@ -92,7 +103,7 @@ class _Explanation:
         return "trap", "the kernel trapped"
 
     def _mention(self, index: int) -> str:
-        return mention(self.program.kernel, self.program.code[index])
+        return mention(self.executable.kernel, self.executable.code[index])
 
     def _mention_stamp(self, stamp: int) -> str:
         return self._mention((stamp & layout.STAMP_REST) >> layout.STAMP_INSTRUCTION)

@@ -64,6 +64,15 @@ class Instruction(NamedTuple):
     def is_transcendental(self) -> bool:
         return _TRANSCENDENTAL.match(self.opcode) is not None
 
+    @property
+    def is_vector(self) -> bool:
+        return self.unit in ("valu", "mfma", "lds", "vmem")
+
+    @property
+    def is_coherent(self) -> bool:
+        """Of a load or store: whether it reaches past the first cache, as LLVM's atomic ones do."""
+        return any(name in self.modifiers for name in ("glc", "sc0", "sc1"))
+
     def number(self, modifier: str, default: int = 0) -> int:
         value = self.modifiers.get(modifier, default)
         assert isinstance(value, int)

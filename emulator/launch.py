@@ -2,20 +2,18 @@
 
 import math
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wavec.emulator import layout
+from wavec.emulator.dispatch import Dispatcher
+from wavec.emulator.executable import Executable, Variant, prepare, wait_state_table
 from wavec.emulator.faults import describe_fault
-from wavec.emulator.program import Program, Variant, prepare, wait_state_table
-from wavec.emulator.settings import Region, Report, Settings, Triple, WaveTrace
+from wavec.emulator.hostcall import ARGUMENT_KIND, Hostcalls
+from wavec.emulator.settings import Region, Report, Settings, Triple
 from wavec.emulator.worker import Worker, aligned_zeros
 from wavec.errors import LaunchError
 
@@ -26,7 +24,7 @@ _LDS_BYTES = {"gfx90a": 64 << 10, "gfx942": 64 << 10, "gfx950": 160 << 10}
 _MAX_SCRATCH_BYTES = 1 << 17  # of a lane
 _MAX_WORKGROUPS = 1 << 28
 _ARGUMENT_SLACK = 64  # compilers round a load of arguments up, and the runtime's allocation allows it
-_QUIET_SECONDS = 2.0
+_RESIDENT_WAVES = 304 * 32  # on the largest GPU
 _DEFAULTS = Settings()
 
 
@@ -50,7 +48,7 @@ def launch(
 class _Launch:
     def __init__(
         self,
-        program: Program,
+        executable: Executable,
         kernarg: bytes,
         regions: Sequence[Region],
         grid: Triple,
@@ -58,10 +56,10 @@ class _Launch:
         extra_lds: int,
         settings: Settings,
     ) -> None:
-        self.program, self.grid, self.settings = program, grid, settings
-        descriptor, target = program.descriptor, program.kernel.target
+        self.executable, self.grid, self.settings = executable, grid, settings
+        descriptor, target = executable.descriptor, executable.kernel.target
         lds_bytes = -(-(descriptor.lds_bytes + extra_lds) // 4) * 4
-        _check_limits(program, grid, block, lds_bytes, settings)
+        _check_limits(executable, grid, block, lds_bytes, settings)
         self._alive: list[NDArray[Any]] = []
 
         arguments = aligned_zeros(-(-len(kernarg) // 4) * 4 + _ARGUMENT_SLACK)
@@ -69,16 +67,22 @@ class _Launch:
         packet = np.frombuffer(
             descriptor.dispatch_packet(grid, block, lds_bytes, arguments.ctypes.data), np.uint8
         )
+        chosen = None if settings.workgroups is None else _numbers(settings.workgroups, grid)
+        self.count = math.prod(grid) if chosen is None else len(chosen)
+        self.wave_count, self.hostcalls = -(-math.prod(block) // 64), None
+        for slot in executable.kernel.arguments:
+            if slot.kind == ARGUMENT_KIND:
+                self.hostcalls = Hostcalls(min(self.count * self.wave_count, _RESIDENT_WAVES))
+                arguments[slot.offset :][:8].view(np.uint64)[0] = self.hostcalls.address
         self.regions = [
             *regions,
+            *(self.hostcalls.regions if self.hostcalls else ()),
             Region(self._address(arguments), arguments.nbytes, "the kernel's arguments", writable=False),
             Region(self._address(packet), packet.nbytes, "the dispatch packet", writable=False),
-            Region(program.image.ctypes.data, program.image.nbytes, "the code object"),
+            Region(executable.image.ctypes.data, executable.image.nbytes, "the code object"),
         ]
         state = descriptor.initial_state(target, block, arguments.view(np.uint32), packet.ctypes.data)
 
-        chosen = None if settings.workgroups is None else _numbers(settings.workgroups, grid)
-        self.count = math.prod(grid) if chosen is None else len(chosen)
         self.shuffle, random, order = None, 0, chosen
         if settings.seed is not None:
             generator = np.random.default_rng(settings.seed % (1 << 64))
@@ -86,14 +90,16 @@ class _Launch:
             order = self.shuffle if chosen is None else chosen[self.shuffle]
         self.work = np.zeros(self.count, np.int64)
         self.shared = {
-            "instructions": program.instructions.ctypes.data,
-            "instruction_count": len(program.instructions),
-            "entry": program.entry,
+            "instructions": executable.instructions.ctypes.data,
+            "instruction_count": len(executable.instructions),
+            "by_address": executable.by_address.ctypes.data,
+            "loads_whole_words": executable.has_compare_and_swap,
+            "entry": executable.entry,
             "wait_states": wait_state_table(target, settings.strict).ctypes.data,
             "vector_registers": descriptor.vector_registers,
             "workgroup_id_registers": descriptor.workgroup_id_registers,
             "grid": grid,
-            "wave_count": len(state),
+            "wave_count": self.wave_count,
             "initial_state": self._address(state),
             "regions": self._address(self._region_table()),
             "region_count": len(self.regions),
@@ -103,7 +109,7 @@ class _Launch:
             "work": self.work.ctypes.data,
             "lds_bytes": lds_bytes,
             "scratch_bytes": descriptor.scratch_bytes,
-            "checks": program.variant.checks,
+            "checks": executable.variant.checks,
             "strict": settings.strict,
             "poisons": settings.only is None,
             "global_races": settings.global_races,
@@ -111,9 +117,6 @@ class _Launch:
             "max_instructions": min(settings.max_instructions, 1 << 62),
             "random": random,
         }
-        self.workers = [Worker(program, self.shared)]
-        self.traces: dict[Triple, list[WaveTrace]] = {}
-        self._stop = threading.Event()
 
     def _address(self, array: NDArray[Any]) -> int:
         self._alive.append(array)
@@ -130,69 +133,41 @@ class _Launch:
         return np.array(rows, layout.REGION)
 
     def run(self) -> Report:
-        # A small launch is over before threads would have started.
-        first = self.workers[0]
-        if self._advance(first) and first.record["finished"] < self.count:
-            self._run_in_threads()
-        if faulted := [worker for worker in self.workers if worker.record["fault"]]:
+        settings = self.settings
+        dispatcher = Dispatcher(
+            lambda: Worker(self.executable, self.shared),
+            self.count,
+            _RESIDENT_WAVES // self.wave_count,
+            self.hostcalls.serve if self.hostcalls else lambda: False,
+        )
+        is_serial = settings.global_races or self.hostcalls
+        threads = 1 if is_serial else settings.threads or len(os.sched_getaffinity(0))
+        dispatcher.run(threads, f"emulating {self.executable.kernel.name}" if settings.progress else None)
+        workers = dispatcher.workers
+        if faulted := [worker for worker in workers if worker.record["fault"]]:
             earliest = min(faulted, key=lambda worker: int(worker.record["place"]))
-            raise describe_fault(self.program, earliest, self.regions)
-        counts = np.sum([worker.counts for worker in self.workers], axis=0)
+            raise describe_fault(
+                self.executable, earliest, self.regions, self.hostcalls.last_error if self.hostcalls else ""
+            )
+        counts = np.sum([worker.counts for worker in workers], axis=0)
         work = self.work if self.shuffle is None else self.work[np.argsort(self.shuffle)]
-        return Report(int(counts.sum()), self.program.count_opcodes(counts), work, self.traces)
-
-    def _advance(self, worker: Worker) -> bool:
-        going = worker.advance()
-        if going and self.settings.trace and worker.record["place"] < 0:
-            self.traces[worker.workgroup] = worker.take_traces()
-        return going
-
-    def _work(self, worker: Worker) -> None:
-        while not self._stop.is_set() and self._advance(worker):
-            pass
-        if worker.record["fault"]:
-            self._stop.set()
-
-    def _run_in_threads(self) -> None:
-        threads = 1 if self.settings.global_races else self.settings.threads or len(os.sched_getaffinity(0))
-        self.workers += [Worker(self.program, self.shared) for _ in range(min(threads, self.count) - 1)]
-        with ThreadPoolExecutor(len(self.workers)) as pool:
-            try:
-                futures = [pool.submit(self._work, worker) for worker in self.workers]
-                if wait(futures, _QUIET_SECONDS).not_done:
-                    with self._progress() as show:
-                        while wait(futures, 0.2).not_done:
-                            show()
-                for future in futures:
-                    future.result()
-            finally:
-                self._stop.set()
-
-    @contextmanager
-    def _progress(self) -> Iterator[Callable[[], None]]:
-        if not (self.settings.progress and sys.stderr.isatty()):
-            yield lambda: None
-            return
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
-
-        with Progress(console=Console(stderr=True), transient=True) as progress:
-            task = progress.add_task(f"emulating {escape(self.program.kernel.name)}", total=self.count)
-            yield lambda: progress.update(task, completed=sum(w.record["finished"] for w in self.workers))
+        traces = {workgroup: waves for worker in workers for workgroup, waves in worker.traces.items()}
+        return Report(int(counts.sum()), self.executable.count_opcodes(counts), work, traces)
 
 
-def _check_limits(program: Program, grid: Triple, block: Triple, lds_bytes: int, settings: Settings) -> None:
+def _check_limits(
+    executable: Executable, grid: Triple, block: Triple, lds_bytes: int, settings: Settings
+) -> None:
     workgroups = math.prod(grid) if settings.workgroups is None else len(settings.workgroups)
     limits = {
         "threads in a workgroup": (math.prod(block), 64 * layout.MAX_WAVES),
         "workgroups": (workgroups, _MAX_WORKGROUPS),
-        "bytes of LDS": (lds_bytes, _LDS_BYTES[program.kernel.target]),
-        "bytes of scratch for each lane": (program.descriptor.scratch_bytes, _MAX_SCRATCH_BYTES),
+        "bytes of LDS": (lds_bytes, _LDS_BYTES[executable.kernel.target]),
+        "bytes of scratch for each lane": (executable.descriptor.scratch_bytes, _MAX_SCRATCH_BYTES),
     }
     for what, (asked, limit) in limits.items():
         if not 0 <= asked <= limit:
-            raise LaunchError(f"{program.kernel.name} asks for {asked} {what}; the limit is {limit}")
+            raise LaunchError(f"{executable.kernel.name} asks for {asked} {what}; the limit is {limit}")
     if settings.buffer_bounds not in ("silicon", "manual"):
         raise LaunchError(f"buffer_bounds is {settings.buffer_bounds!r}, but must be silicon or manual")
     if min(block) < 1:

@@ -9,18 +9,21 @@ from wavec.emulator.instruction import EXEC, REGISTER_IDS
 
 ROW = 256  # bytes of one vector register
 MAX_WAVES = 16
+LARGEST_LDS = 160 << 10
 POISON = 0x7FFB7FFB  # NaN as f64, f32, f16 and bf16, and far out of range as an offset
+OUTSIDE = 0x3C3C3C3C  # what a word reads as where it overhangs its array: adding 0.0 leaves it alone
 LDS_APERTURE, SCRATCH_APERTURE = 0x10000, 0x20000  # high dwords of flat addresses, above any host's
 LONGEST_HAZARD = 20  # wait states
 TURN = 4096  # instructions that a wave runs before the next one has its turn
 SAFE_LEAD = 256  # instructions: fewer than other waves run while one waits for a store
+POLLS = 61
 BUDGET = 200_000  # instructions after which the core returns to Python
 
 # Scalar ids that the encoding leaves free.
 SCALAR_TEMPORARIES = 128
 HARDWARE_REGISTERS = 160
 MODE = HARDWARE_REGISTERS + 1
-INDEXING_BIT = 27  # of MODE
+INDEXING_BIT, VSKIP_BIT = 27, 28  # of MODE
 
 TEMPORARY_ROWS = 192
 LATE_READS = REGISTER_IDS  # added to a register's id, to mark it as still being read
@@ -89,6 +92,9 @@ WAVE = _record(
     ("vectors", "u4", 512 * 64),
     ("addresses", "i8", 64),  # of the current access
     ("room", "i8", 64),  # bytes in range at each address, or -1 for a lane that is off
+    ("outside", "i8", 64),  # if `overhangs`: the bits of each lane's word that lie in no argument
+    ("words", "i8", 64),  # copies of such words, for loads
+    ("polled", "i8", POLLS),  # a hash of the last address and value, by instruction modulo POLLS
     ("issued", "i8", 4),  # by queue
     ("done", "i8", 4),  # the newest stamp that has been waited for, by queue
     ("flat_done", "i8", 2),  # the same, as far as vmcnt and lgkmcnt each know
@@ -96,6 +102,7 @@ WAVE = _record(
     ("marked_until", "i8", 2 * REGISTER_IDS),  # the time on `clock` from which the mark delays nothing
     ("marked_by", "i8", 2 * REGISTER_IDS),  # the address of a USE
     ("marked_in", "i8", 2 * REGISTER_IDS),  # an instruction
+    "overhangs",
     "bias",  # turns `addresses` into host addresses
     "stamp",  # of the current access
     "clock",  # in wait states
@@ -105,6 +112,7 @@ WAVE = _record(
     "state",
     "current",  # instruction
     "next",
+    "called_from",  # the kernel's own last call
     "executed",
     "turn",  # instructions left of it
     "released_at",  # `executed` at the last barrier
@@ -117,6 +125,8 @@ WORKER = _record(
     # The program.
     "instructions",
     "instruction_count",
+    "by_address",  # the indices of the instructions, in order of address
+    "loads_whole_words",  # as a compare-and-swap loop on a narrower value does
     "entry",
     "wait_states",  # by producer and consumer
     "vector_registers",
@@ -157,6 +167,9 @@ WORKER = _record(
     "turn",
     "executed",
     "finished",
+    "idle_polls",  # that found what they found before, since the core was called
+    "news",  # whether, since then, a poll has found something new
+    "patience",  # how many idle polls end the call
     ("published", "i8", 4 * MAX_WAVES),  # every wave's `done` at the last barrier
     "fault",
     "fault_wave",
@@ -174,6 +187,7 @@ INSTRUCTION = _record(
     "wait_states",
     "queue",
     "rounding",  # where in MODE its rounding is set, or -1
+    "is_vector",  # so VSKIP passes over it
     "skip",  # instructions to pass over, from this one on
 )
 # Registers that an instruction uses (a probe) or leaves a trace on (a mark).
@@ -193,6 +207,11 @@ VECTOR_SLOT = TEMPORARY_SLOT + TEMPORARY_ROWS * ROW
 CONSTANT_SLOT = -(-WAVE.itemsize // 64) * 64  # a program's constants follow each wave's record
 EXEC_SLOT, MODE_SLOT = 4 * EXEC, 4 * MODE
 ATOMIC_SLOT = 4 * (HARDWARE_REGISTERS - 8)  # four qwords: the result and the sources of an atomic's op
+
+
+def slot_of(field: str) -> int:
+    assert WAVE.fields is not None
+    return int(WAVE.fields[field][1])
 
 
 class Step(NamedTuple):

@@ -2,12 +2,14 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from wavec.emulator import hazards
 from wavec.emulator.decode import decode_kernel
 from wavec.emulator.descriptor import Descriptor
 from wavec.emulator.hazards import MarkUse, ProbeUse
+from wavec.emulator.image import CALLS, decode_with_callees
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import COUNTER_LIMITS, Queue
 from wavec.emulator.messages import mention, missing_wait, missing_wait_states
@@ -94,33 +96,46 @@ def _effects(instruction: Instruction, target: str) -> _Effects:
     )
 
 
-def _long_branch_targets(code: Sequence[Instruction]) -> dict[int, int]:
-    """Compilers jump far with s_getpc, s_add, s_addc and s_setpc."""
+def _computed_addresses(code: Sequence[Instruction]) -> dict[int, int]:
+    """Compilers reach far with s_getpc and s_add. For each such s_add, the instruction that it points to."""
     index_at = {line.address: line.index for line in code}
-    targets: dict[int, int] = {}
-    for line in code[3:]:
-        if line.opcode == "s_setpc_b64":
-            here, add, _ = code[line.index - 3 : line.index]
-            if (here.opcode, add.opcode, add.operands[-1:] and add.operands[-1].kind) == (
-                "s_getpc_b64",
-                "s_add_u32",
-                "const",
-            ):
-                address = (add.address + add.operands[-1].value) & 0xFFFFFFFF
-                targets |= {line.index: index_at[address]} if address in index_at else {}
+    found = {
+        add.index: index_at.get((add.address + add.operands[-1].value) & 0xFFFFFFFF)
+        for here, add in pairwise(code)
+        if (here.opcode, add.opcode) == ("s_getpc_b64", "s_add_u32") and add.operands[-1].kind == "const"
+    }
+    return {index: goal for index, goal in found.items() if goal is not None}
+
+
+def _jump_targets(code: Sequence[Instruction], own_count: int) -> dict[int, list[int]]:
+    """A call may go to any function whose address is taken, and a function may return after any call."""
+    computed = _computed_addresses(code)
+    targets = {line.index: [line.target] for line in code if line.target is not None}
+    for line in code:
+        if line.opcode == "s_setpc_b64" and line.index - 2 in computed:
+            targets[line.index] = [computed.pop(line.index - 2)]
+    functions = sorted(set(computed.values()))
+    returns = [line.index + 1 for line in code[:-1] if line.opcode in CALLS]
+    first_function = min(
+        [own_count, *functions, *(line.target or own_count for line in code if line.opcode in CALLS)]
+    )
+    for line in code:
+        if line.opcode == "s_swappc_b64" and functions:
+            targets[line.index] = functions
+        elif line.opcode == "s_setpc_b64" and line.index >= first_function:
+            targets.setdefault(line.index, returns)
     return targets
 
 
 class _Checker:
     def __init__(self, kernel: "Kernel", strict: bool) -> None:
         self.kernel, self.strict = kernel, strict
-        self.code = code = decode_kernel(kernel)
+        self.code = code = decode_with_callees(kernel)
         by_text = {line.text: line for line in code}
         shared = {text: _effects(line, kernel.target) for text, line in by_text.items()}
         self.effects = [shared[line.text] for line in code]
-        self.targets = {line.index: line.target for line in code if line.target is not None}
-        self.targets |= _long_branch_targets(code)
-        self.joins = set(self.targets.values())
+        self.targets = _jump_targets(code, len(decode_kernel(kernel)))
+        self.joins = set(chain.from_iterable(self.targets.values()))
         self.findings: dict[tuple[int, str], Finding] = {}
 
     def run(self) -> list[Finding]:
@@ -153,13 +168,13 @@ class _Checker:
             self._advance_loads(line, state.loads)
             state = _State(state.loads, self._advance_recent(line, state))
             if index in self.targets:
-                yield self.targets[index], state
-            elif line.opcode.startswith((".long", "s_setpc", "s_swappc", "s_branch", "s_cbranch")):
+                yield from ((target, state) for target in self.targets[index])
+            elif line.opcode.startswith((".long", "s_setpc", *CALLS, "s_branch", "s_cbranch")):
                 problem = (
                     "is no instruction" if line.opcode == ".long" else "goes where the checker cannot follow"
                 )
                 self._report("unchecked", line, line, f"this {problem}, so what comes of it is not checked")
-            if line.opcode in _ENDS_PATH:
+            if line.opcode in _ENDS_PATH or (line.opcode in CALLS and index in self.targets):
                 return
 
     def _report(self, kind: str, line: Instruction, cause: Instruction, message: str) -> None:

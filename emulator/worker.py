@@ -1,5 +1,6 @@
 """The memory in which one thread runs workgroups, one at a time."""
 
+import ctypes
 import mmap
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavec.emulator import layout
+from wavec.emulator.executable import Executable
 from wavec.emulator.native import run_worker
-from wavec.emulator.program import Program
 from wavec.emulator.settings import Triple, WaveTrace
 
 _CACHE_LINE = 64
+_PATIENCE = 8  # polls that find nothing new, after which a workgroup lets others run
 
 
 def aligned_zeros(size: int) -> NDArray[np.uint8]:
@@ -22,14 +24,14 @@ def aligned_zeros(size: int) -> NDArray[np.uint8]:
 
 
 class Worker:
-    def __init__(self, program: Program, shared: Mapping[str, Any]) -> None:
+    def __init__(self, executable: Executable, shared: Mapping[str, Any]) -> None:
         """`shared` has the fields of the core's record that all workers of a launch have in common."""
         self._storage = np.zeros(1, layout.WORKER)
         self.record = record = self._storage[0]
         for name, value in shared.items():
             record[name] = value
         count, scratch_bytes = shared["wave_count"], 64 * shared["scratch_bytes"]
-        constants = program.constants.view(np.uint8)
+        constants = executable.constants.view(np.uint8)
         wave_bytes = layout.CONSTANT_SLOT + -(-len(constants) // _CACHE_LINE) * _CACHE_LINE
         memory = aligned_zeros(count * wave_bytes).reshape(count, wave_bytes)
         memory[:, layout.CONSTANT_SLOT :][:, : len(constants)] = constants
@@ -40,8 +42,8 @@ class Worker:
 
         # Mapped, so that only the little of it that a kernel reaches ever takes memory.
         shadow = mmap.mmap(-1, 8 * layout.SHADOW_PLANES * (shared["lds_bytes"] + 16), mmap.MAP_PRIVATE)
-        self.counts = np.zeros(len(program.code), np.int64)
-        log_length = 2 * layout.TURN * program.variant.traces
+        self.counts = np.zeros(len(executable.code), np.int64)
+        log_length = 2 * layout.TURN * executable.variant.traces
         self._entries = np.empty(log_length, np.int64)
         self._accesses = np.empty((log_length, layout.TRACE_ACCESS), np.uint64)
         self._owned: dict[str, NDArray[Any]] = {
@@ -53,9 +55,17 @@ class Worker:
         }
         for name, array in self._owned.items():
             record[name] = array.ctypes.data
-        record["trace"] = self._entries.ctypes.data if program.variant.traces else 0
+        record["trace"] = self._entries.ctypes.data if executable.variant.traces else 0
         record["wave_bytes"], record["place"], record["granule_shift"] = wave_bytes, -1, 4
         self._logs: list[tuple[NDArray[np.int64], NDArray[np.uint64]]] = []
+        self.traces: dict[Triple, list[WaveTrace]] = {}
+        self.is_spinning = False  # whether the workgroup was last seen polling memory in vain
+
+    @property
+    def unstarted_workgroups(self) -> int:
+        """Of the whole launch."""
+        started = ctypes.c_int64.from_address(int(self.record["cursor"])).value
+        return int(self.record["workgroup_count"]) - started
 
     @property
     def workgroup(self) -> Triple:
@@ -66,11 +76,13 @@ class Worker:
         x, y, z = map(int, np.unravel_index(number, self.record["grid"], order="F"))
         return x, y, z
 
-    def advance(self) -> bool:
-        """Runs for some milliseconds. False if there was nothing to do, or at a fault."""
+    def advance(self, spin: bool = False) -> bool:
+        """Runs for some milliseconds or, unless `spin`, until it spins. False at the end, or at a fault."""
         record = self.record
         before = record["executed"], record["finished"]
+        record["patience"] = layout.BUDGET if spin else _PATIENCE
         run_worker(self._storage.ctypes.data)
+        self.is_spinning = bool(record["idle_polls"] >= _PATIENCE)
         if record["trace_length"]:
             logs = (
                 self._entries[: record["trace_length"]].copy(),
@@ -78,9 +90,11 @@ class Worker:
             )
             self._logs.append(logs)
             record["trace_length"] = record["access_count"] = 0
+        if self._logs and record["place"] < 0:
+            self.traces[self.workgroup] = self._take_traces()
         return not record["fault"] and before != (record["executed"], record["finished"])
 
-    def take_traces(self) -> list[WaveTrace]:
+    def _take_traces(self) -> list[WaveTrace]:
         """What each wave has executed since the last call."""
         entries, accesses = (np.concatenate(parts) for parts in zip(*self._logs, strict=True))
         self._logs = []

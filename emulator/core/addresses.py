@@ -2,7 +2,9 @@
 
 from wavec.emulator.core.jit import (
     Record,
+    address_of,
     dwords,
+    dwords_at,
     fail,
     helper,
     qwords,
@@ -15,16 +17,23 @@ from wavec.emulator.core.races import check_global_races, check_lds_races
 from wavec.emulator.instruction import M0
 from wavec.emulator.layout import (
     EXEC_SLOT,
+    LARGEST_LDS,
     LDS_APERTURE,
+    OUTSIDE,
+    POISON,
     REGION_BYTES,
     SCRATCH_APERTURE,
     TRACE_ACCESS,
     WAVE,
     Access,
     Fault,
+    Queue,
+    slot_of,
 )
 
 _DWORD = 0xFFFFFFFF
+_WORDS_SLOT = slot_of("words")
+LDS_OFFSET_MASK = 0x3FFFC  # of M0
 _SWIZZLED, _ADDS_LANE, _DATA_FORMAT = 1 << 31, 1 << 23, 15 << 15
 
 
@@ -87,6 +96,39 @@ def buffer_addresses(wave: Record, step: Record) -> None:
         fail(wave, Fault.DESCRIPTOR, -1, descriptor[1], descriptor[3], 0)
 
 
+@routine("base scalar_offset offset size is_buffer")
+def scalar_addresses(wave: Record, step: Record) -> None:
+    """Makes a scalar access that of lane 0."""
+    base, offset = qwords(wave, step.base)[0], (dwords(wave, step.scalar_offset)[0] & ~3) + (step.offset & ~3)
+    size = step.size
+    if step.is_buffer:
+        stride = max(base >> 48 & 0x3FFF, 1)
+        size = min(max(dwords(wave, step.base)[2] * stride - offset, 0), size) & ~3
+        base &= (1 << 48) - 1
+    for lane in range(64):
+        wave.room[lane] = -1
+    wave.addresses[0], wave.room[0] = (base & ~3) + offset, size
+
+
+@routine("offset")
+def mask_load_to_lds(wave: Record, step: Record) -> None:
+    """M0 beyond any LDS turns every lane off (CDNA4 manual, 9.1.9.1): Triton masks such a load so."""
+    control = wave.scalars[M0]
+    is_masked = control != POISON and (control & LDS_OFFSET_MASK) + step.offset >= LARGEST_LDS
+    for lane in range(64 * is_masked):
+        wave.room[lane] = -1
+
+
+@routine("size")
+def lds_destinations(wave: Record, step: Record) -> None:
+    """Where a load into LDS puts the data of the lanes that are still on."""
+    base, size = wave.scalars[M0] & LDS_OFFSET_MASK, step.size
+    addresses, room, stride = wave.addresses, wave.room, 16 if size > 4 else 4
+    for lane in range(64):
+        addresses[lane] = base + lane * stride
+        room[lane] = size if room[lane] >= 0 else -1
+
+
 @routine()
 def record_addresses(wave: Record, step: Record) -> None:
     worker = worker_at(wave.worker)
@@ -109,12 +151,32 @@ def find_region(wave: Record, start: int, end: int, access: int) -> int:
     return 0
 
 
+@helper(WAVE, int, int)
+def _allow_overhang(wave: Record, lane: int, access: int) -> bool:
+    """An atomic on a narrower value works on the aligned word round it, which may reach past the array."""
+    address, outside = wave.addresses[lane], 0
+    is_allowed = access == Access.ATOMIC or (
+        access == Access.READ and worker_at(wave.worker).loads_whole_words
+    )
+    if wave.room[lane] != 4 or address & 3 or not is_allowed:
+        return False
+    for byte in range(4):
+        outside |= 0 if find_region(wave, address + byte, address + byte + 1, access) else 255 << 8 * byte
+    if outside == _DWORD:
+        return False
+    wave.outside[lane], wave.overhangs = outside, True
+    if access == Access.READ:
+        wave.words[lane] = dwords_at(address)[0] & ~outside | OUTSIDE & outside
+        wave.addresses[lane] = address_of(wave) + _WORDS_SLOT + 8 * lane
+    return True
+
+
 @routine("access size data offset")
 def check_lds(wave: Record, step: Record) -> None:
     worker = worker_at(wave.worker)
     addresses, room = wave.addresses, wave.room
     offset, last = step.offset, worker.lds_bytes - step.size
-    wave.bias = worker.lds + offset
+    wave.bias, wave.overhangs = worker.lds + offset, False
     strays = False
     for lane in range(64):
         addresses[lane] = ((addresses[lane] + offset) & _DWORD) - offset
@@ -132,8 +194,8 @@ def check_memory(wave: Record, step: Record) -> None:
     """Checks flat addresses, and turns them into the host's."""
     worker = worker_at(wave.worker)
     addresses, room = wave.addresses, wave.room
-    wave.bias = 0
-    if step.access == Access.WRITE and not wave.first_store:
+    wave.bias, wave.overhangs = 0, False
+    if step.access == Access.WRITE and not wave.first_store and wave.stamp & 3 != Queue.SMEM:
         wave.first_store = wave.stamp
     lowest, highest = 1 << 62, 0
     for lane in range(64):
@@ -144,7 +206,7 @@ def check_memory(wave: Record, step: Record) -> None:
     touches_lds = False
     for lane in range(64):
         address, size = addresses[lane], room[lane]
-        offset = address & _DWORD
+        offset, wave.outside[lane] = address & _DWORD, 0
         if size <= 0:
             continue
         if address >> 32 == SCRATCH_APERTURE and step.reaches_scratch:
@@ -159,7 +221,8 @@ def check_memory(wave: Record, step: Record) -> None:
         else:
             found = find_region(wave, address, address + size, step.access)
             if not found:
-                fail(wave, Fault.GLOBAL_BOUNDS, lane, address, size, step.access)
+                if not _allow_overhang(wave, lane, step.access):
+                    fail(wave, Fault.GLOBAL_BOUNDS, lane, address, size, step.access)
             elif worker.global_races:
                 shadow = region_at(found).shadow + 12 * (address - region_at(found).start)
                 check_global_races(wave, step.access, lane, address, size, shadow)

@@ -1,7 +1,16 @@
 """Branches, waits and barriers."""
 
-from wavec.emulator.core.jit import Record, dwords, fail, instruction_at, qwords, routine, worker_at
-from wavec.emulator.layout import INSTRUCTION_BYTES, STAMP_NUMBER, STAMP_REST, Fault, Queue
+from wavec.emulator.core.jit import (
+    Record,
+    dwords,
+    fail,
+    instruction_at,
+    qwords,
+    qwords_at,
+    routine,
+    worker_at,
+)
+from wavec.emulator.layout import INSTRUCTION_BYTES, POLLS, STAMP_NUMBER, STAMP_REST, Fault, Queue
 
 
 @routine("target condition dwords if_set")
@@ -16,16 +25,35 @@ def branch(wave: Record, step: Record) -> None:
 def jump(wave: Record, step: Record) -> None:
     worker = worker_at(wave.worker)
     address = qwords(wave, step.address)[0]
-    low, high = 0, worker.instruction_count - 1
+    low, high, by_address = 0, worker.instruction_count - 1, qwords_at(worker.by_address)
     while low < high:
         middle = (low + high) >> 1
-        if instruction_at(worker.instructions + middle * INSTRUCTION_BYTES).address < address:
+        if instruction_at(worker.instructions + by_address[middle] * INSTRUCTION_BYTES).address < address:
             low = middle + 1
         else:
             high = middle
-    wave.next = low
-    if instruction_at(worker.instructions + low * INSTRUCTION_BYTES).address != address:
+    wave.next = by_address[low]
+    if instruction_at(worker.instructions + wave.next * INSTRUCTION_BYTES).address != address:
         fail(wave, Fault.BAD_JUMP, -1, address, 0, 0)
+
+
+@routine()
+def note_call(wave: Record, step: Record) -> None:
+    wave.called_from = wave.current
+
+
+@routine("values lanes")
+def poll(wave: Record, step: Record) -> None:
+    """Follows an instruction that a spin loop needs. A wave that learns nothing from it gives up its turn."""
+    seen = wave.current + 1
+    for lane in range(step.lanes):
+        if wave.room[lane] > 0:
+            seen = (seen * 1_000_003 + wave.addresses[lane]) * 1_000_003 + dwords(wave, step.values)[lane]
+    if seen == wave.polled[wave.current % POLLS]:
+        worker_at(wave.worker).idle_polls += 1
+        wave.turn = 0
+    else:
+        wave.polled[wave.current % POLLS], worker_at(wave.worker).news = seen, True
 
 
 @routine("vmcnt lgkmcnt")

@@ -26,6 +26,7 @@ from wavec.emulator.layout import (
     LONGEST_HAZARD,
     MODE,
     POISON,
+    POLLS,
     ROLES,
     SAFE_LEAD,
     STAMP_INSTRUCTION,
@@ -37,6 +38,7 @@ from wavec.emulator.layout import (
     USE,
     USE_BYTES,
     VECTOR_SLOT,
+    VSKIP_BIT,
     WAVE,
     WORKER,
     Fault,
@@ -100,10 +102,13 @@ def _run_wave(wave: Record, worker: Record) -> None:
         wave.current = index = wave.next + skipped
         wave.next = index + 1
         wave.executed += 1 + skipped
-        counts[index] += 1
         wave.turn -= 1
         worker.executed += 1
         instruction = instruction_at(worker.instructions + index * INSTRUCTION_BYTES)
+        if wave.scalars[MODE] >> VSKIP_BIT & instruction.is_vector:
+            wave.clock += 1
+            continue
+        counts[index] += 1
         queue = instruction.queue
         if queue >= 0:
             wave.issued[queue] += 1
@@ -162,6 +167,8 @@ def _start_workgroup(worker: Record) -> None:
             rest //= worker.grid[axis]
         wave.state, wave.next, wave.executed, wave.released_at = State.RUNNING, worker.entry, 0, 0
         wave.clock += LONGEST_HAZARD
+        for index in range(POLLS):
+            wave.polled[index] = 0
 
 
 @helper(WORKER)
@@ -210,7 +217,8 @@ def _next_wave(worker: Record) -> int:
 def run(worker: Record) -> None:
     """Runs for a while. It returns early at a fault, at the end of the work or of a traced workgroup."""
     deadline = worker.executed + (TURN if worker.trace else BUDGET)
-    while worker.executed < deadline and not worker.fault:
+    worker.idle_polls = worker.news = 0
+    while worker.executed < deadline and worker.idle_polls < worker.patience and not worker.fault:
         if worker.place < 0:
             _start_workgroup(worker)
             if worker.place < 0:

@@ -19,7 +19,7 @@ from wavec.emulator.core.jit import (
     worker_at,
 )
 from wavec.emulator.core.races import check_global_races
-from wavec.emulator.layout import ATOMIC_SLOT, Access, Fault
+from wavec.emulator.layout import ATOMIC_SLOT, OUTSIDE, Access, Fault
 
 
 @routine("data size")
@@ -82,25 +82,25 @@ def atomic(wave: Record, step: Record) -> None:
                 return
             cells[2] = first[lane] + (first[high + lane] << 32)
             cells[3] = second[lane] + (second[high + lane] << 32)
+            outside = wave.outside[lane] if wave.overhangs else 0
             while True:
-                cells[1] = old = qwords_at(address)[0] if high else dwords_at(address)[0]
+                found = qwords_at(address)[0] if high else dwords_at(address)[0]
+                cells[1] = old = found & ~outside | OUTSIDE & outside
                 call_step(wave, address_of(wave) + step.combine)
-                if swap_qword(address, old, cells[0]) if high else swap_dword(address, old, cells[0]):
+                if (cells[0] ^ old) & outside:
+                    fail(wave, Fault.GLOBAL_BOUNDS, lane, address, step.size, Access.ATOMIC)
+                    return
+                new = cells[0] & ~outside | found & outside
+                if swap_qword(address, found, new) if high else swap_dword(address, found, new):
                     break
         if wave.room[lane] >= 0:
             result[high + lane] = old >> 32
             result[lane] = old
 
 
-@routine("result count base scalar_offset offset is_buffer")
+@routine("result count")
 def scalar_load(wave: Record, step: Record) -> None:
-    base, offset = qwords(wave, step.base)[0], (dwords(wave, step.scalar_offset)[0] & ~3) + (step.offset & ~3)
-    count = step.count
-    if step.is_buffer:
-        stride = max(base >> 48 & 0x3FFF, 1)
-        count = min(max((dwords(wave, step.base)[2] * stride - offset) >> 2, 0), count)
-        base &= (1 << 48) - 1
-    address = (base & ~3) + offset
+    address, count = wave.addresses[0], wave.room[0] >> 2
     if count:
         # Compilers widen a scalar load of fewer bytes to its dword, so one byte of the last is enough.
         found = find_region(wave, address, address + 4 * count - 3, Access.READ)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wavec.emulator import instruction as ids
 from wavec.emulator.instruction import Instruction, Operand
 from wavec.emulator.layout import INDEXING_BIT, MODE_SLOT, ROW, VECTOR_SLOT
-from wavec.emulator.translate.builder import Builder
+from wavec.emulator.translate.translation import Translation
 from wavec.emulator.translate.vector import translate_vector
 
 _RESULT_BIT, _FIRST_SOURCE_BIT = 15, 12  # of M0
@@ -25,37 +25,37 @@ def indexed_instructions(code: Sequence[Instruction]) -> set[int]:
     return {index for index in reached if code[index].unit == "valu"}
 
 
-def translate_index_mode(builder: Builder, instruction: Instruction) -> None:
+def translate_index_mode(translation: Translation, instruction: Instruction) -> None:
     def set_field(register: int, value: int, offset: int, size: int) -> None:
-        place = builder.constant(offset), builder.constant(((1 << size) - 1) << offset)
-        builder.emit("scalar_insert", register, register, value, *place)
+        place = translation.constant(offset), translation.constant(((1 << size) - 1) << offset)
+        translation.emit("scalar_insert", register, register, value, *place)
 
     action, operands = instruction.opcode.removeprefix("s_set_gpr_idx_"), instruction.operands
     if action in ("on", "idx"):
-        set_field(4 * ids.M0, builder.scalar(operands[0]), 0, 8)
+        set_field(4 * ids.M0, translation.scalar(operands[0]), 0, 8)
     if action in ("on", "mode"):
         set_field(
-            4 * ids.M0, builder.constant(operands[-1].value >> 8 * (action == "on")), _FIRST_SOURCE_BIT, 4
+            4 * ids.M0, translation.constant(operands[-1].value >> 8 * (action == "on")), _FIRST_SOURCE_BIT, 4
         )
     if action in ("on", "off"):
-        set_field(MODE_SLOT, builder.constant(action == "on"), INDEXING_BIT, 1)
+        set_field(MODE_SLOT, translation.constant(action == "on"), INDEXING_BIT, 1)
 
 
-def translate_indexed(builder: Builder, instruction: Instruction) -> None:
+def translate_indexed(translation: Translation, instruction: Instruction) -> None:
     """Runs the instruction on copies of the registers that its operands turn out to name."""
     operands, write_backs = list(instruction.operands), []
     for position, operand in enumerate(operands):
         if operand.is_vector:
             is_result = position < instruction.results
             bit = _RESULT_BIT if is_result else _FIRST_SOURCE_BIT + position - instruction.results
-            copy = builder.temporary(operand.count)
-            arguments = copy, builder.register(operand), operand.count, bit
-            builder.emit("copy_indexed", *arguments, False)
+            copy = translation.temporary(operand.count)
+            arguments = copy, translation.register(operand), operand.count, bit
+            translation.emit("copy_indexed", *arguments, False)
             write_backs += [arguments] * is_result
             operands[position] = _naming(operand, copy)
-    translate_vector(builder, instruction._replace(operands=tuple(operands)))
+    translate_vector(translation, instruction._replace(operands=tuple(operands)))
     for arguments in write_backs:
-        builder.emit("copy_indexed", *arguments, True)
+        translation.emit("copy_indexed", *arguments, True)
 
 
 def _naming(operand: Operand, temporary: int) -> Operand:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import ROW
-from wavec.emulator.translate.builder import Builder, Refusal, allow_modifiers
+from wavec.emulator.translate.translation import Refusal, Translation, allow_modifiers
 
 _NO_LANE, _NOT_WRITTEN = 64, 65
 
@@ -47,36 +47,36 @@ def _dpp_source(instruction: Instruction, lane: int) -> int:
     return _DPP_PATTERNS[name](lane, instruction.number(name))
 
 
-def apply_dpp(builder: Builder, instruction: Instruction, source: int, rows: int) -> tuple[int, int]:
+def apply_dpp(translation: Translation, instruction: Instruction, source: int, rows: int) -> tuple[int, int]:
     """The slots of the shuffled source and of the mask of lanes to write."""
-    table = builder.table([_dpp_source(instruction, lane) for lane in range(64)])
-    result, written = builder.temporary(rows), builder.scalar_temporary()
+    table = translation.table([_dpp_source(instruction, lane) for lane in range(64)])
+    result, written = translation.temporary(rows), translation.scalar_temporary()
     for offset in range(0, rows * ROW, ROW):
-        builder.emit(
+        translation.emit(
             "shuffle", result + offset, source + offset, table, written, instruction.number("bound_ctrl")
         )
     return result, written
 
 
-def translate_lanes(builder: Builder, instruction: Instruction) -> None:
+def translate_lanes(translation: Translation, instruction: Instruction) -> None:
     allow_modifiers(
         instruction, ("bound_ctrl", "fi")
     )  # the manual's swaps read lanes that are off either way
     operands = instruction.operands
     if instruction.opcode in _ONE_LANE:
-        slots = (builder.register(x) if x.is_vector else builder.scalar(x) for x in operands)
-        builder.emit(_ONE_LANE[instruction.opcode], *slots)
+        slots = (translation.register(x) if x.is_vector else translation.scalar(x) for x in operands)
+        translation.emit(_ONE_LANE[instruction.opcode], *slots)
         return
     distance = _SWAP_DISTANCES[instruction.opcode]
-    first, second = map(builder.register, operands)
-    before, after = builder.temporary(2), builder.temporary(2)
-    builder.move(before, first, lanes=builder.all_lanes)
-    builder.move(before + ROW, second, lanes=builder.all_lanes)
+    first, second = map(translation.register, operands)
+    before, after = translation.temporary(2), translation.temporary(2)
+    translation.move(before, first, lanes=translation.all_lanes)
+    translation.move(before + ROW, second, lanes=translation.all_lanes)
     table = [64 + lane - distance if lane & distance else lane for lane in range(64)]
     table += [64 + lane if lane & distance else lane + distance for lane in range(64)]
-    builder.emit("gather", after, before, builder.table(table), 2)
-    builder.move(first, after)
-    builder.move(second, after + ROW)
+    translation.emit("gather", after, before, translation.table(table), 2)
+    translation.move(first, after)
+    translation.move(second, after + ROW)
 
 
 def swizzle_source(pattern: int, lane: int) -> int:

@@ -6,7 +6,13 @@ from wavec.emulator.alu.tables import VECTOR_OPS
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import ROW
 from wavec.emulator.mfma import PRODUCTS, SCALED_FORMATS, Mfma, parse_mfma
-from wavec.emulator.translate.builder import Builder, Refusal, allow_modifiers, constant_bits, unknown_opcode
+from wavec.emulator.translate.translation import (
+    Refusal,
+    Translation,
+    allow_modifiers,
+    constant_bits,
+    unknown_opcode,
+)
 
 _B_LANES: tuple[Callable[[int], int], ...] = (  # by blgp
     lambda lane: lane,
@@ -20,55 +26,55 @@ _B_LANES: tuple[Callable[[int], int], ...] = (  # by blgp
 )
 
 
-def translate_matrix(builder: Builder, instruction: Instruction) -> None:
-    mfma = parse_mfma(instruction.opcode, builder.target)
+def translate_matrix(translation: Translation, instruction: Instruction) -> None:
+    mfma = parse_mfma(instruction.opcode, translation.target)
     if mfma is None or mfma.product not in PRODUCTS or "smfmac" in instruction.opcode:
         raise unknown_opcode(instruction)
     product = mfma.product
     allow_modifiers(instruction, ("cbsz", "abid", "blgp", "neg", "op_sel", "op_sel_hi"))
     result, _, _, addend, *scales = instruction.operands
-    d = builder.register(result)
-    c = builder.vector(addend, product.accumulator)
+    d = translation.register(result)
+    c = translation.vector(addend, product.accumulator)
     if product.accumulator == "f64":
-        a, b = (builder.register(operand) for operand in instruction.operands[1:3])
+        a, b = (translation.register(operand) for operand in instruction.operands[1:3])
         negated = [instruction.bit("neg", n) or instruction.number("blgp") >> n & 1 for n in range(3)]
-        a = _negate(builder, a, 2) if negated[0] != negated[1] else a
-        c = _negate(builder, c, result.count if addend.is_vector else 2) if negated[2] else c
+        a = _negate(translation, a, 2) if negated[0] != negated[1] else a
+        c = _negate(translation, c, result.count if addend.is_vector else 2) if negated[2] else c
     else:
-        a, b = (_unpack(builder, instruction, mfma, side) for side in range(2))
+        a, b = (_unpack(translation, instruction, mfma, side) for side in range(2))
     if c != d and abs(c - d) < result.count * ROW and addend.is_vector:
-        c, original = builder.temporary(result.count), c
-        builder.move(c, original, result.count, builder.all_lanes)
-    scale_rows = [_scale(builder, instruction, side) for side in range(len(scales))]
-    builder.emit(product.routine, d, a, b, c, -1 if addend.is_vector else ROW - 1, *scale_rows)
-    if _flushes(builder, mfma.formats[0]):
+        c, original = translation.temporary(result.count), c
+        translation.move(c, original, result.count, translation.all_lanes)
+    scale_rows = [_scale(translation, instruction, side) for side in range(len(scales))]
+    translation.emit(product.routine, d, a, b, c, -1 if addend.is_vector else ROW - 1, *scale_rows)
+    if _flushes(translation, mfma.formats[0]):
         for row in range(d, d + result.count * ROW, ROW):
-            builder.emit("flush_f32", builder.all_lanes, row, row)
+            translation.emit("flush_f32", translation.all_lanes, row, row)
 
 
-def _flushes(builder: Builder, form: str) -> bool:
-    return builder.target == "gfx90a" and form in ("f16", "bf16")
+def _flushes(translation: Translation, form: str) -> bool:
+    return translation.target == "gfx90a" and form in ("f16", "bf16")
 
 
-def _negate(builder: Builder, source: int, rows: int) -> int:
-    result = builder.temporary(rows)
+def _negate(translation: Translation, source: int, rows: int) -> int:
+    result = translation.temporary(rows)
     for row in range(rows):
-        flip = builder.row(row % 2 << 31)
-        builder.emit("v_xor_b32", builder.all_lanes, result + row * ROW, source + row * ROW, flip)
+        flip = translation.row(row % 2 << 31)
+        translation.emit("v_xor_b32", translation.all_lanes, result + row * ROW, source + row * ROW, flip)
     return result
 
 
-def _gather(builder: Builder, source: int, table: Sequence[int]) -> int:
-    result = builder.temporary(len(table) // 64)
-    builder.emit("gather", result, source, builder.table(table), len(table) // 64)
+def _gather(translation: Translation, source: int, table: Sequence[int]) -> int:
+    result = translation.temporary(len(table) // 64)
+    translation.emit("gather", result, source, translation.table(table), len(table) // 64)
     return result
 
 
-def _unpack(builder: Builder, instruction: Instruction, mfma: Mfma, side: int) -> int:
+def _unpack(translation: Translation, instruction: Instruction, mfma: Mfma, side: int) -> int:
     """The rows of A (side 0) or B, an item to a row."""
     operand, form = instruction.operands[1 + side], mfma.formats[side]
     control = instruction.number("blgp" if side else "cbsz")
-    source, size = builder.register(operand), mfma.product.size
+    source, size = translation.register(operand), mfma.product.size
     if form == "f8f6f4":
         if control >= len(SCALED_FORMATS):
             raise Refusal(f"{control} is the code of no matrix format")
@@ -81,7 +87,7 @@ def _unpack(builder: Builder, instruction: Instruction, mfma: Mfma, side: int) -
                 64 * (4 * (run // groups) + row % 4) + run % groups * size + lane % size
                 for row, lane, run in runs
             ]
-            source = _gather(builder, source, table)
+            source = _gather(translation, source, table)
     elif control:
         # As AMD's matrix instruction calculator has it, each run of 2^cbsz blocks takes A from one of them.
         run, chosen = size << control, size * instruction.number("abid")
@@ -89,23 +95,25 @@ def _unpack(builder: Builder, instruction: Instruction, mfma: Mfma, side: int) -
             _B_LANES[control](lane) if side else (lane // run * run + chosen + lane % size) % 64
             for lane in range(64)
         ]
-        source = _gather(builder, source, [64 * row + lane for row in range(operand.count) for lane in lanes])
+        source = _gather(
+            translation, source, [64 * row + lane for row in range(operand.count) for lane in lanes]
+        )
     name = f"unpack_{form}"
-    if builder.target == "gfx942" and form in ("fp8", "bf8"):
+    if translation.target == "gfx942" and form in ("fp8", "bf8"):
         name += ".fnuz"
-    elif _flushes(builder, form):
+    elif _flushes(translation, form):
         name += ".flush"
     items, dwords = VECTOR_OPS[name].results[0].repeat, VECTOR_OPS[name].sources[0].repeat
     parts = [
-        builder.compute(name, source + part * dwords * ROW, rows=items, lanes=builder.all_lanes)
+        translation.compute(name, source + part * dwords * ROW, rows=items, lanes=translation.all_lanes)
         for part in range(mfma.product.items // items)
     ]
     return parts[0]
 
 
-def _scale(builder: Builder, instruction: Instruction, side: int) -> int:
+def _scale(translation: Translation, instruction: Instruction, side: int) -> int:
     operand = instruction.operands[4 + side]
     if operand.real is not None:
-        return builder.row(constant_bits(operand, "f32") >> 23 & 255)
+        return translation.row(constant_bits(operand, "f32") >> 23 & 255)
     byte = instruction.bit("op_sel", side) + 2 * instruction.bit("op_sel_hi", side, 1)
-    return builder.extract(builder.vector(operand), 8 * byte, 8, lanes=builder.all_lanes)
+    return translation.extract(translation.vector(operand), 8 * byte, 8, lanes=translation.all_lanes)

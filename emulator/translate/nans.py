@@ -2,7 +2,7 @@
 
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import EXEC_SLOT, ROW
-from wavec.emulator.translate.builder import Builder
+from wavec.emulator.translate.translation import Translation
 from wavec.emulator.translate.vector import op_of
 
 # The bits of the magnitude and of infinity, in the dword that has the exponent.
@@ -25,12 +25,12 @@ def _result_kind(instruction: Instruction) -> str:
     return op.results[0].kind if op and not opcode.startswith(("v_div_scale", "v_div_fmas")) else ""
 
 
-def watch_for_nans(builder: Builder, instruction: Instruction) -> None:
+def watch_for_nans(translation: Translation, instruction: Instruction) -> None:
     kind = _result_kind(instruction)
     if (limits := _FORMATS.get(kind.removesuffix("x2"))) is None:
         return
     result = instruction.operands[0]
-    lanes = builder.all_lanes if instruction.unit == "mfma" else EXEC_SLOT
+    lanes = translation.all_lanes if instruction.unit == "mfma" else EXEC_SLOT
     shifts = [0]
     if kind.endswith("x2") or (kind == "f16" and instruction.opcode.startswith("v_pk_")):
         shifts = [0, 16]
@@ -41,4 +41,6 @@ def watch_for_nans(builder: Builder, instruction: Instruction) -> None:
     for row in range(kind == "f64", result.count, 1 + (kind == "f64")):
         for shift in shifts:
             magnitude, infinity = (limit << shift for limit in limits)
-            builder.emit("watch_for_nan", builder.register(result) + row * ROW, 1, lanes, magnitude, infinity)
+            translation.emit(
+                "watch_for_nan", translation.register(result) + row * ROW, 1, lanes, magnitude, infinity
+            )

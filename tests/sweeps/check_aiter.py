@@ -21,7 +21,7 @@ def explain(path, finding):
 
 
 def main():
-    strict, paths = "--strict" in sys.argv, sorted(binaries().rglob("*.co"))
+    strict, paths = "--strict" in sys.argv, sorted(binaries().glob("*/f[m4][hg]*/**/*.co"))
     findings, files = Counter(), {}
     for path in paths:
         for kernel in read_code_object(path).kernels.values():

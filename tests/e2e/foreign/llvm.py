@@ -44,5 +44,9 @@ def compile_with_llvm(text, target):
         rf"define internal \1 alwaysinline {{ ret i64 {size} }}",
         ir,
     )
+    return compile_ir(ir, target)
+
+
+def compile_ir(ir, target):
     assembly = _tool("llc-22", ir, "-mtriple=amdgcn-amd-amdhsa", f"-mcpu={target}")
     return wavec.load(assemble(assembly, target))

@@ -13,7 +13,7 @@ from benchmarks.peers.aiter_cases import Aiter
 from benchmarks.peers.aiter_files import binaries
 from benchmarks.peers.triton_cases import Triton
 from benchmarks.problems import Attention, Gemm, RmsNorm
-from tests.e2e.foreign.llvm import compile_with_llvm
+from tests.e2e.foreign.llvm import compile_ir, compile_with_llvm
 from tests.random_mlir import effects, generator
 from wavec.emulator.settings import Settings
 from wavec.emulator.static import check_kernel
@@ -77,6 +77,18 @@ def scaled_mfma(target):
     return opcodes
 
 
+def calls(target):
+    """A recursive function, with its stack in scratch, and a call through a relocated table."""
+    program = compile_ir((Path(__file__).parent / "calls.ll").read_text(), target)
+    out = np.zeros(128, np.int32)
+    with wavec.use("emulator", strict=True, seed=1):
+        opcodes = set(program.launch(out, grid=1, block=128).opcodes)
+    fibonacci = np.array([0, 1, 1, 2, 3, 5, 8, 13] * 16)
+    np.testing.assert_array_equal(out, np.where(np.arange(128) % 2, -fibonacci, 3 * fibonacci))
+    assert check_kernel(program.binary.kernel) == []
+    return opcodes
+
+
 def random_kernel(target, seed):
     """From the generator that tests our compiler, less the two ops that MLIR 22 does not lower."""
     with mock.patch.dict(effects.WAVE_STATEMENTS, {effects.wave_sum: 0}):
@@ -101,7 +113,7 @@ RUNS = [
     (aiter, "gfx950", "preshuffled-gemm"),
     *((triton, t, name) for t in TARGET_NAMES for name in (*_ATTENTION, "rmsnorm", "rmsnorm-backward")),
     (triton, "gfx950", "gemm"),
-    *((sample, target) for sample in (five_buffers, lds_bytes) for target in TARGET_NAMES),
+    *((sample, target) for sample in (five_buffers, lds_bytes, calls) for target in TARGET_NAMES),
     (scaled_mfma, "gfx950"),
     *((random_kernel, TARGET_NAMES[seed % 3], seed) for seed in range(24)),
 ]

@@ -72,6 +72,7 @@ FAULTS = {
     "s_mov_b32 s27, 0; buffer_load_dword v0, off, s[24:27], 0": ("descriptor", 0, None, "data format is 0"),
     "ds_read_b64 v[4:5], v71 offset:4084": ("lds-bounds", 0, 2, "4096 bytes of LDS"),
     f"s_mov_b32 m0, 4000; {FILL}": ("lds-bounds", 0, 24, "at 4096"),
+    f"s_mov_b32 m0, s40; {FILL}": ("lds-bounds", 0, 0, "LDS"),  # never written, which is no mask
     "scratch_store_dword v71, v0, off": ("scratch-bounds", 0, 0, "0 bytes of scratch"),
     "ds_read_b64_tr_b16 v[4:5], v71": ("alignment", 0, 1, "not a multiple of 8"),
     "s_mov_b32 exec_hi, 0; ds_read_b64_tr_b16 v[4:5], v2": ("exec", 0, 32, "every lane"),

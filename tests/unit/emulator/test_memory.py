@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import wavec
 from tests.unit.emulator.machine import MEMORY_BYTES, SETTLE, build, opcodes_in, run
 
 LANE = np.arange(64)
@@ -263,3 +264,42 @@ def test_each_thread_has_its_own_scratch():
 
 def worked_opcodes():
     return opcodes_in([*BODIES, SCRATCH])
+
+
+def test_scalar_stores_and_atomics():
+    body = (
+        "s_store_dwordx2 s[0:1], s[20:21], 8; s_atomic_inc s2, s[20:21], 0 glc; s_atomic_dec s3, s[20:21], 4"
+    )
+    body += "; s_atomic_cmpswap s[4:5], s[20:21], 16 glc; s_buffer_store_dword s0, s[24:27], 4096"
+    memory = np.zeros(MEMORY_BYTES // 4, np.uint32)
+    memory[:5] = 6, 0, 0, 0, 50
+    outcome = run(*build([body]), s={0: 11, 1: 12, 2: 9, 3: 9, 4: 51, 5: 50}, memory=memory)
+    assert memory[:6].tolist() == [7, 9, 11, 12, 51, 0]
+    assert outcome.s[2:6].tolist() == [6, 9, 50, 50]
+
+
+def test_vskip_passes_over_vector_instructions_alone():
+    skipped = "v_mov_b32 v0, 1; global_store_dword v71, v70, s[20:21]; s_mov_b32 s1, 5"
+    memory = np.zeros(MEMORY_BYTES, np.uint8)
+    body = f"s_setvskip s0, 2; {skipped}; s_setvskip s0, 1; v_mov_b32 v1, 1"
+    outcome = run(*build([body]), s={0: 4}, memory=memory)
+    assert (outcome.v[0, 0], outcome.v[1, 0], outcome.s[1], memory.any()) == (0, 1, 5, False)
+
+
+def test_m0_beyond_any_lds_masks_a_load_into_lds():
+    fill = "s_mov_b32 m0, 0x7fffffff; s_mov_b32 s26, -1; buffer_load_dword v1, s[24:27], 0 offen lds"
+    body = f"ds_write_b32 v71, v70; {SETTLE}; {fill}; ds_read_b32 v0, v71"
+    assert run(*build([body]), v={1: 1 << 30}).v[0].tolist() == list(range(64))
+
+
+def test_the_word_of_a_narrow_atomic_may_overhang_but_not_change_what_is_outside():
+    load = f"s_mov_b64 exec, 1; global_load_dword v2, v0, s[20:21]; {SETTLE}"
+    update = "v_add_u32 v3, v1, v2; v_swap_b32 v2, v3; global_atomic_cmpswap v0, v[2:3], s[20:21]"
+    loop, load_alone = build([f"{load}; {update}", load])
+    halves = np.array([1, 2, 3, 4], np.uint16)
+    run(loop, v={0: 4, 1: 10}, memory=halves[:3])
+    assert halves.tolist() == [1, 2, 13, 4]
+    for kernel in loop, load_alone:
+        with pytest.raises(wavec.KernelFault, match="outside every argument"):
+            run(kernel, v={0: 4, 1: 1 << 16}, memory=halves[:3])
+    assert halves[3] == 4

@@ -54,7 +54,7 @@ def constant_bits(operand: Operand, kind: str) -> int:
     return int.from_bytes(struct.pack(form, operand.real), "little") >> (16 if kind.startswith("bf16") else 0)
 
 
-class Builder:
+class Translation:
     def __init__(self, target: str, descriptor: Descriptor, image_address: int, traces: bool) -> None:
         self.target = target
         self.descriptor = descriptor
@@ -99,6 +99,10 @@ class Builder:
     ) -> int:
         shifts = self.row(32 - offset - size), self.row(32 - size)
         return self.compute("sign_extend" if signed else "zero_extend", row, *shifts, lanes=lanes)
+
+    def poll(self, values: int = 0, lanes: int = 0) -> None:
+        """Marks an instruction that a spin loop needs, with what it has loaded."""
+        self.emit("poll", values, lanes)
 
     def table(self, dwords: Sequence[int]) -> int:
         key = tuple(dwords)

@@ -8,24 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavec.emulator import hazards, layout
-from wavec.emulator.decode import decode_kernel
 from wavec.emulator.descriptor import Descriptor
+from wavec.emulator.image import CALLS, decode_with_callees, load_image
 from wavec.emulator.instruction import Instruction, Unit
 from wavec.emulator.layout import Fault, Step
 from wavec.emulator.native import routine_address
-from wavec.emulator.translate.builder import Builder, Refusal
 from wavec.emulator.translate.indexing import indexed_instructions, translate_indexed
 from wavec.emulator.translate.matrix import translate_matrix
-from wavec.emulator.translate.memory import translate_lds, translate_memory
+from wavec.emulator.translate.memory import translate_lds, translate_memory, translate_scalar_memory
 from wavec.emulator.translate.nans import watch_for_nans
-from wavec.emulator.translate.scalar import translate_control, translate_scalar, translate_scalar_memory
+from wavec.emulator.translate.scalar import translate_control, translate_scalar
+from wavec.emulator.translate.translation import Refusal, Translation
 from wavec.emulator.translate.vector import op_of, translate_vector
 from wavec.emulator.waits import queue_of
 
 if TYPE_CHECKING:
     from wavec.runtime.codeobject import Kernel
 
-_TRANSLATORS: dict[Unit, Callable[[Builder, Instruction], None]] = {
+_TRANSLATORS: dict[Unit, Callable[[Translation, Instruction], None]] = {
     "salu": translate_scalar,
     "smem": translate_scalar_memory,
     "control": translate_control,
@@ -35,6 +35,7 @@ _TRANSLATORS: dict[Unit, Callable[[Builder, Instruction], None]] = {
     "vmem": translate_memory,
 }
 _NO_CHAIN = -1
+_NEVER_SKIPPED = ("s_endpgm", "")
 
 
 class Variant(NamedTuple):
@@ -74,14 +75,14 @@ def _rounding_field(instruction: Instruction) -> int:
     return {"f32": 0, "f16": 2, "f16x2": 2, "f64": 2}.get(op.results[0].kind, -1)
 
 
-class Program:
+class Executable:
     def __init__(self, kernel: "Kernel", variant: Variant) -> None:
         self.kernel = kernel
         self.variant = variant
         self.descriptor = Descriptor.parse(kernel.descriptor)
-        self.image = np.frombuffer(kernel.code_object.image, np.uint8).copy()
-        code = decode_kernel(kernel)
-        end = kernel.entry + len(kernel.code)
+        self.image = load_image(kernel.code_object)
+        code = decode_with_callees(kernel)
+        end = code[-1].address + code[-1].size if code else kernel.entry
         past_end = Instruction(
             len(code), end, 0, "(the end of the code)", "", "control", (), {}, 0, frozenset(), frozenset(), 0
         )
@@ -91,14 +92,18 @@ class Program:
         self._opcodes, self._opcode_numbers = np.unique(
             [line.opcode for line in self.code], return_inverse=True
         )
+        self.by_address = np.argsort([line.address for line in self.code], kind="stable")
+        self.has_compare_and_swap = any("cmpswap" in opcode for opcode in self._opcodes)
         self.refusals: dict[str, Refusal] = {}  # by the instruction's text
 
-        self._builder = Builder(kernel.target, self.descriptor, self.image.ctypes.data, variant.traces)
+        self._translation = Translation(
+            kernel.target, self.descriptor, self.image.ctypes.data, variant.traces
+        )
         self._indexed = indexed_instructions(code)
         self._steps: list[int] = []
         self._uses: list[int] = []
         self.instructions = self._lay_out()
-        self.constants = np.array(self._builder.constants, np.uint32)
+        self.constants = np.array(self._translation.constants, np.uint32)
 
     def count_opcodes(self, counts: NDArray[np.int64]) -> dict[str, int]:
         """Sums counts by instruction into counts by opcode."""
@@ -108,12 +113,15 @@ class Program:
     def _lay_out(self) -> NDArray[Any]:
         """Equal instructions share their steps and uses, unless these depend on their place."""
         shared: dict[object, tuple[int, ...]] = {}
-        special, rows = self._indexed | self.variant.address_only, []
+        only, special, rows = self.variant.only, self._indexed | self.variant.address_only, []
         for line in self.code:
             is_placed = line.target is not None or "pc_" in line.opcode or line.index in special
             key = line.index if is_placed else line.text
+            if only is not None and line.index not in only and line.opcode not in _NEVER_SKIPPED:
+                rows.append((self.image.ctypes.data + line.address, *[0] * (len(layout.INSTRUCTION) - 1)))
+                continue
             if key not in shared:
-                timing = hazards.duration(line), queue_of(line), _rounding_field(line)
+                timing = hazards.duration(line), queue_of(line), _rounding_field(line), line.is_vector
                 shared[key] = (*self._add_steps(line), *self._add_uses(line), *timing)
             rows.append((self.image.ctypes.data + line.address, *shared[key], 0))
         table = np.array(rows, np.int64).view(layout.INSTRUCTION)[:, 0]
@@ -124,33 +132,35 @@ class Program:
             table[field] = self._step_table.ctypes.data + 4 * table[field]
         for field in "probes", "marks", "marks_end":
             table[field] = self._use_table.ctypes.data + 8 * table[field]
-        if (only := self.variant.only) is not None:
+        if only is not None:
             kept = np.array(
-                [line.index for line in self.code if line.index in only or line.opcode in ("s_endpgm", "")]
+                [line.index for line in self.code if line.index in only or line.opcode in _NEVER_SKIPPED]
             )
             indices = np.arange(len(table))
             table["skip"] = kept[np.searchsorted(kept, indices)] - indices
         return table
 
     def _translate(self, line: Instruction) -> list[Step]:
-        builder = self._builder
-        builder.start()
+        translation = self._translation
+        translation.start()
         try:
             if not line.opcode:
                 raise Refusal("the wave ran past the kernel's last instruction", "jump")
-            (translate_indexed if line.index in self._indexed else _TRANSLATORS[line.unit])(builder, line)
+            (translate_indexed if line.index in self._indexed else _TRANSLATORS[line.unit])(translation, line)
+            if line.opcode in CALLS and 0 <= line.address - self.kernel.entry < len(self.kernel.code):
+                translation.emit("note_call")
             if self.variant.stops_on_nan:
-                watch_for_nans(builder, line)
+                watch_for_nans(translation, line)
         except Refusal as refusal:
             self.refusals[line.text] = refusal.with_traceback(None)
             return [Step("refuse", (Fault.UNSUPPORTED,))]
         if line.index in self.variant.address_only:
             return [
                 step
-                for step in builder.steps
+                for step in translation.steps
                 if step.routine.endswith("_addresses") or step.routine == "splat"
             ]
-        return builder.steps
+        return translation.steps
 
     def _add_steps(self, line: Instruction) -> tuple[int, int]:
         start = len(self._steps)
@@ -176,5 +186,5 @@ class Program:
 
 
 @lru_cache(maxsize=64)
-def prepare(kernel: "Kernel", variant: Variant) -> Program:
-    return Program(kernel, variant)
+def prepare(kernel: "Kernel", variant: Variant) -> Executable:
+    return Executable(kernel, variant)
