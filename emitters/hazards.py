@@ -71,7 +71,7 @@ def wait_states(first: Issued, second: Issued, generation: int) -> int:
     consumer = second.instruction.opcode
     if first.writes & M0 and consumer.reads_m0:
         return 1
-    if first.writes & VECTORS & (second.reads | second.writes) and consumer.name.endswith("_dpp"):
+    if first.writes & VECTORS & (second.reads | second.writes) and "_dpp" in consumer.name:
         return 2
     if unit is Unit.VMEM and _wide_data(first.instruction) & second.writes:
         return 2 if generation > 2 and consumer.unit in (Unit.VALU, Unit.MFMA) else 1
@@ -96,7 +96,7 @@ def _after_vector_write(first: Issued, second: Issued, generation: int) -> int:
         return 0 if accumulates else 3
     keeps_half = consumer.name.startswith(_HALF_KEEPERS)
     read = written if keeps_half else written & second.reads
-    if consumer.name.endswith("_dpp"):  # it also reads its result, for the lanes that it leaves alone
+    if "_dpp" in consumer.name:  # it also reads its result, for the lanes that it leaves alone
         return 2
     if read and (consumer.unit is Unit.MFMA or consumer.name.startswith("v_permlane")):
         return 2

@@ -110,7 +110,7 @@ def _separation(first: DagNode, cost: Cost, second: DagNode) -> tuple[int, int]:
         accumulates = second.instructions[0].uses[2] == first.instructions[0].defs[0]
         return cost.latency, 0 if accumulates else cost.wait_states
     if first.unit is Unit.VALU:
-        if second.unit is Unit.MFMA or opcode.name.endswith(("_dpp", "_swap_b32")):
+        if second.unit is Unit.MFMA or "_dpp" in opcode.name or "permlane" in opcode.name:
             return cost.latency, 2
         if second.unit is Unit.VMEM:
             return cost.latency, 5 if cost.wait_states == 2 else 0

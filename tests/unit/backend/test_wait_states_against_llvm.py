@@ -45,6 +45,7 @@ CLASSES = [
     ("v_readlane_b32", "s1", "v1 s1", "", "{0} = V_READLANE_B32 {1}, {2}"),
     ("v_writelane_b32", "v1", "s1 0 =", "", "{0} = V_WRITELANE_B32 {1}, 0, {0}"),
     ("v_mov_b32_dpp", "v1", "v1", "row_mirror", "{0} = V_MOV_B32_dpp {0}, {1}, 320, 15, 15, 0" + ALU),
+    ("v_mov_b32_dpp.keep", "v1", "v1 =", "row_mirror", "{0} = V_MOV_B32_dpp {0}, {1}, 320, 15, 15, 0" + ALU),
     ("v_permlane32_swap_b32", "v1 v1", "= ==", "", "{0}, {1} = V_PERMLANE32_SWAP_B32_e32 {0}, {1}" + ALU),
     (
         "v_cvt_f32_f16_sdwa",
