@@ -21,7 +21,9 @@ from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.priorities import set_priorities
 from wavec.lowering.schedule.recompute import recompute_thread_bits
 from wavec.lowering.schedule.sink import sink_invariants
-from wavec.lowering.select import THREAD_PASSES, select_instructions, upgrade_syntax
+from wavec.lowering.select import GIVEN_BLOCK, select_instructions
+from wavec.lowering.select.prepare import THREAD_PASSES, keep_spin_loops
+from wavec.lowering.select.spellings import explained, upgrade_syntax
 from wavec.lowering.tiles import TILE_PASSES
 from wavec.lowering.tiles.listing import list_layouts
 from wavec.machine.dead_code import remove_dead_code
@@ -62,8 +64,18 @@ class Compiled(NamedTuple):
     stats: dict[str, Any]
 
 
-def parse_mlir(text: str, filename: str) -> ir.Module:
-    return pass_runner.parse(upgrade_syntax(text), filename)
+def parse_mlir(text: str, filename: str, block: tuple[int, int, int] | None = None) -> ir.Module:
+    """`block` is the size of a kernel that states none."""
+    try:
+        module = pass_runner.parse(upgrade_syntax(text), filename)
+    except CompileError as error:
+        raise explained(error, text) from None
+    with module.context, without_op_classes():
+        if block:
+            module.operation.attributes[GIVEN_BLOCK] = ir.StringAttr.get(" ".join(map(str, block)))
+        if "scf.while" in text:
+            keep_spin_loops(module.operation)
+    return module
 
 
 @contextmanager

@@ -13,3 +13,7 @@ class CompileUsageError(UsageError, CompileError):
 
 class LaunchUsageError(UsageError, LaunchError):
     """A call lacks a file, an argument or a grid that the launch needs."""
+
+
+class UnknownBlockSize(CompileUsageError):
+    """An MLIR kernel states no block size, and the call gives none."""

@@ -16,16 +16,16 @@ from wavec.lowering.select import (  # noqa: F401
     matrix,
     ordering,
 )
-from wavec.lowering.select.kernel_ir import KernelIR, OpNode, blame
-from wavec.lowering.select.prepare import THREAD_PASSES, upgrade_syntax
+from wavec.lowering.select.kernel_ir import KernelIR, OpNode, blame, text_of
 from wavec.lowering.select.selector import Selector
 from wavec.lowering.select.uniformity import mark_divergent
 from wavec.machine.ir import Function
 from wavec.machine.targets import Target
 from wavec.options import Options
+from wavec.usage import CompileUsageError, UnknownBlockSize
 
-__all__ = ["THREAD_PASSES", "select_instructions", "upgrade_syntax"]
-
+GIVEN_BLOCK = "wavec.block"  # on the module: the size that the caller gave
+_BLOCK_ATTRIBUTES = ("known_block_size", "gpu.known_block_size", "rocdl.reqd_work_group_size")
 _MAX_BLOCK_THREADS = 1024
 
 
@@ -34,7 +34,7 @@ def select_instructions(kernel: ir.Operation, target: Target, options: Options) 
     mark_divergent(kernel_ir)
     node = kernel_ir.kernel
     try:
-        b = Selector(_declare(node, target), kernel_ir)
+        b = Selector(_declare(node, _block_size(node), target), kernel_ir)
         launch.define_inputs(b)
         values = arguments.load_arguments(b)
         values += arguments.allocate_lds(b, node.regions[0].arguments[len(values) :])
@@ -46,16 +46,36 @@ def select_instructions(kernel: ir.Operation, target: Target, options: Options) 
     return b.function
 
 
-def _declare(kernel: OpNode, target: Target) -> Function:
-    if kernel.attribute("known_block_size") is None:
-        raise CompileError("a kernel needs the attribute known_block_size")
-    x, y, z = kernel.numbers("known_block_size")
-    if min(x, y, z) < 1 or prod((x, y, z)) > _MAX_BLOCK_THREADS:
-        raise CompileError(f"a block has from 1 to {_MAX_BLOCK_THREADS} threads, not {x} × {y} × {z}")
+def _block_size(kernel: OpNode) -> tuple[int, int, int]:
+    module = kernel.op
+    while module.parent is not None:
+        module = module.parent
+    given = [int(size) for size in text_of(module.attributes, GIVEN_BLOCK).split()]
+    stated = [
+        list(size)
+        for name in _BLOCK_ATTRIBUTES
+        if isinstance(size := kernel.attribute(name), ir.DenseI32ArrayAttr)
+    ]
+    if not (stated or given):
+        raise UnknownBlockSize(
+            "the file gives no block size: add known_block_size to the kernel, "
+            "or give --block X,Y,Z (in Python, block= to wavec.compile or to the launch)"
+        )
+    size = stated[0] if stated else given
+    if given not in ([], size):
+        raise CompileUsageError(f"the file fixes the block at {tuple(size)}, so it cannot be {tuple(given)}")
+    if len(size) != 3 or min(size) < 1 or prod(size) > _MAX_BLOCK_THREADS:
+        raise CompileError(
+            f"a block has from 1 to {_MAX_BLOCK_THREADS} threads, not {' × '.join(map(str, size))}"
+        )
+    return size[0], size[1], size[2]
+
+
+def _declare(kernel: OpNode, block_size: tuple[int, int, int], target: Target) -> Function:
     return Function(
         kernel.text("sym_name"),
         target,
-        (x, y, z),
+        block_size,
         waves_per_simd=kernel.number("wavec.waves_per_simd", 1),
         no_spills=kernel.attribute("wavec.no_spills") is not None,
         location=kernel.location,

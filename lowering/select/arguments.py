@@ -7,8 +7,8 @@ from typing import Any
 from wavec.errors import CompileError
 from wavec.lowering.select import dwords, elements, launch, memrefs, sums
 from wavec.lowering.select.builder import SIGN, Dword, S
-from wavec.lowering.select.kernel_ir import OpNode, Var, blame
-from wavec.lowering.select.selector import Memref, Packed, Selected, Selector
+from wavec.lowering.select.kernel_ir import OpNode, Var, blame, text_of
+from wavec.lowering.select.selector import Memref, Packed, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import MemrefType
 from wavec.machine.ir import Access, Argument, Input
@@ -69,15 +69,18 @@ def load_arguments(b: Selector) -> list[Selected]:
     variables = kernel.regions[0].arguments[: len(kernel.attribute("function_type").value.inputs)]
     listed = kernel.attribute("arg_attrs")
     attributes: list[Any] = [{}] * len(variables) if listed is None else list(listed)
-    names = [_text(given, "wavec.name") or f"arg{index}" for index, given in enumerate(attributes)]
+    names = [text_of(given, "wavec.name") or f"arg{index}" for index, given in enumerate(attributes)]
     for name, var, given in zip(names, variables, attributes, strict=True):
         kind = var.any_type
         if not isinstance(kind, MemrefType):
-            segment.add(name, "by_value", -(-kind.bits // 8), _text(given, "wavec.type") or str(kind))
+            segment.add(name, "by_value", -(-kind.bits // 8), text_of(given, "wavec.type") or str(kind))
             continue
         if kind.space != "global":
-            raise CompileError(f"the argument {kind.text} is not in global memory")
-        segment.add(name, "global_buffer", 8, _text(given, "wavec.type") or kind.text)
+            raise CompileError(
+                f"the argument {kind.text} is not in global memory, which is all that a launch can pass: "
+                "make it with memref.alloc or amdgpu.fat_raw_buffer_cast in the kernel"
+            )
+        segment.add(name, "global_buffer", 8, text_of(given, "wavec.type") or kind.text)
         b.function.arguments[-1] = b.function.arguments[-1]._replace(is_restrict="llvm.noalias" in given)
         for part, size in _dynamic_axes(name, kind):
             segment.add(part, "by_value", size, f"i{8 * size}")
@@ -93,10 +96,6 @@ def load_arguments(b: Selector) -> list[Selected]:
         else _scalar(name, var, loaded)
         for name, var, given in zip(names, variables, attributes, strict=True)
     ]
-
-
-def _text(attributes: Any, name: str) -> str:
-    return str(attributes[name].value) if name in attributes else ""
 
 
 def _scalar(name: str, var: Var, loaded: dict[str, list[Dword]]) -> Selected:
@@ -121,6 +120,23 @@ def _memref(b: Selector, name: str, kind: MemrefType, given: Any, loaded: dict[s
     alone = "llvm.noalias" in given
     access = Access(buffer=name if alone else "", readonly=alone and "llvm.readonly" in given)
     return Memref(kind, number("", None), sums.constant(kind.offset or 0), sizes, strides, (), access, name)
+
+
+@lowers("wavec.binding")
+def _binding(b: Selector, node: OpNode) -> Selected:
+    """A dense view at an offset in bytes. An offset in the result's type restates that one."""
+    pointer, distance, *sizes = node.operands
+    whole, kind = b.memref(pointer), node.result.memref_type
+    if kind.space != "global":
+        raise CompileError(f"the binding {kind.text} is not in global memory")
+    start = sums.add(b, whole.base, b.sum(distance), 64).plus(-(kind.offset or 0) * kind.element_bits // 8)
+    view = memrefs.dense(b, replace(kind, row_major=kind.row_major or None in kind.strides), start, sizes)
+    return replace(view, access=whole.access, argument=whole.argument)
+
+
+@lowers("util.assume.int", "llvm.intr.assume")
+def _assumption(b: Selector, node: OpNode) -> None:
+    b.bind(node.results, [b.values[operand] for operand in node.operands[: len(node.results)]])
 
 
 def mark_constant_arguments(b: Selector) -> None:

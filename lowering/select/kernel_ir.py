@@ -1,16 +1,51 @@
 """A kernel read once into plain Python objects, which are much cheaper to visit than MLIR's."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError, Location
+from wavec.lowering.select.branches import BranchGraph, unstructured
 from wavec.lowering.select.types import MemrefType, Type, describe
 
 MAX_NESTING = 64
 # Producers call these as LLVM intrinsics too.
 _INTRINSICS = ("sched.barrier", "sched.group.barrier", "iglp.opt", "s.barrier", "s.waitcnt", "wave.barrier")
+
+
+_TOO_EARLY = (
+    "wavec takes the code of one thread, on vectors and memrefs. "
+    "From IREE, take the dump of --mlir-print-ir-before=iree-convert-to-rocdl"
+)
+# What to do about an op that cannot be compiled, by how its name starts.
+_ADVICE = {
+    ("linalg.", "tensor.", "bufferization.", "iree_", "flow.", "scf.forall", "scf.parallel"): _TOO_EARLY,
+    ("llvm.",): "give the IR from before its lowering to the LLVM dialect",
+    ("func.call",): "a callee needs a body of one block, in the kernel's own module",
+    ("vector.contract",): "write it as amdgpu.mfma, or as vector.fma",
+    ("gpu.all_reduce",): "use gpu.subgroup_reduce, and workgroup memory between waves",
+    ("gpu.printf",): "remove it, or print from the DSL with wl.print",
+    ("index.",): "use the arith dialect, which takes index too",
+}
+
+
+def children(op: ir.Operation) -> list[ir.Operation]:
+    return [child.operation for region in op.regions for block in region for child in block]
+
+
+def descendants(op: ir.Operation) -> list[ir.Operation]:
+    """In post-order, so the op itself is last."""
+    found: list[ir.Operation] = []
+
+    def visit(inner: ir.Operation) -> ir.WalkResult:
+        found.append(inner)
+        return ir.WalkResult.ADVANCE
+
+    op.walk(visit)
+    return found
 
 
 class Var:
@@ -33,6 +68,11 @@ class Var:
     def memref_type(self) -> MemrefType:
         assert isinstance(self.any_type, MemrefType)
         return self.any_type
+
+
+class Jump(NamedTuple):
+    target: ir.Block | None  # None is a return
+    arguments: list[Var]
 
 
 @dataclass(slots=True, eq=False)
@@ -62,11 +102,12 @@ class OpNode:
 
     def number(self, name: str, default: int = 0) -> int:
         attribute = self.attribute(name)
+        if attribute is not None and not isinstance(attribute, ir.IntegerAttr | ir.BoolAttr):
+            raise CompileError(f"{name} must be a whole number, not {attribute}")
         return default if attribute is None else int(attribute.value)
 
     def text(self, name: str) -> str:
-        attribute = self.attribute(name)
-        return "" if attribute is None else str(attribute.value)
+        return text_of(self.op.attributes, name)
 
     def numbers(self, name: str) -> list[int]:
         return [int(item) for item in self.attribute(name)]
@@ -79,6 +120,14 @@ class OpNode:
         """The operands of an op that has several optional or variadic groups of them."""
         operands = iter(self.operands)
         return [[next(operands) for _ in range(size)] for size in self.attribute("operandSegmentSizes")]
+
+
+def text_of(attributes: Any, name: str) -> str:
+    if name not in attributes:
+        return ""
+    if not isinstance(attributes[name], ir.StringAttr | ir.FlatSymbolRefAttr):
+        raise CompileError(f"{name} must be a string, not {attributes[name]}")
+    return str(attributes[name].value)
 
 
 class KernelIR:
@@ -103,25 +152,76 @@ class KernelIR:
             )
         except CompileError as error:
             raise blame(error, name, location) from None
-        node = OpNode(name, op, self._operands(op), results, regions, location)
-        self.nodes_named[name].append(node)
+        return self._add(OpNode(name, op, self._operands(op.operands), results, regions, location))
+
+    def _add(self, node: OpNode) -> OpNode:
+        self.nodes_named[node.name].append(node)
         return node
 
     def _read_region(self, region: ir.Region, depth: int) -> Region:
-        if depth > MAX_NESTING:
-            raise CompileError(f"regions are nested more than {MAX_NESTING} deep")
-        if len(region.blocks) > 1:
-            raise CompileError("branches between blocks are not supported; use the scf dialect")
         if not len(region.blocks):
             return Region([], [], [])
-        block = region.blocks[0]
-        arguments = [self._declare(argument) for argument in block.arguments]
-        ops = [view.operation for view in block]
-        nodes = [self._read(op, depth) for op in ops[:-1]]
-        return Region(arguments, nodes, self._operands(ops[-1]) if ops else [])
+        entry = region.blocks[0]
+        arguments = [self._declare(argument) for argument in entry.arguments]
+        graph = BranchGraph(region) if len(region.blocks) > 1 else None
+        return self._read_path(graph, Jump(entry, arguments), None, depth, arguments)
 
-    def _operands(self, op: ir.Operation) -> list[Var]:
-        operands = [self._vars[value] for value in op.operands]
+    def _read_block(self, block: ir.Block, given: list[Var], depth: int) -> tuple[list[OpNode], ir.Operation]:
+        """Returns the terminator apart."""
+        if depth > MAX_NESTING:
+            raise CompileError(f"regions are nested more than {MAX_NESTING} deep")
+        self._vars.update(zip(block.arguments, given, strict=True))
+        if not len(block.operations):
+            raise CompileError("a block needs a terminator")
+        *ops, end = [view.operation for view in block]
+        return [self._read(op, depth) for op in ops], end
+
+    def _read_path(
+        self, graph: BranchGraph | None, start: Jump, stop: ir.Block | None, depth: int, arguments: list[Var]
+    ) -> Region:
+        """The blocks from `start` up to `stop` or a return, with branches as `scf.if` and `scf.while`."""
+        nodes: list[OpNode] = []
+        block, given = start
+        while block is not None and block is not stop:
+            if graph and graph.enter(block):
+                node, (block, given) = self._read_loop(graph, block, given, depth + 1)
+                nodes.append(node)
+                continue
+            inside, end = self._read_block(block, given, depth)
+            nodes += inside
+            jumps = self._jumps(end, graph.targets[block]) if graph else []
+            if graph and len(jumps) == 2:
+                block = graph.join(block, stop)
+                arms = [self._read_path(graph, jump, block, depth + 1, []) for jump in jumps]
+                given = [Var(var.any_type) for var in arms[0].yielded]
+                condition, location = self._operands([end.operands[0]]), source_location(end.location)
+                nodes.append(self._add(OpNode("scf.if", end, condition, given, arms, location)))
+            else:
+                block, given = jumps[0] if jumps else (None, self._operands(end.operands))
+        if block is not stop:
+            raise unstructured(end)
+        return Region(arguments, nodes, given)
+
+    def _read_loop(
+        self, graph: BranchGraph, header: ir.Block, given: list[Var], depth: int
+    ) -> tuple[OpNode, Jump]:
+        """A loop that its header leaves. Its results are all that the header defines."""
+        current = [Var(var.any_type) for var in given]
+        nodes, end = self._read_block(header, current, depth)
+        defined = [*header.arguments, *(result for node in nodes for result in node.op.results)]
+        before = Region(current, nodes, self._operands([end.operands[0], *defined]))
+        after = self._read_path(graph, self._jumps(end, graph.targets[header])[0], header, depth, [])
+        after.arguments = [Var(var.any_type) for var in before.yielded[1:]]
+        results = [self._declare(value) for value in defined]
+        node = OpNode("scf.while", end, given, results, [before, after], source_location(end.location))
+        return self._add(node), self._jumps(end, graph.targets[header])[1]
+
+    def _jumps(self, terminator: ir.Operation, targets: list[ir.Block]) -> list[Jump]:
+        operands = iter(self._operands(terminator.operands)[terminator.name == "cf.cond_br" :])
+        return [Jump(block, list(islice(operands, len(block.arguments)))) for block in targets]
+
+    def _operands(self, values: Iterable[ir.Value]) -> list[Var]:
+        operands = [self._vars[value] for value in values]
         for operand in operands:
             operand.used = True
         return operands
@@ -139,4 +239,5 @@ def blame(error: CompileError, name: str, location: Location | None) -> CompileE
     """The error, naming the op that it arose in, unless an op nested in that one is named already."""
     if error.message.startswith("'"):
         return error
-    return CompileError(f"'{name}': {error.message}", error.location or location)
+    advice = next((f": {text}" for starts, text in _ADVICE.items() if name.startswith(starts)), "")
+    return type(error)(f"'{name}': {error.message}{advice}", error.location or location)

@@ -2,6 +2,7 @@
 
 from math import prod
 
+from wavec.errors import CompileError
 from wavec.lowering.select import dwords, sums
 from wavec.lowering.select.builder import ONES, Dword, S, V
 from wavec.lowering.select.kernel_ir import OpNode
@@ -56,6 +57,9 @@ def _builtin(b: Selector, name: str) -> Sum:
 def _identifier(b: Selector, node: OpNode) -> Selected:
     name = f"{node.name.removeprefix('gpu.')}.{node.keyword('dimension')}"
     word, bound = b.builtins[name], node.number("upper_bound")
+    size = b.function.block_size[AXES.index(name[-1])]
+    if node.name == "gpu.thread_id" and 0 < bound < size:
+        raise CompileError(f"its upper_bound is {bound}, but the block has {size} threads on {name[-1]}")
     if bound and not isinstance(word, int):
         dwords.bounded(word, bound - (node.name != "gpu.grid_dim"))
     return [_builtin(b, name)]

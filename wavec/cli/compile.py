@@ -24,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--emit", choices=[*_TEXT_STAGES, "asm", "hsaco"], help="default: by the suffix, else asm"
     )
+    parser.add_argument(
+        "--block", type=arguments._dimensions, metavar="X,Y,Z", help="in threads, for MLIR that states none"
+    )
     parser.add_argument("-o", "--output", type=_file, metavar="FILE", help="default: standard output")
     parser.add_argument(
         "--stats", action="store_true", help="print registers, LDS and spills as JSON instead"
@@ -31,9 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from wavec.driver.sources import Source
     from wavec.workloads.compiling import compile_program, open_unit
 
     form, defines = _form(args), arguments.defines(args)
+    if args.block:
+        if Source.parse(args.source).kind != "mlir":
+            raise UsageError("--block is for .mlir files: other kernels fix their own block size")
+        defines["block"] = args.block
     if args.stats or form not in _TEXT_STAGES:
         binary = compile_program(args.source, args.target, defines).binary
     if form in _TEXT_STAGES:

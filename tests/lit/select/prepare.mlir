@@ -3,7 +3,7 @@
 // CHECK-NOT: stream.
 // CHECK: gpu.func @fill(%[[POINTER:.*]]: memref<1xi8> {wavec.type = "void*"}, %{{.*}}: index) kernel
 // CHECK-SAME: known_block_size = array<i32: 128, 2, 1>
-// CHECK: memref.view %[[POINTER]]
+// CHECK: "wavec.binding"(%[[POINTER]]
 // CHECK: gpu.thread_id x
 // CHECK-NOT: affine.
 // CHECK: arith.muli
