@@ -44,6 +44,10 @@ def is_window(value: ir.Value) -> bool:
     return isinstance(value.type, ir.MemRefType) and value.type.memory_space is None
 
 
+def is_pointer(value: ir.Value) -> bool:
+    return is_window(value) and isinstance(value.owner, ir.Block)
+
+
 def shape_of(value: ir.Value) -> Shape:
     return tuple(value.type.shape) if isinstance(value.type, ir.ShapedType) else ()
 
@@ -62,7 +66,7 @@ def bytes_of(value: ir.Value) -> int:
 
 def reshaped(value: ir.Value, shape: Sequence[int]) -> ir.Type:
     """The type of a tile that lives where `value` does and has another shape."""
-    return (shared if is_shared(value) else tile)(shape, element_of(value))
+    return (shared if is_shared(value) else window if is_window(value) else tile)(shape, element_of(value))
 
 
 def describe(value: ir.Value) -> str:

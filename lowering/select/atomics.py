@@ -79,28 +79,30 @@ def _swap_loop(b: Selector, place: Place, size: int, update: _Update, where: Boo
     return flow.repeat(b, [Slot.LANES] * size, [0] * size, attempt, enter=where, divergent=True)
 
 
-def _unbuffered(b: Selector, place: Place, size: int) -> tuple[Place, Bool]:
-    """The same place by its plain address, and the lanes in which `size` bytes there are in bounds."""
+def _in_bounds(b: Selector, place: Place, size: int) -> Bool:
+    """The lanes in which `size` bytes at a place pass its buffer's range check, if it has one."""
+    if not place.memref.descriptor:
+        return 1
+    starts = dwords.subtract(b, dwords.extreme(b, "max_u32", place.memref.descriptor[2], size - 1), size - 1)
+    return integers.compare(b, "ult", 32, sums.settled(b, place.offset, 32, False), starts)
+
+
+def _unbuffered(b: Selector, place: Place) -> Place:
+    """The same place by its plain address."""
     memref = place.memref
     if not memref.descriptor:
-        return place, 1
-    low, high, records, _ = memref.descriptor
-    offset, base = (
-        sums.settled(b, place.offset, 32, False),
-        sums.of_pair(b, (low, dwords.and_(b, high, 0xFFFF))),
-    )
-    starts = dwords.subtract(b, dwords.extreme(b, "max_u32", records, size - 1), size - 1)
+        return place
+    low, high, *_ = memref.descriptor
     plain = replace(memref, descriptor=(), type=replace(memref.type, space="global"))
-    return Place(plain, base, offset), integers.compare(b, "ult", 32, offset, starts)
+    base = sums.of_pair(b, (low, dwords.and_(b, high, 0xFFFF)))
+    return Place(plain, base, sums.settled(b, place.offset, 32, False))
 
 
-def _update_narrow(b: Selector, place: Place, bits: int, update: _Update) -> list[Dword]:
+def _update_narrow(b: Selector, place: Place, bits: int, update: _Update, where: Bool) -> list[Dword]:
     """Swaps the whole dword around an element, though a buffer may end inside it."""
-    place, where = _unbuffered(b, place, bits // 8)
+    place = _unbuffered(b, place)
     memref, width = place.memref, 32 if place.space == "lds" else 64
     address = sums.add(b, place.base, place.offset, width)
-    if where == 0:
-        return [0]
     byte = dwords.and_(b, sums.dword(b, address), 3)
     aligned, shift = sums.subtract(b, address, sums.of_dword(b, byte), width), dwords.shift_left(b, byte, 3)
     field = dwords.shift_left(b, (1 << bits) - 1, shift)
@@ -117,18 +119,24 @@ def _update(b: Selector, place: Place, of: Type, update: _Update) -> Packed:
     memory.note_written(b, place)
     if of.bits not in (8, 16, 32, 64):
         raise CompileError(f"{of} cannot be updated atomically")
-    return Packed(
-        _update_narrow(b, place, of.bits, update) if of.bits < 32 else _swap_loop(b, place, of.dwords, update)
-    )
+    # No manual says what a compare-and-swap returns out of range, so such a lane might retry for ever.
+    if (where := _in_bounds(b, place, of.bits // 8)) == 0:
+        return Packed([0] * of.dwords)
+    if of.bits < 32:
+        return Packed(_update_narrow(b, place, of.bits, update, where))
+    return Packed(_swap_loop(b, place, of.dwords, update, where))
 
 
 def _combine(b: Selector, node: OpNode, kind: str, value: Var, place: Place) -> Selected | None:
     of, operand = value.type, b.dwords(value)
     returns = any(result.used for result in node.results)
     where: Bool = 1
-    if not _native(b, place.space, kind, of, returns) and _native(b, "global", kind, of, returns):
-        place, where = _unbuffered(b, place, of.bits // 8)
-    if name := _native(b, place.space, kind, of, returns):
+    # gfx90a's instruction flushes denormals, which `memref.atomic_rmw` must keep.
+    flushes = b.generation == 2 and (kind, of.name) == ("add", "f32") and place.space != "lds"
+    exact = not flushes or node.name != "memref.atomic_rmw" or node.attribute("wavec.may_flush") is not None
+    if exact and not _native(b, place.space, kind, of, returns) and _native(b, "global", kind, of, returns):
+        place, where = _unbuffered(b, place), _in_bounds(b, place, of.bits // 8)
+    if exact and (name := _native(b, place.space, kind, of, returns)):
         memory.note_written(b, place)
         old = Packed(_issue(b, name, place, [operand], of.dwords, where))
     elif kind == "assign":

@@ -1,6 +1,7 @@
 """Loads and stores."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -43,6 +44,8 @@ def place_of(b: Selector, node: OpNode, memref: Memref, indices: Sequence[Sum]) 
     if hint not in _CACHE_HINTS:
         raise CompileError(f"the cache hint '{hint}' is neither 'streaming' nor 'coherent'")
     place.hint = _CACHE_HINTS[hint][b.generation > 2]
+    if hint == "coherent":  # someone else writes it, so it may not move across a barrier
+        place.memref = replace(memref, access=memref.access._replace(readonly=False))
     place.promised = node.number("alignment", 1)
     place.unordered = node.attribute("wavec.unordered") is not None
     return place

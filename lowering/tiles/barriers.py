@@ -1,13 +1,23 @@
 """Puts a barrier between any two accesses that other waves or workgroups might see out of order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from wavec.dialect import types
-from wavec.dialect.build import attribute, before, blocks, children, create, definition, set_attributes, walk
+from wavec.dialect.build import (
+    attribute,
+    before,
+    blocks,
+    children,
+    create,
+    defining_name,
+    set_attributes,
+    users,
+    walk,
+)
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.allocation import buffer_of, extent
-from wavec.lowering.tiles.facts import Facts, constant_of
+from wavec.lowering.tiles.facts import Facts, constant_of, tensor_field
 from wavec.lowering.tiles.kernel import (
     GLOBAL_ACCESSES,
     GLOBAL_ATOMICS,
@@ -16,7 +26,6 @@ from wavec.lowering.tiles.kernel import (
     VIEWS,
     alias_class,
     is_coherent,
-    loop_depth,
 )
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import Window
@@ -42,18 +51,17 @@ class _SharedAccess:
 class _GlobalAccess:
     memory: ir.Value | None
     writes: bool
-    atomic: bool
     coherent: bool
-    steady: ir.Operation | None  # the store, if it writes any one element from the same thread on every trip
+    commuting: Hashable | None  # accesses with the same key give the same outcome in any order
 
     def conflicts(self, other: "_Access") -> bool:
-        if not isinstance(other, _GlobalAccess) or not (self.writes or other.writes):
+        if not isinstance(other, _GlobalAccess):
             return False
-        if self.memory != other.memory:  # one may be the flag that tells another workgroup of the other
-            return self.coherent and other.coherent
-        return not (
-            (self.atomic and other.atomic) or (self.steady is not None and self.steady is other.steady)
-        )
+        if self.commuting is not None and self.commuting == other.commuting:
+            return False
+        # Either may be a flag by which workgroups tell each other of data, and the other that data.
+        releases_or_acquires = self.coherent and other.coherent
+        return releases_or_acquires or (self.memory == other.memory and (self.writes or other.writes))
 
 
 _Access = _SharedAccess | _GlobalAccess
@@ -67,9 +75,25 @@ def insert_barriers(kernel: ir.Operation, _target: Target) -> None:
 
 class _Barriers:
     def __init__(self, kernel: ir.Operation) -> None:
-        facts = Facts()
-        written = {alias_class(op) for op in walk(kernel) if op.name in GLOBAL_WRITES}
-        self.accesses = {op: set(_accesses(op, written, facts)) for op in walk(kernel)}
+        ops, self.facts = list(walk(kernel)), Facts()
+        in_memory = [op for op in ops if op.name in GLOBAL_ACCESSES]
+        written = {alias_class(op) for op in in_memory if op.name in GLOBAL_WRITES}
+        self.watched = {alias_class(op) for op in in_memory if _observes(op)}
+        self.accesses: dict[ir.Operation, set[_Access]] = {op: set(_shared_accesses(op)) for op in ops}
+        for op in in_memory:
+            if is_coherent(op) or alias_class(op) in written:
+                writes = op.name in GLOBAL_WRITES
+                self.accesses[op].add(_GlobalAccess(alias_class(op), writes, is_coherent(op), self._key(op)))
+
+    def _key(self, op: ir.Operation) -> Hashable | None:
+        """Equal for accesses whose order no one can tell. Float sums may round differently."""
+        if op.name in GLOBAL_ATOMICS:
+            # A counter that announces data has another shape than the data, even if no one here reads it.
+            kind, memory = attribute(op, "kind"), alias_class(op)
+            blind = kind != "assign" and memory not in self.watched
+            return (memory, kind, types.describe(op.result)) if blind else None
+        is_plain_store = op.name == "tile.store" and not is_coherent(op) and alias_class(op) is not None
+        return id(op) if is_plain_store and _keeps_its_threads(Window(op.operands[1], self.facts)) else None
 
     def visit(self, block: ir.Block, pending: set[_Access]) -> set[_Access]:
         """Takes the accesses since the last barrier before a block, and gives those after it."""
@@ -118,12 +142,14 @@ def _after_barrier(barrier: ir.Operation, pending: set[_Access]) -> set[_Access]
     return {access for access in pending if isinstance(access, _GlobalAccess) and not everything}
 
 
-def _accesses(op: ir.Operation, written: set[ir.Value | None], facts: Facts) -> Iterator[_Access]:
-    if op.name in GLOBAL_ACCESSES and alias_class(op) in written:
-        steady = op if op.name == "tile.store" and _keeps_its_threads(Window(op.operands[1], facts)) else None
-        yield _GlobalAccess(
-            alias_class(op), op.name in GLOBAL_WRITES, op.name in GLOBAL_ATOMICS, is_coherent(op), steady
-        )
+def _observes(op: ir.Operation) -> bool:
+    """Whether an access can see what other workgroups do during the launch."""
+    if op.name in GLOBAL_ATOMICS:
+        return bool(users(op.result))
+    return is_coherent(op) and op.name not in GLOBAL_WRITES
+
+
+def _shared_accesses(op: ir.Operation) -> Iterator[_Access]:
     if op.name not in (*VIEWS, "tile.slot"):
         for tile in filter(types.is_shared, op.operands):
             root, buffer = SharedView(tile).root.owner.operation, buffer_of(tile)
@@ -134,25 +160,33 @@ def _accesses(op: ir.Operation, written: set[ir.Value | None], facts: Facts) -> 
 
 
 def _keeps_its_threads(window: Window) -> bool:
-    """Whether a window moves only by whole windows, or across axes that it does not span."""
+    """Whether a store gives any one element to the same thread every time, so that it needs no barrier.
 
-    def moves_across(offset: ir.Value) -> bool:
-        op = definition(offset)
-        if op is None or not loop_depth(offset):
-            return not loop_depth(offset)
-        if op.name == "arith.addi":
-            return all(map(moves_across, op.operands))
-        strides = [factor for factor in op.operands if definition(factor) is None and not loop_depth(factor)]
-        return (
-            op.name == "arith.muli"
-            and bool(strides)
-            and not any(window.strides[axis] in strides for axis in window.spanned)
-        )
+    The elements of a `noalias` tensor are distinct. So it does if, in the tensor's own coordinates, the
+    window moves only by whole windows or along axes that it does not span.
+    """
+    facts, axes = window.facts, [_axis_of(stride, window) for stride in window.strides]
+    spanned = {axes[axis] for axis in window.spanned}
+    moving = {axis for axis, origin in enumerate(window.origin) if facts[origin].drift}
+    if None in spanned or any(facts[window.origin[axis]].drift < window.shape[axis] for axis in moving):
+        return False
+    crossed, terms = {axes[axis] for axis in moving.difference(window.spanned)}, [window.offset]
+    while terms:
+        if facts[term := terms.pop()].drift:
+            if defining_name(term) == "arith.addi":
+                terms += term.owner.operands
+            else:
+                is_product = defining_name(term) == "arith.muli"
+                crossed.add(_axis_of(term.owner.operands[1], window) if is_product else None)
+    return crossed.isdisjoint({None, *spanned})
 
-    return moves_across(window.offset) and all(
-        not loop_depth(window.origin[axis]) or window.facts[window.origin[axis]].divisor >= window.shape[axis]
-        for axis in window.spanned
-    )
+
+def _axis_of(stride: ir.Value, window: Window) -> int | None:
+    """The axis of the window's tensor whose stride this is, or a constant multiple of."""
+    while defining_name(stride) == "arith.muli" and constant_of(stride.owner.operands[1]):
+        stride = stride.owner.operands[0]
+    field = tensor_field(stride)
+    return field.axis if field and field.kind == "stride" and field.pointer == window.pointer else None
 
 
 def _complete_copies(block: ir.Block) -> None:

@@ -1,24 +1,51 @@
-"""What is known of a scalar integer before the kernel runs."""
+"""Range and alignment analysis: what is proved of a scalar integer before the kernel runs."""
 
+import math
 import re
 from typing import NamedTuple
 
-from wavec.dialect.build import attribute, definition
+from wavec.dialect.build import ancestors, attribute, definition
 from wavec.dialect.layout import lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.lazy import itemsize
-from wavec.lowering.tiles.kernel import argument_attributes
-from wavec.signature import TensorClass
+from wavec.lowering.tiles.kernel import argument_attributes, loop_depth, wave_count
+from wavec.signature import TensorClass, short_length_limit
+from wavec.targets import WAVE_SIZE
 
-_ZERO_DIVISOR = 1 << 30
-_CASTS = ("arith.extsi", "arith.trunci", "arith.index_cast", "arith.index_castui")
-_DIVISIONS = ("arith.floordivsi", "arith.divsi", "arith.divui")
+_LARGEST_DIVISOR = 1 << 30
+_MOST_THREADS = (1 << 32) - 1  # along one axis of a grid
 _DERIVED_ARGUMENT = re.compile(r"(.+)\.(shape|stride)(\d+)")
+
+Bounds = tuple[int, int]  # the least and the greatest value
 
 
 class Fact(NamedTuple):
-    divisor: int = 1  # a power of two
-    natural: bool = False  # not negative, unless the arithmetic overflowed
+    """Integers wrap, so a value equals a number from `low` to `high` only modulo `2 ** bits`."""
+
+    bits: int
+    low: int  # within the signed range
+    high: int
+    divisor: int  # a power of two
+    drift: int  # divides the difference between any two values that one workgroup sees; 0 if it sees one
+
+    @property
+    def signed(self) -> Bounds:
+        half = 1 << self.bits - 1
+        return (self.low, self.high) if self.high < half else (-half, half - 1)
+
+    @property
+    def unsigned(self) -> Bounds:
+        low, whole = self.low % (1 << self.bits), 1 << self.bits
+        high = low + self.high - self.low
+        return (low, high) if high < whole else (0, whole - 1)
+
+    @property
+    def natural(self) -> bool:
+        return self.signed[0] >= 0
+
+    def avoids(self, low: int, high: int) -> bool:
+        """Whether it is never one of these signed numbers."""
+        return all(self.high < low + shift or high + shift < self.low for shift in (0, 1 << self.bits))
 
 
 class TensorField(NamedTuple):
@@ -64,69 +91,121 @@ class Facts:
                 stack += missing
             else:
                 done = stack.pop()
-                divisor, natural = _derive(done, [self._known[source] for source in inputs])
-                self._known[done] = Fact(min(max(divisor, 1), _ZERO_DIVISOR), natural)
+                self._known[done] = _derive(done, [self._known[source] for source in inputs])
         return self._known[value]
 
 
 def _inputs(value: ir.Value) -> list[ir.Value]:
     if (op := definition(value)) is not None:
-        scalar_arithmetic = op.name.startswith("arith.")
-        return [
-            source
-            for source in op.operands
-            if scalar_arithmetic and not isinstance(source.type, ir.FloatType)
-        ]
+        operands = list(op.operands) if op.name.startswith("arith.") else []
+        return [] if any(isinstance(each.type, ir.FloatType) for each in operands) else operands
     loop = value.owner.owner.operation
-    if loop.name == "scf.for" and ir.BlockArgument(value).arg_number == 0:
-        return [loop.operands[0], loop.operands[2]]
-    return []
+    is_counter = loop.name == "scf.for" and ir.BlockArgument(value).arg_number == 0
+    return list(loop.operands)[:3] if is_counter else []
 
 
-def _derive(value: ir.Value, inputs: list[Fact]) -> tuple[int, bool]:
-    op = definition(value)
-    if op is None:
-        return (min(fact.divisor for fact in inputs), inputs[0].natural) if inputs else _argument_fact(value)
-    if op.name == "arith.constant":
-        number = int(attribute(op, "value"))
-        return lowest_bit(number) or _ZERO_DIVISOR, number >= 0
-    if op.name == "arith.select":
-        inputs = inputs[1:]
-    divisors = [fact.divisor for fact in inputs]
-    all_natural, any_natural = all(fact.natural for fact in inputs), any(fact.natural for fact in inputs)
-    by = constant_of(op.operands[1]) if len(inputs) == len(op.operands) == 2 else None
-    match op.name:
-        case "gpu.block_id" | "gpu.grid_dim":
-            return 1, True
-        case name if name in _CASTS:
-            return inputs[0]
-        case "arith.extui":
-            return divisors[0], True
-        case "arith.addi" | "arith.select" | "arith.minsi" | "arith.minui" | "arith.remui" | "arith.remsi":
-            return min(divisors), all_natural
-        case "arith.subi":
-            return min(divisors), False
-        case "arith.maxsi":
-            return min(divisors), any_natural
-        case "arith.muli":
-            return divisors[0] * divisors[1], all_natural
-        case "arith.andi":
-            return max(divisors), any_natural
-        case "arith.shli":
-            return divisors[0] << (by or 0) % 64, inputs[0].natural
-        case "arith.shrsi" | "arith.shrui":
-            return 1 if by is None else divisors[0] >> by % 64, inputs[0].natural
-        case name if name in _DIVISIONS:
-            return divisors[0] // by if by and by == lowest_bit(by) else 1, all_natural
-    return Fact()
+def _derive(value: ir.Value, inputs: list[Fact]) -> Fact:
+    bits, op = 64 if isinstance(value.type, ir.IndexType) else value.type.width, definition(value)
+    drift, bounds, divisor = None, None, 1
+    if inputs and op is None:
+        start, stop, step = inputs
+        bounds = start.signed[0], max(stop.signed[1] - 1, start.signed[0])
+        divisor, drift = min(start.divisor, step.divisor), math.gcd(start.drift, step.divisor)
+    elif inputs and op is not None:
+        name = op.name.removeprefix("arith.")
+        bounds, divisor, drift = _bounds(name, inputs), _divisor(name, inputs), _drift(name, inputs)
+    elif op is None:
+        bounds, divisor = _argument(value, bits)
+    elif (number := constant_of(value)) is not None:
+        bounds, divisor, drift = (number, number), lowest_bit(number) or _LARGEST_DIVISOR, 0
+    elif op.name in ("gpu.block_id", "gpu.grid_dim"):
+        kernel = next(holder for holder in ancestors(op) if holder.name == "gpu.func")
+        threads = wave_count(kernel) * WAVE_SIZE
+        bounds, drift = (0, _MOST_THREADS // threads - (op.name == "gpu.block_id")), 0
+    divisor, half = min(max(divisor, 1), _LARGEST_DIVISOR), 1 << bits - 1
+    if drift is None:
+        drift = divisor if loop_depth(value) else 0
+    low, high = bounds if bounds and bounds[1] - bounds[0] < 2 * half else (-half, half - 1)
+    wrapped = (low + half) % (2 * half) - half
+    return Fact(bits, wrapped, wrapped + high - low, divisor, min(drift, _LARGEST_DIVISOR))
 
 
-def _argument_fact(argument: ir.Value) -> Fact:
+def _bounds(name: str, inputs: list[Fact]) -> Bounds | None:
+    """Of an `arith` op's result, before it wraps."""
+    if name == "select":
+        return min(inputs[1].low, inputs[2].low), max(inputs[1].high, inputs[2].high)
+    if name in ("addi", "subi", "muli", "shli", "trunci"):
+        views = [(fact.low, fact.high) for fact in inputs]
+    else:
+        views = [fact.unsigned if name.endswith("ui") or name == "andi" else fact.signed for fact in inputs]
+    (low, high), (least, most) = views[0], views[-1]
+    is_shift = least == most and 0 <= least < inputs[0].bits
+    match name:
+        case "extsi" | "extui" | "trunci" | "index_cast" | "index_castui":
+            return low, high
+        case "addi":
+            return low + least, high + most
+        case "subi":
+            return low - most, high - least
+        case "muli":
+            corners = low * least, low * most, high * least, high * most
+            return min(corners), max(corners)
+        case "minsi" | "minui":
+            return min(low, least), min(high, most)
+        case "maxsi" | "maxui":
+            return max(low, least), max(high, most)
+        case "andi":
+            return 0, min(high, most)
+        case "shli" if is_shift:
+            return low << least, high << least
+        case "shrsi" | "shrui" if is_shift:
+            return low >> least, high >> least
+        case "floordivsi" | "divui" if least > 0:
+            return min(low // least, low // most), max(high // least, high // most)
+        case "remui" if least > 0:
+            return 0, min(high, most - 1)
+    return None
+
+
+def _divisor(name: str, inputs: list[Fact]) -> int:
+    first, last = inputs[0], inputs[-1]
+    by = last.low if last.low == last.high else None
+    match name:
+        case "extsi" | "extui" | "trunci" | "index_cast" | "index_castui":
+            return first.divisor
+        case "select":
+            return min(inputs[1].divisor, last.divisor)
+        case "addi" | "subi" | "minsi" | "minui" | "maxsi" | "maxui" | "remsi" | "remui" | "ori" | "xori":
+            return min(first.divisor, last.divisor)
+        case "muli":
+            return first.divisor * last.divisor
+        case "andi":
+            return max(first.divisor, last.divisor)
+        case "shli":
+            return first.divisor << (by or 0) % first.bits
+        case "shrsi" | "shrui" if by is not None:
+            return first.divisor >> by % first.bits
+        case "floordivsi" | "divsi" | "divui" if by and by == lowest_bit(by):
+            return first.divisor // by
+    return 1
+
+
+def _drift(name: str, inputs: list[Fact]) -> int | None:
+    drift = math.gcd(*(fact.drift for fact in inputs))
+    if not drift or name in ("addi", "subi"):
+        return drift
+    if name == "muli":
+        return math.gcd(inputs[0].drift * inputs[1].divisor, inputs[1].drift * inputs[0].divisor)
+    return None
+
+
+def _argument(argument: ir.Value, bits: int) -> tuple[Bounds | None, int]:
     field = tensor_field(argument)
     owner = field and tensor_class(field.pointer)
     if not field or not owner:
-        return Fact()
+        return None, 1
     element, letter = itemsize(owner.dtype), owner.axes[field.axis]
     if field.kind == "stride":
-        return Fact(element if letter == "u" else owner.alignment)
-    return Fact(owner.alignment // element if letter == "u" and len(owner.axes) > 1 else 1, True)
+        return None, element if letter == "u" else owner.alignment
+    limit = 1 << bits - 1 if owner.long else short_length_limit(element)
+    return (0, limit - 1), owner.alignment // element if letter == "u" and len(owner.axes) > 1 else 1

@@ -22,6 +22,7 @@ from wavec.lowering.tiles.conversions import piece_bytes
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, wave_count
 from wavec.lowering.tiles.matrix import ACCUMULATOR, Product
+from wavec.lowering.tiles.padding import pad_odd_tiles
 from wavec.lowering.tiles.products import feeds_product, plan_product, widen_unsupported_fp8
 from wavec.lowering.tiles.propagation import (
     Propagation,
@@ -41,6 +42,7 @@ _LARGEST_RELOAD = 1024  # elements; a second load of so small a tile is cheaper 
 
 
 def assign_layouts(kernel: ir.Operation, target: Target) -> None:
+    pad_odd_tiles(kernel)
     for op in list(walk(kernel)):
         if op.name == "tile.mma":
             widen_unsupported_fp8(op, target)

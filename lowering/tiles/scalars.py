@@ -10,6 +10,7 @@ from wavec.dialect.mlir import ir
 
 Number: TypeAlias = "ir.Value | int"
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+LESS = _PREDICATES.index("slt")
 
 
 def materialize(number: Number, bits: int = 32) -> ir.Value:

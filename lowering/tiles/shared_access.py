@@ -81,13 +81,15 @@ class Reader:
 
 
 def readers(tile: ir.Value) -> Iterator[Reader]:
-    for use in tile.uses:
+    uses = list(tile.uses)[::-1]
+    while uses:
+        use = uses.pop()
         op, position = use.owner.operation, use.operand_number
         if op.name in VIEWS:
-            yield from readers(op.result)
+            uses += list(op.result.uses)[::-1]
         else:
             layout = layout_of(op.result) if op.name == "tile.read" else Product.of(op).operand(op, position)
-            yield Reader(op, position, SharedView(tile), layout)
+            yield Reader(op, position, SharedView(op.operands[position]), layout)
 
 
 @dataclass(frozen=True)

@@ -72,14 +72,20 @@ class Window:
     def starts_inside(self, axis: int) -> bool:
         """Whether the window starts at or after element 0, or else lies wholly before it."""
         fact = self.facts[self.origin[axis]]
-        return fact.natural or fact.divisor >= self.shape[axis]
+        return fact.divisor >= self.shape[axis] or fact.avoids(1 - self.shape[axis], -1)
 
     @cached_property
     def checked_axis(self) -> int | None:
         """The axis whose end a buffer descriptor's size can mark, so that it needs no mask."""
         candidates = self.rows or self.spanned
         simple = self.fits_buffer and len(candidates) == 1 and all(map(self.starts_inside, self.spanned))
-        return candidates[0] if simple else None
+        return candidates[0] if simple and (self.rows or not self.may_cut_bytes) else None
+
+    @property
+    def may_cut_bytes(self) -> bool:
+        """Whether the tensor may end among packed elements that share bytes."""
+        run = whole_byte_run(self.bits)
+        return self.unit is not None and run > 1 and self.facts[self.sizes[self.unit]].divisor < run
 
     @cached_property
     def alignment(self) -> int:

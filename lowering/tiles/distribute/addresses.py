@@ -35,6 +35,9 @@ class Address(ABC):
     """Of one chunk. Where `valid` is false, a load gives zeros and a store does nothing."""
 
     @abstractmethod
+    def plus(self, size: int) -> "Address": ...
+
+    @abstractmethod
     def load(self, size: int, attributes: dict[str, object]) -> ir.Value: ...
 
     @abstractmethod
@@ -49,6 +52,9 @@ class FlatAddress(Address):
 
     def __init__(self, pointer: ir.Value, offset: Number, valid: ir.Value | None) -> None:
         self.pointer, self.offset, self.valid = pointer, offset, valid
+
+    def plus(self, size: int) -> Address:
+        return FlatAddress(self.pointer, scalars.add(self.offset, size), self.valid)
 
     def _operands(self, start: int, size: int) -> list[ir.Value]:
         valid = constant(1, types.integer(1)) if self.valid is None else self.valid
@@ -89,6 +95,9 @@ class BufferAddress(Address):
     def __init__(self, buffer: ir.Value, offset: Number, displacement: int, valid: ir.Value | None) -> None:
         self.buffer, self.offset, self.displacement, self.valid = buffer, offset, displacement, valid
 
+    def plus(self, size: int) -> Address:
+        return BufferAddress(self.buffer, self.offset, self.displacement + size, self.valid)
+
     def at(self, start: int = 0) -> Number:
         beyond = _OUT_OF_RANGE >> log2(self.buffer.type.element_type.width // 8)
         return scalars.displace(scalars.select(self.valid, self.offset, beyond), self.displacement + start)
@@ -125,9 +134,8 @@ class BufferAddress(Address):
 
 def _atomic(kind: str, data: ir.Value, memory: ir.Value, at: Number) -> ir.Value:
     operands = [vectors.extract(data, 0), memory, scalars.index(at)]
-    return vectors.splat(
-        value("memref.atomic_rmw", operands, data.type.element_type, kind=_ATOMIC_KINDS[kind]), 1
-    )
+    attributes = {"kind": _ATOMIC_KINDS[kind], "wavec.may_flush": kind == "addf"}
+    return vectors.splat(value("memref.atomic_rmw", operands, data.type.element_type, **attributes), 1)
 
 
 class WindowAddresses:
@@ -196,7 +204,9 @@ class WindowAddresses:
                 if axis == window.unit
                 else scalars.multiply(count, self._stride(axis))
             )
-        size = scalars.select(self.present, size, 0)
+        # A row far outside would put the base past 48 bits, and so into the descriptor's other fields.
+        near = [self._is_near(row) for row in window.rows if row != axis]
+        size = scalars.select(scalars.all_of([self.present, *near]), size, 0)
         if self.paired:  # the op for pairs makes its own descriptor, from a plain memref's size
             return _view(window.pointer, self.start, self.unit, scalars.shift_right(size, 1))
         valid = scalars.materialize(scalars.widen(size, signed=False), 64)
@@ -209,6 +219,26 @@ class WindowAddresses:
             buffer_type,
             operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 1, 0]),
         )
+
+    def _is_near(self, axis: int) -> ir.Value | None:
+        """Whether any of the window's rows along an axis may be in the tensor."""
+        origin, reach = self.window.origin[axis], self.window.shape[axis] - 1
+        if constant_of(origin) == 0:
+            return None
+        return scalars.compare("ult", scalars.add(origin, reach), scalars.add(self.sizes[axis], reach))
+
+    def bytes_of_run(self, first: Coordinate, wanted: ir.Value | None) -> Iterator[tuple[Address, ir.Value]]:
+        """Each byte of a run of packed elements, with a mask of its bits that are in the tensor."""
+        window, axis = self.window, self.window.unit
+        assert axis is not None
+        run = whole_byte_run(window.bits)
+        start = scalars.add(self.positions[axis], window.origin[axis], first[axis])
+        count = scalars.binary("minui", scalars.binary("subi", self.sizes[axis], start), run)
+        bits = scalars.add(scalars.binary("shli", 1, scalars.multiply(count, window.bits)), -1)
+        for byte in range(run * window.bits // 8):
+            own = scalars.binary("shrui", bits, 8 * byte)
+            address = self(first, scalars.all_of([wanted, scalars.compare("ne", own, 0)]))
+            yield address.plus(byte), vectors.splat(value("arith.trunci", [own], types.integer(8)), 1)
 
     def _inside(self, axis: int, step: int) -> ir.Value:
         if (axis, step) not in self._masks:

@@ -10,7 +10,7 @@ from wavec.dialect.layout import Coordinate, Layout, layout_of, moved
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
-from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
+from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, looked_up, of_chunks
 from wavec.lowering.tiles.distribute.rare import before_broadcasts
 from wavec.lowering.tiles.distribute.thread import Thread
 from wavec.lowering.tiles.distribute.vectors import Place
@@ -147,13 +147,15 @@ def _swapped(fragment: Fragment, words: Layout, swap: Swap) -> Fragment:
 
 
 def view(thread: Thread, op: ir.Operation) -> Fragment:
-    return thread.fragments[op.operands[0]].viewed(source_coordinate(op))
+    source, to_source = thread.fragments[op.operands[0]], source_coordinate(op)
+    return looked_up([source], layout_of(op.result), lambda at: source.find(to_source(at)))
 
 
 def broadcast(thread: Thread, op: ir.Operation) -> Fragment:
     kept = [size > 1 for size in types.shape_of(op.operands[0])]
-    return thread.fragments[op.operands[0]].viewed(
-        lambda coordinate: tuple(map(int.__mul__, coordinate, kept))
+    source = thread.fragments[op.operands[0]]
+    return looked_up(
+        [source], layout_of(op.result), lambda at: source.find(tuple(map(int.__mul__, at, kept)))
     )
 
 
@@ -167,7 +169,7 @@ def concatenate(thread: Thread, op: ir.Operation) -> Fragment:
             (*coordinate[:axis], coordinate[axis] - starts[number], *coordinate[axis + 1 :])
         )
 
-    return Fragment(parts[0].element, find)
+    return looked_up(parts, layout_of(op.result), find)
 
 
 def reduce(thread: Thread, op: ir.Operation) -> Fragment:

@@ -9,6 +9,8 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.vectors import Place
 from wavec.lowering.tiles.windows import whole_byte_run
 
+_DEEPEST_LOOK_UP = 16
+
 
 class Fragment:
     """Knows which vector holds each element. Coordinates are thread 0's; each thread adds its own position.
@@ -16,9 +18,10 @@ class Fragment:
     Transposing, slicing and broadcasting only change where elements are looked up, and emit nothing.
     """
 
-    def __init__(self, element: ir.Type, find: Callable[[Coordinate], Place]) -> None:
+    def __init__(self, element: ir.Type, find: Callable[[Coordinate], Place], depth: int = 0) -> None:
         self.element = element
         self.find = find
+        self.depth = depth  # of the calls that a look-up makes
 
     def chunk(self, layout: Layout, first: Coordinate) -> ir.Value:
         return self.gather([moved(first, offset) for offset in layout.chunk_offsets])
@@ -46,8 +49,13 @@ class Fragment:
             ]
         )
 
-    def viewed(self, to_source: Callable[[Coordinate], Coordinate]) -> "Fragment":
-        return Fragment(self.element, lambda coordinate: self.find(to_source(coordinate)))
+
+def looked_up(sources: Sequence[Fragment], layout: Layout, find: Callable[[Coordinate], Place]) -> Fragment:
+    """A fragment whose elements are those of others. A long chain of these is cut short by a table."""
+    element, depth = sources[0].element, 1 + max(source.depth for source in sources)
+    if depth < _DEEPEST_LOOK_UP:
+        return Fragment(element, find, depth)
+    return Fragment(element, {at: find(at) for at in layout.with_vector([]).chunks}.__getitem__)
 
 
 class ChunkedFragment(Fragment):

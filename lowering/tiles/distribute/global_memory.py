@@ -25,20 +25,23 @@ def _by_runs(
     op: ir.Operation,
     addresses: WindowAddresses,
     layout: Layout,
-    emit: Callable[[Layout], Sequence[ir.Value]],
+    emit: Callable[[Layout, bool], Sequence[ir.Value]],
     results: Callable[[Layout], Sequence[ir.Type]],
 ) -> tuple[Layout, list[ir.Value]]:
-    """Emits an access with the longest runs, and again with short ones for when an edge might cut a run."""
+    """Emits an access with the longest runs, and again with short ones for when an edge might cut a run.
+
+    `emit` is also told whether the edge may fall among packed elements that share bytes.
+    """
     window = addresses.window
     long = layout.with_vector(window.run_digits(layout, longest_run(op, window)))
     short = layout.with_vector(window.run_digits(layout, min(longest_run(op, window), window.unbroken_run)))
     # Hardware checks a descriptor's size dword by dword.
     if (
-        long == short
+        (long == short and not window.may_cut_bytes)
         or window.unit is None
         or (window.checked_axis == window.unit and window.bits >= 8 * _DWORD)
     ):
-        return long, list(emit(long))
+        return long, list(emit(long, False))
     origin, left = window.origin[window.unit], addresses.remaining(window.unit)
     whole = scalars.binary(
         "andi", scalars.binary("minui", left, window.shape[window.unit]), (1 << len(long.vector)) - 1
@@ -51,19 +54,26 @@ def _by_runs(
     )
 
     def emit_short() -> Sequence[ir.Value]:
-        chunks = emit(short)
+        chunks = emit(short, window.may_cut_bytes)
         return chunks and of_chunks(window.element, short, chunks).chunks(long)
 
-    return long, branch(uncut, lambda: emit(long), emit_short, results(long))
+    return long, branch(uncut, lambda: emit(long, False), emit_short, results(long))
 
 
 def load(thread: Thread, op: ir.Operation) -> Fragment:
     window, layout = Window(op.operands[0], thread.facts), layout_of(op.result)
     addresses = WindowAddresses(thread, window, layout)
 
-    def emit(runs: Layout) -> list[ir.Value]:
+    def load_bytes(first: Coordinate) -> ir.Value:
+        attributes = access_attributes(op, 1)
+        parts = addresses.bytes_of_run(first, None)
+        return vectors.concatenate([scalars.binary("andi", at.load(1, attributes), own) for at, own in parts])
+
+    def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
         size, at = (window.bits << len(runs.vector)) // 8, addresses.anew()
         attributes = access_attributes(op, min(window.alignment, size & -size))
+        if bytewise:
+            return list(map(load_bytes, runs.chunks))
         return [vectors.from_bytes(at(first).load(size, attributes), window.element) for first in runs.chunks]
 
     def results(runs: Layout) -> list[ir.Type]:
@@ -87,11 +97,22 @@ def store(thread: Thread, op: ir.Operation) -> None:
     window, layout, data = Window(target, thread.facts), layout_of(tile), thread.fragments[tile]
     addresses = WindowAddresses(thread, window, layout)
 
-    def emit(runs: Layout) -> list[ir.Value]:
+    def store_bytes(first: Coordinate, wanted: ir.Value | None, chunk: ir.Value) -> None:
+        attributes = access_attributes(op, 1)
+        for byte, (at, own) in enumerate(addresses.bytes_of_run(first, wanted)):
+            old = at.load(1, attributes)
+            changed = scalars.binary("andi", scalars.binary("xori", old, vectors.part(chunk, byte, 1)), own)
+            at.store(scalars.binary("xori", old, changed), attributes)
+
+    def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
         size, at = (window.bits << len(runs.vector)) // 8, addresses.anew()
         attributes = access_attributes(op, min(window.alignment, size & -size))
         for first, wanted in _wanted(thread, runs, mask):
-            at(first, wanted).store(vectors.to_bytes(data.chunk(runs, first)), attributes)
+            chunk = vectors.to_bytes(data.chunk(runs, first))
+            if bytewise:
+                store_bytes(first, wanted, chunk)
+            else:
+                at(first, wanted).store(chunk, attributes)
         return []
 
     _by_runs(op, addresses, layout, emit, lambda _: [])

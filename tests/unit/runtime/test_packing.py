@@ -75,7 +75,7 @@ def test_sizes_and_strides_come_from_the_array():
         (Array(0, "float32", (8,), (4,)), "expected 2 axes"),
         (Array(4, "float32", (3, 8), (32, 4)), r"for float32\[ru\]@16, but the array is float32\[ru\]@4"),
         (Array(0, "float32", (4, 8), (4, 16)), r"the array is float32\[ur\]@16"),
-        (Array(0, "float32", (2**31, 8), (32, 4)), "a.shape0 is 2147483648, which does not fit 32 bits"),
+        (Array(0, "float32", (2**31, 8), (32, 4)), r"the array is float32\[ru\]@16L"),
         (Array(0, "float32", (3, 8), (32, 4), writable=False), "read-only"),
         (None, "expected an array, not None"),
         ([1.0], "expected an array, not list"),
