@@ -1,4 +1,4 @@
-"""Every test compiles into a private cache, with the register allocation checked."""
+"""Every test compiles into a private cache, with the IR and the register allocation checked."""
 
 import os
 
@@ -22,7 +22,9 @@ def private_environment(tmp_path_factory):
             patch.delenv(name, raising=False)
         patch.setenv("WAVEC_TRACEBACK", "1")
         patch.setenv("WAVEC_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("WAVEC_OPTIONS", f"{os.environ.get('WAVEC_OPTIONS', '')} check_allocation=true")
+        patch.setenv(
+            "WAVEC_OPTIONS", f"{os.environ.get('WAVEC_OPTIONS', '')} check_allocation=true verify=true"
+        )
         yield
 
 

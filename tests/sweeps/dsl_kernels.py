@@ -5,45 +5,29 @@ import collections
 import os
 import sys
 import tempfile
-import traceback
-from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import closing
 
-from tests.e2e.lang.random_trials import TooLarge, Trial
-
-
-def outcome_of(seed, shrink):
-    trial = Trial.draw(seed)
-    try:
-        trial.check()
-    except TooLarge:
-        return "refused for too much LDS"
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        print(f"seed {seed}: {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}", flush=True)
-        if shrink:
-            print(trial.shrunk(), flush=True)
-        return "failed"
-    return "right"
+from tests.e2e.lang.random_worker import Worker
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
+    parser.add_argument("--step", type=int, default=1, help="5 keeps to the first seed's kind of kernel")
     parser.add_argument("--shrink", action="store_true", help="print a small form of each failing kernel")
     arguments = parser.parse_args()
-    outcomes, worker = collections.Counter(), ProcessPoolExecutor(1)  # so that a crash ends only one trial
-    for done, seed in enumerate(range(arguments.first_seed, arguments.first_seed + arguments.count), 1):
-        try:
-            outcomes[worker.submit(outcome_of, seed, arguments.shrink).result()] += 1
-        except BrokenProcessPool:
-            print(f"seed {seed}: the process crashed", flush=True)
-            outcomes["failed"] += 1
-            worker = ProcessPoolExecutor(1)
-        if done % 100 == 0 or done == arguments.count:
-            print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()), flush=True)
-    worker.shutdown()
-    return 1 if outcomes["failed"] else 0
+    verdicts = collections.Counter()
+    with closing(Worker()) as worker:
+        for done in range(arguments.count):
+            seed = arguments.first_seed + done * arguments.step
+            outcome = worker.run(seed, arguments.shrink)
+            verdicts[outcome.verdict] += 1
+            if outcome.details:
+                print(f"seed {seed}: {outcome.details}", flush=True)
+            if (done + 1) % 100 == 0 or done + 1 == arguments.count:
+                print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()), flush=True)
+    return 1 if verdicts["failed"] else 0
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The part of `wavec.lang` that random kernels use, in NumPy: one workgroup at a time, in program order."""
 
+from functools import partial
 from typing import NamedTuple
 
 import ml_dtypes
@@ -66,7 +67,7 @@ class Tensor:
             before = (slice(None),) * axis
             if isinstance(item, slice):
                 bounds = (bound and max(bound, 0) for bound in (item.start, item.stop))
-                array = array[(*before, slice(*bounds))]
+                array = array[(*before, slice(*bounds, item.step))]
             elif 0 <= item < array.shape[axis]:
                 array = array[(*before, item)]
             else:
@@ -82,6 +83,8 @@ class Tensor:
 
 
 def load(place, other=0, **_hints):
+    if isinstance(place, Tile):
+        return place
     inside, indices = place.select()
     result = np.full(inside.shape, other, place.array.dtype)
     result[inside] = place.array[indices]
@@ -93,9 +96,21 @@ def store(place, value, mask=True):
     place.array[indices] = np.broadcast_to(value.to(place.array.dtype), inside.shape)[inside]
 
 
-def atomic_add(place, value, mask=True):
+def _atomic(combine, place, value, mask=True):
     old, (inside, indices) = load(place), place.select(mask)
-    np.add.at(place.array, indices, np.broadcast_to(value.to(place.array.dtype), inside.shape)[inside])
+    combine.at(place.array, indices, np.broadcast_to(value.to(place.array.dtype), inside.shape)[inside])
+    return old
+
+
+atomic_add, atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = (
+    partial(_atomic, combine)
+    for combine in (np.add, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+)
+
+
+def atomic_exchange(place, value, mask=True):
+    old = load(place)
+    store(place, value, mask)
     return old
 
 

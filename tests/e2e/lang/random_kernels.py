@@ -36,6 +36,15 @@ def is_size(size):
 class Writer:
     """Tensors `a`, `b` and `c` are only read. `p` takes stores, `q` atomics and `results` the last tiles."""
 
+    longest = (600, 600, 800, 800, 1000, 1000, 1400, 3000)  # in characters; the time to compile follows them
+    waves_choices = (1, 1, 2, 2, 4, 4, 4, 4, 8, 8, 16)
+    may_be_refused = False
+
+    @classmethod
+    def choose_dtypes(cls, generator):
+        atomic = generator.choice(["i32", "f32"])
+        return {name: generator.choice(STORED) for name in "abcp"} | {"q": atomic, "results": "i32"}
+
     def __init__(self, generator: random.Random, dtypes, waves, target):
         self.random, self.dtypes, self.waves, self.target = generator, dtypes, waves, target
         self.limit = waves * generator.choice([512, 512, 1024, 2048])
@@ -44,12 +53,15 @@ class Writer:
         self.lines, self.names = [], 0
 
     def body(self):
-        for _ in range(self.pick(1, 1, 2)):
-            self.define("")
-        self.block("", self.random.randint(1, 5), depth=0, can_leave=False)
+        self.statements()
         for place, value in enumerate(self.tiles[-RESULTS:]):
             self.lines.append(f"wl.store(results[group, {place}].tile(0, 0, {value.shape}), {value.code})")
         return self.lines
+
+    def statements(self):
+        for _ in range(self.pick(1, 1, 2)):
+            self.define("")
+        self.block("", self.random.randint(1, 5), depth=0, can_leave=False)
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -345,14 +357,14 @@ class Writer:
             self.block(indent + "    ", self.random.randint(0, 1), depth, can_leave)
 
     def loop(self, indent, depth, _can_leave):
-        counter, trips = self.name("i"), self.pick("3", "n", f"{self.scalar()} % 5")
+        counter, iterations = self.name("i"), self.pick("3", "n", f"{self.scalar()} % 5")
         kind = self.pick("range", "pipeline", "pipeline", "while", "backwards", "unroll")
         headers = {
-            "range": [f"for {counter} in range({trips}):"],
-            "backwards": [f"for {counter} in range({trips}, 0, -{self.pick(1, 2)}):"],
-            "pipeline": [f"for {counter} in wl.pipeline(0, {trips}, stages={self.pick(1, 2, 2, 3)}):"],
+            "range": [f"for {counter} in range({iterations}):"],
+            "backwards": [f"for {counter} in range({iterations}, 0, -{self.pick(1, 2)}):"],
+            "pipeline": [f"for {counter} in wl.pipeline(0, {iterations}, stages={self.pick(1, 2, 2, 3)}):"],
             "unroll": [f"for {counter} in wl.unroll(range(2)):"],
-            "while": [f"{counter} = -1", f"while {counter} < {trips}:", f"    {counter} += 1"],
+            "while": [f"{counter} = -1", f"while {counter} < {iterations}:", f"    {counter} += 1"],
         }
         self.lines += [indent + line for line in headers[kind]]
         self.counters.append(counter)

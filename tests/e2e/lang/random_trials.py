@@ -13,33 +13,43 @@ import wavec
 import wavec.lang as wl
 from tests.e2e.lang import numpy_lang
 from tests.e2e.lang.embedding import LAYOUTS, embed
-from tests.e2e.lang.random_kernels import RESULTS, STORED, Writer
+from tests.e2e.lang.random_kernels import RESULTS, Writer
+from tests.e2e.lang.random_memory import BoundsWriter, OverlapWriter
+from tests.e2e.lang.random_objects import ObjectWriter
+from tests.e2e.lang.random_pipelines import PipelineWriter
 from wavec.lowering.tiles import banks
 from wavec.targets import TARGET_NAMES
 
 GROUPS = 2
-LENGTHS = (600, 600, 800, 800, 1000, 1000, 1400, 3000)  # in characters; the time to compile follows them
+WRITERS = (Writer, PipelineWriter, OverlapWriter, ObjectWriter, BoundsWriter)  # seeds take them in turn
 TENSORS = ("a", "b", "c", "p", "q", "results")
 
 
-class TooLarge(Exception):
-    """The kernel needs more LDS than its target has."""
+class Refused(Exception):
+    """An error that the docs allow: too much LDS, or objects that differ between run-time paths."""
+
+
+@dataclass
+class Record:
+    x: object
+    y: object
 
 
 @dataclass(frozen=True)
 class Trial:
     seed: int
+    writer: type
     target: str
     waves: int
+    n: int  # the kernel's scalar argument
     options: dict
     tensors: dict  # the type, shape and layout of each
     body: str
 
     @classmethod
     def draw(cls, seed):
-        generator = random.Random(seed)
-        choose = generator.choice
-        dtypes = {name: choose(STORED) for name in "abcp"} | {"q": choose(["i32", "f32"]), "results": "i32"}
+        generator, writer = random.Random(seed), WRITERS[seed % len(WRITERS)]
+        choose, dtypes = generator.choice, writer.choose_dtypes(generator)
         tensors = {}
         for name, dtype in dtypes.items():
             sizes = [choose([16 * generator.randint(1, 12), generator.randint(1, 150)]) for _ in range(2)]
@@ -49,12 +59,12 @@ class Trial:
                 shape,
                 "dense" if name == "results" else choose([*LAYOUTS, *["padded"] * 4]),
             )
-        waves, target = choose([1, 1, 2, 2, 4, 4, 4, 4, 8, 8, 16]), choose(TARGET_NAMES)
+        waves, target = choose(writer.waves_choices), choose(TARGET_NAMES)
         options = {"max_vgprs": choose([None, None, 64, 96]), "max_sgprs": choose([None, None, 48])}
-        longest = choose(LENGTHS)
-        while len(body := "\n".join(Writer(generator, dtypes, waves, target).body())) > longest:
+        longest = choose(writer.longest)
+        while len(body := "\n".join(writer(generator, dtypes, waves, target).body())) > longest:
             pass
-        return cls(seed, target, waves, options, tensors, body)
+        return cls(seed, writer, target, waves, generator.randrange(5), options, tensors, body)
 
     def arrays(self):
         generator = np.random.default_rng(self.seed)
@@ -69,19 +79,23 @@ class Trial:
         )
         name = f"<random kernel {self.seed}>"
         linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-        exec(compile(text, name, "exec"), namespace := {"wl": language, "__name__": "random_kernel"})
+        exec(
+            compile(text, name, "exec"),
+            namespace := {"wl": language, "Record": Record, "__name__": "random_kernel"},
+        )
         return namespace["kernel"]
 
     def expected(self):
         arrays, function = self.arrays(), self.function(numpy_lang, [*TENSORS, "n", "group"])
         for group in range(GROUPS):
-            function(*map(numpy_lang.Tensor, arrays.values()), self.seed % 5, group)
+            with np.errstate(over="ignore"):
+                function(*map(numpy_lang.Tensor, arrays.values()), self.n, group)
         return arrays
 
     def program(self):
         parameters = [*(f"{name}: wl.Tensor" for name in TENSORS), "n: wl.i32"]
         kernel = wl.kernel(self.function(wl, parameters, "group = wl.workgroup(0)\n"), waves=self.waves)
-        return wavec.compile(kernel, target=self.target, check_allocation=True, **self.options)
+        return wavec.compile(kernel, target=self.target, check_allocation=True, verify=True, **self.options)
 
     def check(self):
         expected, arrays = self.expected(), self.arrays()
@@ -97,10 +111,12 @@ class Trial:
                     "wavec.lowering.tiles.buffers.arrange", banks.arrange if self.seed % 3 else _unpadded
                 ),
             ):
-                self.program().launch(*arrays.values(), self.seed % 5, grid=GROUPS)
+                self.program().launch(*arrays.values(), self.n, grid=GROUPS)
         except wavec.CompileError as error:
             if "bytes of LDS" in error.message:
-                raise TooLarge from error
+                raise Refused("too much LDS") from error
+            if self.writer.may_be_refused and error.location and "random kernel" in error.location.file:
+                raise Refused("its objects") from error
             raise
         for name, array in arrays.items():
             assert np.array_equal(array, expected[name]), f"{name} differs"
@@ -113,7 +129,7 @@ class Trial:
         """The kind of error that the trial ends in, if any."""
         try:
             self.check()
-        except TooLarge:
+        except Refused:
             return None
         except Exception as error:
             return type(error).__name__, "".join(filter(str.isalpha, getattr(error, "message", str(error))))[
@@ -133,7 +149,7 @@ class Trial:
         return trial
 
     def __str__(self):
-        header = f"seed {self.seed}, {self.target}, waves={self.waves}, n={self.seed % 5}, {self.options}"
+        header = f"seed {self.seed}, {self.target}, waves={self.waves}, n={self.n}, {self.options}"
         return f"{header}\n{self.tensors}\n{self.body}"
 
 
