@@ -2,7 +2,7 @@
 
 import wavec.lang as wl
 from wavec.kernels.ordering import tile_in_bands
-from wavec.kernels.splitting import share_of
+from wavec.kernels.splitting import split_of
 
 SCALE_BLOCK = 32
 WEIGHT_ROWS = 16  # preshuffled weights lie in blocks of so many rows by one scale block
@@ -60,7 +60,7 @@ def scaled_gemm(
     a, b = a.packed(A_FORMAT, block=SCALE_BLOCK), b.packed(B_FORMAT, block=SCALE_BLOCK)
     first, stop = 0, a.shape[1]
     if out.ndim == 3:  # grid axis 1 shares out K, and each share has a result of its own
-        out, (first, stop) = out[wl.workgroup(1)], share_of(first, stop, BLOCK_K)
+        out, (first, stop) = out[wl.workgroup(1)], split_of(first, stop, BLOCK_K)
     m, n = tile_in_bands(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
     row, column = m * BLOCK_M, n * BLOCK_N
     total = wl.zeros((BLOCK_M, BLOCK_N))

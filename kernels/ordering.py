@@ -13,9 +13,9 @@ def workgroup_by_chiplet() -> wl.Tile:
     Hardware deals a one-dimensional grid out to the chiplets in turn.
     """
     chiplets = _CHIPLETS[wl.target()]
-    chiplet, turn = wl.workgroup() % chiplets, wl.workgroup() // chiplets
-    share, spare = wl.workgroups() // chiplets, wl.workgroups() % chiplets
-    number: wl.Tile = chiplet * share + wl.minimum(chiplet, spare) + turn
+    chiplet, place = wl.workgroup() % chiplets, wl.workgroup() // chiplets
+    each, spare = wl.workgroups() // chiplets, wl.workgroups() % chiplets
+    number: wl.Tile = chiplet * each + wl.minimum(chiplet, spare) + place
     return number
 
 

@@ -1,12 +1,12 @@
-"""Sharing a long loop out along grid axis 1 when a problem has too few tiles to fill a GPU."""
+"""Split-K: dividing a long loop along grid axis 1 when a problem has too few tiles to fill a GPU."""
 
 from typing import Any
 
 import wavec.lang as wl
 
 
-def share_of(first: Any, stop: Any, step: int) -> tuple[Any, Any]:
-    """This workgroup's part of a range, in whole steps. It may be empty."""
+def split_of(first: Any, stop: Any, step: int) -> tuple[Any, Any]:
+    """This workgroup's split of a range, in whole steps. It may be empty."""
     length = wl.cdiv(wl.cdiv(wl.maximum(stop - first, 0), step), wl.workgroups(1)) * step
     first += wl.workgroup(1) * length
     return first, wl.minimum(first + length, stop)

@@ -1,11 +1,12 @@
 """The backward pass: `odo`, `dqdkdv`, then `dq_convert`. For repeatable bits, `dq` replaces the atomics."""
 
+import math
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
 from wavec.kernels.attention.dropout import Dropout
-from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
-from wavec.kernels.attention.lifts import Lifts, lifts_of
+from wavec.kernels.attention.features import Features, Integers, Statistic, fetch_statistics, tokens_of
+from wavec.kernels.attention.scale_factors import ScaleFactors, scale_factors_of
 from wavec.kernels.attention.scores import Scoring
 from wavec.kernels.ordering import place_in_grid
 
@@ -76,12 +77,13 @@ class Queries(NamedTuple):
     do: wl.Tile
     lse: wl.Tile
     minus_delta: wl.Tile
+    lse_low: wl.Tile | None
 
 
 def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile, rows: int) -> Queries:
-    q, do, lse, minus_delta = views
+    q, do, *statistics = views
     tiles = fetch(q.tile(row, 0, (rows, features.DIM))), fetch(do.tile(row, 0, (rows, features.VALUE_DIM)))
-    return Queries(row, *tiles, *(fetch(each.tile(row, (rows,)))[:, None] for each in (lse, minus_delta)))
+    return Queries(row, *tiles, *fetch_statistics(fetch, row, rows, *statistics))
 
 
 def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: int) -> tuple[list[Any], Any]:
@@ -99,19 +101,21 @@ def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: i
 def gradients(
     rules: Scoring, dropout: Dropout | None, queries: Queries, column: wl.Tile, k: Any, v: Any, masked: bool
 ) -> tuple[wl.Tile, wl.Tile]:
-    """The weights that multiplied `v`, but for dropout's scale, and the gradient of the scaled products."""
+    """The probabilities that multiplied `v`, but for dropout's scale, and `ds`: the scores' gradient."""
     products = wl.mma(queries.q, k.T)
-    weights = used = rules.probabilities(products, queries.lse, queries.row, column, masked)
+    probabilities = used = rules.probabilities(
+        products, queries.lse, queries.lse_low, queries.row, column, masked
+    )
     if dropout is None:
         excess = wl.mma(queries.do, v.T, queries.minus_delta)
     else:
-        kept = dropout.keeps(queries.row, column, weights.shape)
-        used = wl.where(kept, weights, 0.0)
+        kept = dropout.keeps(queries.row, column, probabilities.shape)
+        used = wl.where(kept, probabilities, 0.0)
         excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + queries.minus_delta
     if rules.cap is None:
-        return used, weights * excess
+        return used, probabilities * excess
     squashed = rules.squashed(products)
-    return used, weights * excess * (1.0 - squashed * squashed)
+    return used, probabilities * excess * (1.0 - squashed * squashed)
 
 
 @wl.kernel(
@@ -131,7 +135,8 @@ def dqdkdv(
     dv: wl.Tensor[4],
     longest_k: wl.i32,
     features: Features,
-    lifts: Lifts | None = None,
+    lse_low: Statistic | None = None,
+    scale_factors: ScaleFactors | None = None,
     BLOCK_Q: wl.Const = 32,
     BLOCK_K: wl.Const = 256,
     WAVES: wl.Const = 4,
@@ -141,35 +146,45 @@ def dqdkdv(
 ) -> None:
     """Owns a tile of keys and visits every query that sees it. It adds to `dq` atomically, if given one.
 
-    `dk` and `dv` may have more heads than `k`: each then takes the sums of its own share of the query heads.
+    `dk` and `dv` may have more heads than `k`: each then takes the sums of its own split of the query heads.
     """
-    batch, share, tile = place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
-    column, group, kv_head = tile * BLOCK_K, q.shape[1] // dk.shape[1], share // (dk.shape[1] // k.shape[1])
-    (k, v), (dk, dv) = features.by_key(batch, kv_head, k, v), features.by_key(batch, share, dk, dv)
+    batch, split, tile = place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
+    column, group, kv_head = tile * BLOCK_K, q.shape[1] // dk.shape[1], split // (dk.shape[1] // k.shape[1])
+    (k, v), (dk, dv) = features.by_key(batch, kv_head, k, v), features.by_key(batch, split, dk, dv)
     if column >= k.shape[0]:
         return
     values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
     key_parts, keys_for_dq = hold_keys(k, column, BLOCK_K, features.DIM, KEY_HALVES_IN_LDS)
     key_sums, value_sums = wl.zeros(keys_for_dq.shape), wl.zeros(values.shape)
-    weight_lift, slope_lift, scale = lifts_of(lifts, batch, kv_head, features.scale)
-    for head in range(share * group, (share + 1) * group):
-        own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta)
+    probability_factor, ds_factor, scale = scale_factors_of(scale_factors, batch, kv_head, features.scale)
+    for head in range(split * group, (split + 1) * group):
+        own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta, lse_low)
         rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
         dropout = features.dropout(batch, head, q.shape[1])
         for stretch in rules.band.query_stretches(column, BLOCK_K, BLOCK_Q):
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
                 queries = fetch_queries(wl.stage, features, views, stretch.place(counter), BLOCK_Q)
                 keys = wl.concatenate(key_parts, 1) if len(key_parts) > 1 else key_parts[0]
-                weights, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
-                value_sums = wl.mma(features.narrowed(weights * weight_lift, q).T, queries.do, value_sums)
-                slopes = features.narrowed(slopes * slope_lift, q)
-                key_sums = wl.mma(slopes.T, queries.q, key_sums)
+                probabilities, ds = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
+                value_sums = wl.mma(
+                    features.narrowed(probabilities * probability_factor, q).T, queries.do, value_sums
+                )
+                ds = features.narrowed(ds * ds_factor, q)
+                key_sums = wl.mma(ds.T, queries.q, key_sums)
                 if own_dq is not None:
-                    part = wl.mma(wl.share(slopes), keys_for_dq) * scale
+                    part = wl.mma(wl.share(ds), keys_for_dq) * scale
                     wl.atomic_add(own_dq.tile(queries.row, 0, part.shape), part)
     wl.store(dk.tile(column, 0, key_sums.shape), features.narrowed(key_sums * scale, dk))
-    value_sums *= features.keep_scale / weight_lift
+    value_sums *= features.keep_scale / probability_factor
     wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums, dv))
+    # Clamping makes NaN probabilities 0, so a NaN row has missed dV. It has reached all of this tile's dK.
+    if wl.isnan(key_sums[:1, :1]).item():
+        for head in range(split * group, (split + 1) * group):
+            (own_lse,) = features.by_query(batch, head, lse)
+            band = features.scoring(batch, head, kv_head, own_lse.shape[0], k.shape[0]).band
+            for row in range(*band.transposed().key_span(column, BLOCK_K, BLOCK_Q), BLOCK_Q):
+                if wl.isnan(wl.load(own_lse.tile(row, (BLOCK_Q,)))).any():
+                    wl.store(dv.tile(column, 0, (BLOCK_K, features.VALUE_DIM)), math.nan)
 
 
 @wl.kernel(**OVER_QUERIES, waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
@@ -183,7 +198,8 @@ def dq(
     dq: wl.Tensor[4],
     longest_q: wl.i32,
     features: Features,
-    lifts: Lifts | None = None,
+    lse_low: Statistic | None = None,
+    scale_factors: ScaleFactors | None = None,
     BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 32,
     WAVES: wl.Const = 4,
@@ -193,18 +209,21 @@ def dq(
     """Owns a tile of queries and visits every key that it sees, so nothing is added atomically."""
     batch, head, row = query_tile(q.shape[1], longest_q, BLOCK_Q)
     kv_head, dropout = head // (q.shape[1] // k.shape[1]), features.dropout(batch, head, q.shape[1])
-    dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta)
+    dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta, lse_low)
     k, v = features.by_key(batch, kv_head, k, v)
     if row >= dq.shape[0]:
         return
     queries = fetch_queries(wl.load, features, views, row, BLOCK_Q)
     rules = features.scoring(batch, head, kv_head, dq.shape[0], k.shape[0])
-    sums, (_, slope_lift, scale) = wl.zeros(queries.q.shape), lifts_of(lifts, batch, kv_head, features.scale)
+    sums, (_, ds_factor, scale) = (
+        wl.zeros(queries.q.shape),
+        scale_factors_of(scale_factors, batch, kv_head, features.scale),
+    )
     for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
             keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
             values = wl.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
-            _, slopes = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
-            sums = wl.mma(features.narrowed(slopes * slope_lift, q), keys, sums)
+            _, ds = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
+            sums = wl.mma(features.narrowed(ds * ds_factor, q), keys, sums)
     wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * scale, dq))

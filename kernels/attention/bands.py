@@ -50,9 +50,13 @@ class Band(NamedTuple):
         hidden = self.keys if self.high is None else wl.minimum(self.keys, row + self.high + 1)
         return stretches(first, clear, hidden // step * step, stop)
 
-    def query_stretches(self, column: wl.Tile, columns: int, step: int) -> tuple["Stretch", "Stretch"]:
+    def transposed(self) -> "Band":
+        """Which queries see each key."""
         low, high = (None if bound is None else -bound for bound in (self.high, self.low))
-        edges, inside = Band(self.keys, self.queries, low, high).key_stretches(column, columns, step)
+        return Band(self.keys, self.queries, low, high)
+
+    def query_stretches(self, column: wl.Tile, columns: int, step: int) -> tuple["Stretch", "Stretch"]:
+        edges, inside = self.transposed().key_stretches(column, columns, step)
         hidden = wl.where(column + columns > self.keys, inside.start, inside.stop)
         return stretches(edges.start, inside.start, hidden, edges.stop + edges.gap)
 

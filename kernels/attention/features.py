@@ -19,6 +19,11 @@ def tokens_of(tensor: wl.View, batch: Any, head: Any, bounds: wl.View | None) ->
     return tensor[batch, head] if bounds is None else tensor[0, head, bounds[batch] : bounds[batch + 1]]
 
 
+def fetch_statistics(fetch: Any, row: wl.Tile, rows: int, *statistics: wl.View | None) -> list[Any]:
+    """A column of each statistic that is not None. `fetch` is `wl.load` or `wl.stage`."""
+    return [None if each is None else fetch(each.tile(row, (rows,)))[:, None] for each in statistics]
+
+
 class Features(NamedTuple):
     scale: wl.f32
     batches: wl.i32 = 1

@@ -4,10 +4,10 @@ import math
 
 import wavec.lang as wl
 from wavec.kernels.attention.features import Features, PerHead, descale, flushes_denormals
+from wavec.kernels.attention.scores import LOWEST, log_sum_exp
 from wavec.kernels.ordering import place_in_grid
-from wavec.kernels.splitting import share_of
+from wavec.kernels.splitting import split_of
 
-LOWEST = -3.4028234663852886e38
 # How far a tile's weights may grow before the maximum that they are relative to must move.
 LARGEST_SUM = 2.0**12
 # FP8 has few exponents, so its weights are lifted towards the top of its range, and may grow little.
@@ -16,8 +16,6 @@ FP8_LARGEST_WEIGHT, FP8_LIFT = 2.0, 64.0
 F16_LARGEST_SUM, F16_LIFT = 2.0**7, 2.0**8
 # A larger peak is rounded so coarsely that each score must be rounded as it was, before they are subtracted.
 LARGEST_PEAK = 2.0**12
-# Where one key has all the weight, LSE errs low: the backward then finds 1 or more for it, and clamps that.
-LSE_MARGIN = 2.0**-20
 
 
 @wl.kernel(
@@ -34,6 +32,7 @@ def attention_fwd(
     longest_q: wl.i32,
     features: Features,
     v_descale: PerHead | None = None,
+    row_sums: wl.Tensor[wl.f32, 4, wl.unaligned] | None = None,  # of splits; `lse` then gets the row maxima
     BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 64,
     WAVES: wl.Const = 4,
@@ -42,13 +41,13 @@ def attention_fwd(
 ) -> None:
     split = out.ndim == 5  # grid axis 1 shares out the keys, and each share has results of its own
     if split:
-        out, lse = out[wl.workgroup(1)], lse[wl.workgroup(1)]
+        out, lse, row_sums = (each[wl.workgroup(1)] for each in (out, lse, row_sums))
     group, tiles = q.shape[1] // k.shape[1], wl.cdiv(longest_q, BLOCK_Q)
     batch, kv_head, tile, member = place_in_grid(k.shape[1], tiles, group)
     head = kv_head * group + member
     row = (tiles - 1 - tile) * BLOCK_Q  # under a causal mask, the longest go first
     dropout = features.dropout(batch, head, q.shape[1])
-    q, out, lse = features.by_query(batch, head, q, out, lse)
+    q, out, lse, row_sums = features.by_query(batch, head, q, out, lse, row_sums)
     k, v = features.by_key(batch, kv_head, k, v)
     if row >= q.shape[0]:
         return
@@ -60,7 +59,7 @@ def attention_fwd(
     products_dominate = features.DIM > 64 and dropout is None and not is_fp8
     first, stop = rules.band.key_span(row, BLOCK_Q, BLOCK_K)
     if split:
-        first, stop = share_of(first, stop, BLOCK_K)
+        first, stop = split_of(first, stop, BLOCK_K)
 
     peak, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
     sums, pending = wl.zeros((BLOCK_Q, features.VALUE_DIM)), wl.zeros((BLOCK_Q, BLOCK_K), v.dtype)
@@ -74,7 +73,7 @@ def attention_fwd(
             wl.fence()  # one wave's products then overlap another's softmax
 
         # Most tiles lie on no edge, and hold no score far above the peak: they need no mask and no maximum.
-        weights = rules.weights(scores, peak - rules.shift_of(math.log(lift)) if lift > 1 else peak)
+        weights = rules.unnormalised(scores, peak - rules.shift_of(math.log(lift)) if lift > 1 else peak)
         added = weights.sum(1)
         usual = peak, total + added, sums, features.narrowed(weights, v)
         too_large = weights.max(1) > FP8_LARGEST_WEIGHT * lift if is_fp8 else added > largest_sum * lift
@@ -96,4 +95,6 @@ def attention_fwd(
     result = sums * wl.where(total == 0, 0.0, gain / total)
     wl.store(out.tile(row, 0, result.shape), features.narrowed(result, out))
     peak, total = peak / rules.shift_of(1.0), total / lift
-    wl.store(lse.tile(row, (BLOCK_Q,)), peak + wl.where(total == 1, -LSE_MARGIN * abs(peak), wl.log(total)))
+    wl.store(lse.tile(row, (BLOCK_Q,)), peak if split else log_sum_exp(peak, total))
+    if split:  # a huge maximum would absorb the logarithm of the sum
+        wl.store(row_sums.tile(row, (BLOCK_Q,)), total)

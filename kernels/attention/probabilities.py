@@ -1,7 +1,7 @@
 """The softmax itself, with dropout's choices as its signs. Only tests of dropout need it."""
 
 import wavec.lang as wl
-from wavec.kernels.attention.features import Features, Statistic
+from wavec.kernels.attention.features import Features, Statistic, fetch_statistics
 from wavec.kernels.ordering import place_in_grid
 
 
@@ -12,19 +12,21 @@ def probabilities(
     lse: Statistic,
     probs: wl.Tensor[wl.f32, 4, wl.unaligned],
     features: Features,
+    lse_low: Statistic | None = None,
     BLOCK: wl.Const = 64,
 ) -> None:
     batch, head, tile = place_in_grid(q.shape[1], wl.cdiv(probs.shape[2], BLOCK))
     kv_head, row = head // (q.shape[1] // k.shape[1]), tile * BLOCK
     dropout = features.dropout(batch, head, q.shape[1])
-    q, lse = features.by_query(batch, head, q, lse)
+    q, lse, lse_low = features.by_query(batch, head, q, lse, lse_low)
     (k,) = features.by_key(batch, kv_head, k)
     rules = features.scoring(batch, head, kv_head, q.shape[0], k.shape[0])
-    queries, sums = wl.load(q.tile(row, 0, (BLOCK, features.DIM))), wl.load(lse.tile(row, (BLOCK,)))[:, None]
+    queries = wl.load(q.tile(row, 0, (BLOCK, features.DIM)))
+    lse, lse_low = fetch_statistics(wl.load, row, BLOCK, lse, lse_low)
     inside = wl.iota((BLOCK, 1), 0) + row < q.shape[0]
     for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
         products = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))).T)
-        weights = wl.where(inside, rules.probabilities(products, sums, row, column), 0.0)
+        signed = wl.where(inside, rules.probabilities(products, lse, lse_low, row, column), 0.0)
         if dropout is not None:
-            weights = wl.where(dropout.keeps(row, column, weights.shape), weights, -weights)
-        wl.store(probs[batch, head].tile(row, column, weights.shape), weights)
+            signed = wl.where(dropout.keeps(row, column, signed.shape), signed, -signed)
+        wl.store(probs[batch, head].tile(row, column, signed.shape), signed)

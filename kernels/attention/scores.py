@@ -7,6 +7,14 @@ import wavec.lang as wl
 from wavec.kernels.attention.bands import Band
 
 LOG2_E = math.log2(math.e)
+LOWEST = -3.4028234663852886e38
+# Where one key has all the probability, LSE errs low: the backward then finds 1 or more, and clamps that.
+_LSE_MARGIN = 2.0**-20
+
+
+def log_sum_exp(row_maximum: Any, row_sum: Any) -> wl.Tile:
+    lowered = wl.maximum(row_maximum - _LSE_MARGIN * abs(row_maximum), LOWEST)
+    return wl.where(row_sum == 1, lowered, row_maximum + wl.log(row_sum))
 
 
 class Scoring(NamedTuple):
@@ -53,16 +61,30 @@ class Scoring(NamedTuple):
         # A mask may hold the lowest float, which would overflow if it were multiplied before it is shifted.
         return wl.exp2(exponents if self.is_plain else exponents * LOG2_E)
 
-    def weights(self, scores: wl.Tile, shift: wl.Tile) -> wl.Tile:
+    def unnormalised(self, scores: wl.Tile, shift: wl.Tile) -> wl.Tile:
         """Plain scores are scaled and shifted in one step, which leaves the rounding error of `shift` in."""
         return self.power(wl.fma(scores, self.exponents(1.0), -shift) if self.is_plain else scores - shift)
 
     def probabilities(
-        self, products: wl.Tile, lse: wl.Tile, row: wl.Tile, column: wl.Tile, masked: bool = True
+        self,
+        products: wl.Tile,
+        lse: wl.Tile,
+        lse_low: Any,
+        row: wl.Tile,
+        column: wl.Tile,
+        masked: bool = True,
     ) -> Any:
-        """The softmax, once each row's log-sum-exp is known. That of a row with no key is either infinity."""
+        """The softmax, once each row's log-sum-exp is known. That of a row with no key is either infinity.
+
+        `lse_low` is None, or the second result of `refine_lse`.
+        """
         if not self.is_plain:
             lse = wl.where(lse == -math.inf, math.inf, lse)
-        # The rounding of a huge `lse` could make a weight overflow, as could the mask of a padding row.
-        weights = wl.clamp(self.weights(self.scores(products, row, column), self.shift_of(lse)), 0.0, 1.0)
-        return wl.where(self.band.sees(row, column, weights.shape), weights, 0.0) if masked else weights
+        scores = self.scores(products, row, column)
+        if lse_low is None:
+            powers = self.unnormalised(scores, self.shift_of(lse))
+        else:
+            powers = wl.exp2((scores - lse) * LOG2_E - lse_low)
+        # The rounding of a huge `lse` could make a power overflow, as could the mask of a padding row.
+        powers = wl.clamp(powers, 0.0, 1.0)
+        return wl.where(self.band.sees(row, column, powers.shape), powers, 0.0) if masked else powers

@@ -15,7 +15,7 @@ from wavec.cpu import softmax
 from wavec.cpu.precision import widen, working_type
 from wavec.cpu.threads import parallel_map, slices, thread_count
 from wavec.references import dropout
-from wavec.references.attention import Attention
+from wavec.references.attention import COARSE_LSE, Attention, additive_mask, refined
 from wavec.references.rounding import narrow
 
 Array = NDArray[Any]
@@ -123,7 +123,15 @@ class Tile:
             if mask.dtype == bool:
                 softmax.hide(scores.reshape(-1), mask.flatten())
             else:
-                scores += widen(mask)
+                scores += additive_mask(mask, scores.dtype)
+
+    def online_softmax(self, queries: Array, row_maximum: Array, total: Array, sums: Array) -> Array:
+        """The unnormalised probabilities. The last three arguments are updated in place."""
+        scores: Array = queries @ widen(self.tiling.k[self.keys]).mT
+        self.cap(scores)
+        self.add_biases(scores)
+        softmax.accumulate(self.by_head(scores), *self.window, row_maximum, total, sums)
+        return scores
 
     def dropout_factors(self, like: Array) -> Array:
         attention = self.tiling.attention
@@ -148,19 +156,16 @@ def forward(
     def attend(at: Queries) -> None:
         queries, shape = tiling.scaled_queries(at), out[at].shape
         sums = np.zeros((shape[0] * shape[1], *shape[2:]), queries.dtype)
-        peak = np.full(sums.shape[:2], -np.inf, sums.dtype)
-        total = np.zeros_like(peak)
+        row_maximum = np.full(sums.shape[:2], -np.inf, sums.dtype)
+        total = np.zeros_like(row_maximum)
         for tile in tiling.tiles(at):
-            scores = queries @ widen(k[tile.keys]).mT
-            tile.cap(scores)
-            tile.add_biases(scores)
-            softmax.accumulate(tile.by_head(scores), *tile.window, peak, total, sums)
+            scores = tile.online_softmax(queries, row_maximum, total, sums)
             if attention.dropout_p:
                 scores *= tile.dropout_factors(scores)
             sums += (scores @ widen(v[tile.keys])).reshape(sums.shape)
         sums *= np.where(total == 0, 0, 1 / total)[..., None]
         out[at] = narrow(sums, out.dtype, rounding).reshape(shape)
-        lse[at] = (peak + np.log(total)).reshape(shape[:3])
+        lse[at] = (row_maximum + np.log(total)).reshape(shape[:3])
 
     parallel_map(attend, [Queries(*stack, rows) for stack in tiling.stacks for rows in tiling.rows])
 
@@ -176,10 +181,20 @@ def backward(
     dq, dk, dv = gradients
     tiling, dtype = Tiling(attention, q, k), working_type(q)
 
+    def refined_lse(at: Queries, queries: Array, given: Array) -> tuple[Array, Array]:
+        row_maximum, total = np.full_like(given, -np.inf), np.zeros_like(given)
+        for tile in tiling.tiles(at):
+            tile.online_softmax(queries, row_maximum, total, np.empty((*given.shape, 0), dtype))
+        return refined(given, row_maximum, total, dtype)
+
     def differentiate(at: Queries, key_sums: Array, value_sums: Array) -> None:
         queries, upstream = tiling.scaled_queries(at), widen(do[at])
         delta = np.vecdot(upstream, widen(o[at])) - (0 if dlse is None else dlse[at])
-        statistics = [np.array(row, dtype, order="C").reshape(-1, row.shape[2]) for row in (lse[at], delta)]
+        shift, delta = (np.array(row, dtype, order="C").reshape(-1, row.shape[2]) for row in (lse[at], delta))
+        if (np.isfinite(shift) & (abs(shift) > COARSE_LSE)).any():
+            # Dividing a row's upstream gradients is the same as dividing its probabilities.
+            shift, divisor = refined_lse(at, queries, shift)
+            upstream, delta = upstream / divisor.reshape(*upstream.shape[:3], 1), delta / divisor
         upstream, sums = tiling.stacked(upstream), np.zeros_like(queries)
         for tile in tiling.tiles(at):
             keys = widen(k[tile.keys])
@@ -188,7 +203,7 @@ def backward(
             tile.add_biases(scores)
             if attention.dropout_p:
                 dscores *= (kept := tile.dropout_factors(scores))
-            softmax.differentiate(tile.by_head(scores), tile.by_head(dscores), *tile.window, *statistics)
+            softmax.differentiate(tile.by_head(scores), tile.by_head(dscores), *tile.window, shift, delta)
             if attention.dropout_p:
                 scores *= kept
             if squashed is not None:
@@ -198,9 +213,9 @@ def backward(
             sums += dscores @ keys
         dq[at] = narrow(sums * tiling.scale, dq.dtype, rounding).reshape(dq[at].shape)
 
-    def sum_rows(stack: tuple[slice, slice], share: list[slice]) -> list[Array]:
+    def sum_rows(stack: tuple[slice, slice], split: list[slice]) -> list[Array]:
         sums = [np.zeros(array[stack[0], tiling.kv_heads(stack[1])].shape, dtype) for array in (k, v)]
-        for rows in share:
+        for rows in split:
             differentiate(Queries(*stack, rows), *sums)
         return sums
 
@@ -208,11 +223,11 @@ def backward(
         for gradient, total in zip((dk, dv), sums, strict=True):
             gradient[stack[0], tiling.kv_heads(stack[1])] = narrow(total, gradient.dtype, rounding)
 
-    # With too few heads to go round, threads share each head's rows, and add up their sums in a fixed order.
-    shares = min(thread_count(), len(tiling.rows))
-    if len(tiling.stacks) >= shares:
+    # With too few heads to go round, threads split each head's rows, and add up their sums in a fixed order.
+    splits = min(thread_count(), len(tiling.rows))
+    if len(tiling.stacks) >= splits:
         parallel_map(lambda stack: store(stack, sum_rows(stack, tiling.rows)), tiling.stacks)
         return
     for stack in tiling.stacks:
-        parts = parallel_map(partial(sum_rows, stack), [tiling.rows[i::shares] for i in range(shares)])
+        parts = parallel_map(partial(sum_rows, stack), [tiling.rows[i::splits] for i in range(splits)])
         store(stack, [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)])

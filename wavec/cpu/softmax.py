@@ -16,7 +16,7 @@ from wavec.references.dropout import KEY_STEPS, MULTIPLIERS, ROUNDS, WORD
 
 Array = NDArray[Any]
 
-# Smaller weights count as zero. They could change no sum, and would make slow denormal products.
+# Smaller probabilities count as zero. They could change no sum, and would make slow denormal products.
 _SMALLEST_EXPONENT = np.float32(-70)
 _LOG2_E = np.float32(math.log2(math.e))
 _LN_2 = np.float32(math.log(2))
@@ -79,13 +79,13 @@ def hide(scores: Array, attends: Array) -> None:
 
 
 @_compiled
-def accumulate(scores: Array, first: int, stop: int, peak: Array, total: Array, sums: Array) -> None:
-    """One step of the online softmax: scores become weights, and `total` and `sums` follow the new peak."""
+def accumulate(scores: Array, first: int, stop: int, row_maximum: Array, total: Array, sums: Array) -> None:
+    """One step of the online softmax: scores become probabilities, and `total` and `sums` are rescaled."""
     zero = scores.dtype.type(0)
     for head in range(scores.shape[0]):
         for r in range(scores.shape[1]):
             row = _visible(scores[head, r], first + r, stop + r)
-            old = new = peak[head, r]
+            old = new = row_maximum[head, r]
             for c in range(row.size):
                 new = _maximum(new, row[c])
             shift = zero if new == -np.inf else new
@@ -94,7 +94,7 @@ def accumulate(scores: Array, first: int, stop: int, peak: Array, total: Array, 
                 row[c] = _exp(row[c] - shift)
                 added += row[c]
             decay = _exp(old - shift)
-            peak[head, r], total[head, r] = new, total[head, r] * decay + added
+            row_maximum[head, r], total[head, r] = new, total[head, r] * decay + added
             if new != old:
                 for d in range(sums.shape[2]):
                     sums[head, r, d] *= decay
@@ -102,7 +102,7 @@ def accumulate(scores: Array, first: int, stop: int, peak: Array, total: Array, 
 
 @_compiled
 def differentiate(scores: Array, gradients: Array, first: int, stop: int, lse: Array, delta: Array) -> None:
-    """Turn scores into weights, and the weights' gradients into the scores'."""
+    """Turn scores into probabilities, and the probabilities' gradients into `ds`."""
     for head in range(scores.shape[0]):
         for r in range(scores.shape[1]):
             shift, mean = lse[head, r], delta[head, r]

@@ -30,7 +30,7 @@ class _Team:
         os.register_at_fork(after_in_child=self.reset)
 
     def reset(self) -> None:
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="wavec-cpu")
 
 
@@ -39,7 +39,7 @@ _team = _Team()
 
 def thread_count() -> int:
     """Follows `OMP_NUM_THREADS` and `threadpoolctl.threadpool_limits`."""
-    with _team.turn:
+    with _team.lock:
         return max((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
@@ -59,7 +59,7 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
 
     helpers = min(thread_count(), len(tasks)) - 1 if len(tasks) > 1 else 0
     if helpers:
-        with _team.turn, _blas().limit(limits=1):
+        with _team.lock, _blas().limit(limits=1):
             futures = [_team.pool.submit(work) for _ in range(helpers)]
             try:
                 work()

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from wavec.lazy import NDArray, np
 from wavec.references import dropout
+from wavec.references.rounding import narrow
 
 Array = NDArray[Any]
 Head = tuple[int, int]  # an index into the first two axes
+
+# Past this size, the rounding of LSE shows in the probabilities, so the backward finds a row's sum again.
+COARSE_LSE = 2.0**8
+LSE_ULPS = 32  # how far a forward pass may leave LSE from its true value
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,7 @@ class Attention:
     dropout_p: float = 0.0
     seed: int = 0
     offset: int = 0
+    score_type: str = "float64"  # what a score is rounded to as the mask is added, which may absorb it
 
     def forward(self, q: Array, k: Array, v: Array) -> tuple[Array, Array]:
         """The output and the log-sum-exp of each row of scores."""
@@ -33,9 +37,7 @@ class Attention:
         for head, kv_head in _heads(q, k):
             scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
             lse[head] = np.logaddexp.reduce(scores, axis=1)
-            weights = _softmax(scores, lse[head])
-            weights /= np.maximum(weights.sum(axis=1, keepdims=True), 0.5)  # a huge `lse` has lost its sum
-            out[head] = (weights * self.kept(scores, q.shape, head)) @ v[kv_head]
+            out[head] = (self.softmax(scores, lse[head]) * self.kept(scores, q.shape, head)) @ v[kv_head]
         return out, lse
 
     def backward(
@@ -47,12 +49,12 @@ class Attention:
         delta = (do * o).sum(axis=3) - (0 if dlse is None else dlse)
         for head, kv_head in _heads(q, k):
             scores, derivative = self.scores(q[head] @ k[kv_head].T, q.shape, head)
-            weights, kept = _softmax(scores, lse[head]), self.kept(scores, q.shape, head)
-            dweights = do[head] @ v[kv_head].T * kept
-            dproducts = weights * (dweights - delta[head][:, None]) * derivative
+            probabilities, kept = self.softmax(scores, lse[head]), self.kept(scores, q.shape, head)
+            dprobabilities = do[head] @ v[kv_head].T * kept
+            dproducts = probabilities * (dprobabilities - delta[head][:, None]) * derivative
             dq[head] = dproducts @ k[kv_head]
             dk[kv_head] += dproducts.T @ q[head]
-            dv[kv_head] += (weights * kept).T @ do[head]
+            dv[kv_head] += (probabilities * kept).T @ do[head]
         return dq, dk, dv
 
     def probabilities(self, q: Array, k: Array, lse: Array) -> Array:
@@ -61,8 +63,8 @@ class Attention:
         signed = np.zeros((*q.shape[:3], k.shape[2]))
         for head, kv_head in _heads(q, k):
             scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
-            weights = _softmax(scores, lse[head])
-            signed[head] = np.where(self.kept(scores, q.shape, head) > 0, weights, -weights)
+            probabilities = self.softmax(scores, lse[head])
+            signed[head] = np.where(self.kept(scores, q.shape, head) > 0, probabilities, -probabilities)
         return signed
 
     def scores(self, products: Array, q_shape: tuple[int, ...], head: Head) -> tuple[Array, Array | float]:
@@ -79,18 +81,62 @@ class Attention:
             scores -= float(np.broadcast_to(self.alibi_slopes, q_shape[:2])[head]) * abs(from_bottom_right)
         if self.mask is not None:
             mask = np.broadcast_to(self.mask, (*q_shape[:3], keys))[head]
-            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(float)
+            if mask.dtype == bool:
+                scores = np.where(mask, scores, -np.inf)
+            else:
+                scores = (scores + additive_mask(mask, self.score_type)).astype(self.score_type).astype(float)
         distance = from_bottom_right if self.bottom_right else from_top_left
         left, right = (np.inf if bound < 0 else bound for bound in self.window)
         return np.where((-left <= distance) & (distance <= right), scores, -np.inf), derivative
 
+    def softmax(self, scores: Array, lse: Array) -> Array:
+        """A row with no key has an infinite `lse`, and gets zeros."""
+        maximum = scores.max(axis=1, initial=-np.inf)
+        with np.errstate(all="ignore"):
+            total = np.exp(scores - maximum[:, None]).sum(axis=1)
+            shift, divisor = refined(lse, maximum, total, self.score_type)
+        probabilities: Array = np.exp(scores - np.where(np.isinf(shift), np.inf, shift)[:, None])
+        return probabilities / divisor[:, None]
+
     def kept(self, scores: Array, q_shape: tuple[int, ...], head: Head) -> Array:
-        """What dropout multiplies each weight by."""
+        """What dropout multiplies each probability by."""
         if not self.dropout_p:
             return np.ones(())
         index = head[0] * q_shape[1] + head[1]
         draws = dropout.random_bytes(self.seed, self.offset, index, *scores.shape)
         return (draws <= dropout.keep_threshold(self.dropout_p)) * dropout.keep_scale(self.dropout_p)
+
+
+def additive_mask(mask: Array, dtype: Any) -> Array:
+    """`mask` as `dtype`. A finite number stays finite, so that a row of them is not taken to have no key."""
+    if mask.itemsize > np.dtype(dtype).itemsize:
+        mask = np.where(np.isinf(mask), mask, mask.clip(np.finfo(dtype).min, np.finfo(dtype).max))
+    return mask.astype(dtype, copy=False)
+
+
+def refined(lse: Array, maximum: Array, total: Array, dtype: Any) -> tuple[Array, Array]:
+    """What to subtract from each row's scores, and what to divide their exponentials by.
+
+    An LSE that `maximum` and `total` do not explain counts other keys too (ring attention), and stays.
+    """
+    own = np.isfinite(lse) & (abs(maximum + np.log(total) - lse) <= LSE_ULPS * np.finfo(dtype).eps * abs(lse))
+    return np.where(own, maximum, lse), np.where(own, total, 1)
+
+
+def forward(
+    attention: Attention, q: Array, k: Array, v: Array, out: Array, lse: Array, rounding: str
+) -> None:
+    """Fills `out` and `lse`."""
+    exact, lse[...] = attention.forward(q, k, v)
+    out[...] = narrow(exact, out.dtype, rounding)
+
+
+def backward(
+    attention: Attention, saved: tuple[Any, ...], gradients: tuple[Array, ...], rounding: str
+) -> None:
+    """Fills `gradients` (dq, dk, dv) from `saved` (do, q, k, v, o, lse, dlse)."""
+    for gradient, exact in zip(gradients, attention.backward(*saved), strict=True):
+        gradient[...] = narrow(exact, gradient.dtype, rounding)
 
 
 def _widen(*arrays: Array) -> list[Array]:
@@ -100,9 +146,3 @@ def _widen(*arrays: Array) -> list[Array]:
 def _heads(q: Array, k: Array) -> list[tuple[Head, Head]]:
     """The index of each query head, with that of the key head it reads."""
     return [((b, h), (b, h // (q.shape[1] // k.shape[1]))) for b, h in np.ndindex(q.shape[:2])]
-
-
-def _softmax(scores: Array, lse: Array) -> Array:
-    """A row with no key has an infinite `lse`, and gets zeros."""
-    weights: Array = np.exp(scores - np.where(np.isinf(lse), np.inf, lse)[:, None])
-    return weights

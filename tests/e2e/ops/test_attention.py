@@ -104,7 +104,7 @@ def test_deterministic_gradients_do_not_depend_on_the_order_of_workgroups(backen
     assert results[0] == results[1] == results[2]
 
 
-def test_a_late_peak_rescales_all_before_it(backend):
+def test_a_late_row_maximum_rescales_all_before_it(backend):
     k, v = rows([0] * 299 + [12.5]), rows([1] * 299 + [5])
     assert (ops.flash_attn_func(rows([1]), k, v) == 5).all()
 
@@ -159,7 +159,7 @@ def test_float16_keeps_the_small_weights_of_a_long_row(deterministic, backend):
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize("loss_scale", [2.0**-10, 2.0**9])
 def test_float16_gradients_follow_the_scale_of_the_loss(loss_scale, deterministic, backend):
-    """Two keys share most of the weight, so their slopes are as large as the others' are small."""
+    """Two keys share most of the weight, so their `ds` are as large as the others' are small."""
     q, k, v = (x.astype(np.float16) for x in (rows([1]), rows([1] * 2 + [0] * 1999), rows([1] + [0] * 2000)))
     found = gradients(q * np.float16(loss_scale), q, k, v, deterministic=deterministic)
     with wavec.use("reference"):
@@ -169,7 +169,7 @@ def test_float16_gradients_follow_the_scale_of_the_loss(loss_scale, deterministi
 
 
 @on("gfx950")
-def test_the_query_heads_of_few_key_heads_are_shared_out(backend):
+def test_the_query_heads_of_few_key_heads_are_split(backend):
     plans = []
     check(Trial(dims=(32, 64), lengths=(1030, 40), heads=(4, 2), packed=True, dropout="value"), plans)
     assert [stage.name for stage in plans[1].stages] == ["odo", "dqdkdv", "add_dk", "add_dv", "dq_convert"]
@@ -216,6 +216,78 @@ def test_a_mask_of_the_most_negative_number_hides_keys_as_in_torch(backend):
     mask = np.float32([[0, 1], [1, 1]]) * np.finfo(np.float32).min
     out = ops.flash_attn_func(rows([0, 0]), normal(2), rows([1, 3]), attn_mask=mask)
     assert_allclose(out.astype(float), rows([1, 2]).astype(float))
+
+
+def assert_is_torchs_math(q, k, v, do, mask, causal=False, **options):
+    torch = pytest.importorskip("torch")
+    leaves = [torch.tensor(x.astype("f").swapaxes(1, 2), requires_grad=True) for x in (q, k, v)]
+    visible = np.tri(q.shape[1], k.shape[1], k.shape[1] - q.shape[1] if causal else k.shape[1], bool)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        bias = torch.tensor(np.where(visible, mask.astype("f"), np.float32(-np.inf)))
+        right = torch.nn.functional.scaled_dot_product_attention(*leaves, bias)
+    right = right, *torch.autograd.grad(right, leaves, torch.tensor(do.astype("f").swapaxes(1, 2)))
+    for backend in (None, "cpu", "reference"):
+        with wavec.use(backend):
+            out, _, *found = gradients(do, q, k, v, attn_mask=mask, causal=causal, **options)
+        for actual, expected in zip((out, *found), right, strict=True):
+            expected = expected.detach().numpy().swapaxes(1, 2)
+            assert_allclose(actual.astype("f"), expected, atol=2.0**-6 * abs(expected).max(), err_msg=backend)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "mask_type", "options"),
+    [
+        ("gfx950", "bfloat16", "float32", {"causal": True}),
+        ("gfx942", "bfloat16", "bfloat16", {"deterministic": True}),
+        ("gfx90a", "float16", "float16", {"causal": True, "atomic32": False}),
+    ],
+)
+def test_rows_masked_wholly_by_a_finite_number_are_torchs(dtype, mask_type, options, backend):
+    q, k, v, do = (normal(77, seed).astype(dtype) for seed in range(4))
+    lowest, mask = float(ml_dtypes.finfo(mask_type).min), np.zeros((77, 77), mask_type)
+    for row, value in enumerate([lowest, -1e4, -1e6, -1e9, -1e30, 1e9]):
+        mask[row::7] = np.clip(value, lowest, -lowest)
+    mask[:, 70:] = lowest
+    assert_is_torchs_math(q, k, v, do, mask, **options)
+
+
+@on("gfx950")
+def test_splits_of_a_wholly_masked_row_count_by_their_keys(backend):
+    v = rows([0] * 2000 + [8] * 100)
+    assert_is_torchs_math(normal(2), normal(2100, 1), v, normal(2, 2), np.full((2, 2100), -1e9, "f"))
+
+
+@on("gfx950")
+def test_the_probabilities_of_a_wholly_masked_row_add_up_to_one(backend):
+    q, mask = normal(8), np.full((8, 8), -1e30, "f")
+    for name in (backend, "cpu"):
+        with wavec.use(name):
+            probs = ops.flash_attn_func(q, q, q, 0.5, attn_mask=mask, return_attn_probs=True)[2]
+        assert_allclose(abs(probs), 1 / 8, rtol=1e-6)
+
+
+@on("gfx950")
+def test_an_lse_that_counts_other_keys_too_is_kept(backend):
+    """Ring attention runs the backward on each block of keys with the LSE of all."""
+    q, k, v, do = (normal(77, seed) for seed in range(4))
+    mask = np.full((77, 77), -2000, "f")
+    for name in (backend, "cpu", "reference"):
+        with wavec.use(name):
+            out, lse, *_, dv = gradients(do, q, k, v, attn_mask=mask, causal=True)
+            block = k[:, 32:], v[:, 32:], out, lse
+            found = ops.attention_backward(do, q, *block, attn_mask=mask[:, 32:], causal=True)[2]
+        assert_allclose(found.astype("f"), dv[:, 32:].astype("f"), atol=0.02)
+
+
+@on("gfx942")
+@pytest.mark.parametrize("poisoned", ["q", "v"])
+def test_dv_is_nan_where_the_probabilities_are(poisoned, backend):
+    given = {name: normal(77, seed) for seed, name in enumerate(("do", "q", "k", "v"))}
+    given[poisoned][0, 40, 0, 3] = np.nan
+    for name in (backend, "cpu", "reference"):
+        with wavec.use(name):
+            dv = gradients(**given, causal=True)[-1]
+        assert (np.isnan(dv[0, :41]) == (poisoned == "q")).all()
 
 
 @on("gfx90a")

@@ -128,6 +128,20 @@ class _Launches(StageList):
         arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
         self.launch(kernel.partition(":")[2], f"attention.{kernel}", grid, arguments, constants, row, main)
 
+    def refined_lse(self) -> dict[str, Any]:
+        """The arguments that give a kernel LSE. A bias can make it huge, so then it comes in two terms."""
+        lse, mask = self.tensors["lse"], self.tensors.get("mask")
+        if "alibi_slopes" not in self.tensors and (mask is None or mask.dtype == "bool"):
+            return {"lse": lse}
+        high, low = (self.request.workspace.allocate(*lse.spec) for _ in range(2))
+        arguments = self.scoring() | {"lse": lse, "lse_high": high, "lse_low": low}
+        arguments |= self.named("q_descale", "k_descale")
+        arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
+        constants = self.dims | self.features | {"BLOCK_Q": _PROBABILITIES_TILE}
+        grid = (self.query_tiles(_PROBABILITIES_TILE),)
+        self.launch("refine_lse", "attention.refining:refine_lse", grid, arguments, constants)
+        return {"lse": high, "lse_low": low}
+
     def finish(self) -> list[KernelStage]:
         for name in self.problem.outputs:
             if self.padded[name] is not self.request.tensors[name]:
@@ -168,7 +182,9 @@ def forward(request: Request[AttentionForward]) -> list[KernelStage]:
         row = launches.row(registries.ATTENTION_FORWARD, launches.key)
         launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True)
     if request.problem.options.probabilities:
-        arguments = launches.scoring() | launches.named("lse", "probs", "q_descale", "k_descale")
+        arguments = (
+            launches.scoring() | launches.refined_lse() | launches.named("probs", "q_descale", "k_descale")
+        )
         constants |= {"BLOCK": _PROBABILITIES_TILE}
         grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, _PROBABILITIES_TILE),)
         launches.launch("probabilities", "attention.probabilities:probabilities", grid, arguments, constants)
@@ -195,15 +211,24 @@ def _decode(launches: _Launches, arguments: dict[str, Any], constants: Mapping[s
     count = min(
         splits(row, launches.query_tiles(row["ts_qo"]), cdiv(launches.longest_k, row["ts_kv"])), _MOST_SPLITS
     )
-    out, lse = (
+    out, maxima, sums = (
         launches.request.workspace.allocate((count, *arguments[name].shape), "float32")
-        for name in ("out", "lse")
+        for name in ("out", "lse", "lse")
     )
     launches.over_queries(
-        "forward:attention_fwd", arguments | {"out": out, "lse": lse}, constants, row, True, count
+        "forward:attention_fwd",
+        arguments | {"out": out, "lse": maxima, "row_sums": sums},
+        constants,
+        row,
+        True,
+        count,
     )
     arguments = launches.named("out", "lse", "cu_seqlens_q") | {"longest_q": launches.longest_q}
-    arguments |= {"out_parts": out.permute(1, 2, 3, 0, 4), "lse_parts": lse.permute(1, 2, 3, 0)}
+    arguments |= {
+        "out_parts": out.permute(1, 2, 3, 0, 4),
+        "row_maxima": maxima.permute(1, 2, 3, 0),
+        "row_sums": sums.permute(1, 2, 3, 0),
+    }
     constants = launches.rounding | {"VALUE_DIM": launches.dims["VALUE_DIM"], "PARTS": _MOST_SPLITS}
     launches.launch("combine", "attention.combine:combine", (launches.query_tiles(1),), arguments, constants)
 
@@ -222,8 +247,8 @@ def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
     constants = launches.dims | {"ZERO_DQ": atomics}
     launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
 
-    shared = launches.scoring() | launches.named("v", "do", "lse", "minus_delta")
-    shared["lifts"] = _lifts(launches)
+    shared = launches.scoring() | launches.refined_lse() | launches.named("v", "do", "minus_delta")
+    shared["scale_factors"] = _lifts(launches)
     constants = launches.dims | launches.rounding | launches.features
     tiles = sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
     shares, parts = _head_shares(launches, tiles), launches.named("dk", "dv")
@@ -257,10 +282,12 @@ def _lifts(launches: _Launches) -> View | None:
     extents, lifts = (allocate((batch, kv_heads, *shape), "float32") for shape in ((3, shares), (2,)))
     arguments = launches.named("v", "do", "minus_delta", "cu_seqlens_q", "cu_seqlens_k")
     grid, constants = (batch * kv_heads, shares), {"VALUE_DIM": launches.dims["VALUE_DIM"]}
-    launches.launch("measure", "attention.lifts:measure", grid, arguments | {"extents": extents}, constants)
+    launches.launch(
+        "measure", "attention.scale_factors:measure", grid, arguments | {"extents": extents}, constants
+    )
     arguments = {"extents": extents, "found": lifts, "scale": problem.scale}
     arguments["keep_scale"] = dropout.keep_scale(problem.options.dropout_p)
-    launches.launch("choose_lifts", "attention.lifts:choose_lifts", grid[:1], arguments, {})
+    launches.launch("choose_lifts", "attention.scale_factors:choose_scale_factors", grid[:1], arguments, {})
     return lifts
 
 

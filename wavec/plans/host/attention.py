@@ -76,6 +76,7 @@ def _batches(problem: AttentionProblem, arrays: Arrays) -> Iterator[tuple[Attent
             mask=part.get("mask"),
             alibi_slopes=part.get("alibi_slopes"),
             dropout_p=options.dropout_p,
+            score_type=problem.lse.dtype,
             seed=seed % 2**64,
             offset=(offset + index * problem.sizes.heads * COUNTERS_PER_HEAD) % 2**64,
         )

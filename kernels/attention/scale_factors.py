@@ -1,28 +1,28 @@
 """Keeping the backward's float16 operands in range, where the matrix cores flush their denormals.
 
-Weights and slopes are multiplied by a lift before they are narrowed, and their sums are divided by it.
-A slope is as large or as small as `do` makes it, so its lift follows from the data.
+The probabilities and `ds` are multiplied by a scale factor before they are narrowed, and their sums are
+divided by it. `ds` is as large or as small as `do` makes it, so its factor follows from the data.
 """
 
 from typing import Any
 
 import wavec.lang as wl
 from wavec.kernels.attention.features import Integers, Statistic, tokens_of
-from wavec.kernels.splitting import share_of
+from wavec.kernels.splitting import split_of
 
-# For each batch and key head: the largest norms of `do`, `v` and `minus_delta`, in each share of the tokens.
+# For each batch and key head: the largest norms of `do`, `v` and `minus_delta`, in each split of the tokens.
 Extents: Any = wl.Tensor[wl.f32, 4, wl.unaligned]
-# For each batch and key head: the slopes' lift, and the scale over it. Both stay in scalar registers.
-Lifts: Any = wl.Tensor[wl.f32, 3, wl.unaligned]
+# For each batch and key head: the factor of `ds`, and the softmax's scale divided by that.
+ScaleFactors: Any = wl.Tensor[wl.f32, 3, wl.unaligned]
 
-_MOST_SHARES = 64
+_MOST_SPLITS = 64
 _ROWS = 64
-_HIGHEST_EXPONENT = 14.0  # of anything lifted; float16 ends at 15
+_HIGHEST_EXPONENT = 14.0  # of a scaled operand; float16 ends at 15
 
 
 def _largest_norm(x: wl.View, columns: int) -> Any:
     squares = wl.zeros((_ROWS, 1))
-    for row in wl.pipeline(*share_of(0, x.shape[0], _ROWS), _ROWS):
+    for row in wl.pipeline(*split_of(0, x.shape[0], _ROWS), _ROWS):
         block = wl.load(x.tile(row, 0, (_ROWS, columns)), prefetch=True).to(wl.f32)
         squares = wl.maximum(squares, (block * block).sum(1))
     return wl.sqrt(squares.max())
@@ -50,19 +50,19 @@ def measure(
 
 
 @wl.kernel(waves=1)
-def choose_lifts(extents: Extents, found: Lifts, scale: wl.f32, keep_scale: wl.f32) -> None:
-    """The largest powers of two that no slope can overflow with."""
+def choose_scale_factors(extents: Extents, found: ScaleFactors, scale: wl.f32, keep_scale: wl.f32) -> None:
+    """The largest powers of two that no element of `ds` can overflow with."""
     batch, kv_head = wl.workgroup(0) // found.shape[1], wl.workgroup(0) % found.shape[1]
     upstream, value, delta = (
-        wl.load(extents[batch, kv_head, place].tile(0, (_MOST_SHARES,))).max() for place in range(3)
+        wl.load(extents[batch, kv_head, place].tile(0, (_MOST_SPLITS,))).max() for place in range(3)
     )
     exponent = _HIGHEST_EXPONENT - wl.floor(wl.log2(upstream * value * keep_scale + delta))
-    lift = wl.exp2(wl.clamp(exponent, -48.0, 48.0))
-    found[batch, kv_head, 0], found[batch, kv_head, 1] = lift, scale / lift
+    factor = wl.exp2(wl.clamp(exponent, -48.0, 48.0))
+    found[batch, kv_head, 0], found[batch, kv_head, 1] = factor, scale / factor
 
 
-def lifts_of(lifts: wl.View | None, batch: Any, kv_head: Any, scale: Any) -> tuple[float, Any, Any]:
-    """The lifts of the weights and of the slopes, and the scale of the lifted slopes' sums."""
-    if lifts is None:
+def scale_factors_of(factors: wl.View | None, batch: Any, kv_head: Any, scale: Any) -> tuple[float, Any, Any]:
+    """The factors of the probabilities and of `ds`, and what the sums over `ds` are then multiplied by."""
+    if factors is None:
         return 1.0, 1.0, scale
-    return 2.0**_HIGHEST_EXPONENT, lifts[batch, kv_head, 0], lifts[batch, kv_head, 1]
+    return 2.0**_HIGHEST_EXPONENT, factors[batch, kv_head, 0], factors[batch, kv_head, 1]
