@@ -179,6 +179,10 @@ class WindowAddresses:
             runs = scalars.widen(scalars.shift_right(origin, log2(run)), signed=signed)
             return scalars.multiply(runs, run * window.bits // 8)
         regular = axis in window.rows and window.axes[axis] == "r"
+        if regular and axis != window.checked_axis and literal != 0:
+            # A row far outside would put the base past 48 bits, and so into a descriptor's other fields.
+            origin = scalars.binary("maxsi", origin, -window.shape[axis]) if signed else origin
+            origin = scalars.binary("minsi" if signed else "minui", origin, self.sizes[axis])
         stride = scalars.widen(self._stride(axis), signed=False) if regular else window.strides[axis]
         return scalars.multiply(scalars.widen(origin, signed=signed), stride)
 
@@ -204,9 +208,7 @@ class WindowAddresses:
                 if axis == window.unit
                 else scalars.multiply(count, self._stride(axis))
             )
-        # A row far outside would put the base past 48 bits, and so into the descriptor's other fields.
-        near = [self._is_near(row) for row in window.rows if row != axis]
-        size = scalars.select(scalars.all_of([self.present, *near]), size, 0)
+        size = scalars.select(self.present, size, 0)
         if self.paired:  # the op for pairs makes its own descriptor, from a plain memref's size
             return _view(window.pointer, self.start, self.unit, scalars.shift_right(size, 1))
         valid = scalars.materialize(scalars.widen(size, signed=False), 64)
@@ -219,13 +221,6 @@ class WindowAddresses:
             buffer_type,
             operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 1, 0]),
         )
-
-    def _is_near(self, axis: int) -> ir.Value | None:
-        """Whether any of the window's rows along an axis may be in the tensor."""
-        origin, reach = self.window.origin[axis], self.window.shape[axis] - 1
-        if constant_of(origin) == 0:
-            return None
-        return scalars.compare("ult", scalars.add(origin, reach), scalars.add(self.sizes[axis], reach))
 
     def bytes_of_run(self, first: Coordinate, wanted: ir.Value | None) -> Iterator[tuple[Address, ir.Value]]:
         """Each byte of a run of packed elements, with a mask of its bits that are in the tensor."""
