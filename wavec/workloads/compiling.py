@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from wavec.driver.loading import load
+from wavec.driver.mlir_files import MlirUnit
 from wavec.driver.sources import Source, import_kernel, read_text
 from wavec.driver.specializing import KernelProgram
-from wavec.driver.units import OPTION_NAMES, MlirUnit, Unit, split_options
+from wavec.driver.units import OPTION_NAMES, Unit, split_options
 from wavec.errors import Location
 from wavec.lang.kernel import Kernel
-from wavec.runtime.program import FixedProgram, Program
+from wavec.runtime.program import Program
 from wavec.runtime.selection import default_target, plain_name
 from wavec.targets import TARGET_NAMES
 from wavec.usage import CompileUsageError
@@ -36,7 +37,7 @@ def compile_program(source: Compilable, target: str | None, defines: Mapping[str
         return load(source, target=target)
     found = _open(source, checked_target(target), defines)
     if isinstance(found, MlirUnit):
-        return FixedProgram(found.binary())
+        return found.program()
     if found.usual_classes is not None:
         found.compile_usual()
     return found
@@ -67,10 +68,11 @@ def _open(source: Compilable, target: str, defines: Mapping[str, Any]) -> Kernel
     if parsed.kind != "mlir":
         raise CompileUsageError("this file is compiled already", Location(parsed.path, 1))
     options, constants = split_options(defines)
+    block = constants.pop("block", None)
     _refuse_constants(
-        parsed, constants, f"MLIR has no constants, and the options are {', '.join(OPTION_NAMES)}"
+        parsed, constants, f"MLIR has no constants, and the options are block, {', '.join(OPTION_NAMES)}"
     )
-    return MlirUnit(parsed.kernel, target, options, read_text(parsed.path), parsed.path)
+    return MlirUnit(parsed.kernel, target, options, read_text(parsed.path), parsed.path).with_block(block)
 
 
 def _refuse_constants(source: Source, constants: Mapping[str, Any], reason: str) -> None:

@@ -74,7 +74,8 @@ class KernelWorkload(Workload):
 def _program(request: Request) -> Program:
     source = Source.parse(request.source)
     if source.kind != "python":
-        return compile_program(request.source, request.target, request.defines)
+        block = {"block": request.block} if source.kind == "mlir" and request.block else {}
+        return compile_program(request.source, request.target, {**request.defines, **block})
     return KernelProgram(
         import_kernel(source), checked_target(request.target), request.defines, request.large
     )
