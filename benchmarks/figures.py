@@ -34,7 +34,7 @@ def measure(build: Builder, row: Row, checks: bool = False) -> Figures:
     """Raises if the result on the emulator is wrong, or with `checks` if it finds a hazard or a race."""
     case, small = build(row.problem, row.problem.inputs()), build(row.small, row.small.inputs())
     key = ("right", checks, row.small, *map(_identity, small.launches))
-    _remember(key, lambda: len(verify(build, row.small, Settings(checks=checks))))
+    remember(key, lambda: len(verify(build, row.small, Settings(checks=checks))))
     stages = [model(launch) for launch in case.launches]
     other = round(HARDWARE[row.target].memory_bound(case.other_bytes))
     cycles = [other + sum(each) for each in zip(*(stage["cycles"] for stage in stages), strict=True)]
@@ -48,7 +48,7 @@ def model(launch: Launch) -> dict[str, Any]:
         stage = asdict(report.summarize("", estimates[:1]).stages[0])
         return {name: stage[name] for name in _KEPT} | {"cycles": [round(each.cycles) for each in estimates]}
 
-    stage: dict[str, Any] = _remember((_model_version(), LATENCY_SCALES, _KEPT, _identity(launch)), run)
+    stage: dict[str, Any] = remember((model_version(), LATENCY_SCALES, _KEPT, _identity(launch)), run)
     return stage
 
 
@@ -64,12 +64,12 @@ def _identity(launch: Launch) -> Sequence[object]:
 
 
 @functools.cache
-def _model_version() -> str:
+def model_version() -> str:
     sources = (path.read_bytes() for pattern in _MODEL_SOURCES for path in sorted(ROOT.glob(pattern)))
     return hashlib.sha256("".join(ast.dump(ast.parse(source)) for source in sources).encode()).hexdigest()
 
 
-def _remember(key: object, compute: Callable[[], Any]) -> Any:
+def remember(key: object, compute: Callable[[], Any]) -> Any:
     path = CACHE / "figures" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
     if not path.exists():
         write_whole(path, json.dumps(compute()).encode())

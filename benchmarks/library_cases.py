@@ -13,7 +13,7 @@ from wavec.ops import shuffle_scales, shuffle_weights
 from wavec.plans.graph import Graph
 from wavec.plans.plan import Plan
 
-_ROUNDINGS = {"rtne": "nearest_even", "rtna": "nearest_away", "rtz": "toward_zero"}
+ROUNDINGS = {"rtne": "nearest_even", "rtna": "nearest_away", "rtz": "toward_zero"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _results(graph: Graph, p: Problem, given: dict[str, Any]) -> dict[str, Any]:
         if p.backward:
             return dict(zip(("dx", "dscale"), graph.rms_norm_backward(**given, dbias=False), strict=True))
         return dict(zip(("y", "inv_rms"), graph.rms_norm(**given, eps=p.eps), strict=True))
-    options: dict[str, Any] = {"causal": p.causal, "rounding": _ROUNDINGS[p.rounding]}
+    options: dict[str, Any] = {"causal": p.causal, "rounding": ROUNDINGS[p.rounding]}
     if not p.backward:
         return dict(zip(("o", "lse"), graph.attention(**given, **options), strict=True))
     saved = (given[name] for name in ("do", "q", "k", "v", "o", "lse"))

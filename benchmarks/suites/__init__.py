@@ -1,0 +1,1 @@
+"""Three suites of real work: GEMMs, attention, and other people's Triton kernels."""
