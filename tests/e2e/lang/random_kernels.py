@@ -4,7 +4,7 @@ import math
 import random
 from typing import NamedTuple
 
-SIZES = (1, 2, 3, 4, 8, 16, 16, 16, 24, 32, 32, 32, 48, 64, 64, 80, 96, 96, 128, 256)
+SIZES = (1, 2, 3, 4, 6, 7, 8, 15, 16, 16, 16, 16, 24, 32, 32, 32, 48, 64, 64, 80, 96, 96, 128, 256)
 STORED = ("i8", "i16", "i32", "i64", "f16", "bf16", "bf16", "f32", "f64", "fp8_e4m3")
 MULTIPLIED = ("f16", "bf16", "bf16", "bf16", "f32", "i8", "fp8_e4m3", "fp8_e4m3fnuz")
 SCALED = ("fp8_e4m3", "fp6_e2m3", "fp4")
