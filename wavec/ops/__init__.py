@@ -6,7 +6,7 @@ from wavec.ops.attention import (
     flash_attn_varlen_func,
     scaled_dot_product_attention,
 )
-from wavec.ops.dispatch import last_plan
+from wavec.ops.execution import last_plan
 from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul, shuffle_scales, shuffle_weights
 from wavec.ops.rmsnorm import rms_norm, rms_norm_backward
 

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from wavec.errors import Unsupported
-from wavec.ops.dispatch import call, shape_of
+from wavec.ops.dispatch import call, number, shape_of
 from wavec.plans.buffers import Tensor, library_of
 from wavec.plans.problems.attention import DESCALES, AttentionBackward, AttentionForward, AttentionOptions
 
@@ -166,12 +166,12 @@ def _options(
         left, right = window
         return AttentionOptions(
             layout,
-            None if scale is None else float(scale),
+            None if scale is None else number("scale", scale),
             int(left),
             0 if causal else int(right),
             bool(extras.get("bottom_right", layout != "bhsd")),
-            float(softcap),
-            float(dropout_p),
+            number("softcap", softcap),
+            number("dropout_p", dropout_p),
             int(longest[0]),
             int(longest[1]),
             extras.get("rounding", "nearest_even"),

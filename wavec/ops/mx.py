@@ -7,10 +7,18 @@ from wavec.ops.dispatch import call
 from wavec.plans.buffers import Tensor, dtype_name, library_of
 from wavec.plans.problems.mx import ConversionOptions, Dequantize, MatmulOptions, Quantize, ScaledMatmul
 from wavec.references.mx import BLOCK, FORMATS, SHUFFLE_ORDER, WEIGHT_ROWS, shuffle_parts, shuffled_shape
+from wavec.runtime.arrays import needs_derivative
+from wavec.runtime.torch_internals import is_parameter
 
 
 def quantize_mx(x: Tensor, format: str = "fp4") -> tuple[Tensor, Tensor]:
     """The codes and scales of `x`, by OCP's floor rule, rounding ties to even and saturating."""
+    if needs_derivative(x) and not is_parameter(x):
+        raise Unsupported(
+            "quantize_mx: x needs a gradient, which integer codes cannot carry. If none is wanted, pass "
+            "x.detach() or use torch.no_grad(). For a straight-through estimator, use "
+            "x + (dequantize_mx(*quantize_mx(x.detach())) - x).detach()"
+        )
     codes, scales = call(Quantize, ConversionOptions(format), {"x": x})
     return codes, scales
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wavec.errors import Unsupported
-from wavec.ops.dispatch import call, shape_of
+from wavec.ops.dispatch import call, number, shape_of
 from wavec.plans.buffers import Tensor
 from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormOptions, spanned_axes
 
@@ -27,7 +27,7 @@ def rms_norm(
     axes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
     if not axes or shape_of(x)[-len(axes) :] != axes:
         raise Unsupported(f"rms_norm: the shape of x, {tuple(x.shape)}, does not end with {axes}")
-    options = RMSNormOptions(len(axes), None if eps is None else float(eps))
+    options = RMSNormOptions(len(axes), None if eps is None else number("eps", eps))
     inputs = {"x": x, "scale": weight, "bias": bias, "residual": residual}
     y, inv_rms, *total = call(RMSNormForward, options, inputs)
     if return_inv_rms:

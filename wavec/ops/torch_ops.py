@@ -1,72 +1,40 @@
 """Each problem as a torch custom op, `torch.ops.wavec.<op>`, with fake-tensor and autograd rules.
 
-An op's arguments are the problem's inputs, then its options, then `origin`. It returns the problem's outputs
-and, last, an origin: a number, in a CPU tensor, that stands for the back end chosen. A backward op is given
-that of its forward, so it runs in the same place from any thread, and in a compiled graph too.
+An op's arguments are the problem's inputs, then its options.
 """
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from wavec.errors import Unsupported
-from wavec.ops import dispatch
+from wavec.ops.execution import execute
 from wavec.plans.buffers import dtype_name
 from wavec.plans.problems.attention import AttentionBackward, AttentionForward, AttentionOptions
 from wavec.plans.problems.base import Problem
 from wavec.plans.problems.mx import ConversionOptions, Dequantize, MatmulOptions, Quantize, ScaledMatmul
 from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormOptions
 from wavec.plans.views import BY_VALUE, TensorSpec
-from wavec.runtime import selection
+from wavec.runtime import history
+from wavec.runtime.selection import current_or_forwards
+from wavec.runtime.torch_internals import has_tangent
 
 Inputs = Mapping[str, Any]
 Gradients = dict[str, Tensor | None]
-# Takes the inputs and outputs by name, the outputs' gradients by name, the options and the origin.
-Derivative = Callable[[Inputs, Gradients, Any, Tensor], Gradients]
+# Takes the inputs and outputs by name, the outputs' gradients by name and the options.
+Derivative = Callable[[Inputs, Gradients, Any], Gradients]
 
 _SCHEMA_TYPES = {str: "str", int: "SymInt", bool: "bool", float: "float", float | None: "float?"}
 _WORDS = ("seed", "offset")  # inputs that come as a tensor or by value
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter, int)
-
-_origins: dict[selection.Selection, int] = {}
-_origins_lock = threading.Lock()
 
 
-def needs_dispatcher(inputs: Inputs) -> bool:
-    """Whether torch has anything to record or intercept. If not, a call can skip its tens of microseconds."""
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_any_autocast_enabled()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    ):
-        return True
-    for value in inputs.values():
-        if value is not None and type(value) is not int:
-            if type(value) not in _PLAIN_TYPES:
-                return True
-            if (value.requires_grad and torch.is_grad_enabled()) or value.is_meta:
-                return True
-    return False
-
-
-def call(
-    problem: type[Problem[Any]], options: Any, inputs: Inputs, origin: Tensor | None = None
-) -> list[Tensor]:
+def call(problem: type[Problem[Any]], options: Any, inputs: Inputs) -> list[Tensor]:
     for name, value in inputs.items():
         if not (value is None or isinstance(value, Tensor) or (name in _WORDS and isinstance(value, int))):
             raise Unsupported(f"{problem.op}: {name} must be a torch tensor, as the other inputs are")
-        if (
-            isinstance(value, Tensor)
-            and forward_ad._current_level >= 0
-            and forward_ad.unpack_dual(value)[1] is not None
-        ):
+        if isinstance(value, Tensor) and has_tangent(value):
             raise Unsupported(f"{problem.op} does not compute forward-mode derivatives")
     if problem is AttentionForward:
         inputs = _autocast(inputs)
@@ -77,8 +45,8 @@ def call(
     tensors = [value if isinstance(value, Tensor) else None for value in values]
     words = [inputs.get(name) for name in _WORDS if name in problem.input_names]
     numbers = [None if isinstance(word, Tensor) else word for word in words]
-    outputs: list[Tensor] = getattr(torch.ops.wavec, problem.op)(*tensors, *numbers, *options, origin)
-    return outputs[:-1]
+    outputs: list[Tensor] = getattr(torch.ops.wavec, problem.op)(*tensors, *numbers, *options)
+    return outputs
 
 
 def _autocast(inputs: Inputs) -> Inputs:
@@ -97,42 +65,40 @@ def _define(problem: type[Problem[Any]], options_type: Any, derivative: Derivati
         *(f"Tensor? {name}" for name in names),
         *(f"SymInt? {name}_value" for name in words),
         *(f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in options_type.__annotations__.items()),
-        "Tensor? origin",
     ]
 
     def unpack(arguments: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
         pairs = zip((*names, *words), arguments, strict=False)
         inputs = {name: value for name, value in pairs if value is not None}
-        return options_type(*arguments[len(names) + len(words) : -1]), inputs
+        return options_type(*arguments[len(names) + len(words) :]), inputs
 
     def describe(options: Any, inputs: Inputs) -> Problem[Any]:
         return problem(options, {name: _spec(value) for name, value in inputs.items()})
 
     def run(*arguments: Any) -> list[Tensor]:
-        with _origins_lock:
-            chosen = selection.current() if arguments[-1] is None else list(_origins)[int(arguments[-1])]
-            origin = _origins.setdefault(chosen, len(_origins))
-        return [*dispatch.execute(problem, *unpack(arguments), chosen), torch.tensor(origin, device="cpu")]
+        history.note_op()
+        return execute(problem, *unpack(arguments), current_or_forwards())
 
     def fake(*arguments: Any) -> list[Tensor]:
         outputs = describe(*unpack(arguments)).outputs.values()
-        empty = [arguments[0].new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in outputs]
-        return [*empty, torch.empty((), dtype=torch.int64, device="cpu")]
+        return [arguments[0].new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in outputs]
 
     def save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.options, given = unpack(inputs)
         ctx.outputs = list(describe(ctx.options, given).outputs)
-        everything = {**given, **dict(zip([*ctx.outputs, "origin"], output, strict=True))}
+        everything = {**given, **dict(zip(ctx.outputs, output, strict=True))}
         everything = {name: value for name, value in everything.items() if name not in _UNUSED_BY_DERIVATIVES}
         ctx.tensors = [name for name, value in everything.items() if isinstance(value, Tensor)]
         ctx.numbers = {name: value for name, value in everything.items() if name not in ctx.tensors}
         ctx.save_for_backward(*(everything[name] for name in ctx.tensors))
+        ctx.selection = current_or_forwards()
         ctx.set_materialize_grads(False)
 
     def differentiate(ctx: Any, upstream: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
         saved = {**dict(zip(ctx.tensors, ctx.saved_tensors, strict=True)), **ctx.numbers}
-        origin, by_output = saved.pop("origin"), dict(zip(ctx.outputs, upstream, strict=False))
-        gradients = derivative(saved, by_output, ctx.options, origin) if derivative else {}
+        by_output = dict(zip(ctx.outputs, upstream, strict=True))
+        with ctx.selection.active():
+            gradients = derivative(saved, by_output, ctx.options) if derivative else {}
         wanted = [name for name, needed in zip(names, ctx.needs_input_grad, strict=False) if needed]
         if missing := [name for name in wanted if name not in gradients]:
             raise Unsupported(f"{problem.op} does not compute the gradient of {' or '.join(missing)}")
@@ -149,22 +115,22 @@ def _spec(value: Any) -> TensorSpec:
     return TensorSpec(tuple(value.shape), dtype_name(value.dtype)) if isinstance(value, Tensor) else BY_VALUE
 
 
-def _attention_gradients(saved: Inputs, upstream: Gradients, options: Any, origin: Tensor) -> Gradients:
+def _attention_gradients(saved: Inputs, upstream: Gradients, options: Any) -> Gradients:
     if upstream.get("probs") is not None:
         raise Unsupported("attention does not compute gradients through the returned probabilities")
     do = torch.zeros_like(saved["out"]) if upstream["out"] is None else upstream["out"]
     inputs = {**saved, "do": do, "dlse": upstream["lse"]}
-    return dict(zip("qkv", call(AttentionBackward, options, inputs, origin), strict=True))
+    return dict(zip("qkv", call(AttentionBackward, options, inputs), strict=True))
 
 
-def _rmsnorm_gradients(saved: Inputs, upstream: Gradients, options: Any, origin: Tensor) -> Gradients:
+def _rmsnorm_gradients(saved: Inputs, upstream: Gradients, options: Any) -> Gradients:
     x, inv_rms, bias = saved.get("total", saved["x"]), saved["inv_rms"], saved.get("bias")
     scale = saved["scale"] if "scale" in saved else x.new_ones(x.shape[-options.axes :])
     if bias is not None:  # both gradients come in the type of the scale
         scale = scale.to(torch.promote_types(scale.dtype, bias.dtype))
     dy = torch.zeros_like(x) if upstream["y"] is None else upstream["y"]
     inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
-    dx, dscale, *dbias = call(RMSNormBackward, options._replace(dbias=bias is not None), inputs, origin)
+    dx, dscale, *dbias = call(RMSNormBackward, options._replace(dbias=bias is not None), inputs)
     if upstream["inv_rms"] is not None:
         dx = dx - upstream["inv_rms"] * inv_rms**3 / scale.numel() * x
     if upstream.get("total") is not None:

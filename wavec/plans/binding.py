@@ -1,6 +1,5 @@
 """A plan tied to buffers of certain layouts, so that a run only allocates, patches addresses and launches."""
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -47,8 +46,7 @@ class Binding:
         self._new_outputs = len(new) - (WORKSPACE in new)
         self._address = address_getter(like)
         self._names = [*buffers, *new]
-        self._outputs = [self._names.index(name) for name in dataflow.outputs]
-        self._written = [name for name in buffers if name not in dataflow.inputs]
+        self._integers = [index for index, each in enumerate(buffers.values()) if type(each) is int]
 
         # Made-up addresses, far apart and aligned as the real ones are.
         arrays: dict[str, Any] = {}
@@ -64,15 +62,10 @@ class Binding:
             else:
                 self._steps.append(self._kernel_step(stage, selection, arrays))
 
-    def run(self, buffers: list[Tensor], addresses: list[int]) -> list[Tensor]:
-        """The outputs. Both lists are in the order that the buffers were bound in."""
-        if self._written:
-            self._refuse_overlap(buffers)
-        everything = buffers + self.run_at(addresses)
-        return [everything[index] for index in self._outputs]
-
-    def run_at(self, addresses: list[int]) -> list[Tensor]:
-        """Runs with no check for overlap, and gives the outputs that it allocated. Adds to `addresses`."""
+    def run(self, addresses: list[int]) -> list[Tensor]:
+        """Gives the outputs that it allocated. It changes `addresses`, which are the bound buffers'."""
+        for index in self._integers:
+            addresses[index] %= 2**64
         new = [*map(operator.call, self._allocators)]
         addresses += map(self._address, new)
         for step in self._steps:
@@ -82,13 +75,6 @@ class Binding:
     def complete(self, buffers: list[Tensor]) -> dict[str, Tensor]:
         """These buffers, and new ones for the outputs and workspace that are not among them."""
         return dict(zip(self._names, [*buffers, *(allocate() for allocate in self._allocators)], strict=True))
-
-    def _refuse_overlap(self, buffers: list[Tensor]) -> None:
-        named = zip(self._names, buffers, strict=False)
-        arrays = {name: describe(buffer) for name, buffer in named if type(buffer) is not int}
-        for written, other in itertools.product(self._written, arrays):
-            if written != other and overlap(arrays[written], arrays[other]):
-                raise LaunchError(f"{written} is written, but shares memory with {other}")
 
     def _index_checks(self, dataflow: Dataflow) -> list[Step]:
         return [
@@ -189,6 +175,9 @@ def check_buffers(dataflow: Dataflow, backend: str, buffers: Mapping[str, Tensor
                 or flat.strides != (itemsize(view.dtype),)
             ):
                 raise LaunchError(f"{name} must be writable and contiguous")
+            for other, shared in buffers.items():
+                if other != name and type(shared) is not int and overlap(describe(buffer), describe(shared)):
+                    raise LaunchError(f"{name} is written, but shares memory with {other}")
             if describe(buffer).address % 4 and 0 not in view.shape:  # atomics work on whole words
                 raise LaunchError(f"{name} is written, so it must start at a multiple of 4 bytes")
 

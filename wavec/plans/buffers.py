@@ -1,7 +1,7 @@
 """The callers' NumPy arrays and torch tensors, handled alike. This never imports torch itself."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -27,21 +27,6 @@ def not_a_tensor(value: object) -> Unsupported:
 def dtype_name(dtype: Any) -> str:
     """NumPy's name for a NumPy, ml_dtypes or torch type."""
     return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-
-
-def locate(value: Any) -> tuple[int, Hashable]:
-    """An array's address or an integer's value, and all else that a prepared launch depends on."""
-    if type(value) is int:
-        return value % 2**64, None
-    if isinstance(value, np.ndarray):
-        address, read_only = value.__array_interface__["data"]
-        return address, (value.shape, value.strides, value.dtype, address & 15, read_only)
-    try:
-        address = value.data_ptr()
-    except AttributeError:
-        raise not_a_tensor(value) from None
-    alignment = address & 15 if address else None
-    return address, (value.shape, value.stride(), value.dtype, alignment, value.device, value.is_neg())
 
 
 def allocator(like: Tensor, spec: TensorSpec, zeroed: bool) -> Callable[[], Tensor]:

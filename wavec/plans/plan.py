@@ -1,25 +1,25 @@
 """Plans, and the rules that choose their back end."""
 
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from wavec.errors import Unsupported
 from wavec.plans.binding import Binding, bind_stage, check_buffers, view_of
-from wavec.plans.buffers import Tensor, locate
+from wavec.plans.buffers import Tensor
 from wavec.plans.builders import COMPILER_OPTIONS, KINDS, Request, build_stages
 from wavec.plans.nodes import Dataflow
 from wavec.plans.stages import KernelStage, Stage
 from wavec.plans.views import WORKSPACE, TensorSpec, View, Workspace
-from wavec.runtime.arrays import Array, describe
+from wavec.runtime.arrays import Array, describe, is_torch_tensor, mark_written, needs_derivative
 from wavec.runtime.hip import devices
 from wavec.runtime.launch import Launch
+from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection, default_target
 from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
 
 DEFAULT_ORDER = ("hip", "cpu")
 
-_MOST_BINDINGS = 64
 _log = logging.getLogger("wavec")
 
 
@@ -30,12 +30,10 @@ class Plan:
         assert selection.backend and selection.target
         self.dataflow, self.selection, self.overrides = dataflow, selection, overrides
         self.backend, self.target = selection.backend, selection.target
-        self.skipped: Mapping[
-            str, str
-        ] = {}  # the back ends that were tried first, and why they did not apply
+        self.skipped: Mapping[str, str] = {}  # why each back end that was tried first did not apply
         self.outputs = {name: value.spec for name, value in dataflow.outputs.items()}
         self.stages, self.workspace_bytes = self._lay_out()
-        self._bindings: dict[Hashable, Binding] = {}
+        self._repeats: Repeats[Binding] = Repeats(limit=64)
 
     def __str__(self) -> str:
         place = f"{self.backend} ({self.target})" if KINDS[self.backend] == "gpu" else self.backend
@@ -45,13 +43,20 @@ class Plan:
 
     def run(self, /, **buffers: Tensor) -> dict[str, Tensor]:
         """Compute the outputs from the inputs, all by name. Outputs and `workspace` may be given too."""
-        addresses, layouts = zip(*map(locate, buffers.values()), strict=True) if buffers else ((), ())
-        key = (*buffers, *layouts)
-        if (binding := self._bindings.get(key)) is None:
-            if len(self._bindings) >= _MOST_BINDINGS:
-                self._bindings.clear()
-            binding = self._bindings[key] = self.bind(buffers)
-        return dict(zip(self.outputs, binding.run(list(buffers.values()), list(addresses)), strict=True))
+        names, given = tuple(buffers), list(buffers.values())
+        if followed := [name for name in names if needs_derivative(buffers[name])]:
+            raise Unsupported(
+                f"{followed[0]} needs a gradient, but autograd does not see a plan: "
+                "use wavec.ops, or detach it, or run under torch.no_grad()"
+            )
+        written = [index for index, name in enumerate(names) if name not in self.dataflow.inputs]
+        binding, addresses = self._repeats.find(names, given)
+        if binding is None:
+            binding = self.bind(buffers)
+            addresses = self._repeats.remember(names, given, binding, written)
+        mark_written([given[index] for index in written if is_torch_tensor(given[index])])
+        new = iter(binding.run(addresses))
+        return {name: buffers[name] if name in buffers else next(new) for name in self.outputs}
 
     def bind(self, buffers: Mapping[str, Tensor]) -> Binding:
         """Check buffers and compile for them. The result runs on any others of the same layouts."""

@@ -1,6 +1,7 @@
 """One description for NumPy arrays, torch tensors and anything that speaks DLPack."""
 
 import sys
+from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from wavec.errors import LaunchError
 from wavec.lazy import NDArray, itemsize, np, numpy_dtype
 from wavec.runtime import dlpack
 from wavec.runtime.hip.streams import current_stream
+from wavec.runtime.torch_internals import has_tangent
 
 _TORCH_PACKED_TYPES = {"float4_e2m1fn_x2": "uint8"}
 _OVERLAP_WORK_LIMIT = 10_000
@@ -43,6 +45,19 @@ def is_array(value: object) -> bool:
 
 def is_torch_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def needs_derivative(value: Any) -> bool:
+    """Whether autograd is following this value, in either mode."""
+    if not is_torch_tensor(value):
+        return False
+    return (value.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(value)
+
+
+def mark_written(tensors: Sequence[Any]) -> None:
+    """Bumps the versions of torch tensors, so that autograd refuses to use what it had saved of them."""
+    if tensors:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def describe(value: Any, stream: int | None = None) -> Array:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavec import debug
 from wavec.errors import LaunchError, Unsupported
-from wavec.runtime.arrays import Array, describe
+from wavec.runtime.arrays import Array, describe, is_torch_tensor, mark_written
 from wavec.runtime.binary import Binary
 from wavec.runtime.codeobject import Triple
 from wavec.runtime.geometry import Geometry
@@ -66,6 +66,7 @@ class Launch:
         self.arrays = {i: value for i, value in enumerate(given.values()) if isinstance(value, Array)}
         constant = {p.name for p in binary.parameters if p.slot.is_const} if raw is None else ()
         self.written = frozenset(i for i in self.arrays if self.names[i] not in constant)
+        self._written_tensors = [*filter(is_torch_tensor, (self.arrays[i].owner for i in self.written))]
         self.device = self._only_device()
         self.on_device = bool(self.arrays) and all(a.device is not None for a in self.arrays.values())
         self._is_raw = raw is not None
@@ -97,6 +98,7 @@ class Launch:
         """On device arrays this only enqueues the kernel. Host arrays hold the result when it returns."""
         if values is None:
             values = self.values
+            mark_written(self._written_tensors)
         selection = selection or current()
         if self.on_device and selection.backend in (None, "hip"):
             self._own_dispatch.enqueue(values, stream)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from wavec.errors import LaunchError
 from wavec.lazy import np
-from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
+from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor, mark_written
 from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Dimensions, Geometry
+from wavec.runtime.guard import NUMBER_TYPES
 from wavec.runtime.hip.streams import stream_handle
 from wavec.runtime.launch import Launch, Report
 from wavec.runtime.repeats import Repeats
@@ -26,7 +27,9 @@ class Program:
     def __init__(self, name: str, target: str, grid_takes_numbers: bool = False) -> None:
         self.name = name
         self.target = target
-        self._repeats = Repeats(grid_takes_numbers)
+        self._grid_takes_numbers = grid_takes_numbers
+        # Each launch, and which of its arguments are torch tensors that it writes.
+        self._repeats: Repeats[tuple[Launch, list[int]]] = Repeats()
 
     @property
     def binary(self) -> Binary:
@@ -82,14 +85,16 @@ class Program:
             args = (*args, *named.values())
         elif named or len(args) != len(self.parameters):
             args = args if self._is_raw(args) else self.arrange(args, named)
-        launch, values = self._repeats.find_latest(args, [grid, block, lds_bytes])
-        if launch is None:
-            launch, values = self._repeats.find(args, [grid, block, lds_bytes])
-        if launch is None:
+        numbers_matter = grid is None and self._grid_takes_numbers
+        numbers = tuple(arg for arg in args if type(arg) in NUMBER_TYPES) if numbers_matter else ()
+        found, values = self._repeats.find((grid, block, lds_bytes, numbers), args)
+        if found is None:
             args = tuple(_import(arg, stream) for arg in args)
             grid, block = (tuple(each) if isinstance(each, list) else each for each in (grid, block))
-            launch, values = self._repeats.find(args, [grid, block, lds_bytes])
-        if launch is not None:
+            found, values = self._repeats.find((grid, block, lds_bytes, numbers), args)
+        if found is not None:
+            launch, written = found
+            mark_written([*map(args.__getitem__, written)])
             return launch.run(values, None, stream)
         # `args` keeps the arrays alive for now; a remembered launch must not.
         borrowed = [
@@ -97,8 +102,11 @@ class Program:
             for value in self._describe(args)
         ]
         launch = self.bind(*borrowed, grid=grid, block=block, lds_bytes=lds_bytes)
+        slots = zip((i for i, arg in enumerate(args) if is_array(arg)), launch.arrays, strict=False)
+        written = [i for i, slot in slots if slot in launch.written and is_torch_tensor(args[i])]
         if launch.on_device:
-            self._repeats.remember(args, [grid, block, lds_bytes], launch)
+            self._repeats.remember((grid, block, lds_bytes, numbers), args, (launch, written), launch.written)
+        mark_written([args[i] for i in written])
         return launch.run(None, None if settings is None else _with_settings(settings), stream)
 
     def bind(

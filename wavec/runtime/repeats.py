@@ -1,114 +1,103 @@
-"""Remembers checked launches on device arrays, so that the next one like them only packs and enqueues."""
+"""Remembers what was prepared for a launch, a plan or an op, so that a call like it skips the checks."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from wavec.runtime.arrays import Array, is_torch_tensor
-from wavec.runtime.launch import Launch
-from wavec.runtime.likeness import Likeness
+from wavec.lazy import np
+from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
+from wavec.runtime.guard import NUMBER_TYPES, Guard
 from wavec.signature import WIDE_ALIGNMENT
 
-_LIMIT = 4096
+Prepared = TypeVar("Prepared")
+
 _LOW_BITS = WIDE_ALIGNMENT - 1
-_NUMBER_TYPES = frozenset((int, float, bool))
 
 # Arrays i and j have spans that meet when low < address j - address i < high.
 _Pairs = list[tuple[int, int, int, int]]
 
 
-class _Known(NamedTuple):
-    geometry: list[Any]
-    pairs: _Pairs
-    launch: Launch | None  # for arrays that lie apart
-    likeness: Likeness | None = None
+class _Entry(NamedTuple):
+    guard: Guard | None
+    pairs: _Pairs  # those of which one is written
+    by_overlap: dict[Hashable, Any]
 
 
-class Repeats:
-    """The key holds all that the checks depend on: types, shapes, strides, alignment and overlap."""
+class Repeats(Generic[Prepared]):
+    """The key is a call's kind and all that checks depend on: types, shapes, strides, alignment, overlap.
 
-    def __init__(self, grid_takes_numbers: bool) -> None:
-        self._grid_takes_numbers = grid_takes_numbers
+    A call's values are the address or the number of each argument that is not None.
+    """
+
+    def __init__(self, limit: int = 4096) -> None:
+        self._limit, self._count = limit, 0
         self._tensor_types: set[type] = set()
-        self._known: dict[Hashable, _Known] = {}
-        self._latest = _Known([], [], None)
-        self._overlapping: dict[Hashable, Launch] = {}
+        self._entries: dict[Hashable, _Entry] = {}
+        self._latest: dict[Hashable, _Entry] = {}  # of each kind; its guard is quicker than making the key
 
-    def find_latest(self, args: Sequence[Any], geometry: list[Any]) -> tuple[Launch | None, list[Any] | None]:
-        """As `find`, but quicker, for a launch like the one before."""
-        known_geometry, pairs, launch, likeness = self._latest
+    def find(self, kind: Hashable, args: Sequence[Any]) -> tuple[Prepared | None, list[Any]]:
+        """What was prepared for a call like this one, if anything, and then this one's values."""
         try:
-            if likeness is None or geometry != known_geometry or (values := likeness.values(args)) is None:
-                return None, None
-        except ValueError:  # a NumPy number compared with a tuple
-            return None, None
-        for i, j, low, high in pairs:
-            if low < values[j] - values[i] < high:
-                return None, None
-        return launch, values
-
-    def find(self, args: Sequence[Any], key: list[Any]) -> tuple[Launch | None, list[Any]]:
-        """A launch like this one, and the values to run it with. Extends `key`, which holds the geometry."""
-        values = []
-        numbers_matter = self._grid_takes_numbers and key[0] is None
-        try:
-            for arg in args:
-                kind = type(arg)
-                if kind in self._tensor_types:
-                    address = arg.data_ptr()
-                    key += (
-                        arg.dtype,
-                        arg.shape,
-                        arg.stride(),
-                        arg.get_device(),
-                        arg.is_neg(),
-                        address & _LOW_BITS if address else None,
-                    )
-                    values.append(address)
-                elif kind in _NUMBER_TYPES:
-                    key.append(arg if numbers_matter else 0)
-                    values.append(arg)
-                elif kind is Array:
-                    key += *arg[1:6], arg.address & _LOW_BITS
-                    values.append(arg.address)
-                elif arg is None:
-                    key.append(None)
-                else:
-                    return None, []
-            _, pairs, launch, _ = self._latest = self._known[tuple(key)]
+            entry = self._latest.get(kind)
+            if not (entry and entry.guard and (values := entry.guard.values(args))):
+                key, values = self._key(kind, args)
+                entry = self._latest[kind] = self._entries[key]
         except (KeyError, TypeError, RuntimeError):  # new, or so odd that the full checks must word the error
-            return None, values
-        for i, j, low, high in pairs:
+            return None, []
+        for i, j, low, high in entry.pairs:
             if low < values[j] - values[i] < high:
-                return self._overlapping.get((*key, *_meetings(pairs, values))), values
-        return launch, values
+                return entry.by_overlap.get(_overlaps(entry.pairs, values)), values
+        return entry.by_overlap.get(()), values
 
-    def remember(self, args: Sequence[Any], geometry: Sequence[Any], launch: Launch) -> None:
+    def remember(
+        self, kind: Hashable, args: Sequence[Any], prepared: Prepared, written: Collection[int] = ()
+    ) -> list[Any]:
+        """Gives the call's values, of which `written` has some positions. It keeps no argument alive."""
         self._tensor_types.update(type(arg) for arg in args if is_torch_tensor(arg))
-        key = list(geometry)
-        _, values = self.find(args, key)
-        if not values or not all(isinstance(part, Hashable) for part in geometry):
-            return
-        if len(self._known) + len(self._overlapping) >= _LIMIT:
-            self._known.clear()
-            self._overlapping.clear()
-        pairs = _pairs(launch)
-        if meetings := _meetings(pairs, values):
-            self._known.setdefault(tuple(key), _Known([], pairs, None))
-            self._overlapping[(*key, *meetings)] = launch
-        else:
-            likeness = None if self._grid_takes_numbers and geometry[0] is None else Likeness.of(args)
-            self._known[tuple(key)] = _Known(list(geometry), pairs, launch, likeness)
+        if self._count >= self._limit:
+            self._count, self._entries, self._latest = 0, {}, {}
+        try:
+            key, values = self._key(kind, args)
+            entry = self._entries.get(key)
+        except TypeError:  # an argument or a kind that no key can hold
+            return []
+        self._count += 1
+        entry = self._entries[key] = entry or _Entry(Guard.of(args), _pairs(args, written), {})
+        entry.by_overlap[_overlaps(entry.pairs, values)] = prepared
+        return values
+
+    def _key(self, kind: Hashable, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
+        key: list[Any] = [kind]
+        values = []
+        for arg in args:
+            key.append(cls := type(arg))
+            if cls in self._tensor_types:
+                values.append(address := arg.data_ptr())
+                alignment = address & _LOW_BITS if address else None
+                key += arg.dtype, arg.shape, arg.stride(), arg.get_device(), arg.is_neg(), alignment
+            elif cls in NUMBER_TYPES:
+                values.append(arg)
+            elif cls is Array:
+                values.append(arg.address)
+                key += *arg[1:6], arg.address & _LOW_BITS
+            elif arg is not None:
+                if not isinstance(arg, np.ndarray):
+                    raise TypeError(cls)
+                address, read_only = arg.__array_interface__["data"]
+                values.append(address)
+                key += arg.dtype, arg.shape, arg.strides, read_only, address & _LOW_BITS
+        return tuple(key), values
 
 
-def _pairs(launch: Launch) -> _Pairs:
-    spans = {i: array._replace(address=0).span for i, array in launch.arrays.items()}
+def _pairs(args: Sequence[Any], written: Collection[int]) -> _Pairs:
+    given = enumerate(arg for arg in args if arg is not None)
+    spans = {i: describe(arg)._replace(address=0).span for i, arg in given if is_array(arg)}
     return [
         (i, j, spans[i].start - spans[j].stop, spans[i].stop - spans[j].start)
         for i, j in combinations(spans, 2)
-        if i in launch.written or j in launch.written
+        if i in written or j in written
     ]
 
 
-def _meetings(pairs: _Pairs, values: Sequence[Any]) -> list[tuple[int, int, int]]:
-    return [(i, j, distance) for i, j, low, high in pairs if low < (distance := values[j] - values[i]) < high]
+def _overlaps(pairs: _Pairs, values: Sequence[Any]) -> Hashable:
+    return tuple((i, j, gap) for i, j, low, high in pairs if low < (gap := values[j] - values[i]) < high)

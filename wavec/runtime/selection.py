@@ -21,6 +21,7 @@ from typing import (
 from wavec.backends import BACKENDS
 from wavec.errors import Unsupported
 from wavec.literals import parse_assignments
+from wavec.runtime import history
 from wavec.runtime.hip import devices
 from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
 
@@ -37,9 +38,10 @@ class Selection(NamedTuple):
 
     @contextmanager
     def active(self) -> Iterator["Selection"]:
-        token = _chosen.set(self)
+        outer, token = _chosen.get(), _chosen.set(self)
         try:
-            yield self
+            with history.recording(self, outer):
+                yield self
         finally:
             _chosen.reset(token)
 
@@ -60,6 +62,12 @@ def current() -> Selection:
     return _chosen.get() or _from_environment(_variable(b"WAVEC_BACKEND"), _variable(b"WAVEC_TARGET"))
 
 
+def current_or_forwards() -> Selection:
+    """As `current`, but within torch's backward pass, what was current in its forward pass."""
+    chosen: Selection | None = history.of_forward(_chosen.get())
+    return chosen or _from_environment(_variable(b"WAVEC_BACKEND"), _variable(b"WAVEC_TARGET"))
+
+
 def use(
     backend: str | None = None, target: str | None = None, **settings: Any
 ) -> AbstractContextManager[Selection]:
@@ -67,7 +75,7 @@ def use(
 
     Whatever is left out stays as it is outside the block.
     """
-    outer = current()
+    outer = current_or_forwards()
     return Selection(
         _one_of(BACKENDS, backend, "the back end") or outer.backend,
         _one_of(TARGET_NAMES, target, "the target") or outer.target,

@@ -14,8 +14,9 @@ from tests.e2e.ops.attention_bounds import plain_attention, share_of_bound
 from tests.e2e.ops.attention_trials import Trial, check
 from tests.sweeps.attention import ck_trials, pair_trials, run
 from wavec import ops
-from wavec.ops import dispatch
+from wavec.ops import execution
 from wavec.references.attention import Attention
+from wavec.runtime.repeats import Repeats
 from wavec.targets import TARGET_NAMES
 
 BF16 = ml_dtypes.bfloat16
@@ -299,7 +300,7 @@ def test_cases_that_failed_in_composable_kernel(trial, backend):
 @on("gfx90a")
 def test_those_cases_stay_right_when_they_spill(backend, monkeypatch):
     monkeypatch.setenv("WAVEC_OPTIONS", f"{os.environ['WAVEC_OPTIONS']} max_vgprs=80")
-    monkeypatch.setattr(dispatch, "_plans", {})
+    monkeypatch.setattr(execution, "_repeats", Repeats())
     plans = []
     check(ck_trials()[0], plans)
     main_launches = [launch for plan in plans for stage, launch in plan.launches() if stage.main]

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 
 import wavec
 from wavec import ops
-from wavec.ops import dispatch
+from wavec.ops import execution
 from wavec.runtime.hip import devices
+from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection
 
 X = np.full((1, 2, 1, 8), 3, np.float32)
@@ -18,7 +19,7 @@ X = np.full((1, 2, 1, 8), 3, np.float32)
 
 @pytest.fixture(autouse=True)
 def nothing_named_and_no_gpu(monkeypatch):
-    monkeypatch.setattr(dispatch, "_plans", {})
+    monkeypatch.setattr(execution, "_repeats", Repeats())
     monkeypatch.setattr(devices, "missing", lambda: "no GPU today")
     with Selection().active():
         yield

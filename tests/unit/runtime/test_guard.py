@@ -1,19 +1,19 @@
 import pytest
 
-from wavec.runtime.likeness import Likeness
+from wavec.runtime.guard import Guard
 
 torch = pytest.importorskip("torch")
 
 
 def test_alike_arguments_give_their_own_addresses_and_numbers():
-    likeness, x, y = (
-        Likeness.of([None, torch.ones(4, 8), 1.0, torch.ones(2)]),
+    guard, x, y = (
+        Guard.of([None, torch.ones(4, 8), 1.0, torch.ones(2)]),
         torch.ones(4, 8),
         torch.ones(2),
     )
-    assert likeness.values([None, x, 2.5, y]) == [x.data_ptr(), 2.5, y.data_ptr()]
+    assert guard.values([None, x, 2.5, y]) == [x.data_ptr(), 2.5, y.data_ptr()]
     for others in ([y, x, 2.5, None], [None, x, 2, y], [None, x, 2.5], [None, x.numpy(), 2.5, y]):
-        assert likeness.values(others) is None
+        assert guard.values(others) is None
 
 
 @pytest.mark.parametrize(
@@ -32,4 +32,4 @@ def test_alike_arguments_give_their_own_addresses_and_numbers():
 )
 def test_any_difference_that_a_launch_depends_on_is_seen(change):
     x = torch.ones(4, 8)
-    assert Likeness.of([x]).values([change(x)]) is None
+    assert Guard.of([x]).values([change(x)]) is None
