@@ -12,9 +12,15 @@ def inputs(M, N, K):
     return {"a": a, "b": b, "c": np.zeros((M, N), bfloat16)}
 
 
+def grid(a, b, c, BM, BN):
+    if a.shape[1] != b.shape[1] or c.shape != (a.shape[0], b.shape[0]):
+        raise ValueError("a, b and c must be [M, K], [N, K] and [M, N]")
+    return wl.cdiv(c.shape[0], BM), wl.cdiv(c.shape[1], BN)
+
+
 @wl.kernel(
     waves=8,
-    grid=lambda c, BM, BN: (wl.cdiv(c.shape[0], BM), wl.cdiv(c.shape[1], BN)),
+    grid=grid,
     sizes={"M": (200, 8192), "N": (136, 8192), "K": (264, 8192)},
     inputs=inputs,
     reference=lambda a, b: {"c": a.astype(np.float64) @ b.astype(np.float64).T},

@@ -13,12 +13,18 @@ def inputs(ROWS, COLUMNS):
 
 
 def reference(x):
-    weights = np.exp(x.astype(np.float64) - x.max(1, keepdims=True))
-    return {"out": weights / weights.sum(1, keepdims=True)}
+    powers = np.exp(x.astype(np.float64) - x.max(1, keepdims=True))
+    return {"out": powers / powers.sum(1, keepdims=True)}
+
+
+def grid(x, out):
+    if x.shape != out.shape:
+        raise ValueError("x and out must have one shape")
+    return x.shape[0]
 
 
 @wl.kernel(
-    grid=lambda x: x.shape[0],
+    grid=grid,
     sizes={"ROWS": (6, 32768), "COLUMNS": (1000, 4096)},
     inputs=inputs,
     reference=reference,
@@ -32,15 +38,15 @@ def softmax(x: wl.Tensor, out: wl.Tensor, BLOCK: wl.Const = 4096):
         return wl.load(source.tile(start, (BLOCK,)), other=-inf).to(wl.f32)
 
     first = block(0)
-    peak = first.max()
+    maximum = first.max()
     for start in rest:
-        peak = max(peak, block(start).max())
+        maximum = max(maximum, block(start).max())
 
-    weights = wl.exp(first - peak, fast=True)
-    total = weights.sum()
+    powers = wl.exp(first - maximum, fast=True)
+    total = powers.sum()
     for start in rest:
-        total += wl.exp(block(start) - peak, fast=True).sum()
+        total += wl.exp(block(start) - maximum, fast=True).sum()
 
-    wl.store(target.tile(0, (BLOCK,)), weights * (1 / total))
+    wl.store(target.tile(0, (BLOCK,)), powers * (1 / total))
     for start in rest:
-        wl.store(target.tile(start, (BLOCK,)), wl.exp(block(start) - peak, fast=True) * (1 / total))
+        wl.store(target.tile(start, (BLOCK,)), wl.exp(block(start) - maximum, fast=True) * (1 / total))

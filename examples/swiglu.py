@@ -18,9 +18,15 @@ def reference(x, gate, up):
     return {"out": gated * (1 + np.tanh(gated / 2)) / 2 * linear}
 
 
+def grid(x, gate, up, out, BM, BN):
+    if not (gate.shape == up.shape == (out.shape[1], x.shape[1]) and x.shape[0] == out.shape[0]):
+        raise ValueError("x must be [M, K], gate and up [N, K], and out [M, N]")
+    return wl.cdiv(out.shape[0], BM), wl.cdiv(out.shape[1], BN)
+
+
 @wl.kernel(
     waves=8,
-    grid=lambda out, BM, BN: (wl.cdiv(out.shape[0], BM), wl.cdiv(out.shape[1], BN)),
+    grid=grid,
     sizes={"M": (200, 8192), "N": (136, 14336), "K": (264, 4096)},
     inputs=inputs,
     reference=reference,

@@ -15,6 +15,17 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import wavec
 
+# Models pass these on to attention. The first two are in the mask already, and the rest are not about it.
+IRRELEVANT = {
+    "sliding_window",
+    "position_ids",
+    "cache_position",
+    "use_cache",
+    "return_dict",
+    "logits_to_keep",
+}
+IRRELEVANT |= {"labels", "shift_labels", "num_items_in_batch", "output_hidden_states", "output_router_logits"}
+
 
 def attention(
     module: torch.nn.Module,
@@ -26,19 +37,37 @@ def attention(
     scaling: float | None = None,
     is_causal: bool | None = None,
     softcap: float | None = None,
-    **_: Any,
+    s_aux: torch.Tensor | None = None,  # attention sinks: a logit for each head, which has no value
+    position_bias: torch.Tensor | None = None,
+    deterministic: bool = False,
+    **others: Any,
 ) -> tuple[torch.Tensor, None]:
+    asked = {name for name, given in others.items() if given is not None and given is not False}
+    if refused := asked - IRRELEVANT:
+        raise wavec.Unsupported(f"this attention function cannot honour {', '.join(sorted(refused))}")
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    # `sdpa_mask` gives None where top-left causal is the same, or no mask is for a single query.
+    causal = causal and attention_mask is None and query.shape[2] > 1
+    if position_bias is None or attention_mask is None:
+        mask = attention_mask if position_bias is None else position_bias
+    elif attention_mask.dtype == torch.bool:
+        mask = position_bias.where(attention_mask, -torch.inf)
+    else:
+        mask = position_bias + attention_mask
     out = wavec.ops.flash_attn_func(
         *(tensor.transpose(1, 2) for tensor in (query, key, value)),
         dropout,
         scaling,
-        # `sdpa_mask` gives None where top-left causal is the same, or no mask is for a single query.
-        causal=causal and attention_mask is None and query.shape[2] > 1,
-        bottom_right=False,
+        causal,
         softcap=softcap or 0.0,
-        attn_mask=attention_mask,
+        deterministic=deterministic,
+        return_attn_probs=s_aux is not None,
+        attn_mask=mask,
+        bottom_right=False,
     )
+    if s_aux is not None:
+        out, lse, _ = out
+        out = (out * torch.sigmoid(lse.transpose(1, 2) - s_aux)[..., None]).to(out.dtype)
     return out, None
 
 

@@ -11,8 +11,14 @@ def inputs(N):
     return {"x": x, "y": y, "out": np.zeros(N, np.float32)}
 
 
+def grid(x, y, out, BLOCK):
+    if not x.shape == y.shape == out.shape:
+        raise ValueError("x, y and out must have one shape")
+    return wl.cdiv(out.shape[0], BLOCK)
+
+
 @wl.kernel(
-    grid=lambda out, BLOCK: wl.cdiv(out.shape[0], BLOCK),
+    grid=grid,
     sizes={"N": (5000, 1 << 27)},
     inputs=inputs,
     reference=lambda x, y: {"out": x + y},

@@ -10,6 +10,7 @@ from examples.softmax import softmax
 from examples.swiglu import swiglu
 from examples.vector_add import vector_add
 from tests.e2e.lang.embedding import embed, surroundings
+from wavec.runtime.arrays import describe
 
 SMALL_TILES = {"BM": 64, "BN": 64}
 
@@ -56,3 +57,39 @@ def test_paged_decode_ignores_what_lies_past_a_sequence(target):
         page, slot = np.divmod(np.arange(length, 192), 64)
         arguments["k_cache"][pages[page], slot] = arguments["v_cache"][pages[page], slot] = np.nan
     check(paged_decode, target, arguments, "padded", 2**-7)
+
+
+@pytest.mark.parametrize(
+    ("dim", "page", "constants"), [(64, 16, {}), (40, 24, {}), (128, 1, {}), (136, 256, {"D": 136})]
+)
+def test_paged_decode_takes_any_page_and_head_size(dim, page, constants):
+    arguments = paged_decode.inputs(B=2, H=4, HKV=2, S=70, D=dim, PAGE=page)
+    arguments["lengths"][0] = 48
+    check(paged_decode, "gfx942", arguments, "padded", 2**-7, **constants)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "sizes"),
+    [
+        (vector_add, [8]),
+        (softmax, [4, 8]),
+        (gemm, [8] * 3),
+        (swiglu, [8] * 3),
+        (paged_decode, [2, 4, 2, 8, 16, 8]),
+    ],
+)
+def test_shapes_that_disagree_are_refused(kernel, sizes):
+    arguments = kernel.inputs(*sizes)
+    for name, array in arguments.items():
+        shorter = array[:1] if name == "page_table" else array[..., :-1]
+        with pytest.raises(wavec.Error, match="must"):
+            kernel_grid(kernel, arguments | {name: shorter})
+
+
+def test_paged_decode_refuses_heads_larger_than_it_was_compiled_for():
+    with pytest.raises(wavec.Error, match="compile with D=256"):
+        wavec.compile(paged_decode).launch(**paged_decode.inputs(1, 2, 1, 8, 256, 8))
+
+
+def kernel_grid(kernel, arguments):
+    return wavec.compile(kernel).declared_grid({name: describe(array) for name, array in arguments.items()})

@@ -17,6 +17,8 @@ with (
     )
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("transformers.models.llama.modeling_llama")
+    gpt_oss = pytest.importorskip("transformers.models.gpt_oss.modeling_gpt_oss")
+    t5 = pytest.importorskip("transformers.models.t5.modeling_t5")
 example = pytest.importorskip("examples.transformers_llama")
 
 
@@ -62,3 +64,40 @@ def test_training_and_decoding_match_stock_pytorch(models, backend, padding):
         :, -3:
     ]
     assert (torch.stack(decoded.logits, dim=1) - uncached).norm() <= 0.05 * uncached.norm()
+
+
+def gpt_oss_model(implementation):
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 16,
+        "head_dim": 8,
+        "num_hidden_layers": 2,
+        "vocab_size": 97,
+    }
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "num_local_experts": 4, "sliding_window": 6}
+    config = transformers.GptOssConfig(**sizes, initializer_range=0.3, attn_implementation=implementation)
+    return gpt_oss.GptOssForCausalLM(config)
+
+
+def t5_model(implementation):
+    sizes = {"d_model": 32, "d_ff": 16, "d_kv": 8, "num_layers": 2, "num_heads": 4, "vocab_size": 97}
+    config = transformers.T5Config(**sizes, decoder_start_token_id=0, attn_implementation=implementation)
+    return t5.T5ForConditionalGeneration(config)
+
+
+@pytest.mark.parametrize("build", [gpt_oss_model])
+def test_sinks_windows_and_position_biases_are_honoured(build):
+    batch, results = prompts(5), []
+    for implementation in ("eager", "wavec"):
+        torch.manual_seed(0)
+        with wavec.use("cpu"):
+            results.append(example.training_step(build(implementation).eval(), batch))
+    assert wavec.ops.last_plan().stages[0].name == "attention_bwd"
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["cu_seq_lens_q", "head_mask", "output_attentions"])
+def test_any_other_argument_is_refused(name):
+    q = torch.ones(1, 1, 2, 8)
+    with pytest.raises(wavec.Unsupported, match=name):
+        example.attention(None, q, q, q, None, **{name: torch.ones(2)})
