@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from wavec.lazy import NDArray, np
 from wavec.plans.graph import Graph
 from wavec.plans.plan import Plan
 from wavec.plans.problems.base import Problem
 from wavec.plans.views import TensorSpec, View
-from wavec.references.rounding import limits
+from wavec.references.tolerances import compare
 
 Arrays = Mapping[str, Any]
 
@@ -35,23 +34,11 @@ class Case:
     def inputs(self) -> dict[str, Any]:
         return {name: self.make(name, spec) for name, spec in self.problem.inputs.items()}
 
-    def mismatches(self, inputs: Arrays, outputs: Arrays) -> list[str]:
+    def mismatches(self, inputs: Arrays, outputs: Arrays, least_tolerance: float = 0) -> list[str]:
         """A line for each output that differs from the reference's."""
         expected = self.plan("reference").run(**{name: inputs[name] for name in self.problem.inputs})
-        found = (compare(name, outputs[name], right, self.tolerance) for name, right in expected.items())
+        found = (
+            compare(name, outputs[name], right, max(self.tolerance, least_tolerance))
+            for name, right in expected.items()
+        )
         return [line for line in found if line]
-
-
-def compare(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> str | None:
-    """How an output differs from the reference's, if it does. `tolerance` is as in `Case`."""
-    rounding = 0.0 if actual.dtype.kind in "biu" else float(limits(actual.dtype).eps)
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    allowed = tolerance * abs(expected).max(where=np.isfinite(expected), initial=0)
-    wrong = np.argwhere(~np.isclose(actual, expected, rounding, allowed, equal_nan=True))
-    if not len(wrong):
-        return None
-    first = tuple(wrong[0].tolist())
-    return (
-        f"{name}: {len(wrong)} of {actual.size} elements differ; "
-        f"at {list(first)} it is {actual[first]:.6g}, but the reference has {expected[first]:.6g}"
-    )

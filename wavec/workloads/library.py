@@ -53,7 +53,7 @@ class LibraryWorkload(Workload):
         return Outcome(arrays | self._outputs, reports)
 
     def mismatches(self, outcome: Outcome) -> list[str]:
-        return self.case.mismatches(self._inputs, outcome.arrays)
+        return self.case.mismatches(self._inputs, outcome.arrays, self.least_tolerance(outcome))
 
     @cached_property
     def _inputs(self) -> dict[str, Any]:

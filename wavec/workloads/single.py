@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from wavec.driver.declarations import declared_inputs, declared_results, problem_sizes
 from wavec.driver.sources import Source, import_kernel
 from wavec.driver.specializing import KernelProgram
-from wavec.plans.cases import compare
 from wavec.references.rounding import limits
+from wavec.references.tolerances import compare
 from wavec.runtime.arrays import as_numpy, is_array
 from wavec.runtime.launch import Launch
 from wavec.runtime.program import Program
@@ -60,15 +60,23 @@ class KernelWorkload(Workload):
         return None if self._expected is None else self.differences(outcome, self._expected)
 
     def differences(self, outcome: Outcome, expected: Mapping[str, NDArray[Any]]) -> list[str]:
-        found = (self._compare(name, outcome.arrays.get(name), right) for name, right in expected.items())
+        least = self.least_tolerance(outcome)
+        found = (
+            self._compare(name, outcome.arrays.get(name), right, least) for name, right in expected.items()
+        )
         return [line for line in found if line]
 
-    def _compare(self, name: str, actual: NDArray[Any] | None, expected: NDArray[Any]) -> str | None:
+    def _compare(
+        self, name: str, actual: NDArray[Any] | None, expected: NDArray[Any], least: float
+    ) -> str | None:
         if actual is None or actual.shape != expected.shape:
             found = "is no array" if actual is None else f"has the shape {actual.shape}"
             return f"{name} {found}, but the reference has the shape {expected.shape}"
         tolerance = self._kernel.tolerance if self._kernel else None
-        return compare(name, actual, expected, _usual_tolerance(actual) if tolerance is None else tolerance)
+        tolerance = _usual_tolerance(actual) if tolerance is None else tolerance
+        return compare(
+            name, actual, expected, tolerance if actual.dtype.kind in "biu" else max(tolerance, least)
+        )
 
 
 def _program(request: Request) -> Program:

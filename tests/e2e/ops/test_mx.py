@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import wavec
+from tests.tolerances import mma_error
 from wavec import ops
 from wavec.plans.gpu.registries import SCALED_GEMM
 from wavec.plans.graph import Graph
@@ -32,10 +33,11 @@ def inside_nan(array, margin):
 
 
 def assert_product(found, a, a_scale, b, b_scale, a_format="fp4", b_format="fp4", rtol=0):
-    """The bound is that of a float32 sum: its terms' sizes, times a few units in the last place."""
+    """On the emulator, the bound is that of a float32 sum: its terms' sizes, times a few units."""
+    error = mma_error("gfx950", a_format, b_format, exact=2.0**-20)
     a, b = mx.dequantize(a, a_scale, a_format), mx.dequantize(b, b_scale, b_format)
     assert found.shape == (len(a), len(b))
-    assert (abs(found.astype(float) - a @ b.T) <= 2.0**-20 * (abs(a) @ abs(b).T) + rtol * abs(a @ b.T)).all()
+    assert (abs(found.astype(float) - a @ b.T) <= error * (abs(a) @ abs(b).T) + rtol * abs(a @ b.T)).all()
 
 
 @on_gfx950
@@ -109,7 +111,7 @@ def test_shuffled_weights(m, format, backend):
             found = ops.scaled_matmul(
                 a, a_scale, ops.shuffle_weights(b, format), b_scale, "fp4", format, shuffled_b=True
             )
-        assert_product(found, a, a_scale, b, b_scale, "fp4", format)
+            assert_product(found, a, a_scale, b, b_scale, "fp4", format)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +143,8 @@ def test_the_configurations_of_large_products(m, n, formats, shuffled):
     plan = graph.build("emulator", "gfx950", **{each.name: row[each.name] for each in SCALED_GEMM.tuning})
     found = np.zeros(*plan.outputs["c"])
     plan.run(**given, c=found)
-    assert_product(found, *operands, *formats, rtol=2.0**-8)
+    with wavec.use("emulator"):
+        assert_product(found, *operands, *formats, rtol=2.0**-8)
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
