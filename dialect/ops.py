@@ -1,254 +1,71 @@
-"""The ops that a kernel is written in. Each function checks its operands, then creates the op.
+"""The tile ops. Each is defined here alone: its operands, attributes, effects, verifier and layout rule.
 
 Element-wise work uses `arith` and `math` on tensors of one shape, and control flow uses `scf` on scalars.
-An `scf.for` with `tile.stages = n` is software-pipelined. An `arith.select` with `tile.rare` computes its
-first choice only in waves that need it. Checks raise `CompileError` at the ambient location.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated
 
 from wavec.dialect import types
-from wavec.dialect.build import create, value
-from wavec.dialect.mlir import ir, source_location
+from wavec.dialect.build import create, users
+from wavec.dialect.definition import (
+    Effect,
+    Op,
+    Operand,
+    ResultElement,
+    ResultShape,
+    refuse,
+)
+from wavec.dialect.layout import Coordinate, Layout, lowest_bit, moved, reshape_coordinate
+from wavec.dialect.mlir import ir
 from wavec.dialect.types import Shape, describe, element_of, shape_of
-from wavec.errors import CompileError
+
+STAGES = "tile.stages"  # on an `scf.for` that is software-pipelined
+RARE = "tile.rare"  # on an `arith.select` that computes its first choice only in waves that need it
 
 MAX_TILE_ELEMENTS = 1 << 18
 MAX_ODD_FACTOR = 15
 MAX_STAGES = 8
 SCALE_BLOCK = 32
 CACHE_HINTS = ("streaming", "coherent")
-# The kinds of `memref.atomic_rmw`.
-ATOMIC_KINDS = (
-    "addf",
-    "addi",
-    "assign",
-    "maxnumf",
-    "maxs",
-    "maxu",
-    "minnumf",
-    "mins",
-    "minu",
-    "ori",
-    "andi",
-    "xori",
-)
+# The kinds of `memref.atomic_rmw`, with their numbers.
+ATOMIC_KINDS = {"addf": 0, "addi": 1, "andi": 2, "assign": 3, "maxnumf": 5, "maxs": 6, "maxu": 7}
+ATOMIC_KINDS |= {"minnumf": 9, "mins": 10, "minu": 11, "ori": 14, "xori": 15}
 SCALED_FORMATS = ("f4E2M1FN", "f6E2M3FN", "f6E3M2FN", "f8E4M3FN", "f8E5M2")
 
-
-def require(condition: bool, message: str) -> None:
-    if not condition:
-        raise CompileError(message, source_location(ir.Location.current))
+InRegisters = Annotated[ir.Value, Operand("t")]
+InLds = Annotated[ir.Value, Operand("s")]
+InEither = Annotated[ir.Value, Operand("ts")]
+InWindow = Annotated[ir.Value, Operand("w")]
+Pointer = Annotated[ir.Value, Operand("p")]
+Mask = Annotated[ir.Value | None, Operand("t", "?")]
 
 
 def check_shape(shape: Sequence[int]) -> None:
-    require(len(shape) > 0 and min(shape) > 0, f"a tile needs positive sizes, not {list(shape)}")
-    require(
-        math.prod(shape) <= MAX_TILE_ELEMENTS,
-        f"a tile of {list(shape)} is over the limit of {MAX_TILE_ELEMENTS} elements",
-    )
+    if not shape or min(shape) < 1:
+        refuse(f"a tile needs positive sizes, not {list(shape)}")
+    if math.prod(shape) > MAX_TILE_ELEMENTS:
+        refuse(f"a tile of {list(shape)} is over the limit of {MAX_TILE_ELEMENTS} elements")
     for size in shape:
-        require(
-            size // (size & -size) <= MAX_ODD_FACTOR,
-            f"a tile's size must be a power of two times at most {MAX_ODD_FACTOR}, not {size}: "
-            "round it up, since elements out of range are masked",
-        )
+        if size // lowest_bit(size) > MAX_ODD_FACTOR:
+            refuse(
+                f"a tile's size must be a power of two times at most {MAX_ODD_FACTOR}, not {size}: "
+                "round it up, since elements out of range are masked"
+            )
 
 
-def _check_axis(source: ir.Value, axis: int) -> None:
-    require(0 <= axis < len(shape_of(source)), f"{describe(source)} has no axis {axis}")
-
-
-def _check_cache(cache: str | None) -> None:
-    require(cache is None or cache in CACHE_HINTS, f"a cache hint is one of {CACHE_HINTS}, not {cache!r}")
-
-
-def _check_fits(tile: ir.Value, target: ir.Value) -> None:
-    require(
-        (shape_of(tile), element_of(tile)) == (shape_of(target), element_of(target)),
-        f"cannot write {describe(tile)} to {describe(target)}",
-    )
-
-
-def _replaced(shape: Shape, axis: int, size: int) -> Shape:
+def _resized(tile: ir.Value, axis: int, size: int) -> Shape:
+    shape = shape_of(tile)
+    if not 0 <= axis < len(shape):
+        refuse(f"{describe(tile)} has no axis {axis}")
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def window(
-    pointer: ir.Value,
-    offset: ir.Value,
-    origin: Sequence[ir.Value],
-    sizes: Sequence[ir.Value],
-    strides: Sequence[ir.Value],
-    axes: str,
-    shape: Sequence[int],
-    element: ir.Type,
-) -> ir.Value:
-    """`shape` elements, from `origin` on, of the tensor at `offset` bytes (i64) past a kernel argument.
-
-    `origin` and `sizes` are i32 and count elements, packed ones too. `strides` are i64 and count bytes.
-    `axes` has a letter of `TensorClass` for each axis; the stride of a `u` axis is not read. What lies
-    outside `sizes` reads as zero and is never written.
-    """
-    check_shape(shape)
-    require(
-        len(origin) == len(sizes) == len(strides) == len(axes) == len(shape),
-        f"a tile of {list(shape)} at {len(origin)} coordinates does not fit a tensor of rank {len(sizes)}",
-    )
-    require(element.width % 8 == 0 or "u" in axes, f"packed {element} elements need an axis of unit stride")
-    operands = [pointer, offset, *origin, *sizes, *strides]
-    return value("tile.window", operands, types.window(shape, element), axes=axes)
-
-
-def load(source: ir.Value, cache: str | None = None, prefetch: bool = False) -> ir.Value:
-    """A window's elements in registers. With `prefetch`, a pipelined loop loads them a trip ahead."""
-    _check_cache(cache)
-    result = types.tile(shape_of(source), element_of(source))
-    return value("tile.load", [source], result, cache=cache, prefetch=prefetch)
-
-
-def stage(source: ir.Value, cache: str | None = None) -> ir.Value:
-    """A window's elements in LDS. A pipelined loop fetches them ahead, into a ring of buffers."""
-    _check_cache(cache)
-    return value("tile.stage", [source], types.shared(shape_of(source), element_of(source)), cache=cache)
-
-
-def share(tile: ir.Value) -> ir.Value:
-    """A copy of a tile in LDS."""
-    return value("tile.share", [tile], types.shared(shape_of(tile), element_of(tile)))
-
-
-def read(source: ir.Value) -> ir.Value:
-    """A tile in LDS, in registers. Each read gets the layout that its users want."""
-    return value("tile.read", [source], types.tile(shape_of(source), element_of(source)))
-
-
-def store(tile: ir.Value, target: ir.Value, mask: ir.Value | None = None, cache: str | None = None) -> None:
-    _check_fits(tile, target)
-    _check_cache(cache)
-    create("tile.store", [tile, target] + ([] if mask is None else [mask]), [], {"cache": cache})
-
-
-def atomic(kind: str, tile: ir.Value, target: ir.Value, mask: ir.Value | None = None) -> ir.Value:
-    """Combines a tile into a window, and gives the elements that were there."""
-    require(kind in ATOMIC_KINDS, f"there is no atomic {kind!r}")
-    _check_fits(tile, target)
-    return value("tile.atomic", [tile, target] + ([] if mask is None else [mask]), tile.type, kind=kind)
-
-
-def gather(
-    pointer: ir.Value, offsets: ir.Value, mask: ir.Value, element: ir.Type, cache: str | None = None
-) -> ir.Value:
-    """The elements at a tile of byte offsets (i64) from a kernel argument, and zero where `mask` is false."""
-    _check_cache(cache)
-    return value("tile.gather", [pointer, offsets, mask], types.tile(shape_of(offsets), element), cache=cache)
-
-
-def scatter(
-    tile: ir.Value, pointer: ir.Value, offsets: ir.Value, mask: ir.Value, cache: str | None = None
-) -> None:
-    _check_cache(cache)
-    create("tile.scatter", [tile, pointer, offsets, mask], [], {"cache": cache})
-
-
-def atomic_scatter(
-    kind: str, tile: ir.Value, pointer: ir.Value, offsets: ir.Value, mask: ir.Value
-) -> ir.Value:
-    require(kind in ATOMIC_KINDS, f"there is no atomic {kind!r}")
-    return value("tile.atomic_scatter", [tile, pointer, offsets, mask], tile.type, kind=kind)
-
-
-def splat(scalar: ir.Value, shape: Sequence[int]) -> ir.Value:
-    check_shape(shape)
-    return value("tile.splat", [scalar], types.tile(shape, scalar.type))
-
-
-def iota(shape: Sequence[int], axis: int) -> ir.Value:
-    """Each element's coordinate along `axis`, as i32."""
-    check_shape(shape)
-    require(0 <= axis < len(shape), f"a tile of {list(shape)} has no axis {axis}")
-    return value("tile.iota", [], types.tile(shape, types.integer(32)), axis=axis)
-
-
-def item(tile: ir.Value) -> ir.Value:
-    """The only element of a tile, as a scalar."""
-    require(math.prod(shape_of(tile)) == 1, f"{describe(tile)} has more than one element")
-    return value("tile.item", [tile], element_of(tile))
-
-
-def broadcast(tile: ir.Value, shape: Sequence[int]) -> ir.Value:
-    """Repeats a tile along its axes of size 1. The rank stays."""
-    check_shape(shape)
-    own = shape_of(tile)
-    require(
-        len(own) == len(shape) and all(size in (1, new) for size, new in zip(own, shape, strict=True)),
-        f"cannot broadcast {describe(tile)} to {list(shape)}",
-    )
-    return value("tile.broadcast", [tile], types.reshaped(tile, shape))
-
-
-def reduce(combine: str, tile: ir.Value, axis: int) -> ir.Value:
-    """Folds `axis` to size 1 with the op named `combine`, such as `arith.addf`, in a fixed order."""
-    _check_axis(tile, axis)
-    result = types.reshaped(tile, _replaced(shape_of(tile), axis, 1))
-    return value("tile.reduce", [tile], result, combine=combine, axis=axis)
-
-
-def transpose(source: ir.Value, order: Sequence[int]) -> ir.Value:
-    """Axis `i` of the result is axis `order[i]` of a tile in registers or in LDS."""
-    own = shape_of(source)
-    require(
-        sorted(order) == list(range(len(own))), f"{list(order)} does not order the axes of {describe(source)}"
-    )
-    result = types.reshaped(source, [own[axis] for axis in order])
-    return value("tile.transpose", [source], result, order=tuple(order))
-
-
-def reshape(source: ir.Value, shape: Sequence[int]) -> ir.Value:
-    """A tile in registers or in LDS with its elements, in row-major order, in a new shape."""
-    check_shape(shape)
-    own = shape_of(source)
-    require(math.prod(own) == math.prod(shape), f"cannot reshape {describe(source)} to {list(shape)}")
-    require(
-        _odd_factors(own) == _odd_factors(shape),
-        f"cannot reshape {describe(source)} to {list(shape)}: a size that is no power of two may only be "
-        "merged with, or split from, the axes after it",
-    )
-    return value("tile.reshape", [source], types.reshaped(source, shape))
-
-
-def _odd_factors(shape: Sequence[int]) -> list[tuple[int, int]]:
-    """Each odd factor of a size, with the number of elements in one step of it."""
-    steps = [
-        (size // (size & -size), (size & -size) * math.prod(shape[axis + 1 :]))
-        for axis, size in enumerate(shape)
-    ]
-    return [(factor, step) for factor, step in steps if factor > 1]
-
-
-def slice_(source: ir.Value, start: Sequence[int], shape: Sequence[int]) -> ir.Value:
-    """Part of a tile in registers or in LDS."""
-    check_shape(shape)
-    own = shape_of(source)
-    require(
-        len(own) == len(start) == len(shape)
-        and all(0 <= first <= whole - size for first, size, whole in zip(start, shape, own, strict=True)),
-        f"a slice of {list(shape)} at {list(start)} lies outside {describe(source)}",
-    )
-    return value("tile.slice", [source], types.reshaped(source, shape), start=tuple(start))
-
-
-def concatenate(tiles: Sequence[ir.Value], axis: int) -> ir.Value:
-    """Joins tiles in registers along `axis`."""
-    _check_axis(tiles[0], axis)
-    require(
-        len({(_replaced(shape_of(tile), axis, 0), element_of(tile)) for tile in tiles}) == 1,
-        f"cannot join {', '.join(map(describe, tiles))} along axis {axis}",
-    )
-    shape = _replaced(shape_of(tiles[0]), axis, sum(shape_of(tile)[axis] for tile in tiles))
-    check_shape(shape)
-    return value("tile.concatenate", tiles, types.reshaped(tiles[0], shape), axis=axis)
+def _check_fits(tile: ir.Value, target: ir.Value) -> None:
+    if (shape_of(tile), element_of(tile)) != (shape_of(target), element_of(target)):
+        refuse(f"cannot write {describe(tile)} to {describe(target)}")
 
 
 def fence() -> None:
@@ -256,41 +73,547 @@ def fence() -> None:
     create("amdgpu.sched_barrier", [], [], {"opts": ir.Attribute.parse("#rocdl.sched_group_mask<none>")})
 
 
-def mma(
-    a: ir.Value,
-    b: ir.Value,
-    accumulator: ir.Value,
-    scales: tuple[ir.Value, ir.Value] | None = None,
-    *,
-    instruction: int | None = None,
-    waves: tuple[int, int] | None = None,
-    bank: str | None = None,
-) -> ir.Value:
+# Global memory
+
+
+class Window(Op, name="window"):
+    """`shape` elements, from `origin` on, of the tensor at `offset` bytes past a kernel argument.
+
+    `origin` and `sizes` count elements, packed ones too, and `strides` bytes. `axes` has a letter of
+    `TensorClass` for each axis; the stride of a `u` axis is not read. What lies outside `sizes`, or anywhere
+    if `condition` is false, reads as zero and is never written.
+    """
+
+    pointer: Pointer
+    offset: Annotated[ir.Value, Operand("l")]
+    origin: Annotated[Sequence[ir.Value], Operand("i", "*")]
+    sizes: Annotated[Sequence[ir.Value], Operand("i", "*")]
+    strides: Annotated[Sequence[ir.Value], Operand("l", "*")]
+    axes: str
+    shape: ResultShape
+    element: ResultElement
+    condition: Annotated[ir.Value | None, Operand("b", "?")] = None
+    effects = Effect.NONE
+
+    def result_type(self) -> ir.Type:
+        check_shape(self.shape)
+        if len({*map(len, (self.origin, self.sizes, self.strides, self.axes, self.shape))}) > 1:
+            where = f"{list(self.shape)} at {len(self.origin)} coordinates"
+            refuse(f"a tile of {where} does not fit a tensor of rank {len(self.sizes)}")
+        if self.element.width % 8 and "u" not in self.axes:
+            refuse(f"packed {self.element} elements need an axis of unit stride")
+        return types.window(self.shape, self.element)
+
+
+class GlobalAccess(Op):
+    @property
+    def coherent(self) -> bool:
+        """Whether other workgroups see it, or can change what it finds, during the launch."""
+        return getattr(self, "cache", None) == "coherent"
+
+    @property
+    def observes(self) -> bool:
+        """Whether the kernel may learn from it what other workgroups do during the launch."""
+        return self.coherent and Effect.READS_GLOBAL in self.effects
+
+
+def _check_cache(cache: str | None) -> None:
+    if cache not in (None, *CACHE_HINTS):
+        refuse(f"a cache hint is one of {CACHE_HINTS}, not {cache!r}")
+
+
+class Load(GlobalAccess, name="load"):
+    """A window's elements in registers. With `prefetch`, a pipelined loop loads them an iteration ahead."""
+
+    window: InWindow
+    cache: str | None = None
+    prefetch: bool = False
+    effects = Effect.READS_GLOBAL
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        _check_cache(self.cache)
+        return types.tile(shape_of(self.window), element_of(self.window))
+
+
+class Stage(GlobalAccess, name="stage"):
+    """A window's elements in LDS. A pipelined loop fetches them ahead, into a ring of buffers."""
+
+    window: InWindow
+    cache: str | None = None
+    layout: str | None = None  # a `SharedLayout`
+    loader: str | None = None  # the `Layout` of the load straight into LDS
+    effects = Effect.READS_GLOBAL | Effect.ALLOCATES
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        _check_cache(self.cache)
+        return types.shared(shape_of(self.window), element_of(self.window))
+
+
+class Store(GlobalAccess, name="store"):
+    tile: InRegisters
+    window: InWindow
+    mask: Mask = None
+    cache: str | None = None
+    effects = Effect.WRITES_GLOBAL
+    ignores_padding = True
+
+    def result_type(self) -> None:
+        _check_fits(self.tile, self.window)
+        _check_cache(self.cache)
+
+
+class Gather(GlobalAccess, name="gather"):
+    """The elements at a tile of byte offsets (i64) from a kernel argument, and zero where `mask` is false."""
+
+    pointer: Pointer
+    offsets: InRegisters
+    mask: InRegisters
+    element: ResultElement
+    cache: str | None = None
+    effects = Effect.READS_GLOBAL
+
+    def result_type(self) -> ir.Type:
+        _check_cache(self.cache)
+        return types.tile(shape_of(self.offsets), self.element)
+
+
+class Scatter(GlobalAccess, name="scatter"):
+    tile: InRegisters
+    pointer: Pointer
+    offsets: InRegisters
+    mask: InRegisters
+    cache: str | None = None
+    effects = Effect.WRITES_GLOBAL
+
+    def result_type(self) -> None:
+        _check_cache(self.cache)
+
+
+class ReadModifyWrite(GlobalAccess):
+    """Combines a tile into memory atomically, and gives the elements that were there."""
+
+    kind: str
+    tile: InRegisters
+    effects = Effect.READS_GLOBAL | Effect.WRITES_GLOBAL
+
+    def result_type(self) -> ir.Type:
+        if self.kind not in ATOMIC_KINDS:
+            refuse(f"there is no atomic {self.kind!r}")
+        return self.tile.type
+
+    @property
+    def coherent(self) -> bool:
+        return True
+
+    @property
+    def observes(self) -> bool:
+        return bool(users(self.result))
+
+
+class Atomic(ReadModifyWrite, name="atomic"):
+    window: InWindow
+    mask: Mask = None
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        _check_fits(self.tile, self.window)
+        return super().result_type()
+
+
+class AtomicScatter(ReadModifyWrite, name="atomic_scatter"):
+    pointer: Pointer
+    offsets: InRegisters
+    mask: InRegisters
+
+
+# Making and folding tiles
+
+
+class Splat(Op, name="splat"):
+    scalar: Annotated[ir.Value, Operand("bilx")]
+    shape: ResultShape
+    effects = Effect.NONE
+    cheap = ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        check_shape(self.shape)
+        return types.tile(self.shape, self.scalar.type)
+
+
+class Iota(Op, name="iota"):
+    """Each element's coordinate along `axis`, as i32."""
+
+    shape: ResultShape
+    axis: int
+    effects = Effect.NONE
+    cheap = ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        check_shape(self.shape)
+        if not 0 <= self.axis < len(self.shape):
+            refuse(f"a tile of {list(self.shape)} has no axis {self.axis}")
+        return types.tile(self.shape, types.integer(32))
+
+
+class Item(Op, name="item"):
+    """The only element of a tile, as a scalar."""
+
+    tile: InRegisters
+    effects = Effect.NONE
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        if math.prod(shape_of(self.tile)) > 1:
+            refuse(f"{describe(self.tile)} has more than one element")
+        return element_of(self.tile)
+
+
+class Reduce(Op, name="reduce"):
+    """Folds `axis` to size 1 with the op named `combine`, such as `arith.addf`, in a fixed order."""
+
+    combine: str
+    tile: InRegisters
+    axis: int
+    parts: int | None = None  # if given, each of so many waves along the axis folds only its own part
+    effects = Effect.NONE
+
+    def result_type(self) -> ir.Type:
+        return types.reshaped(self.tile, _resized(self.tile, self.axis, self.parts or 1))
+
+    def tied(self) -> Sequence[ir.Value]:
+        return ()
+
+    def result_layout(self, operand: Layout) -> Layout:
+        return operand.resized(shape_of(self.result))
+
+
+class Mma(Op, name="mma"):
     """`accumulator + a @ b`, with `a`, `b` and their scales in registers or in LDS.
 
-    Scales are E8M0 bytes (i8) of shapes `[M, K / 32]` and `[K / 32, N]`. The keywords pin the side of the
-    matrix instruction (16 or 32), the waves along M and N, and the accumulator's bank (`agpr` or `vgpr`).
+    Scales are E8M0 bytes (i8) of shapes `[M, K / 32]` and `[K / 32, N]`.
     """
-    mismatch = f"cannot multiply {describe(a)} by {describe(b)}"
-    require(len(shape_of(a)) == len(shape_of(b)) == 2 and shape_of(a)[1] == shape_of(b)[0], mismatch)
-    (m, k), n = shape_of(a), shape_of(b)[1]
-    require(m % 16 == 0 and n % 16 == 0, f"{mismatch}: M and N must be multiples of 16")
-    total = "i32" if isinstance(element_of(a), ir.IntegerType) else "f32"
-    require(
-        (shape_of(accumulator), str(element_of(accumulator))) == ((m, n), total),
-        f"the accumulator must be {total}{[m, n]}, not {describe(accumulator)}",
-    )
-    require(instruction in (None, 16, 32), f"a matrix instruction's side is 16 or 32, not {instruction}")
-    require(bank in (None, "agpr", "vgpr"), f"a register bank is 'agpr' or 'vgpr', not {bank!r}")
-    if scales is not None:
-        require(
-            {str(element_of(a)), str(element_of(b))} <= set(SCALED_FORMATS),
-            f"{mismatch} with scales: the formats are {', '.join(SCALED_FORMATS)}",
+
+    a: InEither
+    b: InEither
+    accumulator: InRegisters
+    scales: Annotated[Sequence[ir.Value] | None, Operand("ts", "*")] = None
+    instruction: int | None = None  # pins the side of the MFMA
+    waves: tuple[int, ...] | None = None  # pins the waves along M and N
+    bank: str | None = None  # pins the accumulator's registers
+    k_lanes: tuple[int, ...] | None = None  # with `depth`, the MFMA that `layouts` chose
+    depth: int | None = None
+    effects = Effect.READS_LDS
+
+    def result_type(self) -> ir.Type:
+        a, b, accumulator = self.a, self.b, self.accumulator
+
+        def mismatch(why: str = "") -> None:
+            refuse(f"cannot multiply {describe(a)} by {describe(b)}{why}")
+
+        if not len(shape_of(a)) == len(shape_of(b)) == 2 or shape_of(a)[1] != shape_of(b)[0]:
+            mismatch()
+        (m, k), n = shape_of(a), shape_of(b)[1]
+        if m % 16 or n % 16:
+            mismatch(": M and N must be multiples of 16")
+        total = "i32" if isinstance(element_of(a), ir.IntegerType) else "f32"
+        if (shape_of(accumulator), str(element_of(accumulator))) != ((m, n), total):
+            refuse(f"the accumulator must be {total}{[m, n]}, not {describe(accumulator)}")
+        if self.instruction not in (None, 16, 32):
+            refuse(f"a matrix instruction's side is 16 or 32, not {self.instruction}")
+        if self.bank not in (None, "agpr", "vgpr"):
+            refuse(f"a register bank is 'agpr' or 'vgpr', not {self.bank!r}")
+        if self.scales:
+            if len(self.scales) != 2 or not {str(element_of(a)), str(element_of(b))} <= set(SCALED_FORMATS):
+                mismatch(f" with scales: the formats are {', '.join(SCALED_FORMATS)}")
+            for scale, shape in zip(self.scales, ((m, k // SCALE_BLOCK), (k // SCALE_BLOCK, n)), strict=True):
+                if (shape_of(scale), element_of(scale)) != (shape, types.integer(8)):
+                    mismatch(f": expected scale bytes of {list(shape)}, not {describe(scale)}")
+        return accumulator.type
+
+    def tied(self) -> Sequence[ir.Value]:
+        return self.result, self.accumulator
+
+
+# Rearranging tiles
+
+
+class Rearrangement(Op):
+    """The result's elements are those of the operands, so where layouts allow it emits no instruction."""
+
+    effects = Effect.NONE
+    cheap = True
+
+    def tied(self) -> Sequence[ir.Value]:
+        return ()
+
+    def uncut_steps(self) -> list[int] | None:
+        """If it cuts or joins tiles, the power of two that divides all the edges along each axis."""
+        return None
+
+    def nearest_layout(self, wanted: Layout) -> Layout:
+        """`wanted`, less the digits that an edge cuts through."""
+        steps = self.uncut_steps()
+        return (
+            wanted.mapped(wanted.shape, lambda d: d if d.step < steps[d.axis] else None) if steps else wanted
         )
-        for scale, shape in zip(scales, ((m, k // SCALE_BLOCK), (k // SCALE_BLOCK, n)), strict=True):
-            require(
-                (shape_of(scale), element_of(scale)) == (shape, types.integer(8)),
-                f"{mismatch}: expected scale bytes of {list(shape)}, not {describe(scale)}",
+
+    def result_layout(self, operand: Layout) -> Layout | None:
+        return self._resized(operand, self.result)
+
+    def operand_layout(self, operand: ir.Value, result: Layout) -> Layout | None:
+        return self._resized(result, operand)
+
+    def _resized(self, layout: Layout, like: ir.Value) -> Layout | None:
+        keeps_threads = self.nearest_layout(layout).threads == layout.threads
+        return layout.resized(shape_of(like)) if keeps_threads else None
+
+
+def _common_steps(*edges: Sequence[int]) -> list[int]:
+    return [min(lowest_bit(edge) for edge in column if edge) for column in zip(*edges, strict=True)]
+
+
+class Convert(Rearrangement, name="convert"):
+    """The same tile in another layout."""
+
+    tile: InRegisters
+    cheap = False
+
+    def result_type(self) -> ir.Type:
+        return self.tile.type
+
+
+class Broadcast(Rearrangement, name="broadcast"):
+    """Repeats a tile along its axes of size 1. The rank stays."""
+
+    tile: InRegisters
+    shape: ResultShape
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        check_shape(self.shape)
+        own = shape_of(self.tile)
+        if len(own) != len(self.shape) or any(a not in (1, b) for a, b in zip(own, self.shape, strict=True)):
+            refuse(f"cannot broadcast {describe(self.tile)} to {list(self.shape)}")
+        return types.reshaped(self.tile, self.shape)
+
+    def result_layout(self, operand: Layout) -> None:
+        """The operand's layout would leave the new axes to one thread."""
+
+    def source_coordinate(self) -> Callable[[Coordinate], Coordinate]:
+        kept = [size > 1 for size in shape_of(self.tile)]
+        return lambda coordinate: tuple(map(int.__mul__, coordinate, kept))
+
+
+class Concatenate(Rearrangement, name="concatenate"):
+    tiles: Annotated[Sequence[ir.Value], Operand("t", "*")]
+    axis: int
+
+    def result_type(self) -> ir.Type:
+        tiles, axis = self.tiles, self.axis
+        if len({(_resized(tile, axis, 0), element_of(tile)) for tile in tiles}) != 1:
+            refuse(f"cannot join {', '.join(map(describe, tiles))} along axis {axis}")
+        check_shape(shape := _resized(tiles[0], axis, sum(shape_of(tile)[axis] for tile in tiles)))
+        return types.reshaped(tiles[0], shape)
+
+    def uncut_steps(self) -> list[int]:
+        return _common_steps(*map(shape_of, [*self.tiles, self.result]))
+
+
+class View(Rearrangement):
+    """Sees a tile in another way where it is, in registers or in LDS."""
+
+    tile: InEither
+
+    def source_coordinate(self) -> Callable[[Coordinate], Coordinate]:
+        """Where the operand has each element of the result."""
+        raise NotImplementedError
+
+
+class Transpose(View, name="transpose"):
+    """Axis `i` of the result is axis `order[i]` of the operand."""
+
+    order: tuple[int, ...]
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        own = shape_of(self.tile)
+        if sorted(self.order) != list(range(len(own))):
+            refuse(f"{list(self.order)} does not order the axes of {describe(self.tile)}")
+        return types.reshaped(self.tile, [own[axis] for axis in self.order])
+
+    def result_layout(self, operand: Layout) -> Layout:
+        return operand.transposed(self.order)
+
+    def operand_layout(self, operand: ir.Value, result: Layout) -> Layout:
+        return result.transposed(self._inverse())
+
+    def source_coordinate(self) -> Callable[[Coordinate], Coordinate]:
+        inverse = self._inverse()
+        return lambda coordinate: tuple(map(coordinate.__getitem__, inverse))
+
+    def _inverse(self) -> list[int]:
+        return [self.order.index(axis) for axis in range(len(self.order))]
+
+
+class Reshape(View, name="reshape"):
+    """The elements, in row-major order, in a new shape."""
+
+    shape: ResultShape
+    ignores_padding = True  # each odd factor stays the outermost part of its axis
+
+    def result_type(self) -> ir.Type:
+        check_shape(self.shape)
+        own = shape_of(self.tile)
+        if math.prod(own) != math.prod(self.shape):
+            refuse(f"cannot reshape {describe(self.tile)} to {list(self.shape)}")
+        if _odd_factors(own) != _odd_factors(self.shape):
+            refuse(
+                f"cannot reshape {describe(self.tile)} to {list(self.shape)}: a size that is no power of two "
+                "may only be merged with, or split from, the axes after it"
             )
-    operands = [a, b, accumulator, *(scales or ())]
-    return value("tile.mma", operands, accumulator.type, instruction=instruction, waves=waves, bank=bank)
+        return types.reshaped(self.tile, self.shape)
+
+    def result_layout(self, operand: Layout) -> Layout:
+        return operand.reshaped(tuple(self.shape))
+
+    def operand_layout(self, operand: ir.Value, result: Layout) -> Layout:
+        return result.reshaped(shape_of(operand))
+
+    def source_coordinate(self) -> Callable[[Coordinate], Coordinate]:
+        return partial(reshape_coordinate, shape=tuple(self.shape), new_shape=shape_of(self.tile))
+
+
+def _odd_factors(shape: Sequence[int]) -> list[tuple[int, int]]:
+    """Each odd factor of a size, with the number of elements in one step of it."""
+    return [
+        (size // lowest_bit(size), lowest_bit(size) * math.prod(shape[axis + 1 :]))
+        for axis, size in enumerate(shape)
+        if size > lowest_bit(size)
+    ]
+
+
+class Slice(View, name="slice"):
+    start: tuple[int, ...]
+    shape: ResultShape
+
+    def result_type(self) -> ir.Type:
+        check_shape(self.shape)
+        own = shape_of(self.tile)
+        edges = zip(self.start, self.shape, own, strict=False)
+        is_inside = all(0 <= first <= whole - size for first, size, whole in edges)
+        if not (is_inside and len(own) == len(self.start) == len(self.shape)):
+            refuse(f"a slice of {list(self.shape)} at {list(self.start)} lies outside {describe(self.tile)}")
+        return types.reshaped(self.tile, self.shape)
+
+    def uncut_steps(self) -> list[int]:
+        return _common_steps(shape_of(self.tile), self.shape, self.start)
+
+    def source_coordinate(self) -> Callable[[Coordinate], Coordinate]:
+        return partial(moved, by=self.start)
+
+
+# LDS, whose tiles are values until the `pipeline` pass
+
+
+class Share(Op, name="share"):
+    """A copy of a tile in LDS."""
+
+    tile: InRegisters
+    first_replica: bool = False  # of the threads that hold an element, only the first knows its value
+    layout: str | None = None  # a `SharedLayout`
+    swizzled: str | None = None  # one with no padding, for when LDS is short
+    effects = Effect.ALLOCATES
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        return types.shared(shape_of(self.tile), element_of(self.tile))
+
+
+class Read(Op, name="read"):
+    """A tile in LDS, in registers. Each read gets the layout that its users want."""
+
+    tile: InLds
+    effects = Effect.READS_LDS
+    ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        return types.tile(shape_of(self.tile), element_of(self.tile))
+
+
+# LDS as mutable memory, from the `pipeline` pass on
+
+
+class Buffer(Op, name="buffer"):
+    """Room for `slots` tiles, which form a ring. Used as a tile, it is the first."""
+
+    shape: ResultShape
+    element: ResultElement
+    slots: int
+    layout: str
+    swizzled: str | None = None
+    offset: int | None = None  # bytes, which the `lds` pass sets
+    effects = Effect.ALLOCATES
+
+    def result_type(self) -> ir.Type:
+        return types.shared(self.shape, self.element)
+
+
+class Slot(Op, name="slot"):
+    buffer: InLds
+    number: Annotated[ir.Value, Operand("i")]
+    effects = Effect.NONE
+
+    def result_type(self) -> ir.Type:
+        return self.buffer.type
+
+
+class Write(Op, name="write"):
+    tile: InRegisters
+    destination: InLds
+    first_replica: bool = False
+    effects = Effect.WRITES_LDS
+
+    def result_type(self) -> None:
+        _check_fits(self.tile, self.destination)
+
+
+class Copy(GlobalAccess, name="copy"):
+    """Starts an asynchronous load straight into LDS."""
+
+    window: InWindow
+    destination: InLds
+    loader: str
+    cache: str | None = None
+    effects = Effect.READS_GLOBAL | Effect.WRITES_LDS
+
+    def result_type(self) -> None:
+        _check_fits(self.window, self.destination)
+
+
+class Commit(Op, name="commit"):
+    """Ends a group of copies."""
+
+    effects = Effect.ORDERS
+
+
+class Wait(Op, name="wait"):
+    """Waits for all but the newest groups of copies."""
+
+    groups: int
+    effects = Effect.ORDERS
+
+
+class Barrier(Op, name="barrier"):
+    """Orders the workgroup's accesses to LDS, and with `memory = "global"` those to global memory too."""
+
+    memory: str | None = None
+    effects = Effect.ORDERS
+
+
+def __getattr__(name: str) -> Callable[..., ir.Value]:
+    """`ops.load(...)` for `ops.Load(...).emit()`, until the callers have been converted."""
+    if not isinstance(kind := globals().get(name.title().replace("_", "")), type):
+        raise AttributeError(name)
+    return lambda *operands, **attributes: kind(*operands, **attributes).emit()

@@ -37,23 +37,33 @@ def is_tile(value: ir.Value) -> bool:
 
 
 def is_shared(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.MemRefType) and value.type.memory_space is not None
+    return isinstance(kind := value.type, ir.MemRefType) and kind.memory_space is not None
 
 
-def is_window(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.MemRefType) and value.type.memory_space is None
+def is_global(value: ir.Value) -> bool:
+    """Whether it is a window, or a kernel argument's pointer."""
+    return isinstance(kind := value.type, ir.MemRefType) and kind.memory_space is None
 
 
-def is_pointer(value: ir.Value) -> bool:
-    return is_window(value) and isinstance(value.owner, ir.Block)
+def role_of(value: ir.Value) -> str:
+    """A letter: tile in registers, shared tile, pointer, window, boolean, i32, long or any other scalar."""
+    if not shape_of(value):
+        return {"i1": "b", "i32": "i", "i64": "l"}.get(str(value.type), "x")
+    if is_global(value):
+        return "p" if isinstance(value.owner, ir.Block) else "w"
+    return "s" if is_shared(value) else "t" if is_tile(value) else "x"
 
 
 def shape_of(value: ir.Value) -> Shape:
-    return tuple(value.type.shape) if isinstance(value.type, ir.ShapedType) else ()
+    return tuple(kind.shape) if isinstance(kind := value.type, ir.ShapedType) else ()
 
 
 def element_of(value: ir.Value) -> ir.Type:
-    return value.type.element_type if isinstance(value.type, ir.ShapedType) else value.type
+    return kind.element_type if isinstance(kind := value.type, ir.ShapedType) else kind
+
+
+def without_layout(kind: ir.Type) -> ir.Type:
+    return tile(kind.shape, kind.element_type) if isinstance(kind, ir.RankedTensorType) else kind
 
 
 def bits_of(value: ir.Value) -> int:
@@ -66,7 +76,7 @@ def bytes_of(value: ir.Value) -> int:
 
 def reshaped(value: ir.Value, shape: Sequence[int]) -> ir.Type:
     """The type of a tile that lives where `value` does and has another shape."""
-    return (shared if is_shared(value) else window if is_window(value) else tile)(shape, element_of(value))
+    return (shared if is_shared(value) else window if is_global(value) else tile)(shape, element_of(value))
 
 
 def describe(value: ir.Value) -> str:

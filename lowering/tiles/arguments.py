@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 
+from wavec.dialect import ops
 from wavec.dialect.build import blocks, walk
+from wavec.dialect.definition import Effect, has_effect
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.facts import Facts, tensor_class, tensor_field
-from wavec.lowering.tiles.kernel import GLOBAL_WRITES, argument_attributes, pointer_of
+from wavec.lowering.tiles.kernel import argument_attributes, pointers_of
 from wavec.lowering.tiles.windows import Window
 from wavec.machine.targets import Target
 
 
 def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
-    ops, facts = list(walk(kernel)), Facts()
-    written = {pointer_of(op) for op in ops if op.name in GLOBAL_WRITES}
+    body, facts = list(walk(kernel)), Facts()
+    written = {pointer for op in body if has_effect(op, Effect.WRITES_GLOBAL) for pointer in pointers_of(op)}
     relied_on: set[tuple[ir.Value, int | None]] = set()
-    for window in (Window(op.result, facts) for op in ops if op.name == "tile.window"):
+    for window in (Window(op.result, facts) for op in body if ops.Window.matches(op)):
         for axis in window.rows:
             field = tensor_field(window.strides[axis])
             relied_on.add((window.pointer, field and field.axis))

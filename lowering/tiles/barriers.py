@@ -1,35 +1,21 @@
 """Puts a barrier between any two accesses that other waves or workgroups might see out of order."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from wavec.dialect import types
-from wavec.dialect.build import (
-    attribute,
-    before,
-    blocks,
-    children,
-    create,
-    defining_name,
-    set_attributes,
-    users,
-    walk,
-)
+from wavec.dialect import ops, types
+from wavec.dialect.build import before, blocks, children, defining_name, walk
+from wavec.dialect.definition import Effect, Op, has_effect
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.allocation import buffer_of, extent
 from wavec.lowering.tiles.facts import Facts, constant_of, tensor_field
-from wavec.lowering.tiles.kernel import (
-    GLOBAL_ACCESSES,
-    GLOBAL_ATOMICS,
-    GLOBAL_WRITES,
-    LOOPS,
-    VIEWS,
-    alias_class,
-    is_coherent,
-)
+from wavec.lowering.tiles.kernel import LOOPS, alias_classes
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import Window
 from wavec.machine.targets import Target
+
+_PIPELINED = -1  # the slot of a ring that its pipeline picks, and puts the barriers for
 
 
 @dataclass(frozen=True)
@@ -37,13 +23,15 @@ class _SharedAccess:
     buffer: ir.Operation
     span: range
     writes: bool
-    turn: int | None  # a constant slot of a ring, or -1 for the slot that its pipeline picks
+    slot: int | None
 
     def conflicts(self, other: "_Access") -> bool:
         if not isinstance(other, _SharedAccess) or not (self.writes or other.writes):
             return False
-        if self.buffer == other.buffer and self.turn is not None and other.turn is not None:
-            return self.turn != -1 if self.turn == other.turn else -1 in (self.turn, other.turn)
+        if self.buffer == other.buffer and self.slot is not None and other.slot is not None:
+            return (
+                self.slot != _PIPELINED if self.slot == other.slot else _PIPELINED in (self.slot, other.slot)
+            )
         return self.span.start < other.span.stop and other.span.start < self.span.stop
 
 
@@ -68,38 +56,24 @@ _Access = _SharedAccess | _GlobalAccess
 
 
 def insert_barriers(kernel: ir.Operation, _target: Target) -> None:
-    _Barriers(kernel).visit(blocks(kernel)[0], set())
-    for block in [block for op in (kernel, *walk(kernel)) for block in blocks(op)]:
+    body = list(walk(kernel))
+    accesses: dict[ir.Operation, set[_Access]] = defaultdict(set)
+    for op, access in (*_shared_accesses(body), *_global_accesses(body)):
+        accesses[op].add(access)
+    _Barriers(accesses).visit(blocks(kernel)[0], set())
+    for block in {copy.op.block for copy in ops.Copy.among(body) if ops.Buffer.defining(copy.destination)}:
         _complete_copies(block)
 
 
+@dataclass
 class _Barriers:
-    def __init__(self, kernel: ir.Operation) -> None:
-        ops, self.facts = list(walk(kernel)), Facts()
-        in_memory = [op for op in ops if op.name in GLOBAL_ACCESSES]
-        written = {alias_class(op) for op in in_memory if op.name in GLOBAL_WRITES}
-        self.watched = {alias_class(op) for op in in_memory if _observes(op)}
-        self.accesses: dict[ir.Operation, set[_Access]] = {op: set(_shared_accesses(op)) for op in ops}
-        for op in in_memory:
-            if is_coherent(op) or alias_class(op) in written:
-                writes = op.name in GLOBAL_WRITES
-                self.accesses[op].add(_GlobalAccess(alias_class(op), writes, is_coherent(op), self._key(op)))
-
-    def _key(self, op: ir.Operation) -> Hashable | None:
-        """Equal for accesses whose order no one can tell. Float sums may round differently."""
-        if op.name in GLOBAL_ATOMICS:
-            # A counter that announces data has another shape than the data, even if no one here reads it.
-            kind, memory = attribute(op, "kind"), alias_class(op)
-            blind = kind != "assign" and memory not in self.watched
-            return (memory, kind, types.describe(op.result)) if blind else None
-        is_plain_store = op.name == "tile.store" and not is_coherent(op) and alias_class(op) is not None
-        return id(op) if is_plain_store and _keeps_its_threads(Window(op.operands[1], self.facts)) else None
+    accesses: dict[ir.Operation, set[_Access]]
 
     def visit(self, block: ir.Block, pending: set[_Access]) -> set[_Access]:
         """Takes the accesses since the last barrier before a block, and gives those after it."""
         for op in children(block):
-            if op.name == "tile.barrier":
-                pending = _after_barrier(op, pending)
+            if ops.Barrier.matches(op):
+                pending = _after_barrier(ops.Barrier.of(op), pending)
             elif op.name in LOOPS:
                 pending = self._visit_loop(op, pending)
             elif len(op.regions):
@@ -110,11 +84,11 @@ class _Barriers:
         return pending
 
     def _visit_loop(self, loop: ir.Operation, pending: set[_Access]) -> set[_Access]:
-        # What precedes the loop should not cost a barrier on every trip.
+        # What precedes the loop should not cost a barrier on every iteration.
         inside: set[_Access] = set()
         fenced = False
         for op in walk(loop):
-            fenced = fenced or (op.name == "tile.barrier" and op.parent == loop)
+            fenced = fenced or (ops.Barrier.matches(op) and op.parent == loop)
             inside.update(a for a in self.accesses.get(op, ()) if not fenced or isinstance(a, _GlobalAccess))
         pending = self._separate(loop, pending, inside)
         while True:
@@ -130,33 +104,41 @@ class _Barriers:
         clashes = [access for access in accesses if any(map(access.conflicts, pending))]
         if not clashes:
             return pending
+        barrier = ops.Barrier("global" if any(isinstance(each, _GlobalAccess) for each in clashes) else None)
         with before(op):
-            barrier = create("tile.barrier")
-        if any(isinstance(access, _GlobalAccess) for access in clashes):
-            set_attributes(barrier, memory="global")
+            barrier.emit()
         return _after_barrier(barrier, pending)
 
 
-def _after_barrier(barrier: ir.Operation, pending: set[_Access]) -> set[_Access]:
-    everything = attribute(barrier, "memory") == "global"
-    return {access for access in pending if isinstance(access, _GlobalAccess) and not everything}
+def _after_barrier(barrier: ops.Barrier, pending: set[_Access]) -> set[_Access]:
+    return {each for each in pending if isinstance(each, _GlobalAccess) and barrier.memory != "global"}
 
 
-def _observes(op: ir.Operation) -> bool:
-    """Whether an access can see what other workgroups do during the launch."""
-    if op.name in GLOBAL_ATOMICS:
-        return bool(users(op.result))
-    return is_coherent(op) and op.name not in GLOBAL_WRITES
+def _shared_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operation, _Access]]:
+    effects = Effect.READS_LDS | Effect.WRITES_LDS
+    for op in body:
+        for tile in filter(types.is_shared, op.operands) if has_effect(op, effects) else ():
+            buffer, slot, number = buffer_of(tile), ops.Slot.defining(SharedView(tile).root), None
+            if slot and (number := constant_of(slot.number)) is None:
+                number = _PIPELINED
+            yield op, _SharedAccess(buffer, extent(buffer), has_effect(op, Effect.WRITES_LDS), number)
 
 
-def _shared_accesses(op: ir.Operation) -> Iterator[_Access]:
-    if op.name not in (*VIEWS, "tile.slot"):
-        for tile in filter(types.is_shared, op.operands):
-            root, buffer = SharedView(tile).root.owner.operation, buffer_of(tile)
-            turn = None
-            if root.name == "tile.slot":
-                turn = -1 if (fixed := constant_of(root.operands[1])) is None else fixed
-            yield _SharedAccess(buffer, extent(buffer), op.name in ("tile.write", "tile.copy"), turn)
+def _global_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operation, _Access]]:
+    effects, facts = Effect.READS_GLOBAL | Effect.WRITES_GLOBAL, Facts()
+    found = [(Op.of(op), memory) for op in body if has_effect(op, effects) for memory in alias_classes(op)]
+    written = {memory for op, memory in found if Effect.WRITES_GLOBAL in op.effects}
+    watched = {memory for op, memory in found if not isinstance(op, ops.GlobalAccess) or op.observes}
+    for op, memory in found:
+        coherent = not isinstance(op, ops.GlobalAccess) or op.coherent
+        commuting: Hashable | None = None
+        if isinstance(op, ops.ReadModifyWrite) and op.kind != "assign" and memory not in watched:
+            # Float sums may round in any order. The shape parts data from a counter that announces it.
+            commuting = memory, op.kind, types.describe(op.tile)
+        elif isinstance(op, ops.Store) and not coherent and memory is not None:
+            commuting = op if _keeps_its_threads(Window(op.window, facts)) else None
+        if coherent or memory in written:
+            yield op.op, _GlobalAccess(memory, Effect.WRITES_GLOBAL in op.effects, coherent, commuting)
 
 
 def _keeps_its_threads(window: Window) -> bool:
@@ -192,12 +174,12 @@ def _axis_of(stride: ir.Value, window: Window) -> int | None:
 def _complete_copies(block: ir.Block) -> None:
     """Waits for copies that no pipeline looks after, before the next barrier or change of control."""
     in_flight = False
-    ops = children(block)
-    for op in ops:
-        if op.name == "tile.copy" and op.operands[1].owner.name == "tile.buffer":
+    body = children(block)
+    for op in body:
+        if ops.Copy.matches(op) and ops.Buffer.defining(ops.Copy.of(op).destination):
             in_flight = True
-        elif in_flight and (op.name == "tile.barrier" or len(op.regions) or op == ops[-1]):
+        elif in_flight and (ops.Barrier.matches(op) or len(op.regions) or op == body[-1]):
             with before(op):
-                create("tile.commit")
-                create("tile.wait", [], [], {"groups": 0})
+                ops.Commit().emit()
+                ops.Wait(groups=0).emit()
             in_flight = False

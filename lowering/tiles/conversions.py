@@ -1,20 +1,12 @@
-"""Rewrites whatever moves data between threads, but for shuffles within a wave, as a trip through LDS."""
+"""Rewrites whatever moves data between threads, but for shuffles within a wave, to go through LDS."""
+
+import dataclasses
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import (
-    attribute,
-    before,
-    clone,
-    definition,
-    replace,
-    set_attributes,
-    users,
-    value,
-    walk,
-)
-from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, tile_type
+from wavec.dialect.build import before, clone, replace, walk
+from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.kernel import GLOBAL_ATOMICS, VIEWS, erase_dead_ops, is_coherent
+from wavec.lowering.tiles.kernel import erase_dead_ops
 from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout
 from wavec.machine.targets import Target
@@ -22,25 +14,25 @@ from wavec.machine.targets import Target
 
 def expand_conversions(kernel: ir.Operation, target: Target) -> None:
     for op in list(walk(kernel)):
-        with before(op):
-            if op.name == "tile.reduce":
-                _reduce_across_waves(op, piece_bytes(target))
-            elif op.name == "tile.convert" and _needs_lds(op, target):
+        if ops.Reduce.matches(op):
+            with before(op):
+                _reduce_across_waves(ops.Reduce.of(op), piece_bytes(target))
+        elif ops.Convert.matches(op) and _needs_lds(op, target):
+            with before(op):
                 replace(op, _convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
-            elif _replicas_may_differ(op):
-                # One replica tells the others what it found.
+        elif ops.GlobalAccess.matches(op) and _replicas_may_differ(ops.GlobalAccess.of(op)):
+            with before(op):  # one replica tells the others what it found
                 found = clone(op, op.operands).result
-                shared = ops.share(found)
-                set_attributes(shared.owner, first_replica=True)
-                replace(op, _read(shared, layout_of(found)))
+                replace(op, ops.Read(ops.Share(found, first_replica=True).emit()).emit(layout_of(found)))
     erase_dead_ops(kernel)
 
 
-def _replicas_may_differ(op: ir.Operation) -> bool:
+def _replicas_may_differ(access: ops.GlobalAccess) -> bool:
     """Only one replica does an atomic, and each wave would do a coherent load at another time."""
-    if op.name in GLOBAL_ATOMICS:
-        return bool(users(op.result)) and None in layout_of(op.result).threads
-    return op.name in ("tile.load", "tile.gather") and is_coherent(op) and None in layout_of(op.result).waves
+    if not access.observes or not types.is_tile(access.result):
+        return False
+    layout = layout_of(access.result)
+    return None in (layout.threads if isinstance(access, ops.ReadModifyWrite) else layout.waves)
 
 
 def _needs_lds(conversion: ir.Operation, target: Target) -> bool:
@@ -49,23 +41,17 @@ def _needs_lds(conversion: ir.Operation, target: Target) -> bool:
     return source.threads != wanted.threads and not swaps_between(source, wanted, bits, target)
 
 
-def _read(shared: ir.Value, layout: Layout) -> ir.Value:
-    return value("tile.read", [shared], tile_type(layout, types.element_of(shared)))
-
-
-def _reduce_across_waves(op: ir.Operation, limit: int) -> None:
+def _reduce_across_waves(reduce: ops.Reduce, limit: int) -> None:
     """Each wave reduces its own part, and then every wave reduces all the parts."""
-    source, axis = op.operands[0], attribute(op, "axis")
-    layout = layout_of(source)
+    layout, axis = layout_of(reduce.tile), reduce.axis
     split = [digit for digit in layout.waves if digit and digit.axis == axis]
     if not split:
         return
     shape = (*layout.shape[:axis], 1 << len(split), *layout.shape[axis + 1 :])
     renumbered = {digit: Digit(axis, 1 << power) for power, digit in enumerate(split)}
-    parts = clone(op, [source]).result
     own = layout.mapped(shape, lambda digit: renumbered.get(digit) if digit.axis == axis else digit)
-    parts.set_type(tile_type(own, types.element_of(source)))
-    op.operands[0] = _convert_in_pieces(parts, layout_of(op.result).resized(shape), limit)
+    parts = dataclasses.replace(reduce, parts=shape[axis]).emit(own)
+    reduce.update(tile=_convert_in_pieces(parts, layout_of(reduce.result).resized(shape), limit))
 
 
 def piece_bytes(target: Target) -> int:
@@ -74,22 +60,21 @@ def piece_bytes(target: Target) -> int:
 
 
 def _convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
-    layout, element = layout_of(tile), types.element_of(tile)
+    layout = layout_of(tile)
     cut = _cut(layout, wanted) if types.bytes_of(tile) > limit else None
     if cut is None:
-        return _read(ops.share(tile), wanted)
+        return ops.Read(ops.Share(tile).emit()).emit(wanted)
     (axis, step), count = cut
     head, tail = layout.shape[:axis], layout.shape[axis + 1 :]
     exposed = (*head, layout.shape[axis] // (count * step), count, step, *tail)
     shape = (*head, exposed[axis], 1, step, *tail)
     layout, goal = layout.reshaped(exposed), wanted.reshaped(exposed)
-    whole, pieces = value("tile.reshape", [tile], tile_type(layout, element)), []
+    whole, pieces = ops.Reshape(tile, exposed).emit(layout), []
     for number in range(count):
         start = Digit(axis + 1, number).coordinate(len(shape))
-        piece = value("tile.slice", [whole], tile_type(layout.resized(shape), element), start=start)
+        piece = ops.Slice(whole, start, shape).emit(layout.resized(shape))
         pieces.append(_convert_in_pieces(piece, goal.resized(shape), limit))
-    joined = value("tile.concatenate", pieces, tile_type(goal, element), axis=axis + 1)
-    return value("tile.reshape", [joined], tile_type(wanted, element))
+    return ops.Reshape(ops.Concatenate(pieces, axis + 1).emit(goal), wanted.shape).emit(wanted)
 
 
 def _cut(layout: Layout, wanted: Layout) -> tuple[Digit, int] | None:
@@ -103,19 +88,15 @@ def _cut(layout: Layout, wanted: Layout) -> tuple[Digit, int] | None:
 
 def isolate_odd_slices(kernel: ir.Operation, waves: int) -> None:
     """An LDS slice that cuts through a digit needs a row-major buffer, which a view's source is not."""
-    for op in list(walk(kernel)):
-        if is_odd_slice(op) and (source := definition(op.operands[0])) is not None and source.name in VIEWS:
-            view = op.operands[0]
-            with before(op):
-                op.operands[0] = ops.share(
-                    _read(view, default_layout(types.shape_of(view), types.bits_of(view), waves))
-                )
+    for part in ops.Slice.among(walk(kernel)):
+        if is_odd_slice(part.op) and ops.View.defining(view := part.tile):
+            layout = default_layout(types.shape_of(view), types.bits_of(view), waves)
+            with before(part.op):
+                part.update(tile=ops.Share(ops.Read(view).emit(layout)).emit())
 
 
 def is_odd_slice(op: ir.Operation) -> bool:
-    if op.name != "tile.slice" or not types.is_shared(op.result):
+    if not ops.Slice.matches(op) or not types.is_shared(op.result):
         return False
-    edges = zip(
-        attribute(op, "start"), types.shape_of(op.operands[0]), types.shape_of(op.result), strict=True
-    )
-    return any((start | whole) % lowest_bit(size) for start, whole, size in edges)
+    part = ops.Slice.of(op)
+    return part.uncut_steps() != list(map(lowest_bit, part.shape))

@@ -13,7 +13,6 @@ from wavec.signature import TensorClass, short_length_limit
 from wavec.targets import WAVE_SIZE
 
 _LARGEST_DIVISOR = 1 << 30
-_MOST_THREADS = (1 << 32) - 1  # along one axis of a grid
 _DERIVED_ARGUMENT = re.compile(r"(.+)\.(shape|stride)(\d+)")
 
 Bounds = tuple[int, int]  # the least and the greatest value
@@ -119,15 +118,21 @@ def _derive(value: ir.Value, inputs: list[Fact]) -> Fact:
     elif (number := constant_of(value)) is not None:
         bounds, divisor, drift = (number, number), lowest_bit(number) or _LARGEST_DIVISOR, 0
     elif op.name in ("gpu.block_id", "gpu.grid_dim"):
-        kernel = next(holder for holder in ancestors(op) if holder.name == "gpu.func")
-        threads = wave_count(kernel) * WAVE_SIZE
-        bounds, drift = (0, _MOST_THREADS // threads - (op.name == "gpu.block_id")), 0
+        bounds, drift = (0, _most_workgroups(op) - (op.name == "gpu.block_id")), 0
     divisor, half = min(max(divisor, 1), _LARGEST_DIVISOR), 1 << bits - 1
     if drift is None:
         drift = divisor if loop_depth(value) else 0
     low, high = bounds if bounds and bounds[1] - bounds[0] < 2 * half else (-half, half - 1)
     wrapped = (low + half) % (2 * half) - half
     return Fact(bits, wrapped, wrapped + high - low, divisor, min(drift, _LARGEST_DIVISOR))
+
+
+def _most_workgroups(op: ir.Operation) -> int:
+    """Along the axis that an op asks about. A launch refuses more."""
+    if str(attribute(op, "dimension")) != "#gpu.dim<x>":
+        return (1 << 16) - 1
+    kernel = next(holder for holder in ancestors(op) if holder.name == "gpu.func")
+    return ((1 << 32) - 1) // (wave_count(kernel) * WAVE_SIZE)
 
 
 def _bounds(name: str, inputs: list[Fact]) -> Bounds | None:

@@ -1,28 +1,26 @@
 """What every tile pass asks of the function around it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from wavec.dialect.build import (
-    ancestors,
-    attribute,
-    before,
-    blocks,
-    children,
-    create,
-    definition,
-    rehouse,
-    walk,
-)
+from wavec.dialect import ops, types
+from wavec.dialect.build import ancestors, attribute, blocks, children, definition, walk
+from wavec.dialect.definition import Effect, Elementwise, has_effect, is_tile_op
 from wavec.dialect.mlir import ir
 from wavec.targets import WAVE_SIZE
 
 LOOPS = ("scf.for", "scf.while")
+_LASTING = Effect.WRITES_GLOBAL | Effect.WRITES_LDS | Effect.ORDERS
 VIEWS = ("tile.transpose", "tile.reshape", "tile.slice")
-# Ops on global memory, with the position of the window or pointer among their operands.
-GLOBAL_READS = {"tile.load": 0, "tile.stage": 0, "tile.copy": 0, "tile.gather": 0}
-GLOBAL_ATOMICS = {"tile.atomic": 1, "tile.atomic_scatter": 1}
-GLOBAL_WRITES = {"tile.store": 1, "tile.scatter": 1} | GLOBAL_ATOMICS
-GLOBAL_ACCESSES = GLOBAL_READS | GLOBAL_WRITES
+GLOBAL_WRITES = ("tile.store", "tile.scatter", "tile.atomic", "tile.atomic_scatter")
+is_elementwise = Elementwise.matches
+
+
+def alias_class(access: ir.Operation) -> ir.Value | None:
+    return next(iter(alias_classes(access)))
+
+
+def is_coherent(access: ir.Operation) -> bool:
+    return ops.GlobalAccess.of(access).coherent
 
 
 def tile_kernels(module: ir.Operation) -> Iterator[ir.Operation]:
@@ -30,7 +28,7 @@ def tile_kernels(module: ir.Operation) -> Iterator[ir.Operation]:
     for op in children(blocks(module)[0]):
         if op.name in ("gpu.module", "builtin.module"):
             yield from tile_kernels(op)
-        elif op.name == "gpu.func" and any(inner.name.startswith("tile.") for inner in walk(op)):
+        elif op.name == "gpu.func" and any(map(is_tile_op, walk(op))):
             yield op
 
 
@@ -38,8 +36,9 @@ def wave_count(kernel: ir.Operation) -> int:
     return int(kernel.attributes["known_block_size"][0]) // WAVE_SIZE
 
 
-def is_elementwise(op: ir.Operation) -> bool:
-    return bool(op.name.startswith(("arith.", "math.")))
+def has_tiles(op: ir.Operation) -> bool:
+    """Whether an op takes or gives a tile in registers."""
+    return any(map(types.is_tile, op.results)) or any(map(types.is_tile, op.operands))
 
 
 def loop_depth(value: ir.Value) -> int:
@@ -58,47 +57,19 @@ def argument_attributes(value: ir.Value) -> dict[str, ir.Attribute]:
     return {named.name: named.attr for named in everyone[ir.BlockArgument(value).arg_number]}
 
 
-def pointer_of(access: ir.Operation) -> ir.Value:
-    """The kernel argument that a global access goes through."""
-    source = access.operands[GLOBAL_ACCESSES[access.name]]
-    return source if isinstance(source.owner, ir.Block) else source.owner.operands[0]
+def pointers_of(op: ir.Operation) -> list[ir.Value]:
+    """The kernel arguments that an op can reach."""
+    places = filter(types.is_global, op.operands)
+    return [window.pointer if (window := ops.Window.defining(place)) else place for place in places]
 
 
-def alias_class(access: ir.Operation) -> ir.Value | None:
-    """Accesses of different classes touch different memory."""
-    pointer = pointer_of(access)
-    return pointer if "llvm.noalias" in argument_attributes(pointer) else None
-
-
-def is_coherent(access: ir.Operation) -> bool:
-    """Whether other workgroups see it, or can change what it finds, during the launch."""
-    return access.name in GLOBAL_ATOMICS or attribute(access, "cache") == "coherent"
-
-
-def carry_more(loop: ir.Operation, initial: Sequence[ir.Value]) -> ir.Operation:
-    """An `scf.for` in place of `loop` that carries these values too. `yield_more` completes it."""
-    added, arguments = [start.type for start in initial], list(blocks(loop)[0].arguments)
-    results = [result.type for result in loop.results]
-    new = rehouse(loop, [*loop.operands, *initial], results + added, [[a.type for a in arguments] + added])
-    for old, now in [
-        *zip(arguments, blocks(new)[0].arguments, strict=False),
-        *zip(loop.results, new.results, strict=False),
-    ]:
-        old.replace_all_uses_with(now)
-    loop.erase()
-    return new
-
-
-def yield_more(loop: ir.Operation, values: Sequence[ir.Value]) -> None:
-    end = children(blocks(loop)[0])[-1]
-    with before(end):
-        create("scf.yield", [*end.operands, *values])
-    end.erase()
+def alias_classes(op: ir.Operation) -> set[ir.Value | None]:
+    """Of the memory that an op can reach. Different classes are different memory."""
+    return {each if "llvm.noalias" in argument_attributes(each) else None for each in pointers_of(op)}
 
 
 def erase_dead_ops(kernel: ir.Operation) -> None:
     """MLIR takes every unregistered op to have effects, so it would keep unused tiles."""
     for op in reversed(list(walk(kernel))):
-        removable = len(op.results) and not len(op.regions) and op.name not in GLOBAL_WRITES
-        if removable and not any(any(True for _ in result.uses) for result in op.results):
+        if not has_effect(op, _LASTING) and not any(any(result.uses) for result in op.results):
             op.erase()

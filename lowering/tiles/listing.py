@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from wavec.dialect import types
+from wavec.dialect import ops, types
 from wavec.dialect.build import walk
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir, source_location
@@ -27,7 +27,7 @@ def _describe(op: ir.Operation) -> Iterator[str]:
     place = source_location(op.location)
     for tile in filter(types.is_tile, op.results):
         layout = layout_of(tile)
-        if op.name == "tile.convert":
+        if ops.Convert.matches(op):
             source = layout_of(op.operands[0])
             how = "in registers" if source.threads == layout.threads else "through LDS"
             yield f"{place}: converts {types.describe(tile)} {how}, from {source} to {layout}\n"

@@ -1,12 +1,10 @@
 """How a tile in registers is read from, or written to, a view of an LDS buffer."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
-from wavec.dialect import types
-from wavec.dialect.build import attribute, definition
+from wavec.dialect import ops, types
 from wavec.dialect.layout import (
     Coordinate,
     Digit,
@@ -16,11 +14,9 @@ from wavec.dialect.layout import (
     layout_of,
     lowest_bit,
     moved,
-    reshape_coordinate,
     row_major_digits,
 )
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.kernel import VIEWS
 from wavec.lowering.tiles.matrix import Product
 from wavec.lowering.tiles.windows import WIDEST_ACCESS, widest_run
 from wavec.machine.targets import Target
@@ -31,30 +27,18 @@ def stored_bits(tile: ir.Value) -> int:
     return 8 if types.bits_of(tile) == 1 else types.bits_of(tile)
 
 
-def source_coordinate(view: ir.Operation) -> Callable[[Coordinate], Coordinate]:
-    """Where a transpose, reshape or slice finds each of its elements."""
-    if view.name == "tile.transpose":
-        order = attribute(view, "order")
-        inverse = [order.index(axis) for axis in range(len(order))]
-        return lambda coordinate: tuple(coordinate[axis] for axis in inverse)
-    if view.name == "tile.slice":
-        return partial(moved, by=attribute(view, "start"))
-    return partial(
-        reshape_coordinate, shape=types.shape_of(view.result), new_shape=types.shape_of(view.operands[0])
-    )
-
-
 class SharedView:
     """A tile in LDS, as the transposes, reshapes and slices that lead to it from its buffer."""
 
     def __init__(self, tile: ir.Value) -> None:
         self.rank = len(types.shape_of(tile))
         self.ops: list[ir.Operation] = []
-        while (op := definition(tile)) is not None and op.name in VIEWS:
-            self.ops.append(op)
-            tile = op.operands[0]
+        self._steps = []
+        while view := ops.View.defining(tile):
+            self.ops.append(view.op)
+            self._steps.append(view.source_coordinate())
+            tile = view.tile
         self.root = tile
-        self._steps = [source_coordinate(op) for op in self.ops]
 
     def to_buffer(self, coordinate: Coordinate) -> Coordinate:
         for step in self._steps:
@@ -85,10 +69,10 @@ def readers(tile: ir.Value) -> Iterator[Reader]:
     while uses:
         use = uses.pop()
         op, position = use.owner.operation, use.operand_number
-        if op.name in VIEWS:
+        if ops.View.matches(op):
             uses += list(op.result.uses)[::-1]
         else:
-            layout = layout_of(op.result) if op.name == "tile.read" else Product.of(op).operand(op, position)
+            layout = layout_of(op.result) if ops.Read.matches(op) else Product.of(op).operand(op, position)
             yield Reader(op, position, SharedView(op.operands[position]), layout)
 
 

@@ -3,8 +3,8 @@
 import math
 from functools import cached_property
 
-from wavec.dialect import types
-from wavec.dialect.build import attribute, error_at
+from wavec.dialect import ops, types
+from wavec.dialect.build import error_at
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, blocked, digits, log2, lowest_bit, padded
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.facts import Facts, tensor_class
@@ -37,28 +37,23 @@ def default_layout(shape: types.Shape, element_bits: int, waves: int, axis: int 
 
 
 class Window:
-    """A `tile.window` op."""
+    """A `tile.window`, with what is proved of its operands."""
 
     def __init__(self, value: ir.Value, facts: Facts) -> None:
-        self.op = value.owner.operation
+        op = ops.Window.of(value.owner.operation)
         self.facts = facts
-        self.shape = types.shape_of(value)
-        self.element = types.element_of(value)
-        self.bits = types.bits_of(value)
-        self.axes: str = attribute(self.op, "axes")
-        rank = len(self.shape)
-        self.pointer, self.offset, *rest = self.op.operands
-        self.origin, self.sizes, self.strides = (rest[part * rank : (part + 1) * rank] for part in range(3))
-        self.conditions = rest[3 * rank :]
+        self.pointer, self.offset, self.condition = op.pointer, op.offset, op.condition
+        self.origin, self.sizes, self.strides, self.axes = op.origin, op.sizes, op.strides, op.axes
+        self.shape, self.element, self.bits = tuple(op.shape), op.element, int(op.element.width)
         self.unit = self.axes.index("u") if "u" in self.axes else None
-        self.spanned = [axis for axis in range(rank) if self.shape[axis] > 1]
+        self.spanned = [axis for axis, size in enumerate(self.shape) if size > 1]
         self.rows = [axis for axis in self.spanned if axis != self.unit]
         run = whole_byte_run(self.bits)
         if self.unit is not None and (
             facts[self.origin[self.unit]].divisor < run or self.shape[self.unit] % run
         ):
             raise error_at(
-                self.op, f"a tile of {self.element} must start at, and span, a multiple of {run} elements"
+                op.op, f"a tile of {self.element} must start at, and span, a multiple of {run} elements"
             )
 
     @property
@@ -116,6 +111,15 @@ class Window:
             return 1
         edges = min(self.facts[self.origin[self.unit]].divisor, self.facts[self.sizes[self.unit]].divisor)
         return min(self.aligned_run, max(edges, whole_byte_run(self.bits)))
+
+    def longest_run(self, access: ops.Load | ops.Store | ops.Atomic) -> int:
+        """The most elements that one instruction of an access can move."""
+        if not isinstance(access, ops.Load) and access.mask is not None:
+            return 1
+        if not isinstance(access, ops.Atomic):
+            return widest_run(self.bits)
+        paired = access.kind == "addf" and self.bits == 16 and self.fits_buffer and not access.observes
+        return min(2, self.unbroken_run) if paired and self.alignment >= 4 else 1
 
     def run_digits(self, layout: Layout, longest: int) -> list[Digit]:
         """The digits of the contiguous runs, of at most `longest` elements, that each thread holds."""

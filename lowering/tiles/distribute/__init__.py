@@ -1,55 +1,30 @@
 """Rewrites a kernel on tiles as the code of one thread, in upstream dialects."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from wavec.dialect import types
+from wavec.dialect import ops, types
 from wavec.dialect.build import (
     before,
     blocks,
     children,
     create,
-    error_at,
     rehouse,
     value,
     walk,
 )
+from wavec.dialect.definition import Control, Elementwise, Op, is_tile_op
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.allocation import extent
-from wavec.lowering.tiles.distribute import elements, global_memory, products, shared_memory, vectors
-from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
+from wavec.lowering.tiles.distribute import elements, global_memory, products, vectors  # noqa: F401 (they register)
+from wavec.lowering.tiles.distribute.fragments import of_chunks
 from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
 from wavec.lowering.tiles.distribute.read_ahead import read_ahead
 from wavec.lowering.tiles.distribute.rotation import rotate_products
-from wavec.lowering.tiles.distribute.thread import Thread, branch
-from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
+from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
+from wavec.lowering.tiles.kernel import has_tiles
 from wavec.machine.targets import Target
-
-_LOWERINGS: dict[str, Callable[[Thread, ir.Operation], Fragment | None]] = {
-    "tile.load": global_memory.load,
-    "tile.store": global_memory.store,
-    "tile.atomic": global_memory.atomic,
-    "tile.gather": global_memory.gather,
-    "tile.scatter": global_memory.scatter,
-    "tile.atomic_scatter": global_memory.scatter,
-    "tile.read": shared_memory.read,
-    "tile.write": shared_memory.write,
-    "tile.copy": shared_memory.copy,
-    "tile.commit": shared_memory.commit,
-    "tile.wait": shared_memory.wait,
-    "tile.barrier": shared_memory.barrier,
-    "tile.mma": products.multiply,
-    "tile.splat": elements.splat,
-    "tile.iota": elements.iota,
-    "tile.item": elements.item,
-    "tile.convert": elements.convert,
-    "tile.broadcast": elements.broadcast,
-    "tile.concatenate": elements.concatenate,
-    "tile.reduce": elements.reduce,
-} | dict.fromkeys(VIEWS, elements.view)
-# These only describe memory, for the accesses that use them.
-_DESCRIPTIONS = ("tile.window", "tile.buffer", "tile.slot", *VIEWS)
 
 
 def distribute(kernel: ir.Operation, target: Target) -> None:
@@ -63,7 +38,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
 
 
 def _declare_lds(kernel: ir.Operation) -> ir.Value | None:
-    size = max((extent(op).stop for op in walk(kernel) if op.name == "tile.buffer"), default=0)
+    size = max((extent(op).stop for op in walk(kernel) if ops.Buffer.matches(op)), default=0)
     if not size:
         return None
     kernel.attributes["workgroup_attributions"] = ir.IntegerAttr.get(types.integer(64), 1)
@@ -90,14 +65,13 @@ class _Distribution:
         self.replaced: list[ir.Operation] = []
 
     def lower_block(self, block: ir.Block) -> None:
-        ops = children(block)
-        groups = {group.selects[-1]: group for group in rare_groups(ops)}
+        body = children(block)
+        groups = {group.selects[-1]: group for group in rare_groups(body)}
         postponed = {op for group in groups.values() for op in (*group.selects, *group.feeders)}
-        for op in ops:
-            on_tiles = any(map(types.is_tile, (*op.operands, *op.results)))
+        for op in body:
             if len(op.regions):
                 self._lower_control(op)
-            elif on_tiles or op.name.startswith("tile."):
+            elif is_tile_op(op) or has_tiles(op):
                 self.replaced.append(op)
                 with before(op):
                     if op in groups:
@@ -106,15 +80,13 @@ class _Distribution:
                         self._lower(op)
 
     def _lower(self, op: ir.Operation) -> None:
-        if op.name.startswith("scf."):
+        if Control.matches(op):
             create(op.name, self._chunks(op.operands))
-        elif is_elementwise(op):
+        elif Elementwise.matches(op):
             self.fragments.update(zip(op.results, elements.elementwise(self.thread, op), strict=True))
-        elif op.name in _DESCRIPTIONS and not types.is_tile(op.result):
-            pass
-        elif op.name not in _LOWERINGS:
-            raise error_at(op, f"{op.name} has no lowering to threads")
-        elif fragment := _LOWERINGS[op.name](self.thread, op):
+        elif any(isinstance(result.type, ir.MemRefType) for result in op.results):
+            pass  # it only describes memory, for the accesses that use it
+        elif fragment := lower(Op.of(op), self.thread):
             self.fragments[op.result] = fragment
 
     def _chunks(self, values: Iterable[ir.Value]) -> list[ir.Value]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from wavec.dialect import types
+from wavec.dialect import ops, types
 from wavec.dialect.build import constant, create, value
 from wavec.dialect.layout import Coordinate, Layout, log2
 from wavec.dialect.mlir import ir
@@ -16,9 +16,6 @@ from wavec.lowering.tiles.scalars import Number
 from wavec.lowering.tiles.windows import WIDEST_ACCESS, Window, whole_byte_run
 
 _OUT_OF_RANGE = 1 << 31  # bytes: past any descriptor's size
-# The numbers of `memref.atomic_rmw`'s kinds.
-_ATOMIC_KINDS = {"addf": 0, "addi": 1, "andi": 2, "assign": 3, "maxnumf": 5, "maxs": 6, "maxu": 7}
-_ATOMIC_KINDS |= {"minnumf": 9, "mins": 10, "minu": 11, "ori": 14, "xori": 15}
 
 
 def _view(pointer: ir.Value, offset: Number, element: ir.Type, length: Number = _OUT_OF_RANGE) -> ir.Value:
@@ -134,7 +131,7 @@ class BufferAddress(Address):
 
 def _atomic(kind: str, data: ir.Value, memory: ir.Value, at: Number) -> ir.Value:
     operands = [vectors.extract(data, 0), memory, scalars.index(at)]
-    attributes = {"kind": _ATOMIC_KINDS[kind], "wavec.may_flush": kind == "addf"}
+    attributes = {"kind": ops.ATOMIC_KINDS[kind], "wavec.may_flush": kind == "addf"}
     return vectors.splat(value("memref.atomic_rmw", operands, data.type.element_type, **attributes), 1)
 
 
@@ -157,7 +154,7 @@ class WindowAddresses:
         ]
         flat = [axis for axis in range(len(window.shape)) if axis not in window.spanned]
         inside = [scalars.compare("ult", window.origin[axis], self.sizes[axis]) for axis in flat]
-        self.present = scalars.all_of([*inside, *window.conditions])
+        self.present = scalars.all_of([*inside, window.condition])
         # Terms that change in inner loops come last, so that the others' sum can leave those loops.
         order = sorted(range(len(window.shape)), key=lambda axis: loop_depth(window.origin[axis]))
         self.start = scalars.add(window.offset, *map(self._origin_bytes, order))

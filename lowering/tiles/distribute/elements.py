@@ -4,17 +4,17 @@ import bisect
 import functools
 import itertools
 
-from wavec.dialect import types
-from wavec.dialect.build import attribute, create, defining_name, error_at, value
+from wavec.dialect import ops, types
+from wavec.dialect.build import attribute, create, error_at, value
+from wavec.dialect.definition import PREFIX
 from wavec.dialect.layout import Coordinate, Layout, layout_of, moved
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, looked_up, of_chunks
 from wavec.lowering.tiles.distribute.rare import before_broadcasts
-from wavec.lowering.tiles.distribute.thread import Thread
+from wavec.lowering.tiles.distribute.thread import Thread, lower
 from wavec.lowering.tiles.distribute.vectors import Place
-from wavec.lowering.tiles.shared_access import source_coordinate
 from wavec.lowering.tiles.swaps import Swap, in_words, swaps_between
 from wavec.targets import WAVE_SIZE
 
@@ -24,7 +24,7 @@ def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
     elements = [types.element_of(result) for result in op.results]
     _check_whole_bytes(op, layout)
     result_types = [ir.VectorType.get([1 << len(layout.vector)], element) for element in elements]
-    attributes = {name: op.attributes[name] for name in op.attributes if not name.startswith("tile.")}
+    attributes = {name: op.attributes[name] for name in op.attributes if not name.startswith(PREFIX)}
     operands = _rebased_comparison(thread, op, layout) or [
         thread.fragments.get(operand, operand) for operand in op.operands
     ]
@@ -61,10 +61,10 @@ def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> lis
         return None
     for side in (0, 1):
         coordinates, limits = before_broadcasts(op.operands[side]), before_broadcasts(op.operands[1 - side])
-        if defining_name(coordinates) != "tile.iota":
+        if (iota := ops.Iota.defining(coordinates)) is None:
             continue
-        axis = attribute(coordinates.owner, "axis")
-        steady = defining_name(limits) == "tile.splat" or types.shape_of(limits)[axis] == 1
+        axis = iota.axis
+        steady = ops.Splat.defining(limits) or types.shape_of(limits)[axis] == 1
         if steady and types.shape_of(coordinates)[axis] == layout.shape[axis]:
             pair = [
                 _steps(layout, axis),
@@ -95,15 +95,17 @@ def _less_position(thread: Thread, limits: Fragment, layout: Layout, axis: int) 
     return Fragment(limits.element, lambda coordinate: rebased(limits.find(coordinate)))
 
 
-def splat(_thread: Thread, op: ir.Operation) -> Fragment:
+@lower.register
+def _splat(op: ops.Splat, _thread: Thread) -> Fragment:
     layout = layout_of(op.result)
-    _check_whole_bytes(op, layout)
-    chunk = vectors.packed(vectors.splat(op.operands[0], 1 << len(layout.vector)))
-    return of_chunks(op.operands[0].type, layout, [chunk] * len(layout.chunks))
+    _check_whole_bytes(op.op, layout)
+    chunk = vectors.packed(vectors.splat(op.scalar, 1 << len(layout.vector)))
+    return of_chunks(op.scalar.type, layout, [chunk] * len(layout.chunks))
 
 
-def iota(thread: Thread, op: ir.Operation) -> Fragment:
-    layout, axis = layout_of(op.result), attribute(op, "axis")
+@lower.register
+def _iota(op: ops.Iota, thread: Thread) -> Fragment:
+    layout, axis = layout_of(op.result), op.axis
     position = vectors.splat(scalars.materialize(thread.position(layout, axis)), 1 << len(layout.vector))
     chunks = [
         value("arith.addi", [position, steps], steps.type) for steps in _steps(layout, axis).chunks(layout)
@@ -111,18 +113,19 @@ def iota(thread: Thread, op: ir.Operation) -> Fragment:
     return of_chunks(types.integer(32), layout, chunks)
 
 
-def item(thread: Thread, op: ir.Operation) -> None:
-    tile = op.operands[0]
-    own = vectors.extract(*thread.fragments[tile].find((0,) * len(types.shape_of(tile))))
+@lower.register
+def _item(op: ops.Item, thread: Thread) -> None:
+    own = thread.fragments[op.tile].at((0,) * len(types.shape_of(op.tile)))
     first_lane = ir.Attribute.parse("#gpu.broadcast<first_active_lane>")
     op.result.replace_all_uses_with(
         value("gpu.subgroup_broadcast", [own], own.type, broadcast_type=first_lane)
     )
 
 
-def convert(thread: Thread, op: ir.Operation) -> Fragment:
+@lower.register
+def _convert(op: ops.Convert, thread: Thread) -> Fragment:
     """Swaps lane bits if they differ. Users regroup the chunks as they need."""
-    tile, bits = op.operands[0], types.bits_of(op.result)
+    tile, bits = op.tile, types.bits_of(op.result)
     fragment, layout, wanted = thread.fragments[tile], layout_of(tile), layout_of(op.result)
     for swap in swaps_between(layout, wanted, bits, thread.target) if layout.lanes != wanted.lanes else ():
         fragment, layout = _swapped(fragment, in_words(layout, bits), swap), swap.applied(layout)
@@ -146,22 +149,16 @@ def _swapped(fragment: Fragment, words: Layout, swap: Swap) -> Fragment:
     return ChunkedFragment(fragment.element, swap.applied(words), chunks.__getitem__)
 
 
-def view(thread: Thread, op: ir.Operation) -> Fragment:
-    source, to_source = thread.fragments[op.operands[0]], source_coordinate(op)
+@lower.register
+def _view(op: ops.View | ops.Broadcast, thread: Thread) -> Fragment:
+    source, to_source = thread.fragments[op.tile], op.source_coordinate()
     return looked_up([source], layout_of(op.result), lambda at: source.find(to_source(at)))
 
 
-def broadcast(thread: Thread, op: ir.Operation) -> Fragment:
-    kept = [size > 1 for size in types.shape_of(op.operands[0])]
-    source = thread.fragments[op.operands[0]]
-    return looked_up(
-        [source], layout_of(op.result), lambda at: source.find(tuple(map(int.__mul__, at, kept)))
-    )
-
-
-def concatenate(thread: Thread, op: ir.Operation) -> Fragment:
-    axis, parts = attribute(op, "axis"), [thread.fragments[tile] for tile in op.operands]
-    starts = [0, *itertools.accumulate(types.shape_of(tile)[axis] for tile in op.operands)]
+@lower.register
+def _concatenate(op: ops.Concatenate, thread: Thread) -> Fragment:
+    axis, parts = op.axis, [thread.fragments[tile] for tile in op.tiles]
+    starts = [0, *itertools.accumulate(types.shape_of(tile)[axis] for tile in op.tiles)]
 
     def find(coordinate: Coordinate) -> Place:
         number = bisect.bisect_right(starts, coordinate[axis]) - 1
@@ -172,10 +169,11 @@ def concatenate(thread: Thread, op: ir.Operation) -> Fragment:
     return looked_up(parts, layout_of(op.result), find)
 
 
-def reduce(thread: Thread, op: ir.Operation) -> Fragment:
+@lower.register
+def _reduce(op: ops.Reduce, thread: Thread) -> Fragment:
     """Within each thread, then across the lanes. Every lane ends with the same bits."""
-    source, axis, combine = thread.fragments[op.operands[0]], attribute(op, "axis"), attribute(op, "combine")
-    whole, layout = layout_of(op.operands[0]), layout_of(op.result)
+    source, axis, combine = thread.fragments[op.tile], op.axis, op.combine
+    whole, layout = layout_of(op.tile), layout_of(op.result)
     distances = [1 << bit for bit, digit in enumerate(whole.lanes) if digit and digit.axis == axis]
     across = ir.Attribute.parse("#gpu.shuffle_mode<xor>")
 

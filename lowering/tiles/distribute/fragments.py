@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from wavec.dialect.definition import refuse
 from wavec.dialect.layout import Coordinate, Layout, moved
 from wavec.dialect.mlir import ir
-from wavec.dialect.ops import require
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.vectors import Place
 from wavec.lowering.tiles.windows import whole_byte_run
@@ -26,6 +26,9 @@ class Fragment:
     def chunk(self, layout: Layout, first: Coordinate) -> ir.Value:
         return self.gather([moved(first, offset) for offset in layout.chunk_offsets])
 
+    def at(self, coordinate: Coordinate) -> ir.Value:
+        return vectors.extract(*self.find(coordinate))
+
     def chunks(self, layout: Layout) -> list[ir.Value]:
         return [self.chunk(layout, first) for first in layout.chunks]
 
@@ -35,11 +38,11 @@ class Fragment:
         bits = self.element.width
         run = whole_byte_run(bits)
         holder, start = self.find(coordinates[0])
-        require(
-            list(map(self.find, coordinates[:run])) == [(holder, start + step) for step in range(run)]
-            and start % run == 0,
-            f"packed {self.element} elements must stay in their bytes: convert them to a wider type first",
-        )
+        in_order = list(map(self.find, coordinates[:run])) == [(holder, start + step) for step in range(run)]
+        if start % run or not in_order:
+            refuse(
+                f"packed {self.element} elements must stay in their bytes: convert them to a wider type first"
+            )
         places = map(self.find, coordinates[::run])
         return vectors.assemble(
             [

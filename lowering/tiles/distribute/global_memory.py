@@ -2,27 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from wavec.dialect import types
-from wavec.dialect.build import attribute
+from wavec.dialect import ops, types
 from wavec.dialect.layout import Coordinate, Layout, layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.addresses import FlatAddress, WindowAddresses
-from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
-from wavec.lowering.tiles.distribute.thread import Thread, branch
-from wavec.lowering.tiles.layouts import longest_run
+from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
+from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
 from wavec.lowering.tiles.windows import Window
 
 _DWORD = 4
 
 
-def access_attributes(op: ir.Operation, alignment: int) -> dict[str, object]:
-    return {"wavec.cache": attribute(op, "cache"), "alignment": min(alignment, _DWORD)}
+def _attributes(cache: str | None, alignment: int) -> dict[str, object]:
+    return {"wavec.cache": cache, "alignment": min(alignment, _DWORD)}
 
 
 def _by_runs(
-    op: ir.Operation,
+    op: ops.Load | ops.Store,
     addresses: WindowAddresses,
     layout: Layout,
     emit: Callable[[Layout, bool], Sequence[ir.Value]],
@@ -33,8 +31,8 @@ def _by_runs(
     `emit` is also told whether the edge may fall among packed elements that share bytes.
     """
     window = addresses.window
-    long = layout.with_vector(window.run_digits(layout, longest_run(op, window)))
-    short = layout.with_vector(window.run_digits(layout, min(longest_run(op, window), window.unbroken_run)))
+    long = layout.with_vector(window.run_digits(layout, window.longest_run(op)))
+    short = layout.with_vector(window.run_digits(layout, min(window.longest_run(op), window.unbroken_run)))
     # Hardware checks a descriptor's size dword by dword.
     if (
         (long == short and not window.may_cut_bytes)
@@ -60,18 +58,19 @@ def _by_runs(
     return long, branch(uncut, lambda: emit(long, False), emit_short, results(long))
 
 
-def load(thread: Thread, op: ir.Operation) -> Fragment:
-    window, layout = Window(op.operands[0], thread.facts), layout_of(op.result)
+@lower.register
+def _load(op: ops.Load, thread: Thread) -> Fragment:
+    window, layout = Window(op.window, thread.facts), layout_of(op.result)
     addresses = WindowAddresses(thread, window, layout)
 
     def load_bytes(first: Coordinate) -> ir.Value:
-        attributes = access_attributes(op, 1)
+        attributes = _attributes(op.cache, 1)
         parts = addresses.bytes_of_run(first, None)
         return vectors.concatenate([scalars.binary("andi", at.load(1, attributes), own) for at, own in parts])
 
     def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
         size, at = (window.bits << len(runs.vector)) // 8, addresses.anew()
-        attributes = access_attributes(op, min(window.alignment, size & -size))
+        attributes = _attributes(op.cache, min(window.alignment, size & -size))
         if bytewise:
             return list(map(load_bytes, runs.chunks))
         return [vectors.from_bytes(at(first).load(size, attributes), window.element) for first in runs.chunks]
@@ -83,22 +82,24 @@ def load(thread: Thread, op: ir.Operation) -> Fragment:
 
 
 def _wanted(
-    thread: Thread, layout: Layout, mask: Sequence[ir.Value]
+    thread: Thread, layout: Layout, mask: ir.Value | None
 ) -> Iterator[tuple[Coordinate, ir.Value | None]]:
     """Each chunk, and whether this thread should write it."""
     first_replica = thread.is_first_replica(layout.threads)
     for first in layout.chunks:
-        masks = (vectors.extract(*thread.fragments[tile].find(first)) for tile in mask)
-        yield first, scalars.all_of([first_replica, *masks])
+        yield (
+            first,
+            scalars.all_of([first_replica, None if mask is None else thread.fragments[mask].at(first)]),
+        )
 
 
-def store(thread: Thread, op: ir.Operation) -> None:
-    tile, target, *mask = op.operands
-    window, layout, data = Window(target, thread.facts), layout_of(tile), thread.fragments[tile]
+@lower.register
+def _store(op: ops.Store, thread: Thread) -> None:
+    window, layout, data = Window(op.window, thread.facts), layout_of(op.tile), thread.fragments[op.tile]
     addresses = WindowAddresses(thread, window, layout)
 
     def store_bytes(first: Coordinate, wanted: ir.Value | None, chunk: ir.Value) -> None:
-        attributes = access_attributes(op, 1)
+        attributes = _attributes(op.cache, 1)
         for byte, (at, own) in enumerate(addresses.bytes_of_run(first, wanted)):
             old = at.load(1, attributes)
             changed = scalars.binary("andi", scalars.binary("xori", old, vectors.part(chunk, byte, 1)), own)
@@ -106,8 +107,8 @@ def store(thread: Thread, op: ir.Operation) -> None:
 
     def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
         size, at = (window.bits << len(runs.vector)) // 8, addresses.anew()
-        attributes = access_attributes(op, min(window.alignment, size & -size))
-        for first, wanted in _wanted(thread, runs, mask):
+        attributes = _attributes(op.cache, min(window.alignment, size & -size))
+        for first, wanted in _wanted(thread, runs, op.mask):
             chunk = vectors.to_bytes(data.chunk(runs, first))
             if bytewise:
                 store_bytes(first, wanted, chunk)
@@ -118,41 +119,39 @@ def store(thread: Thread, op: ir.Operation) -> None:
     _by_runs(op, addresses, layout, emit, lambda _: [])
 
 
-def atomic(thread: Thread, op: ir.Operation) -> Fragment:
-    tile, target, *mask = op.operands
-    window, layout, data = Window(target, thread.facts), layout_of(tile), thread.fragments[tile]
-    runs = layout.with_vector(window.run_digits(layout, longest_run(op, window)))
+@lower.register
+def _atomic(op: ops.Atomic, thread: Thread) -> Fragment:
+    window, layout, data = Window(op.window, thread.facts), layout_of(op.tile), thread.fragments[op.tile]
+    runs = layout.with_vector(window.run_digits(layout, window.longest_run(op)))
     at = WindowAddresses(thread, window, runs, atomic=True)
-    found = [
-        at(first, wanted).atomic(attribute(op, "kind"), data.chunk(runs, first))
-        for first, wanted in _wanted(thread, runs, mask)
-    ]
+    chunks = _wanted(thread, runs, op.mask)
+    found = [at(first, wanted).atomic(op.kind, data.chunk(runs, first)) for first, wanted in chunks]
     return of_chunks(window.element, runs, found)
 
 
-def gather(thread: Thread, op: ir.Operation) -> Fragment:
-    pointer, offsets, mask = op.operands
-    element = types.element_of(op.result)
-
-    def emit(at: Coordinate) -> ir.Value:
-        offset, valid = (vectors.extract(*thread.fragments[tile].find(at)) for tile in (offsets, mask))
-        size = element.width // 8
-        return vectors.from_bytes(
-            FlatAddress(pointer, offset, valid).load(size, access_attributes(op, size)), element
-        )
-
-    return ChunkedFragment(element, layout_of(op.result).with_vector([]), emit).emitted()
+@lower.register
+def _gather(op: ops.Gather, thread: Thread) -> Fragment:
+    layout, size = layout_of(op.result).with_vector([]), op.element.width // 8
+    offsets, mask = thread.fragments[op.offsets], thread.fragments[op.mask]
+    addresses = (FlatAddress(op.pointer, offsets.at(at), mask.at(at)) for at in layout.chunks)
+    loaded = (address.load(size, _attributes(op.cache, size)) for address in addresses)
+    return of_chunks(op.element, layout, [vectors.from_bytes(data, op.element) for data in loaded])
 
 
-def scatter(thread: Thread, op: ir.Operation) -> Fragment | None:
-    """Plain or atomic."""
-    tile, pointer, offsets, mask = op.operands
-    layout, element, found = layout_of(tile).with_vector([]), types.element_of(tile), []
-    for at, wanted in _wanted(thread, layout, [mask]):
-        address = FlatAddress(pointer, vectors.extract(*thread.fragments[offsets].find(at)), wanted)
-        data = thread.fragments[tile].chunk(layout, at)
-        if op.name == "tile.scatter":
-            address.store(vectors.to_bytes(data), access_attributes(op, element.width // 8))
-        else:
-            found.append(address.atomic(attribute(op, "kind"), data))
-    return of_chunks(element, layout, found) if found else None
+def _scattered(op: ops.Scatter | ops.AtomicScatter, thread: Thread) -> Iterator[tuple[FlatAddress, ir.Value]]:
+    """The address and value of each element."""
+    layout, offsets = layout_of(op.tile).with_vector([]), thread.fragments[op.offsets]
+    for at, wanted in _wanted(thread, layout, op.mask):
+        yield FlatAddress(op.pointer, offsets.at(at), wanted), thread.fragments[op.tile].chunk(layout, at)
+
+
+@lower.register
+def _scatter(op: ops.Scatter, thread: Thread) -> None:
+    for address, data in _scattered(op, thread):
+        address.store(vectors.to_bytes(data), _attributes(op.cache, types.bits_of(op.tile) // 8))
+
+
+@lower.register
+def _atomic_scatter(op: ops.AtomicScatter, thread: Thread) -> Fragment:
+    found = [address.atomic(op.kind, data) for address, data in _scattered(op, thread)]
+    return of_chunks(types.element_of(op.tile), layout_of(op.tile).with_vector([]), found)

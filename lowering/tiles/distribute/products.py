@@ -2,7 +2,7 @@
 
 import functools
 
-from wavec.dialect import types
+from wavec.dialect import ops, types
 from wavec.dialect.build import attribute, constant, value
 from wavec.dialect.layout import Coordinate, Digit
 from wavec.dialect.mlir import ir
@@ -10,7 +10,7 @@ from wavec.dialect.ops import SCALE_BLOCK
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
 from wavec.lowering.tiles.distribute.shared_memory import lazy_read
-from wavec.lowering.tiles.distribute.thread import Thread
+from wavec.lowering.tiles.distribute.thread import Thread, lower
 from wavec.lowering.tiles.matrix import (
     A_SCALE,
     ACCUMULATOR,
@@ -27,7 +27,9 @@ _UNIT_SCALE = 127
 _SCALES_PER_REGISTER = 4
 
 
-def multiply(thread: Thread, op: ir.Operation) -> Fragment:
+@lower.register
+def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
+    op = mma.op
     product = Product.of(op)
     layouts = {
         position: product.operand(op, position)

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable
 
-from wavec.dialect import types
+from wavec.dialect import ops, types
 from wavec.dialect.build import attribute, create, users, value
 from wavec.dialect.layout import Coordinate, Layout, layout_of
 from wavec.dialect.mlir import ir
@@ -13,7 +13,7 @@ from wavec.lowering.tiles.allocation import buffer_of, shared_layout, slot_bytes
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.addresses import WindowAddresses
 from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
-from wavec.lowering.tiles.distribute.thread import Thread, branch
+from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
 from wavec.lowering.tiles.kernel import loop_depth
 from wavec.lowering.tiles.scalars import Number
 from wavec.lowering.tiles.shared_access import SharedView, plan_access
@@ -31,9 +31,9 @@ class _SharedAddresses:
         self.weights = [
             self.buffer.offset(self.view.distance(d)) // 8 if d else 0 for d in self.access.addressed
         ]
-        root = self.view.root.owner.operation
-        slot = scalars.multiply(root.operands[1], slot_bytes(buffer)) if root.name == "tile.slot" else 0
-        self.start = scalars.add(slot, attribute(buffer, "offset"))
+        slot = ops.Slot.defining(self.view.root)
+        skipped = scalars.multiply(slot.number, slot_bytes(buffer)) if slot else 0
+        self.start = scalars.add(skipped, attribute(buffer, "offset"))
 
     def of_chunk(self, first: Coordinate) -> int:
         return self.buffer.offset(self.view.to_buffer(first)) // 8
@@ -87,38 +87,40 @@ def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment
     return ChunkedFragment(element, access.layout, emit)
 
 
-def read(thread: Thread, op: ir.Operation) -> Fragment:
+@lower.register
+def _read(op: ops.Read, thread: Thread) -> Fragment:
     layout = layout_of(op.result)
-    pieces = lazy_read(thread, op.operands[0], layout).emitted()
+    pieces = lazy_read(thread, op.tile, layout).emitted()
     # Narrow pieces take a register each until they are packed, which must not wait for a later loop.
     if any(loop_depth(each) > loop_depth(op.result) for user in users(op.result) for each in user.results):
         return of_chunks(pieces.element, layout, pieces.chunks(layout))
     return pieces
 
 
-def write(thread: Thread, op: ir.Operation) -> None:
-    tile, destination = op.operands
-    addresses = _SharedAddresses(thread, destination, layout_of(tile), reading=False)
+@lower.register
+def _write(op: ops.Write, thread: Thread) -> None:
+    addresses = _SharedAddresses(thread, op.destination, layout_of(op.tile), reading=False)
     access, pieces_of = addresses.access, addresses.of_pieces(thread)
     size = access.piece_bytes
 
     def emit() -> list[ir.Value]:
         for first in access.layout.chunks:
-            data = vectors.to_bytes(thread.fragments[tile].chunk(access.layout, first))
+            data = vectors.to_bytes(thread.fragments[op.tile].chunk(access.layout, first))
             for number, at in enumerate(pieces_of(first)):
                 operands = [vectors.part(data, number * size, size), thread.lds, at]
                 create("vector.store", operands, [], {"alignment": size, **_UNORDERED})
         return []
 
     # Replicas may all write, since they write the same, unless only the first one knows the value.
-    branch(thread.is_first_replica(access.layout.threads) if attribute(op, "first_replica") else None, emit)
+    branch(thread.is_first_replica(access.layout.threads) if op.first_replica else None, emit)
 
 
-def copy(thread: Thread, op: ir.Operation) -> None:
-    window = Window(op.operands[0], thread.facts)
-    layout = Layout.parse(window.shape, attribute(op, "loader"))
+@lower.register
+def _copy(op: ops.Copy, thread: Thread) -> None:
+    window = Window(op.window, thread.facts)
+    layout = Layout.parse(window.shape, op.loader)
     source = WindowAddresses(thread, window, layout)
-    destination = _SharedAddresses(thread, op.operands[1], layout, reading=False)
+    destination = _SharedAddresses(thread, op.destination, layout, reading=False)
     base = scalars.add(thread.wave_weighted(destination.weights), destination.start)
     attributes = {
         "async": True,
@@ -126,7 +128,7 @@ def copy(thread: Thread, op: ir.Operation) -> None:
             vectors.vector_type((window.bits << len(layout.vector)) // 8, types.integer(8))
         ),
         "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1, 1, 1]),
-        "wavec.cache": attribute(op, "cache"),
+        "wavec.cache": op.cache,
     }
     for first in layout.chunks:
         address, at = source.in_buffer(first), scalars.displace(base, destination.of_chunk(first))
@@ -138,18 +140,16 @@ def copy(thread: Thread, op: ir.Operation) -> None:
         )
 
 
-def commit(_thread: Thread, _op: ir.Operation) -> None:
+@lower.register
+def _commit(_op: ops.Commit, _thread: Thread) -> None:
     create("rocdl.asyncmark")
 
 
-def wait(_thread: Thread, op: ir.Operation) -> None:
-    create(
-        "rocdl.wait.asyncmark",
-        [],
-        [],
-        {"count": ir.IntegerAttr.get(types.integer(16), attribute(op, "groups"))},
-    )
+@lower.register
+def _wait(op: ops.Wait, _thread: Thread) -> None:
+    create("rocdl.wait.asyncmark", [], [], {"count": ir.IntegerAttr.get(types.integer(16), op.groups)})
 
 
-def barrier(_thread: Thread, op: ir.Operation) -> None:
-    create("gpu.barrier" if attribute(op, "memory") == "global" else "amdgpu.lds_barrier")
+@lower.register
+def _barrier(op: ops.Barrier, _thread: Thread) -> None:
+    create("gpu.barrier" if op.memory == "global" else "amdgpu.lds_barrier")

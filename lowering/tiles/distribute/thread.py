@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from wavec.dialect import types
-from wavec.dialect.build import blocks, create, value
+from wavec.dialect.build import blocks, create, error_at, value
+from wavec.dialect.definition import Op
 from wavec.dialect.layout import LANE_BITS, Digit, Layout
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
@@ -48,6 +49,12 @@ class Thread:
     def is_first_replica(self, threads: Sequence[Digit | None]) -> ir.Value | None:
         copies = sum(1 << bit for bit, digit in enumerate(threads) if digit is None)
         return scalars.compare("eq", scalars.binary("andi", self.id, copies), 0) if copies else None
+
+
+@functools.singledispatch
+def lower(op: Op, thread: Thread) -> Fragment | None:
+    """Emits one thread's part of a tile op, and gives its share of the result. Each op registers its own."""
+    raise error_at(op.op, f"{op.op.name} has no lowering to threads")
 
 
 def _fields(number: ir.Value, weights: Sequence[int]) -> list[Number]:
