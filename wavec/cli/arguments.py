@@ -52,8 +52,8 @@ def add_workload(parser: argparse.ArgumentParser) -> None:
         metavar="ARGUMENT",
         help="a number, `none` or a .npy file, in the kernel's order or as NAME=VALUE",
     )
-    parser.add_argument("--grid", type=_dimensions, metavar="X,Y,Z", help="in workgroups")
-    parser.add_argument("--block", type=_dimensions, metavar="X,Y,Z", help="in threads")
+    parser.add_argument("--grid", type=dimensions, metavar="X,Y,Z", help="in workgroups")
+    parser.add_argument("--block", type=dimensions, metavar="X,Y,Z", help="in threads")
     parser.add_argument(
         "--lds-bytes", type=int, default=0, metavar="N", help="beyond what the kernel declares"
     )
@@ -88,7 +88,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _dimensions(text: str) -> tuple[int, ...]:
+def dimensions(text: str) -> tuple[int, ...]:
     sizes = re.split(r"\s*[,x]\s*|\s+", text.strip("() ,"))
     if len(sizes) > 3 or not all(size.isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"expected one to three whole numbers, as in 4,2,1, not {text!r}")

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--emit", choices=[*_TEXT_STAGES, "asm", "hsaco"], help="default: by the suffix, else asm"
     )
     parser.add_argument(
-        "--block", type=arguments._dimensions, metavar="X,Y,Z", help="in threads, for MLIR that states none"
+        "--block", type=arguments.dimensions, metavar="X,Y,Z", help="in threads, for MLIR that states none"
     )
     parser.add_argument("-o", "--output", type=_file, metavar="FILE", help="default: standard output")
     parser.add_argument(

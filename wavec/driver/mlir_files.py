@@ -7,7 +7,7 @@ from wavec.driver.units import Unit
 from wavec.errors import LaunchError, Location
 from wavec.runtime.binary import Binary
 from wavec.runtime.codeobject import Triple
-from wavec.runtime.geometry import Dimensions, _triple
+from wavec.runtime.geometry import Dimensions, as_triple
 from wavec.runtime.launch import Launch, Report
 from wavec.runtime.program import FixedProgram, Program
 from wavec.usage import CompileUsageError, UnknownBlockSize
@@ -29,7 +29,7 @@ class MlirUnit(Unit):
 
     def with_block(self, block: Dimensions | None) -> "MlirUnit":
         try:
-            return self if block is None else replace(self, block=_triple(block, "block"))
+            return self if block is None else replace(self, block=as_triple(block, "block"))
         except LaunchError as error:
             raise CompileUsageError(error.message, Location(self.filename, 1)) from None
 

@@ -28,7 +28,7 @@ class Geometry(NamedTuple):
         if grid is None:
             raise LaunchUsageError(f"{kernel.name} declares no grid, so the launch must give one")
         threads = _block(kernel, block)
-        groups = _triple(grid, "grid")
+        groups = as_triple(grid, "grid")
         for axis, count, size, limit in zip("xyz", groups, threads, _MAX_GRID, strict=True):
             if count > (most := min(limit, _MAX_THREADS_ON_AN_AXIS // size)):
                 raise LaunchError(f"the grid has {count} workgroups on {axis}, over the limit of {most}")
@@ -45,7 +45,7 @@ class Geometry(NamedTuple):
         }
 
 
-def _triple(given: Dimensions, what: str) -> Triple:
+def as_triple(given: Dimensions, what: str) -> Triple:
     try:
         sizes = [operator.index(size) for size in (given if isinstance(given, Sequence) else [given])]
     except TypeError:
@@ -58,7 +58,7 @@ def _triple(given: Dimensions, what: str) -> Triple:
 
 def _block(kernel: Kernel, given: Dimensions | None) -> Triple:
     limit = min(kernel.max_block_threads, MAX_BLOCK_THREADS)
-    block = kernel.block if given is None else _triple(given, "block")
+    block = kernel.block if given is None else as_triple(given, "block")
     if block is None:
         raise LaunchUsageError(
             f"{kernel.name} fixes no block size, so the launch must give one, of up to {limit} threads"
