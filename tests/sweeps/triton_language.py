@@ -22,7 +22,7 @@ from _pytest.runner import runtestprotocol
 
 import wavec.integrations.triton
 from benchmarks.cache import CACHE
-from tests.sweeps.isolation import Journal, run_isolated
+from benchmarks.isolation import Journal, run_isolated
 
 DRAWS_FOR_A_CASE = 12  # many parameters are for other GPUs, and skip
 

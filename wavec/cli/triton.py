@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="profile without running the kernels: fast, but computes nothing",
     )
+    parser.add_argument("--no-autotune", action="store_true", help="take each first configuration that fits")
     parser.add_argument(
         "-E", dest="settings", action="append", default=[], metavar="NAME=VALUE", help="an emulator setting"
     )
@@ -53,7 +54,9 @@ def run(args: argparse.Namespace) -> int:
     if args.html and not args.html.parent.is_dir():
         raise UsageError(f"there is no folder {args.html.parent}")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(use(args.target, **parse_assignments(",".join(args.settings))))
+        stack.enter_context(
+            use(args.target, autotune=not args.no_autotune, **parse_assignments(",".join(args.settings)))
+        )
         if not (args.profile or args.html or args.no_run):
             return _execute(command, is_module)
         from wavec.profiler.launches import profile

@@ -13,7 +13,7 @@ def add(x, y, out, n, BLOCK: tl.constexpr):
 
 @triton.jit
 def stream_k(a, b, c, partials, flags, M, N, K, TILE: tl.constexpr):
-    """Workgroups share the iterations evenly. The one that starts a tile waits for the others' partial sums."""
+    """Workgroups share the iterations evenly. The one that starts a tile waits for the others."""
     me, index = tl.program_id(0), tl.arange(0, TILE)
     square = index[:, None] * TILE + index
     per_tile = K // TILE

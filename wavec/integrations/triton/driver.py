@@ -13,7 +13,6 @@ from triton.runtime import driver
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from wavec.integrations.triton import timing
 from wavec.integrations.triton.device import Device
 from wavec.integrations.triton.launcher import Launcher
 from wavec.integrations.triton.patching import replaced
@@ -93,7 +92,6 @@ def installed(device: Device) -> Iterator[None]:
         replaced(CompiledKernel, _init_handles=load_for_good),
         replaced(JITFunction, device_caches=_cache_of(device.target, "device_caches")),
         replaced(Autotuner, cache=_cache_of(device.target, "cache")),
-        timing.installed(),
     ):
         max_shared_mem.cache_clear()
         try:

@@ -13,14 +13,24 @@ from wavec.integrations.triton.patching import replaced
 from wavec.profiler import launches
 
 _BENCHMARKERS = ("do_bench", "do_bench_proton", "do_bench_cudagraph", "do_bench_cudagraph_proton")
+_time_configuration = Autotuner._bench
 
 
 @contextmanager
-def installed() -> Iterator[None]:
+def installed(autotune: bool) -> Iterator[None]:
+    settled: list[object] = [None]  # the arguments of the last tuning that found a configuration that fits
+
+    def bench(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not autotune and settled[0] is tuner.nargs:
+            return [math.inf] * 3
+        with launches.trial():
+            times = _time_configuration(tuner, *args, **kwargs)
+        if not autotune and times != [math.inf] * 3:
+            settled[0] = tuner.nargs
+        return times
+
     with ExitStack() as stack:
-        stack.enter_context(
-            replaced(Autotuner, _bench=launches.trial()(Autotuner._bench), check_disk_cache=_without_disk)
-        )
+        stack.enter_context(replaced(Autotuner, _bench=bench, check_disk_cache=_without_disk))
         for name in _BENCHMARKERS:
             # Replacing the code reaches every `from triton.testing import do_bench`, earlier or later.
             stub = _graph_stub if "cudagraph" in name else _stub

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import signal
+import sys
 import traceback
 from pathlib import Path
 
@@ -24,9 +25,10 @@ class Journal:
         return self.results[case]
 
 
-def run_isolated(function, cpu_seconds):
+def run_isolated(function, cpu_seconds=1_000_000):
     """The dictionary that `function` returns, with its CPU `seconds`. A crash or time-out is an `outcome`."""
     reader, writer = os.pipe()
+    sys.stdout.flush()
     if (child := os.fork()) == 0:
         try:
             resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds + 1))
@@ -38,6 +40,7 @@ def run_isolated(function, cpu_seconds):
                 result = {"outcome": "failed", "detail": traceback.format_exc()}
             os.write(writer, json.dumps(result).encode() + b"\n")
         finally:
+            sys.stdout.flush()
             os._exit(0)
     os.close(writer)
     with os.fdopen(reader) as pipe:
