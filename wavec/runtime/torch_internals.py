@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any
 
 _modules: Any = sys.modules
@@ -62,3 +64,50 @@ def in_checkpoint() -> bool:
     """Whether this runs within a function that is checkpointed with `use_reentrant=False`."""
     hooks = _modules["torch"]._C._autograd._top_saved_tensors_default_hooks(False)
     return bool(hooks) and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
+
+
+def without_modes() -> AbstractContextManager[None]:
+    """In it, no `TorchFunctionMode` sees a call."""
+    return _modules["torch"]._C.DisableTorchFunction()  # type: ignore[no-any-return]
+
+
+def storage_of(tensor: Any) -> Any:
+    """None for a tensor with no storage, such as a sparse one."""
+    return tensor.untyped_storage() if _modules["torch"]._C._has_storage(tensor) else None
+
+
+def default_device(function: object) -> Any:
+    """The device that `torch.set_default_device` or `with torch.device(...)` will give this call, if any."""
+    defaults = import_module("torch.utils._device")
+    return defaults.CURRENT_DEVICE if function in defaults._device_constructors() else None
+
+
+def parses_device(function: object) -> bool:
+    """Whether this is how `Module.to` reads its arguments."""
+    return function is _modules["torch"]._C._nn._parse_to
+
+
+def library_overloads(function: Any) -> list[Any]:
+    """If `function` is an op of `torch.ops`, those of its overloads that can run on a GPU."""
+    torch = _modules["torch"]
+    if not isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return []
+    is_packet = isinstance(function, torch._ops.OpOverloadPacket)
+    overloads = [getattr(function, name) for name in function.overloads()] if is_packet else [function]
+    runs = torch._C._dispatch_has_computed_kernel_for_dispatch_key
+    return [op for op in overloads if torch._C._dispatch_has_kernel(op.name()) and runs(op.name(), "CUDA")]
+
+
+def temporary_library(namespace: str) -> AbstractContextManager[Any]:
+    """A `torch.library.Library` whose registrations end with the block."""
+    return _modules["torch"].library._scoped_library(namespace, "IMPL")  # type: ignore[no-any-return]
+
+
+def backward_entry() -> tuple[object, str]:
+    """The owner and name of the function through which every backward pass starts."""
+    return _modules["torch"].autograd, "_engine_run_backward"
+
+
+def gpu_initializer() -> Callable[[], None]:
+    """What torch calls before it touches a GPU."""
+    return _modules["torch"].cuda._lazy_init  # type: ignore[no-any-return]

@@ -58,7 +58,12 @@ def layer_norm(rows: int, width: int) -> Call:
     return Call(inputs, lambda *inputs: normalize(*inputs, 1e-6), references.layer_norm)
 
 
-@workload({"rows": 37, "width": 1024}, {"rows": TOKENS, "width": WIDTHS}, tolerance=0.04)  # FP8 keeps 4 bits
+@workload(
+    {"rows": 37, "width": 1024},
+    {"rows": TOKENS, "width": WIDTHS},
+    tolerance=0.04,
+    work=lambda rows, width: (0, 3 * rows * width),
+)  # FP8 keeps 4 bits
 def quantize_fp8(rows: int, width: int) -> Call:
     def run(x: Any) -> Any:
         codes, scales = torch.empty_like(x, dtype=_fp8()), x.new_empty(rows, dtype=torch.float32)
@@ -72,20 +77,27 @@ def quantize_fp8(rows: int, width: int) -> Call:
     return Call([normal(rows, width)], run, reference)
 
 
-@workload({"rows": 3, "classes": 5000}, {"rows": (32, 64), "classes": VOCABULARIES}, must_run=True)
+@workload(
+    {"rows": 3, "classes": 5000},
+    {"rows": (32, 64), "classes": VOCABULARIES},
+    must_run=True,
+    work=lambda rows, classes: (0, 4 * rows * classes),
+)
 def top_k(rows: int, classes: int) -> Call:
     select = _entry("topk.topk")
     return Call([normal(rows, classes, dtype=torch.float32)], lambda x: select(x, 8), lambda x: x.topk(8))
 
 
-@workload(_SMALL_GEMM, _GEMM)
+@workload(_SMALL_GEMM, _GEMM, work=lambda m, n, k: (2 * m * n * k, 2 * (m * k + n * k + m * n)))
 def gemm_bf16(m: int, n: int, k: int) -> Call:
     return Call(
         [normal(m, k), normal(n, k)], _entry("gemm.basic.gemm_a16w16.gemm_a16w16"), lambda x, w: x @ w.T
     )
 
 
-@workload(_SMALL_GEMM, _GEMM)
+@workload(
+    _SMALL_GEMM, _GEMM, work=lambda m, n, k: (2 * m * n * k, m * k + n * k + 2 * m * n), matrix_type="fp8"
+)
 def gemm_fp8_block_scale(m: int, n: int, k: int) -> Call:
     def reference(x: Any, w: Any, x_scales: Any, w_scales: Any) -> Any:
         w_scales = w_scales.repeat_interleave(128, 0)
@@ -103,11 +115,13 @@ def gemm_mxfp4(m: int, n: int, k: int) -> Call:
     return Call([*codes, *scales], _entry("gemm.basic.gemm_afp4wfp4.gemm_afp4wfp4"), references.mxfp4_gemm)
 
 
-@workload(_SMALL_MOE, _MOE, must_run=True)
+@workload(
+    _SMALL_MOE, _MOE, must_run=True, work=lambda tokens, experts, top: (0, tokens * (4 * experts + 8 * top))
+)
 def moe_routing(tokens: int, experts: int, top: int) -> Call:
     def run(logits: Any) -> Any:
         routed, gather, _ = _entry("moe.moe_routing.routing.routing")(logits, top)
-        return routed.gate_scal, routed.expt_hist, gather // top
+        return routed.gate_scal, routed.expt_hist, gather.long() // top
 
     def reference(logits: Any) -> Any:
         scores, chosen = logits.topk(top)
@@ -138,7 +152,7 @@ def _unaligned(chosen: Any, experts: int, block: int) -> tuple[Any, Any, Any]:
     return chosen.new_full([most], chosen.numel()), chosen.new_zeros(-(-most // block)), chosen.new_zeros(1)
 
 
-@workload(_SMALL_MOE, _MOE, must_run=True)
+@workload(_SMALL_MOE, _MOE, must_run=True, work=lambda tokens, experts, top: (0, 8 * tokens * top))
 def moe_align(tokens: int, experts: int, top: int) -> Call:
     def run(chosen: Any) -> Any:
         results = _unaligned(chosen, experts, 64)
@@ -151,6 +165,10 @@ def moe_align(tokens: int, experts: int, top: int) -> Call:
 @workload(
     _SMALL_MOE | {"n": 256, "k": 256},
     {"tokens": (256, 1024, 2048), "experts": (32, 64), "n": (1024, 1536), "k": (2048, 2560)},
+    work=lambda tokens, experts, top, n, k: (
+        2 * tokens * top * n * k,
+        2 * (experts * n * k + tokens * (k + top * n)),
+    ),
 )
 def moe_gemm(tokens: int, experts: int, top: int, n: int, k: int) -> Call:
     config = _entry("utils.moe_config_utils.get_optimal_moe_config")(torch.bfloat16, M=tokens)
@@ -169,14 +187,23 @@ def moe_gemm(tokens: int, experts: int, top: int, n: int, k: int) -> Call:
     return Call([normal(tokens, k), normal(experts, n, k), gates, chosen, *aligned], run, reference)
 
 
-@workload({"tokens": 200, "heads": 8}, {"tokens": (2048, 4096), "heads": (32, 64)}, gradients=3)
+@workload(
+    {"tokens": 200, "heads": 8},
+    {"tokens": (2048, 4096), "heads": (32, 64)},
+    gradients=3,
+    work=lambda tokens, heads: (2 * 128 * heads * tokens**2, 5 * 128 * heads * tokens),
+)
 def flash_attention(tokens: int, heads: int) -> Call:
     attend = _entry("attention.mha.flash_attn_func")
     inputs = [normal(1, tokens, count, 128) for count in (heads, heads // 4, heads // 4)]
     return Call(inputs, lambda *qkv: attend(*qkv, causal=True), lambda *qkv: references.attention(*qkv, True))
 
 
-@workload(_SMALL_DECODE, {"batch": (16, 32), "length": (2048, 4096)})
+@workload(
+    _SMALL_DECODE,
+    {"batch": (16, 32), "length": (2048, 4096)},
+    work=lambda batch, length: (4 * 32 * 128 * batch * length, 4 * 8 * 128 * batch * length),
+)
 def paged_decode(batch: int, length: int) -> Call:
     def run(q: Any, keys: Any, values: Any, table: Any) -> Any:
         out, starts, lengths = torch.empty_like(q), indices(range(batch + 1)), indices([length] * batch)
@@ -186,6 +213,10 @@ def paged_decode(batch: int, length: int) -> Call:
 
     caches = [normal(batch * length // 16, 16, 8, 128) for _ in range(2)]
     return Call([normal(batch, 32, 128), *caches, _page_table(batch, length, 16)], run, references.decode)
+
+
+def _mla_work(batch: int, length: int) -> tuple[int, int]:
+    return 2 * _MLA_HEADS * (2 * _LATENT + _ROTARY) * batch * length, 2 * (_LATENT + _ROTARY) * batch * length
 
 
 def _mla(batch: int, length: int, page: int, attend: Any) -> Call:
@@ -202,7 +233,7 @@ def _mla(batch: int, length: int, page: int, attend: Any) -> Call:
     return Call(inputs, run, lambda q, cache, table: references.decode(q, cache, cache[..., :_LATENT], table))
 
 
-@workload(_SMALL_DECODE, _DECODE)
+@workload(_SMALL_DECODE, _DECODE, work=_mla_work)
 def mla_decode_page1(batch: int, length: int) -> Call:
     def attend(q: Any, cache: Any, table: Any, out: Any, scale: float, splits: int = 16) -> None:
         keys, starts = cache[:, 0], indices(range(0, (batch + 1) * length, length))
@@ -214,7 +245,7 @@ def mla_decode_page1(batch: int, length: int) -> Call:
     return _mla(batch, length, 1, attend)
 
 
-@workload(_SMALL_DECODE, _DECODE)
+@workload(_SMALL_DECODE, _DECODE, work=_mla_work)
 def mla_decode_page16(batch: int, length: int) -> Call:
     def attend(q: Any, cache: Any, table: Any, out: Any, scale: float) -> None:
         starts, lengths = indices(range(batch + 1)), indices([length] * batch)
@@ -224,7 +255,11 @@ def mla_decode_page16(batch: int, length: int) -> Call:
     return _mla(batch, length, 16, attend)
 
 
-@workload({"tokens": 21, "heads": 16}, {"tokens": (256, 1024, 4096), "heads": (32, 64)})
+@workload(
+    {"tokens": 21, "heads": 16},
+    {"tokens": (256, 1024, 4096), "heads": (32, 64)},
+    work=lambda tokens, heads: (0, 4 * 128 * tokens * (heads + 16)),
+)
 def rope_and_cache(tokens: int, heads: int) -> Call:
     def run(
         q: Any, k: Any, v: Any, keys: Any, values: Any, slots: Any, places: Any, cos: Any, sin: Any

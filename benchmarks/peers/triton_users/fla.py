@@ -33,13 +33,21 @@ def _recurrence(
     return Call(inputs, run, references.linear_recurrence)
 
 
-@workload(_SHORT, _PREFILL, gradients=5)
+@workload(
+    _SHORT,
+    _PREFILL,
+    gradients=5,
+    work=lambda batch, tokens, heads: (
+        6 * batch * tokens * heads * _HEAD**2,
+        8 * batch * tokens * heads * _HEAD,
+    ),
+)
 def gated_delta_rule(batch: int, tokens: int, heads: int) -> Call:
     return _recurrence("gated_delta_rule.chunk_gated_delta_rule", (batch, tokens, heads), delta=True)
 
 
-@workload({"batch": 2, "tokens": 4, "heads": 2}, {"batch": (64, 128, 256), "heads": (16, 32)})
-def gated_delta_rule_decode(batch: int, tokens: int, heads: int) -> Call:
+@workload({"batch": 2, "tokens": 9, "heads": 2})
+def gated_delta_rule_recurrent(batch: int, tokens: int, heads: int) -> Call:
     return _recurrence(
         "gated_delta_rule.fused_recurrent_gated_delta_rule", (batch, tokens, heads), delta=True
     )
@@ -55,7 +63,12 @@ def simple_gla(batch: int, tokens: int, heads: int) -> Call:
     return _recurrence("simple_gla.chunk_simple_gla", (batch, tokens, heads))
 
 
-@workload({"tokens": 150, "width": 96}, {"tokens": TOKENS, "width": WIDTHS}, gradients=2)
+@workload(
+    {"tokens": 150, "width": 96},
+    {"tokens": TOKENS, "width": WIDTHS},
+    gradients=2,
+    work=lambda tokens, width: (0, 4 * tokens * width),
+)
 def causal_conv1d(tokens: int, width: int) -> Call:
     def reference(x: Any, weight: Any) -> Any:
         return F.silu(F.conv1d(F.pad(x.mT, (3, 0)), weight[:, None], groups=width)).mT
@@ -65,7 +78,7 @@ def causal_conv1d(tokens: int, width: int) -> Call:
     return Call(inputs, lambda x, weight: convolve(x, weight, activation="silu")[0], reference)
 
 
-@workload({"rows": 150}, {"rows": (65536, 131072)}, gradients=1)
+@workload({"rows": 150}, {"rows": (65536, 131072)}, gradients=1, work=lambda rows: (0, 4 * rows * _HEAD))
 def l2_norm(rows: int) -> Call:
     return Call([normal(rows, _HEAD)], _entry("modules.norm.l2norm.l2norm"), lambda x: F.normalize(x, dim=-1))
 

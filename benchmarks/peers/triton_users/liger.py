@@ -25,12 +25,12 @@ def _entry(name: str, *rest: Any, **options: Any) -> Any:
     return lambda *inputs: function(*inputs, *rest, **options)
 
 
-@workload(_SMALL, _ROWS, gradients=2)
+@workload(_SMALL, _ROWS, gradients=2, work=lambda rows, width: (0, 4 * rows * width))
 def rms_norm(rows: int, width: int) -> Call:
     return Call([normal(rows, width), normal(width)], _entry("rms_norm", 1e-6), references.rms_norm)
 
 
-@workload(_SMALL, _ROWS, gradients=3)
+@workload(_SMALL, _ROWS, gradients=3, work=lambda rows, width: (0, 8 * rows * width))
 def add_rms_norm(rows: int, width: int) -> Call:
     inputs = [normal(rows, width), normal(rows, width), normal(width)]
     return Call(
@@ -38,7 +38,7 @@ def add_rms_norm(rows: int, width: int) -> Call:
     )
 
 
-@workload(_SMALL, _ROWS, gradients=3)
+@workload(_SMALL, _ROWS, gradients=3, work=lambda rows, width: (0, 4 * rows * width))
 def layer_norm(rows: int, width: int) -> Call:
     inputs = [normal(rows, width), normal(width), normal(width)]
     return Call(inputs, _entry("layer_norm", 1e-6), references.layer_norm)
@@ -54,7 +54,12 @@ def group_norm(batch: int, channels: int, width: int) -> Call:
     )
 
 
-@workload(_SMALL, {"rows": TOKENS, "width": (11008, 14336, 18944)}, gradients=2)
+@workload(
+    _SMALL,
+    {"rows": TOKENS, "width": (11008, 14336, 18944)},
+    gradients=2,
+    work=lambda rows, width: (0, 6 * rows * width),
+)
 def swiglu(rows: int, width: int) -> Call:
     return Call([normal(rows, width), normal(rows, width)], _entry("swiglu"), lambda a, b: F.silu(a) * b)
 
@@ -65,7 +70,7 @@ def geglu(rows: int, width: int) -> Call:
     return Call(inputs, _entry("geglu"), lambda a, b: F.gelu(a, approximate="tanh") * b)
 
 
-@workload(_SMALL, _ROWS, gradients=1)
+@workload(_SMALL, _ROWS, gradients=1, work=lambda rows, width: (0, 4 * rows * width))
 def softmax(rows: int, width: int) -> Call:
     return Call([normal(rows, width)], _entry("softmax"), lambda x: x.softmax(-1))
 
@@ -76,7 +81,12 @@ def dynamic_tanh(rows: int, width: int) -> Call:
     return Call(inputs, _entry("dyt"), lambda x, alpha, gamma, beta: gamma * (alpha * x).tanh() + beta)
 
 
-@workload({"tokens": 21, "heads": 8}, {"tokens": TOKENS, "heads": (32, 64)}, gradients=2)
+@workload(
+    {"tokens": 21, "heads": 8},
+    {"tokens": TOKENS, "heads": (32, 64)},
+    gradients=2,
+    work=lambda tokens, heads: (0, 128 * tokens * (4 * (heads + 8) + 2)),
+)
 def rope(tokens: int, heads: int) -> Call:
     def reference(q: Any, k: Any, cos: Any, sin: Any) -> Any:
         return [references.rotate(x, cos[..., :64], sin[..., :64]) for x in (q, k)]
@@ -86,7 +96,12 @@ def rope(tokens: int, heads: int) -> Call:
     return Call([q, k, angles.cos(), angles.sin()], _entry("rope"), reference)
 
 
-@workload({"rows": 9, "classes": 5000}, {"rows": (512, 1024), "classes": VOCABULARIES}, gradients=1)
+@workload(
+    {"rows": 9, "classes": 5000},
+    {"rows": (512, 1024), "classes": VOCABULARIES},
+    gradients=1,
+    work=lambda rows, classes: (0, 2 * rows * classes),
+)
 def cross_entropy(rows: int, classes: int) -> Call:
     inputs = [normal(rows, classes), integers(classes, rows, dtype=torch.int64)]
     return Call(inputs, _entry("cross_entropy"), F.cross_entropy)

@@ -4,11 +4,9 @@ The libraries read the target as they are imported, so a process serves one targ
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Mapping
 from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -19,6 +17,7 @@ import triton
 import triton.language as tl
 
 from benchmarks.cases import Unavailable
+from benchmarks.peers.checkouts import aiter_module, script
 
 INSTALLED = {"liger": "liger_kernel.transformers.functional", "fla": "fla.ops"}
 CHECKOUTS = {
@@ -67,11 +66,11 @@ def load(source: str, folders: Mapping[str, Any]) -> None:
         return
     if (folder := folders.get(source)) is None:
         raise Unavailable(f"needs --{source}: {CHECKOUTS[source]}")
+    if source in _folders:
+        return
     _folders[source] = folder
     if source == "aiter":
-        os.environ["AITER_TRITON_ONLY"] = "1"
-        sys.path.append(str(folder))
-        import_module("aiter.ops.triton")
+        _load_aiter(folder)
     elif source == "tritonblas":
         _bare_packages(folder / "include", "tritonblas/kernels")
     elif source == "vllm":
@@ -81,23 +80,27 @@ def load(source: str, folders: Mapping[str, Any]) -> None:
 def gluon_tutorial(path: str) -> Any:
     """A file under `kernels`. The GEMMs and the attention each import their own `common`."""
     kernels = _folders["gluon"] / "kernels"
-    _run_file("common", kernels / ("gemm/utils" if path.startswith("gemm") else "attention") / "common.py")
-    return _run_file(path.removesuffix(".py").replace("/", "_"), kernels / path)
-
-
-def _run_file(name: str, path: Path) -> ModuleType:
-    spec = spec_from_file_location(name, path)
-    assert spec and spec.loader
-    sys.modules[name] = module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name]
+    return script(kernels / path, kernels / ("gemm/utils" if path.startswith("gemm") else "attention"))
 
 
 def _bare_packages(root: Path, folder: str) -> None:
     """A package and its parents, less their `__init__.py`, which would load code that needs a GPU."""
     for path in (Path(folder), *Path(folder).parents[:-1]):
-        package = sys.modules[".".join(path.parts)] = ModuleType(".".join(path.parts))
-        package.__path__ = [str(root / path)]
+        _bare_package(root, path)
+
+
+def _bare_package(root: Path, path: Path) -> ModuleType:
+    package = sys.modules[".".join(path.parts)] = ModuleType(".".join(path.parts))
+    package.__path__ = [str(root / path)]
+    return package
+
+
+def _load_aiter(root: Path) -> None:
+    fp8 = aiter_module(root, "utils.types").get_fp8_e4m3_dtype()
+    sys.modules["aiter"].dtypes = SimpleNamespace(fp8=fp8)  # its own comes with the HIP ops
+    # Triton 3.9 refuses an autotuning key in this package's second attention, which no workload launches.
+    unused = "aiter/ops/triton/_triton_kernels/flash_attn_triton_amd"
+    _bare_package(root, Path(unused)).flash_attn_2 = None
 
 
 def _load_vllm(root: Path) -> None:

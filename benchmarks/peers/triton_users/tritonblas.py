@@ -13,7 +13,11 @@ _OPTIONS = {"num_warps": 8, "num_stages": 2, "matrix_instr_nonkdim": 16, "NUM_XC
 _UNUSED = {"BIAS": False, "CACHE_MODIFIER_A": None, "CACHE_MODIFIER_B": None, "QUANTIZED": False}
 
 
-@workload({"m": 384, "n": 512, "k": 2048}, {"m": (768, 1280, 2304), "n": (2560, 3584), "k": (4096, 8192)})
+@workload(
+    {"m": 384, "n": 512, "k": 2048},
+    {"m": (768, 1280, 2304), "n": (2560, 3584), "k": (4096, 8192)},
+    work=lambda m, n, k: (2 * m * n * k, 2 * (m * k + n * k + m * n)),
+)
 def stream_k(m: int, n: int, k: int) -> Call:
     def run(a: Any, b: Any) -> Any:
         kernel = import_module("tritonblas.kernels.streamk_gemm").streamk_matmul

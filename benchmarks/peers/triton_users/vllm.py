@@ -17,7 +17,12 @@ from benchmarks.peers.triton_users.workload import (
 )
 
 
-@workload({"rows": 3, "classes": 9000}, {"rows": (16, 32), "classes": VOCABULARIES}, must_run=True)
+@workload(
+    {"rows": 3, "classes": 9000},
+    {"rows": (16, 32), "classes": VOCABULARIES},
+    must_run=True,
+    work=lambda rows, classes: (0, 8 * rows * classes),
+)
 def top_p(rows: int, classes: int) -> Call:
     """Gives the probabilities that are left to sample from."""
 
@@ -36,7 +41,11 @@ def top_p(rows: int, classes: int) -> Call:
     return Call([logits, logits.new_full([rows], 0.9)], run, reference)
 
 
-@workload({"tokens": 512, "heads": 16}, {"tokens": TOKENS, "heads": (64, 128)})
+@workload(
+    {"tokens": 512, "heads": 16},
+    {"tokens": TOKENS, "heads": (64, 128)},
+    work=lambda tokens, heads: (4 * 64 * 128 * tokens * heads, 4 * tokens * (64 * heads + 8 * 128)),
+)
 def mamba_scan(tokens: int, heads: int) -> Call:
     chunk, size, state, groups = 256, 64, 128, 8
 
@@ -64,7 +73,11 @@ def mamba_scan(tokens: int, heads: int) -> Call:
     return Call(inputs, run, reference)
 
 
-@workload({"m": 20, "n": 256, "k": 512}, {"m": (16, 64, 256), "n": (4096, 14336), "k": (4096, 8192)})
+@workload(
+    {"m": 20, "n": 256, "k": 512},
+    {"m": (16, 64, 256), "n": (4096, 14336), "k": (4096, 8192)},
+    work=lambda m, n, k: (2 * m * n * k, n * k / 2 + 2 * m * (k + n)),
+)
 def gemm_int4(m: int, n: int, k: int) -> Call:
     def run(x: Any, packed: Any, scales: Any) -> Any:
         gemm = import_module("vllm.model_executor.kernels.linear.mixed_precision.triton_w4a16")

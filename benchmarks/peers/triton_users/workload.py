@@ -30,6 +30,8 @@ class Workload(NamedTuple):
     build: Callable[..., Call]  # from a shape
     small: Mapping[str, int]  # a shape that the emulator runs whole
     sizes: Mapping[str, Sequence[int]]  # of real models; none leaves it out of the benchmark
+    work: Callable[..., tuple[float, float]] | None = None  # a shape's matrix FLOPs and compulsory bytes
+    matrix_type: str = "bf16"
     targets: Sequence[str] = ("gfx942", "gfx950")
     gradients: int = 0  # the check also differentiates by this many of the first inputs
     must_run: bool = False  # what a later launch does depends on an earlier one's results

@@ -29,7 +29,7 @@ def use(target: str | None = None, *, autotune: bool = True, **settings: Any) ->
     with selection.use(None, target or selection.default_target(), **settings) as chosen:
         device = Device(chosen)
         with (
-            driver.installed(device),
+            driver.installed(device, autotune),
             timing.installed(autotune),
             cuda.installed(device),
             tensors.installed(device),

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -14,6 +14,7 @@ from wavec.integrations.triton.device import Device
 from wavec.integrations.triton.driver import REGISTERS_OF_A_COMPUTE_UNIT, THREADS_OF_A_COMPUTE_UNIT
 from wavec.integrations.triton.patching import replaced, sees_the_host
 from wavec.integrations.triton.tensors import is_gpu
+from wavec.runtime.torch_internals import gpu_initializer
 from wavec.targets import WAVE_SIZE
 
 _HIP_VERSION = "7.2.0"
@@ -36,13 +37,15 @@ def installed(device: Device) -> Iterator[None]:
         "current_stream": _Stream(),
         "default_stream": _Stream(),
     } | dict.fromkeys(["init", "synchronize", "empty_cache", "set_stream", "reset_peak_memory_stats"])
-    functions = {name: _answering(answer, getattr(torch.cuda, name)) for name, answer in answers.items()}
+    functions = _answering(torch.cuda, answers)
+    answers |= {"current_accelerator": torch.device("cuda"), "current_device_index": 0}
+    accelerator = _answering(torch.accelerator, answers)
     with (
-        replaced(torch.cuda, **functions, set_device=_select, device=_scope, stream=lambda _: nullcontext()),
+        replaced(torch.cuda, **functions, set_device=_select, device=_Scope, stream=lambda _: nullcontext()),
         replaced(torch.cuda, Stream=_Stream, Event=type("Event", (_Event,), {"_device": device})),
-        replaced(
-            torch.cuda, _lazy_init=_refuse, CUDAGraph=_NoGraph, manual_seed=_seed, manual_seed_all=_seed
-        ),
+        replaced(torch.cuda, CUDAGraph=_NoGraph, manual_seed=_seed, manual_seed_all=_seed),
+        replaced(gpu_initializer(), __code__=_refuse.__code__),
+        replaced(torch.accelerator, **accelerator),
         replaced(torch.version, hip=torch.version.hip or _HIP_VERSION, cuda=None),
         replaced(torch, Generator=_HostGenerator),
     ):
@@ -71,11 +74,18 @@ def _host_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def _answering(answer: object, original: Callable[..., object]) -> Callable[..., object]:
-    def function(*args: object, **kwargs: object) -> object:
-        return original(*args, **kwargs) if sees_the_host(sys._getframe(1)) else answer
+def _answering(module: object, answers: Mapping[str, object]) -> dict[str, Callable[..., object]]:
+    """Functions to replace those of `module` that have an answer."""
 
-    return function
+    def answering(answer: object, original: Callable[..., object]) -> Callable[..., object]:
+        def function(*args: object, **kwargs: object) -> object:
+            return original(*args, **kwargs) if sees_the_host(sys._getframe(1)) else answer
+
+        return function
+
+    return {
+        name: answering(answers[name], getattr(module, name)) for name in answers if hasattr(module, name)
+    }
 
 
 def _select(device: object) -> None:
@@ -83,16 +93,19 @@ def _select(device: object) -> None:
         is_gpu(device)  # refuses a second GPU
 
 
-def _scope(device: object) -> AbstractContextManager[None]:
-    _select(device)
-    return nullcontext()
+class _Scope(nullcontext[None]):
+    def __init__(self, device: object) -> None:
+        super().__init__()
+        _select(device)
 
 
 def _seed(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
-def _refuse(*_: object) -> NoReturn:
+def _refuse() -> NoReturn:
+    from wavec.errors import Unsupported  # this code runs with torch's globals
+
     raise Unsupported(
         "this call needs a real GPU, and wavec only emulates one: remove the call, or give it "
         'device="cpu". (In a thread other than the one that entered `use`, "cuda" is not understood.)'

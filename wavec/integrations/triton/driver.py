@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from triton.backends.amd.driver import HIPDriver
@@ -18,14 +16,11 @@ from wavec.integrations.triton.launcher import Launcher
 from wavec.integrations.triton.patching import replaced
 from wavec.runtime.binary import Binary
 from wavec.runtime.codeobject import MAX_BLOCK_THREADS, CodeObject
-from wavec.targets import TARGET_NAMES, WAVE_SIZE
+from wavec.targets import WAVE_SIZE
 
 REGISTERS_OF_A_COMPUTE_UNIT = 65_536  # as HIP reports them
 THREADS_OF_A_COMPUTE_UNIT = 2048
 _MEMORY_BUS_BITS = 8192
-
-# Triton keys compiled kernels by device number, and tuning results not at all. Each target gets its own.
-_caches: dict[str, WeakKeyDictionary[object, Any]] = {name: WeakKeyDictionary() for name in TARGET_NAMES}
 
 
 class _Utilities:
@@ -57,7 +52,8 @@ class _Utilities:
 class _Driver(HIPDriver):  # type: ignore[misc]
     def __init__(self, device: Device) -> None:
         self.utils = _Utilities(device)
-        self.launcher_cls = partial(Launcher, device)
+        self.launcher_cls = Launcher
+        self.emulated = device
 
     def get_current_device(self) -> int:
         return 0
@@ -76,7 +72,7 @@ class _Driver(HIPDriver):  # type: ignore[misc]
 
 
 @contextmanager
-def installed(device: Device) -> Iterator[None]:
+def installed(device: Device, autotune: bool) -> Iterator[None]:
     emulated, load = _Driver(device), CompiledKernel._init_handles
 
     def load_for_good(kernel: Any) -> None:
@@ -91,7 +87,7 @@ def installed(device: Device) -> Iterator[None]:
         replaced(driver, _active=emulated, _default=emulated),
         replaced(CompiledKernel, _init_handles=load_for_good),
         replaced(JITFunction, device_caches=_cache_of(device.target, "device_caches")),
-        replaced(Autotuner, cache=_cache_of(device.target, "cache")),
+        replaced(Autotuner, cache=_cache_of(device.target + "_untuned" * (not autotune), "cache")),
     ):
         max_shared_mem.cache_clear()
         try:
@@ -101,17 +97,20 @@ def installed(device: Device) -> Iterator[None]:
 
 
 def _cache_of(target: str, name: str) -> property:
-    """Hides each instance's dictionary `name` behind one for this target."""
-    caches = _caches[target]
+    """Hides each instance's dictionary `name` behind one for this target.
+
+    Triton keys compiled kernels by the device's number, and tuning results by no device at all.
+    """
+    own_name = f"_{name}_for_emulated_{target}"
 
     def read(owner: object) -> Any:
-        if owner not in caches:
-            caches[owner] = _emptied(vars(owner)[name])
-        return caches[owner]
+        if own_name not in vars(owner):
+            vars(owner)[own_name] = _emptied(vars(owner)[name])
+        return vars(owner)[own_name]
 
     def write(owner: object, value: Any) -> None:
         vars(owner).setdefault(name, _emptied(value))
-        caches[owner] = value
+        vars(owner)[own_name] = value
 
     return property(read, write)
 

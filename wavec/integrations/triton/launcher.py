@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from triton.backends.driver import decompose_descriptor, expand_signature
-from triton.runtime import _allocation
+from triton.runtime import _allocation, driver
 
 from wavec.errors import LaunchError
 from wavec.integrations.triton.device import Device
@@ -18,6 +18,7 @@ from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Geometry
 from wavec.runtime.launch import Launch
 from wavec.runtime.packing import argument_error
+from wavec.runtime.torch_internals import without_modes
 
 
 class _Argument(NamedTuple):
@@ -29,8 +30,8 @@ class _Argument(NamedTuple):
 class Launcher:
     """Takes the place of Triton's `HIPLauncher` for one compiled kernel."""
 
-    def __init__(self, device: Device, source: Any, metadata: Any) -> None:
-        self._device, self._signature, self._metadata = device, source.signature, metadata
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._signature, self._metadata = source.signature, metadata
 
     def __call__(
         self,
@@ -45,7 +46,9 @@ class Launcher:
         exit_hook: Any,
         *values: Any,
     ) -> None:
-        metadata = self._metadata
+        metadata, device = self._metadata, getattr(driver.active, "emulated", None)
+        if device is None:
+            raise LaunchError(f"{metadata.name} was loaded for the emulator: launch it inside a `use` block")
         if len(values) != len(self._signature):
             raise LaunchError(f"{metadata.name} takes {len(self._signature)} arguments, not {len(values)}")
         threads = metadata.num_warps * metadata.warp_size
@@ -57,9 +60,9 @@ class Launcher:
         ]
         if enter_hook:
             enter_hook(launch_metadata)
-        with torch._C.DisableTorchFunction():
-            launch = self._bind(binary, arguments, geometry)
-        self._device.run(launch)
+        with without_modes():
+            launch = _bind(binary, arguments, geometry, device)
+        device.run(launch)
         if exit_hook:
             exit_hook(launch_metadata)
 
@@ -71,21 +74,22 @@ class Launcher:
             buffer = allocate(workgroups * size, alignment, stream) if size else None
             yield _Argument(f"the {kind} scratch", "*i8", buffer)
 
-    def _bind(self, binary: Binary, arguments: Sequence[_Argument], geometry: Geometry) -> Launch:
-        block, arrays = bytearray(), dict[str, Array]()
-        for (name, kind, value), parameter in zip(arguments, binary.parameters, strict=True):
-            try:
-                if kind.startswith("*") and value is not None and not isinstance(value, int):
-                    arrays[name], value = _allocation_of(value), value.data_ptr()
-                encoded = _encode(kind, value, parameter.slot.size)
-            except (LaunchError, TypeError, OverflowError) as error:
-                raise argument_error(binary.kernel, name, str(error)) from None
-            block += bytes(parameter.slot.offset - len(block)) + encoded
-        passed = {array.address for array in arrays.values()}
-        for storage in list(self._device.exposed):  # a table of pointers may lead to any of these
-            if storage.data_ptr() not in passed:
-                arrays[f"the tensor at {storage.data_ptr():#x}"] = _bytes_of(storage)
-        return Launch(binary, arrays, geometry, raw=bytes(block))
+
+def _bind(binary: Binary, arguments: Sequence[_Argument], geometry: Geometry, device: Device) -> Launch:
+    block, arrays = bytearray(), dict[str, Array]()
+    for (name, kind, value), parameter in zip(arguments, binary.parameters, strict=True):
+        try:
+            if kind.startswith("*") and value is not None and not isinstance(value, int):
+                arrays[name], value = _allocation_of(value), value.data_ptr()
+            encoded = _encode(kind, value, parameter.slot.size)
+        except (LaunchError, TypeError, OverflowError) as error:
+            raise argument_error(binary.kernel, name, str(error)) from None
+        block += bytes(parameter.slot.offset - len(block)) + encoded
+    passed = {array.address for array in arrays.values()}
+    for storage in list(device.exposed):  # a table of pointers may lead to any of these
+        if storage.data_ptr() not in passed:
+            arrays[f"the tensor at {storage.data_ptr():#x}"] = _bytes_of(storage)
+    return Launch(binary, arrays, geometry, raw=bytes(block))
 
 
 def _flatten(names: Sequence[str], kinds: Any, values: Any) -> Iterator[_Argument]:
