@@ -77,7 +77,9 @@ def test_a_custom_op_that_is_only_for_gpus():
 
 def test_wavecs_own_ops_take_such_tensors():
     x, weight = torch.randn(2, 64, device="cuda"), torch.ones(64, device="cuda")
-    torch.testing.assert_close(wavec.ops.rms_norm(x, [64], weight, 1e-6), torch.rms_norm(x, [64], weight, 1e-6))
+    torch.testing.assert_close(
+        wavec.ops.rms_norm(x, [64], weight, 1e-6), torch.rms_norm(x, [64], weight, 1e-6)
+    )
 
 
 def test_the_gpu_describes_the_target():
