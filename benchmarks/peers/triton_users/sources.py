@@ -97,7 +97,8 @@ def _bare_package(root: Path, path: Path) -> ModuleType:
 
 def _load_aiter(root: Path) -> None:
     fp8 = aiter_module(root, "utils.types").get_fp8_e4m3_dtype()
-    sys.modules["aiter"].dtypes = SimpleNamespace(fp8=fp8)  # its own comes with the HIP ops
+    dtypes = SimpleNamespace(fp8=fp8)  # AITER's own module asks ROCm's tools for the GPU
+    sys.modules["aiter.utility.dtypes"] = sys.modules["aiter"].dtypes = dtypes
     # Triton 3.9 refuses an autotuning key in this package's second attention, which no workload launches.
     unused = "aiter/ops/triton/_triton_kernels/flash_attn_triton_amd"
     _bare_package(root, Path(unused)).flash_attn_2 = None
