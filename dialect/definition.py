@@ -123,7 +123,7 @@ class Op:
 
     @classmethod
     def matches(cls, op: ir.Operation) -> bool:
-        return issubclass(kind_of(op), cls)
+        return issubclass(_kind_named(op.name), cls)
 
     @classmethod
     def of(cls, op: ir.Operation) -> Self:
@@ -215,12 +215,7 @@ def _kind_named(name: str) -> type[Op]:
 
 def has_effect(op: ir.Operation, effects: Effect = Effect.ANY) -> bool:
     """Whether an op may have any of these. One with none is pure: it can be repeated, moved or removed."""
-    return _has_effect(op.name, effects)
-
-
-@functools.cache
-def _has_effect(name: str, effects: Effect) -> bool:
-    return bool(_kind_named(name).effects & effects)
+    return bool(_kind_named(op.name).effects._value_ & effects._value_)  # `&` on flags is ten times slower
 
 
 def is_tile_op(op: ir.Operation) -> bool:

@@ -7,12 +7,12 @@ their sum. What is left of a size such as 96 once its digits are taken is an out
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from wavec.dialect import types
 from wavec.dialect.mlir import ir
 from wavec.dialect.types import Shape
 
@@ -30,7 +30,7 @@ class Digit(NamedTuple):
         return f"{self.axis}:{self.step}"
 
     def coordinate(self, rank: int) -> Coordinate:
-        return tuple(self.step if axis == self.axis else 0 for axis in range(rank))
+        return (0,) * self.axis + (self.step,) + (0,) * (rank - self.axis - 1)
 
 
 def lowest_bit(number: int) -> int:
@@ -41,24 +41,30 @@ def log2(number: int) -> int:
     return number.bit_length() - 1
 
 
-def digits(shape: Shape, axis: int) -> list[Digit]:
+@cache
+def digits(shape: Shape, axis: int) -> tuple[Digit, ...]:
     """The binary digits along an axis, lowest first."""
-    return [Digit(axis, 1 << power) for power in range(log2(lowest_bit(shape[axis])))]
+    return tuple(Digit(axis, 1 << power) for power in range(log2(lowest_bit(shape[axis]))))
 
 
-def row_major_digits(shape: Shape) -> list[Digit]:
-    return [digit for axis in reversed(range(len(shape))) for digit in digits(shape, axis)]
+@cache
+def row_major_digits(shape: Shape) -> tuple[Digit, ...]:
+    return tuple(digit for axis in reversed(range(len(shape))) for digit in digits(shape, axis))
 
 
 def moved(coordinate: Coordinate, by: Sequence[int]) -> Coordinate:
-    return tuple(map(int.__add__, coordinate, by))
+    return tuple(map(operator.add, coordinate, by))
 
 
 def reshape_coordinate(coordinate: Coordinate, shape: Shape, new_shape: Shape) -> Coordinate:
     index = 0
     for position, size in zip(coordinate, shape, strict=True):
         index = index * size + position
-    return tuple(index // math.prod(new_shape[axis + 1 :]) % size for axis, size in enumerate(new_shape))
+    backwards = []
+    for size in reversed(new_shape):
+        backwards.append(index % size)
+        index //= size
+    return tuple(backwards[::-1])
 
 
 def as_digit(coordinate: Coordinate) -> Digit:
@@ -78,7 +84,7 @@ class Layout:
     lanes: tuple[Digit | None, ...]
     waves: tuple[Digit | None, ...]
 
-    @property
+    @cached_property
     def threads(self) -> tuple[Digit | None, ...]:
         """The digit of each bit of the thread id."""
         return self.lanes + self.waves
@@ -122,7 +128,11 @@ class Layout:
         return tuple(chunk), index
 
     def with_vector(self, vector: Iterable[Digit]) -> "Layout":
-        return replace(self, vector=tuple(vector))
+        return (
+            self
+            if (vector := tuple(vector)) == self.vector
+            else Layout(self.shape, vector, self.lanes, self.waves)
+        )
 
     def mapped(self, shape: Shape, convert: Callable[[Digit], Digit | None]) -> "Layout":
         """The layout on another shape. A digit that maps to None, or that the shape lacks, is dropped."""
@@ -148,6 +158,10 @@ class Layout:
         )
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         parts = {"vector": self.vector, "lanes": self.lanes, "waves": self.waves}
         return " ".join(
             f"{name}({' '.join(str(digit or '-') for digit in part)})" for name, part in parts.items()
@@ -182,11 +196,20 @@ def padded(chosen: Sequence[Digit], count: int) -> tuple[Digit | None, ...]:
 
 
 def layout_of(tile: ir.Value) -> Layout:
-    return Layout.parse(types.shape_of(tile), tile.type.encoding.value)
+    kind = tile.type
+    return Layout.parse(tuple(kind.shape), kind.encoding.value)
 
 
 def tile_type(layout: Layout, element: ir.Type) -> ir.Type:
     return ir.RankedTensorType.get(list(layout.shape), element, ir.StringAttr.get(str(layout)))
+
+
+@cache
+def _weigh(position: int, weights: tuple[int, ...]) -> int:
+    *binary, repeat = weights
+    return (position >> len(binary)) * repeat + sum(
+        w for power, w in enumerate(binary) if position >> power & 1
+    )
 
 
 @dataclass(frozen=True)
@@ -239,16 +262,12 @@ class SharedLayout:
         """In bits."""
         total = 0
         for position, row in zip(coordinate, self.weights, strict=True):
-            if not position:
-                continue
-            *binary, repeat = row
-            total += (position >> len(binary)) * repeat
-            total += sum(weight for power, weight in enumerate(binary) if position >> power & 1)
+            total += _weigh(position, row) if position else 0
         for (axis, step), flipped in self.swizzle:
             total ^= flipped if coordinate[axis] & step else 0
         return total
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         last = replace(self, swizzle=()).offset(tuple(size - 1 for size in self.shape))
         return (last + self.element_bits) // 8

@@ -7,6 +7,7 @@ class as the argument's type name, so a launch can refuse a tensor that the code
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 # Offsets within a tile fit in 32 bits when its rows are less than this many bytes apart.
 REGULAR_STRIDE_LIMIT = 1 << 20
@@ -37,11 +38,12 @@ class TensorClass:
     def __str__(self) -> str:
         return f"{self.dtype}[{self.axes}]@{self.alignment}{'L' * self.long}"
 
-    @classmethod
-    def parse(cls, type_name: str) -> "TensorClass | None":
+    @staticmethod
+    @cache
+    def parse(type_name: str) -> "TensorClass | None":
         """The class that a type name spells, or None for a name from another compiler."""
         match = _TYPE_NAME.fullmatch(type_name)
-        return cls(match[1], match[2], int(match[3]), bool(match[4])) if match else None
+        return TensorClass(match[1], match[2], int(match[3]), bool(match[4])) if match else None
 
     @classmethod
     def common(cls, dtype: str, rank: int) -> "TensorClass":

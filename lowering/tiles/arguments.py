@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from wavec.dialect import ops
+from wavec.dialect import ops, types
 from wavec.dialect.build import blocks, walk
 from wavec.dialect.definition import Effect, has_effect
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.facts import Facts, tensor_class, tensor_field
-from wavec.lowering.tiles.kernel import argument_attributes, pointers_of
+from wavec.lowering.tiles.kernel import pointers_of
 from wavec.lowering.tiles.windows import Window
 from wavec.machine.targets import Target
 
@@ -20,10 +20,12 @@ def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
         for axis in window.rows:
             field = tensor_field(window.strides[axis])
             relied_on.add((window.pointer, field and field.axis))
-    described = []
-    for argument in blocks(kernel)[0].arguments:
-        attributes = argument_attributes(argument)
-        if known := tensor_class(argument):
+    if "arg_attrs" not in kernel.attributes:
+        return
+    described = list(kernel.attributes["arg_attrs"])
+    for number, argument in enumerate(blocks(kernel)[0].arguments):
+        if types.is_global(argument) and (known := tensor_class(argument)):
+            attributes = {named.name: named.attr for named in described[number]}
             axes = "".join(
                 letter if letter == "u" or {(argument, axis), (argument, None)} & relied_on else "a"
                 for axis, letter in enumerate(known.axes)
@@ -31,5 +33,5 @@ def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
             attributes["wavec.type"] = ir.StringAttr.get(str(replace(known, axes=axes)))
             if argument not in written:
                 attributes["llvm.readonly"] = ir.UnitAttr.get()
-        described.append(ir.DictAttr.get(attributes))
+            described[number] = ir.DictAttr.get(attributes)
     kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(described)

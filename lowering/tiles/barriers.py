@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import before, blocks, children, defining_name, walk
+from wavec.dialect.build import ancestors, before, blocks, children, defining_name, walk
 from wavec.dialect.definition import Effect, Op, has_effect
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.allocation import buffer_of, extent
@@ -136,7 +136,8 @@ def _global_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operatio
             # Float sums may round in any order. The shape parts data from a counter that announces it.
             commuting = memory, op.kind, types.describe(op.tile)
         elif isinstance(op, ops.Store) and not coherent and memory is not None:
-            commuting = op if _keeps_its_threads(Window(op.window, facts)) else None
+            repeats = any(holder.name in LOOPS for holder in ancestors(op.op))
+            commuting = op if repeats and _keeps_its_threads(Window(op.window, facts)) else None
         if coherent or memory in written:
             yield op.op, _GlobalAccess(memory, Effect.WRITES_GLOBAL in op.effects, coherent, commuting)
 

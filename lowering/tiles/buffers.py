@@ -1,21 +1,13 @@
 """Chooses the layout of each tile in LDS, and whether it gets there directly or through registers."""
 
+import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import (
-    attribute,
-    before,
-    blocks,
-    children,
-    clone,
-    error_at,
-    set_attributes,
-    value,
-    walk,
-)
+from wavec.dialect.build import attribute, before, blocks, children, error_at, walk
 from wavec.dialect.layout import (
     LANE_BITS,
     Digit,
@@ -28,14 +20,20 @@ from wavec.dialect.layout import (
     lowest_bit,
     padded,
     row_major_digits,
-    tile_type,
 )
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.banks import Pattern, arrange
 from wavec.lowering.tiles.conversions import is_odd_slice, isolate_odd_slices
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, wave_count
-from wavec.lowering.tiles.shared_access import Reader, SharedView, plan_access, readers, stored_bits
+from wavec.lowering.tiles.shared_access import (
+    Reader,
+    SharedAccess,
+    SharedView,
+    plan_access,
+    readers,
+    stored_bits,
+)
 from wavec.lowering.tiles.windows import CACHE_LINE, WIDEST_ACCESS, Window, whole_byte_run, widest_run
 from wavec.machine.targets import Target
 from wavec.targets import WAVE_SIZE
@@ -56,10 +54,11 @@ def plan_buffers(kernel: ir.Operation, target: Target) -> None:
     isolate_odd_slices(kernel, waves)
     facts = Facts()
     for op in list(walk(kernel)):
-        if op.name == "tile.stage":
-            _Planner(op, target).plan_stage(Window(op.operands[0], facts), waves)
-        elif op.name == "tile.share":
-            _Planner(op, target).plan_share()
+        if ops.Stage.matches(op):
+            stage = ops.Stage.of(op)
+            _Planner(op, target).plan_stage(stage, Window(stage.window, facts), waves)
+        elif ops.Share.matches(op):
+            _Planner(op, target).plan_share(ops.Share.of(op))
     erase_dead_ops(kernel)
 
 
@@ -71,40 +70,40 @@ class _Planner:
         self.bits = stored_bits(op.result)
         self.whole = SharedView(op.result)
         self.readers = list(readers(op.result))
-        self.row_major = any(is_odd_slice(view) for reader in self.readers for view in reader.view.ops)
+        self.row_major = any(is_odd_slice(view) for reader in self.readers for view in reader.view.views)
+        self._access = functools.cache(self._plan_access)
 
-    def plan_share(self) -> None:
-        writer = layout_of(self.op.operands[0])
+    def plan_share(self, share: ops.Share) -> None:
+        writer = layout_of(share.tile)
         if self.row_major:
-            self._arrange(self.op, (), self.readers, writer)
+            self._arrange(share, (), self.readers, writer)
             return
         candidates = [self._run_of(writer, self.whole), *self._runs_wanted(self.readers)]
 
         def cost(run: Run) -> int:
             return self._read_cost(self.readers, run) + self._cost(writer, self.whole, run, reading=False)
 
-        self._arrange(self.op, min(candidates, key=cost), self.readers, writer)
+        self._arrange(share, min(candidates, key=cost), self.readers, writer)
 
-    def plan_stage(self, window: Window, waves: int) -> None:
+    def plan_stage(self, stage: ops.Stage, window: Window, waves: int) -> None:
         inner = len(self.shape) - 1 if window.unit is None else window.unit
-        natural = tuple(digits(self.shape, inner)[: log2(widest_run(self.bits))])
+        natural = digits(self.shape, inner)[: log2(widest_run(self.bits))]
         groups = {natural: self.readers} if self.row_major else self._group_readers(natural, waves)
-        # Loads return in order, so one small tile in registers would hold a deep pipeline to one trip ahead.
-        small = attribute(self.op.parent, "tile.stages", 0) > 2 and types.bytes_of(self.op.result) <= _SMALL
+        # Loads return in order, so one small tile in registers would cut a deep pipeline to two stages.
+        small = attribute(self.op.parent, ops.STAGES, 0) > 2 and types.bytes_of(self.op.result) <= _SMALL
         direct = (small or list(groups) == [natural]) and not self.row_major
-        if direct and self._plan_direct(window, natural, waves, replicas=small):
+        if direct and self._plan_direct(stage, window, natural, waves, replicas=small):
             return
         writer = self._staging_layout(window, inner, list(groups), waves)
         with before(self.op):
-            cache, loaded_type = attribute(self.op, "cache"), tile_type(writer, window.element)
-            loaded = value("tile.load", [self.op.operands[0]], loaded_type, cache=cache, prefetch=True)
+            loaded = ops.Load(stage.window, stage.cache, prefetch=True).emit(writer)
             for run, members in groups.items():
-                shared = ops.share(loaded)
-                self._arrange(shared.owner, run, members, writer)
+                shared = (share := ops.Share(loaded)).emit()
+                self._arrange(share, run, members, writer)
                 for reader in members:
                     view = shared
-                    for step in reversed(reader.view.ops):
-                        view = clone(step, [view]).result
+                    for step in reversed(reader.view.views):
+                        view = dataclasses.replace(step, tile=view).emit()
                     reader.op.operands[reader.position] = view
 
     def _group_readers(self, natural: Run, waves: int) -> dict[Run, list[Reader]]:
@@ -124,7 +123,9 @@ class _Planner:
         split = apart * _WORTH_A_SECOND_BUFFER <= self._read_cost(self.readers, together)
         return dict(groups) if split else {together: self.readers}
 
-    def _plan_direct(self, window: Window, natural: Run, waves: int, *, replicas: bool) -> bool:
+    def _plan_direct(
+        self, stage: ops.Stage, window: Window, natural: Run, waves: int, *, replicas: bool
+    ) -> bool:
         """Plans a load straight into LDS, which lays the lanes' data side by side, where it can."""
         if self.target.generation < 4 or not window.fits_buffer or self.bits == 6 or not self._has_ring():
             return False
@@ -134,7 +135,7 @@ class _Planner:
             whole = piece * 8 >= self.bits and 1 << length <= window.unbroken_run and window.alignment >= 4
             loading = 1 if replicas and piece == _DIRECT_LOAD_BYTES[-1] else waves
             if whole and window.unit is not None and length + LANE_BITS + log2(loading) <= digit_count:
-                line = tuple(digits(self.shape, window.unit)[: log2(CACHE_LINE * 8 // self.bits)])
+                line = digits(self.shape, window.unit)[: log2(CACHE_LINE * 8 // self.bits)]
                 patterns = self._patterns(self.readers, natural)
                 buffer = arrange(
                     self.shape, self.bits, line, patterns, self.target.lds_banks, piece * WAVE_SIZE
@@ -149,16 +150,16 @@ class _Planner:
                     tuple(order[length : length + LANE_BITS]),
                     padded(rest, log2(waves)),
                 )
-                set_attributes(self.op, layout=str(buffer), loader=str(loader))
+                stage.update(layout=str(buffer), loader=str(loader))
                 return True
         return False
 
     def _has_ring(self) -> bool:
         """Whether LDS can hold every stage of the pipeline, if there is one. Otherwise registers hold one."""
         loop = self.op.parent
-        if (stages := attribute(loop, "tile.stages")) is None:
+        if (stages := attribute(loop, ops.STAGES)) is None:
             return True
-        staged = (op.result for op in children(blocks(loop)[0]) if op.name == "tile.stage")
+        staged = (op.result for op in children(blocks(loop)[0]) if ops.Stage.matches(op))
         return bool(stages > 1 and stages * sum(map(types.bytes_of, staged)) <= self.target.lds_bytes)
 
     def _staging_layout(self, window: Window, inner: int, runs: Sequence[Run], waves: int) -> Layout:
@@ -186,7 +187,7 @@ class _Planner:
         longest = log2(widest_run(self.bits))
         vector = [view.buffer_digit(digit) for digit in layout.vector]
         if self.bits < 8 and vector:  # packed elements stay in their bytes
-            return tuple(digits(self.shape, vector[0].axis)[:longest])
+            return digits(self.shape, vector[0].axis)[:longest]
         local = [view.buffer_digit(digit) for digit in layout.local_digits()]
         local.sort(key=lambda digit: bool(vector) and digit.axis != vector[0].axis)
         return tuple(dict.fromkeys([*vector, *local]))[:longest]
@@ -194,14 +195,15 @@ class _Planner:
     def _runs_wanted(self, members: Sequence[Reader]) -> list[Run]:
         return list(dict.fromkeys(self._run_of(reader.layout, reader.view) for reader in members))
 
-    def _dense(self, run: Run) -> SharedLayout:
-        return SharedLayout.dense(
-            self.shape, self.bits, list(dict.fromkeys([*run, *row_major_digits(self.shape)]))
+    def _plan_access(self, layout: Layout, view: SharedView, run: Run, reading: bool) -> SharedAccess:
+        order = list(dict.fromkeys([*run, *row_major_digits(self.shape)]))
+        return plan_access(
+            layout, view, SharedLayout.dense(self.shape, self.bits, order), self.target, reading=reading
         )
 
     def _cost(self, layout: Layout, view: SharedView, run: Run, *, reading: bool) -> int:
         """Instructions, with those that repack narrow elements into other registers."""
-        access = plan_access(layout, view, self._dense(run), self.target, reading=reading)
+        access = self._access(layout, view, run, reading)
         within = log2(max(32 // self.bits, 1))
         repacked = access.layout.vector[:within] != layout.vector[:within] and bool(layout.vector)
         return (
@@ -218,7 +220,7 @@ class _Planner:
         accesses = [(reader.layout, reader.view, True) for reader in members]
         patterns = []
         for layout, view, reading in accesses + ([(writer, self.whole, False)] if writer else []):
-            access = plan_access(layout, view, self._dense(run), self.target, reading=reading)
+            access = self._access(layout, view, run, reading)
             if 1 << len(access.layout.vector) < whole_byte_run(self.bits):
                 raise error_at(
                     self.op, f"{types.describe(self.op.result)} must be used along the axis it is packed on"
@@ -227,11 +229,11 @@ class _Planner:
             patterns.append(Pattern(lanes, access.piece_bytes, reading, access.instructions))
         return tuple(dict.fromkeys(patterns))
 
-    def _arrange(self, op: ir.Operation, run: Run, members: Sequence[Reader], writer: Layout) -> None:
+    def _arrange(self, share: ops.Share, run: Run, members: Sequence[Reader], writer: Layout) -> None:
         if self.row_major:
-            set_attributes(op, layout=str(SharedLayout.row_major(self.shape, self.bits)))
+            share.update(layout=str(SharedLayout.row_major(self.shape, self.bits)))
             return
         found = arrange(
             self.shape, self.bits, run, self._patterns(members, run, writer), self.target.lds_banks
         )
-        set_attributes(op, layout=str(found.padded), swizzled=str(found.swizzled))
+        share.update(layout=str(found.padded), swizzled=str(found.swizzled))

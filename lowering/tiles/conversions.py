@@ -89,14 +89,12 @@ def _cut(layout: Layout, wanted: Layout) -> tuple[Digit, int] | None:
 def isolate_odd_slices(kernel: ir.Operation, waves: int) -> None:
     """An LDS slice that cuts through a digit needs a row-major buffer, which a view's source is not."""
     for part in ops.Slice.among(walk(kernel)):
-        if is_odd_slice(part.op) and ops.View.defining(view := part.tile):
+        if types.is_shared(part.tile) and is_odd_slice(part) and ops.View.defining(view := part.tile):
             layout = default_layout(types.shape_of(view), types.bits_of(view), waves)
             with before(part.op):
                 part.update(tile=ops.Share(ops.Read(view).emit(layout)).emit())
 
 
-def is_odd_slice(op: ir.Operation) -> bool:
-    if not ops.Slice.matches(op) or not types.is_shared(op.result):
-        return False
-    part = ops.Slice.of(op)
-    return part.uncut_steps() != list(map(lowest_bit, part.shape))
+def is_odd_slice(view: ops.View) -> bool:
+    steps = view.uncut_steps()
+    return steps is not None and steps != list(map(lowest_bit, types.shape_of(view.result)))

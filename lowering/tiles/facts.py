@@ -4,11 +4,12 @@ import math
 import re
 from typing import NamedTuple
 
+from wavec.dialect import types
 from wavec.dialect.build import ancestors, attribute, definition
 from wavec.dialect.layout import lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.lazy import itemsize
-from wavec.lowering.tiles.kernel import argument_attributes, loop_depth, wave_count
+from wavec.lowering.tiles.kernel import argument_attribute, loop_depth, wave_count
 from wavec.signature import TensorClass, short_length_limit
 from wavec.targets import WAVE_SIZE
 
@@ -61,17 +62,17 @@ def constant_of(value: ir.Value) -> int | None:
 
 
 def tensor_class(pointer: ir.Value) -> TensorClass | None:
-    name = argument_attributes(pointer).get("wavec.type")
+    name = argument_attribute(pointer, "wavec.type")
     return name and TensorClass.parse(name.value)
 
 
 def tensor_field(value: ir.Value) -> TensorField | None:
-    name = argument_attributes(value).get("wavec.name")
+    name = argument_attribute(value, "wavec.name")
     match = name and _DERIVED_ARGUMENT.fullmatch(name.value)
     if not match:
         return None
-    earlier = list(value.owner.arguments)[: ir.BlockArgument(value).arg_number]
-    pointer = next(argument for argument in reversed(earlier) if isinstance(argument.type, ir.MemRefType))
+    earlier = map(value.owner.arguments.__getitem__, range(ir.BlockArgument(value).arg_number)[::-1])
+    pointer = next(filter(types.is_global, earlier))
     return TensorField(pointer, match[2], int(match[3]))
 
 
@@ -82,22 +83,23 @@ class Facts:
         self._known: dict[ir.Value, Fact] = {}
 
     def __getitem__(self, value: ir.Value) -> Fact:
+        known = self._known
         # An explicit stack, because unrolled index arithmetic can be thousands of ops deep.
-        stack = [value]
-        while value not in self._known:
-            inputs = _inputs(stack[-1])
-            if missing := [source for source in inputs if source not in self._known]:
-                stack += missing
+        stack = [] if value in known else [(value, _inputs(value))]
+        while stack:
+            top, inputs = stack[-1]
+            if missing := [source for source in inputs if source not in known]:
+                stack.append((missing[0], _inputs(missing[0])))
             else:
-                done = stack.pop()
-                self._known[done] = _derive(done, [self._known[source] for source in inputs])
-        return self._known[value]
+                known[top] = _derive(top, [known[source] for source in inputs])
+                stack.pop()
+        return known[value]
 
 
 def _inputs(value: ir.Value) -> list[ir.Value]:
     if (op := definition(value)) is not None:
         operands = list(op.operands) if op.name.startswith("arith.") else []
-        return [] if any(isinstance(each.type, ir.FloatType) for each in operands) else operands
+        return [] if operands and isinstance(operands[0].type, ir.FloatType) else operands
     loop = value.owner.owner.operation
     is_counter = loop.name == "scf.for" and ir.BlockArgument(value).arg_number == 0
     return list(loop.operands)[:3] if is_counter else []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, attribute, blocks, children, definition, walk
+from wavec.dialect.build import ancestors, blocks, children, definition, walk
 from wavec.dialect.definition import Effect, Elementwise, has_effect, is_tile_op
 from wavec.dialect.mlir import ir
 from wavec.targets import WAVE_SIZE
@@ -47,14 +47,12 @@ def loop_depth(value: ir.Value) -> int:
     return sum(op.name in LOOPS for op in (owner, *ancestors(owner)))
 
 
-def argument_attributes(value: ir.Value) -> dict[str, ir.Attribute]:
-    """The attributes of a kernel argument; none for any other value."""
-    if not isinstance(value.owner, ir.Block):
-        return {}
-    everyone = attribute(value.owner.owner.operation, "arg_attrs")
-    if everyone is None:
-        return {}
-    return {named.name: named.attr for named in everyone[ir.BlockArgument(value).arg_number]}
+def argument_attribute(value: ir.Value, name: str) -> ir.Attribute | None:
+    """An attribute of a kernel argument. Other values have none."""
+    block = value.owner
+    everyone = block.owner.attributes.get("arg_attrs") if isinstance(block, ir.Block) else None
+    own = () if everyone is None else everyone[ir.BlockArgument(value).arg_number]
+    return own[name] if name in own else None  # noqa: SIM401 (it has no `get`)
 
 
 def pointers_of(op: ir.Operation) -> list[ir.Value]:
@@ -65,11 +63,11 @@ def pointers_of(op: ir.Operation) -> list[ir.Value]:
 
 def alias_classes(op: ir.Operation) -> set[ir.Value | None]:
     """Of the memory that an op can reach. Different classes are different memory."""
-    return {each if "llvm.noalias" in argument_attributes(each) else None for each in pointers_of(op)}
+    return {None if argument_attribute(each, "llvm.noalias") is None else each for each in pointers_of(op)}
 
 
 def erase_dead_ops(kernel: ir.Operation) -> None:
     """MLIR takes every unregistered op to have effects, so it would keep unused tiles."""
     for op in reversed(list(walk(kernel))):
-        if not has_effect(op, _LASTING) and not any(any(result.uses) for result in op.results):
+        if not any(any(result.uses) for result in op.results) and not has_effect(op, _LASTING):
             op.erase()

@@ -12,9 +12,9 @@ from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.conversions import piece_bytes
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, has_tiles, wave_count
-from wavec.lowering.tiles.matrix import ACCUMULATOR, Product
+from wavec.lowering.tiles.matrix import ACCUMULATOR, MmaPlan
+from wavec.lowering.tiles.mma_planning import feeds_mma, plan_mma, widen_unsupported_fp8
 from wavec.lowering.tiles.padding import pad_odd_tiles
-from wavec.lowering.tiles.products import feeds_product, plan_product, widen_unsupported_fp8
 from wavec.lowering.tiles.propagation import Propagation, carried_groups, tiles
 from wavec.lowering.tiles.swaps import swapped_layouts
 from wavec.lowering.tiles.windows import CACHE_LINE, STORE_REQUEST, Window, default_layout
@@ -30,7 +30,7 @@ _LARGEST_RELOAD = 1024  # elements; a second load of so small a tile is cheaper 
 def assign_layouts(kernel: ir.Operation, target: Target) -> None:
     pad_odd_tiles(kernel)
     for mma in ops.Mma.among(walk(kernel)):
-        widen_unsupported_fp8(mma.op, target)
+        widen_unsupported_fp8(mma, target)
     erase_dead_ops(kernel)
     assignment = _Assignment(kernel, target)
     assignment.choose()
@@ -46,21 +46,21 @@ class _Assignment:
         self.facts = Facts()
         self.propagation = Propagation(self.body)
         self.layouts = self.propagation.layouts
-        self.plans: dict[ir.Value, Product] = {}
+        self.plans: dict[ir.Value, MmaPlan] = {}
         self.copies: dict[tuple[ir.Value, Layout], ir.Value] = {}
 
     def choose(self) -> None:
         """MMAs choose first, then global accesses and whatever is left, the largest first."""
         spread = self.propagation.spread
         # An MMA that feeds another goes first, even if it does so only in a loop's next iteration.
-        mmas = sorted((op.op for op in self.body if isinstance(op, ops.Mma)), key=feeds_product, reverse=True)
+        mmas = sorted((op for op in self.body if isinstance(op, ops.Mma)), key=feeds_mma, reverse=True)
         for mma in mmas:
-            self.plans[mma.result] = plan_product(mma, self.layouts, self.waves, self.target)
+            self.plans[mma.result] = plan_mma(mma, self.layouts, self.waves, self.target)
             spread(mma.result, self.plans[mma.result].result)
         for mma in mmas:
-            for position, operand in enumerate(mma.operands):
+            for position, operand in enumerate(mma.op.operands):
                 if position != ACCUMULATOR and types.is_tile(operand):
-                    spread(operand, self.plans[mma.result].operand(mma, position))
+                    spread(operand, self.plans[mma.result].operand(position))
         hints = [self._coalesced(op) for op in self.body if isinstance(op, _WindowAccess)]
         for op in self.body:
             arguments = [argument for block in blocks(op.op) for argument in block.arguments]
@@ -126,12 +126,11 @@ class _Assignment:
             shared = dataclasses.replace(view, tile=ops.Share(whole).emit()).emit()
             self._redirect(view.result, ops.Read(shared).emit(self.layouts[view.result]))
 
-    def _settle_mma(self, mma: ops.Mma, plan: Product) -> None:
+    def _settle_mma(self, mma: ops.Mma, plan: MmaPlan) -> None:
         mma.update(k_lanes=plan.k_lanes, depth=plan.depth)
         for position, operand in enumerate(mma.op.operands):
             if types.is_tile(operand):
-                wanted = plan.result if position == ACCUMULATOR else plan.operand(mma.op, position)
-                self._require(mma.op, position, wanted)
+                self._require(mma.op, position, plan.operand(position))
         self._produce(mma.op, plan.result)
 
     def _settle_load(self, load: ops.Load) -> None:

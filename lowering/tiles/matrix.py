@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wavec.dialect import types
-from wavec.dialect.build import attribute, error_at
+from wavec.dialect import ops, types
+from wavec.dialect.build import error_at
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, layout_of, log2, lowest_bit
-from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK, SCALED_FORMATS
 from wavec.machine.targets import Target
 
@@ -35,20 +34,16 @@ _FAMILIES = (
 )
 
 
-def is_scaled(op: ir.Operation) -> bool:
-    return len(op.operands) > A_SCALE
-
-
-def depths(op: ir.Operation, target: Target) -> list[int]:
-    """The depth of each instruction that takes this product's element types, deepest first."""
-    elements = {str(types.element_of(op.operands[side])) for side in (A, B)}
+def depths(mma: ops.Mma, target: Target) -> list[int]:
+    """The depth of each instruction that takes an MMA's element types, deepest first."""
+    elements = {str(types.element_of(factor)) for factor in (mma.a, mma.b)}
     return [
         family.depth
         for family in _FAMILIES
         if target.generation in family.generations
         and elements <= set(family.elements)
         and (family.mixed or len(elements) == 1)
-        and (family.depth == SCALED_DEPTH or not is_scaled(op))
+        and (family.depth == SCALED_DEPTH or not mma.scales)
     ]
 
 
@@ -56,15 +51,15 @@ def instruction_k(side: int, depth: int) -> int:
     return depth * (1 << LANE_BITS) // side
 
 
-def shapes(op: ir.Operation, target: Target) -> dict[int, int]:
-    """For each side of instruction that can compute the product, its greatest depth."""
-    (m, k), n = types.shape_of(op.operands[A]), types.shape_of(op.operands[B])[1]
-    what = f"{types.describe(op.operands[A])} by {types.describe(op.operands[B])}"
-    available = depths(op, target)
+def shapes(mma: ops.Mma, target: Target) -> dict[int, int]:
+    """For each side of instruction that can compute an MMA, its greatest depth."""
+    (m, k), n = types.shape_of(mma.a), types.shape_of(mma.b)[1]
+    what = f"{types.describe(mma.a)} by {types.describe(mma.b)}"
+    op, available = mma.op, depths(mma, target)
     if not available:
-        kind = "scaled matrix" if is_scaled(op) else "matrix"
+        kind = "scaled matrix" if mma.scales else "matrix"
         raise error_at(op, f"{target.name} has no {kind} instruction that multiplies {what}")
-    sides = [side for side in (32, 16) if attribute(op, "instruction", side) == side and not (m | n) % side]
+    sides = [side for side in (32, 16) if mma.instruction in (None, side) and not (m | n) % side]
     if not sides:
         raise error_at(
             op, f"cannot multiply {what} with instructions of side 32: M and N must be multiples of it"
@@ -108,22 +103,26 @@ def lane_axis(layout: Layout) -> int:
 
 
 @dataclass(frozen=True)
-class Product:
+class MmaPlan:
     """How a `tile.mma` maps onto instructions.
 
     A sum does not care in which order it meets K, so the digits of K may go to any lane or vector bits, as
-    long as both operands agree. That is what lets one product's result feed the next from registers.
+    long as both operands agree. That is what lets one MMA's result feed the next from registers.
     """
 
+    mma: ops.Mma
     result: Layout
-    k: int
     k_lanes: tuple[int, ...]  # the steps of K that the upper lane bits stand for
     depth: int
 
     @staticmethod
-    def of(op: ir.Operation) -> "Product":
-        k = types.shape_of(op.operands[A])[1]
-        return Product(layout_of(op.result), k, attribute(op, "k_lanes"), attribute(op, "depth"))
+    def of(mma: ops.Mma) -> "MmaPlan":
+        assert mma.k_lanes and mma.depth
+        return MmaPlan(mma, layout_of(mma.result), mma.k_lanes, mma.depth)
+
+    @property
+    def k(self) -> int:
+        return types.shape_of(self.mma.a)[1]
 
     @property
     def side(self) -> int:
@@ -134,12 +133,14 @@ class Product:
         free = [1 << power for power in range(log2(lowest_bit(self.k))) if 1 << power not in self.k_lanes]
         return free[: log2(self.depth)]
 
-    def operand(self, op: ir.Operation, position: int) -> Layout:
+    def operand(self, position: int) -> Layout:
+        if position == ACCUMULATOR:
+            return self.result
         if position in (A_SCALE, B_SCALE):
             steps = [step // SCALE_BLOCK for step in self.k_lanes]
             return self._layout(position - A_SCALE, self.k // SCALE_BLOCK, [], steps)
         vector, lanes = self.k_vector, list(self.k_lanes)
-        if is_scaled(op) and types.bits_of(op.operands[position]) == 8:
+        if self.mma.scales and types.bits_of((self.mma.a, self.mma.b)[position]) == 8:
             # A lane's FP8 bytes are two halves of different scale blocks.
             vector[-1], lanes = lanes[-1], [vector[-1], *lanes[:-1]]
         return self._layout(position, self.k, vector, lanes)

@@ -7,20 +7,31 @@ from typing import TypeAlias
 from wavec.dialect import types
 from wavec.dialect.build import constant, value
 from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.numbering import numbered
 
 Number: TypeAlias = "ir.Value | int"
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 LESS = _PREDICATES.index("slt")
+_constant = numbered(constant)
+parsed = numbered(ir.Attribute.parse)
 
 
 def materialize(number: Number, bits: int = 32) -> ir.Value:
-    return constant(number, types.integer(bits)) if isinstance(number, int) else number
+    return _constant(number, types.integer(bits)) if isinstance(number, int) else number
 
 
-def binary(name: str, left: Number, right: Number, **attributes: ir.Attribute) -> ir.Value:
-    like = next((side.type for side in (left, right) if not isinstance(side, int)), types.integer(32))
-    operands = [constant(side, like) if isinstance(side, int) else side for side in (left, right)]
-    return value(f"arith.{name}", operands, like, **attributes)
+def _alike(left: Number, right: Number) -> list[ir.Value]:
+    """Both as values of one type."""
+    if isinstance(right, int):
+        left = materialize(left)
+        return [left, _constant(right, left.type)]
+    return [_constant(left, right.type) if isinstance(left, int) else left, right]
+
+
+@numbered
+def binary(name: str, left: Number, right: Number) -> ir.Value:
+    operands = _alike(left, right)
+    return value(f"arith.{name}", operands, operands[0].type)
 
 
 def _is(number: Number, literal: int) -> bool:
@@ -28,21 +39,23 @@ def _is(number: Number, literal: int) -> bool:
 
 
 def add(*terms: Number) -> Number:
-    total: Number = 0
+    total, literal = None, 0
     for term in terms:
-        if not isinstance(term, int):
-            total = term if _is(total, 0) else binary("addi", total, term)
-    literal = sum(term for term in terms if isinstance(term, int))
-    if isinstance(total, int) or not literal:
-        return literal if isinstance(total, int) else total
-    return binary("addi", total, literal)
+        if isinstance(term, int):
+            literal += term
+        else:
+            total = term if total is None else binary("addi", total, term)
+    if total is None:
+        return literal
+    return binary("addi", total, literal) if literal else total
 
 
+@numbered
 def displace(offset: Number, by: int) -> Number:
     """A sum that cannot wrap, so that the constant may become an instruction's immediate."""
     if isinstance(offset, int) or not by:
         return offset + by if isinstance(offset, int) else offset
-    return binary("addi", offset, by, overflowFlags=ir.Attribute.parse("#arith.overflow<nuw>"))
+    return value("arith.addi", _alike(offset, by), offset.type, overflowFlags=parsed("#arith.overflow<nuw>"))
 
 
 def multiply(left: Number, right: Number) -> Number:
@@ -65,16 +78,16 @@ def shift_right(number: Number, by: int) -> Number:
     return binary("shrsi", number, by) if by else number
 
 
+@numbered
 def compare(predicate: str, left: Number, right: Number) -> ir.Value:
-    bits = next((side.type.width for side in (left, right) if not isinstance(side, int)), 32)
-    operands = [materialize(left, bits), materialize(right, bits)]
-    return value("arith.cmpi", operands, types.integer(1), predicate=_PREDICATES.index(predicate))
+    return value("arith.cmpi", _alike(left, right), types.integer(1), predicate=_PREDICATES.index(predicate))
 
 
 def predicate_name(number: int) -> str:
     return _PREDICATES[number]
 
 
+@numbered
 def select(condition: ir.Value | None, chosen: Number, otherwise: Number) -> Number:
     """A condition of None always holds."""
     if condition is None:
@@ -94,16 +107,19 @@ def any_of(conditions: Iterable[ir.Value]) -> ir.Value:
     return functools.reduce(functools.partial(binary, "ori"), conditions)
 
 
-def widen(number: Number, *, signed: bool = True) -> Number:
+@numbered
+def widen(number: Number, signed: bool = False) -> Number:
     if isinstance(number, int) or number.type.width == 64:
         return number
     return value("arith.extsi" if signed else "arith.extui", [number], types.integer(64))
 
 
+@numbered
 def narrow(number: ir.Value) -> ir.Value:
     return value("arith.trunci", [number], types.integer(32))
 
 
+@numbered
 def index(number: Number) -> ir.Value:
     if isinstance(number, int):
         return constant(number, ir.IndexType.get())

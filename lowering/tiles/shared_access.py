@@ -1,8 +1,9 @@
 """How a tile in registers is read from, or written to, a view of an LDS buffer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from wavec.dialect import ops, types
 from wavec.dialect.layout import (
@@ -17,7 +18,7 @@ from wavec.dialect.layout import (
     row_major_digits,
 )
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.matrix import Product
+from wavec.lowering.tiles.matrix import MmaPlan
 from wavec.lowering.tiles.windows import WIDEST_ACCESS, widest_run
 from wavec.machine.targets import Target
 
@@ -31,27 +32,31 @@ class SharedView:
     """A tile in LDS, as the transposes, reshapes and slices that lead to it from its buffer."""
 
     def __init__(self, tile: ir.Value) -> None:
-        self.rank = len(types.shape_of(tile))
-        self.ops: list[ir.Operation] = []
-        self._steps = []
+        self.shape = types.shape_of(tile)
+        self.views: list[ops.View] = []
         while view := ops.View.defining(tile):
-            self.ops.append(view.op)
-            self._steps.append(view.source_coordinate())
+            self.views.append(view)
             tile = view.tile
         self.root = tile
+
+    @cached_property
+    def _steps(self) -> list[Callable[[Coordinate], Coordinate]]:
+        return [view.source_coordinate() for view in self.views]
 
     def to_buffer(self, coordinate: Coordinate) -> Coordinate:
         for step in self._steps:
             coordinate = step(coordinate)
         return coordinate
 
-    def distance(self, digit: Digit) -> Coordinate:
-        """How far a digit of the view moves in the buffer."""
-        start = self.to_buffer((0,) * self.rank)
-        return moved(self.to_buffer(digit.coordinate(self.rank)), [-position for position in start])
+    @cached_property
+    def distances(self) -> dict[Digit, Coordinate]:
+        """How far each digit of the view moves in the buffer."""
+        rank = len(self.shape)
+        back = [-position for position in self.to_buffer((0,) * rank)]
+        return {d: moved(self.to_buffer(d.coordinate(rank)), back) for d in row_major_digits(self.shape)}
 
     def buffer_digit(self, digit: Digit) -> Digit:
-        return as_digit(self.distance(digit))
+        return as_digit(self.distances[digit])
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,9 @@ def readers(tile: ir.Value) -> Iterator[Reader]:
         if ops.View.matches(op):
             uses += list(op.result.uses)[::-1]
         else:
-            layout = layout_of(op.result) if ops.Read.matches(op) else Product.of(op).operand(op, position)
+            layout = (
+                MmaPlan.of(ops.Mma.of(op)).operand(position) if ops.Mma.matches(op) else layout_of(op.result)
+            )
             yield Reader(op, position, SharedView(op.operands[position]), layout)
 
 
@@ -98,7 +105,7 @@ def plan_access(
 ) -> SharedAccess:
     """The widest instructions that move a tile between these two layouts."""
     bits = buffer.element_bits
-    weights = {digit: buffer.offset(view.distance(digit)) for digit in row_major_digits(layout.shape)}
+    weights = {digit: buffer.offset(distance) for digit, distance in view.distances.items()}
     local = layout.local_digits()
     by_weight = {weights[digit]: digit for digit in local}
     run: list[Digit] = []

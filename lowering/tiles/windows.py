@@ -1,7 +1,7 @@
 """What a window onto global memory allows: how wide its accesses may be, and which layouts suit it."""
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 
 from wavec.dialect import ops, types
 from wavec.dialect.build import error_at
@@ -27,6 +27,7 @@ def widest_run(element_bits: int, access_bytes: int = WIDEST_ACCESS) -> int:
     return max(1, access_bytes * 8 >> log2(element_bits))
 
 
+@cache
 def default_layout(shape: types.Shape, element_bits: int, waves: int, axis: int = -1, run: int = 0) -> Layout:
     """Runs along `axis` that are as long as they can be, up to `run`, with no thread left idle."""
     axis %= len(shape)
@@ -49,9 +50,7 @@ class Window:
         self.spanned = [axis for axis, size in enumerate(self.shape) if size > 1]
         self.rows = [axis for axis in self.spanned if axis != self.unit]
         run = whole_byte_run(self.bits)
-        if self.unit is not None and (
-            facts[self.origin[self.unit]].divisor < run or self.shape[self.unit] % run
-        ):
+        if run > 1 and (facts[self.origin[unit := self.axes.index("u")]].divisor | self.shape[unit]) % run:
             raise error_at(
                 op.op, f"a tile of {self.element} must start at, and span, a multiple of {run} elements"
             )

@@ -17,13 +17,14 @@ from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.allocation import extent
-from wavec.lowering.tiles.distribute import elements, global_memory, products, vectors  # noqa: F401 (they register)
+from wavec.lowering.tiles.distribute import elements, global_memory, mma, vectors  # noqa: F401 (they register)
 from wavec.lowering.tiles.distribute.fragments import of_chunks
 from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
 from wavec.lowering.tiles.distribute.read_ahead import read_ahead
 from wavec.lowering.tiles.distribute.rotation import rotate_products
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
 from wavec.lowering.tiles.kernel import has_tiles
+from wavec.lowering.tiles.numbering import scope
 from wavec.machine.targets import Target
 
 
@@ -64,6 +65,7 @@ class _Distribution:
         self.fragments = thread.fragments
         self.replaced: list[ir.Operation] = []
 
+    @scope()
     def lower_block(self, block: ir.Block) -> None:
         body = children(block)
         groups = {group.selects[-1]: group for group in rare_groups(body)}

@@ -12,12 +12,14 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.thread import Thread, branch
 from wavec.lowering.tiles.facts import constant_of
 from wavec.lowering.tiles.kernel import loop_depth
+from wavec.lowering.tiles.numbering import numbered
 from wavec.lowering.tiles.scalars import Number
 from wavec.lowering.tiles.windows import WIDEST_ACCESS, Window, whole_byte_run
 
 _OUT_OF_RANGE = 1 << 31  # bytes: past any descriptor's size
 
 
+@numbered
 def _view(pointer: ir.Value, offset: Number, element: ir.Type, length: Number = _OUT_OF_RANGE) -> ir.Value:
     unbounded = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
     return value("memref.view", [pointer, scalars.index(offset), scalars.index(length)], unbounded)
@@ -147,8 +149,6 @@ class WindowAddresses:
         self.unit = window.element if atomic else types.integer(8)
         self.paired = atomic and bool(layout.vector)
         self.positions = {axis: thread.position(layout, axis) for axis in window.spanned}
-        self._masks: dict[tuple[int, int], ir.Value] = {}
-        self._rows: dict[Coordinate, Number] = {}
         self.sizes = [
             size if thread.facts[size].natural else scalars.binary("maxsi", size, 0) for size in window.sizes
         ]
@@ -160,12 +160,6 @@ class WindowAddresses:
         self.start = scalars.add(window.offset, *map(self._origin_bytes, order))
         self.buffer = self._descriptor() if window.fits_buffer else None
 
-    def anew(self) -> "WindowAddresses":
-        """Forgets offsets and masks, which another branch cannot reuse."""
-        self._masks.clear()
-        self._rows.clear()
-        return self
-
     def _origin_bytes(self, axis: int) -> Number:
         window = self.window
         literal = constant_of(window.origin[axis])
@@ -173,15 +167,15 @@ class WindowAddresses:
         signed = not window.starts_inside(axis)
         if axis == window.unit:
             run = whole_byte_run(window.bits)
-            runs = scalars.widen(scalars.shift_right(origin, log2(run)), signed=signed)
+            runs = scalars.widen(scalars.shift_right(origin, log2(run)), signed)
             return scalars.multiply(runs, run * window.bits // 8)
         regular = axis in window.rows and window.axes[axis] == "r"
         if regular and axis != window.checked_axis and literal != 0:
             # A row far outside would put the base past 48 bits, and so into a descriptor's other fields.
             origin = scalars.binary("maxsi", origin, -window.shape[axis]) if signed else origin
             origin = scalars.binary("minsi" if signed else "minui", origin, self.sizes[axis])
-        stride = scalars.widen(self._stride(axis), signed=False) if regular else window.strides[axis]
-        return scalars.multiply(scalars.widen(origin, signed=signed), stride)
+        stride = scalars.widen(self._stride(axis)) if regular else window.strides[axis]
+        return scalars.multiply(scalars.widen(origin, signed), stride)
 
     def _along_unit(self, elements: Number, unit_bits: int = 8) -> Number:
         run = whole_byte_run(self.window.bits)
@@ -208,8 +202,8 @@ class WindowAddresses:
         size = scalars.select(self.present, size, 0)
         if self.paired:  # the op for pairs makes its own descriptor, from a plain memref's size
             return _view(window.pointer, self.start, self.unit, scalars.shift_right(size, 1))
-        valid = scalars.materialize(scalars.widen(size, signed=False), 64)
-        space = ir.Attribute.parse("#amdgpu.address_space<fat_raw_buffer>")
+        valid = scalars.materialize(scalars.widen(size), 64)
+        space = scalars.parsed("#amdgpu.address_space<fat_raw_buffer>")
         buffer_type = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], self.unit, None, space)
         operands = [_view(window.pointer, self.start, self.unit), valid]
         return value(
@@ -232,17 +226,12 @@ class WindowAddresses:
             address = self(first, scalars.all_of([wanted, scalars.compare("ne", own, 0)]))
             yield address.plus(byte), vectors.splat(value("arith.trunci", [own], types.integer(8)), 1)
 
+    @numbered
     def _inside(self, axis: int, step: int) -> ir.Value:
-        if (axis, step) not in self._masks:
-            position = scalars.add(self.positions[axis], step)
-            if self.window.starts_inside(axis):
-                mask = scalars.compare("ult", position, self.remaining(axis))
-            else:
-                mask = scalars.compare(
-                    "ult", scalars.add(position, self.window.origin[axis]), self.sizes[axis]
-                )
-            self._masks[axis, step] = mask
-        return self._masks[axis, step]
+        position = scalars.add(self.positions[axis], step)
+        if self.window.starts_inside(axis):
+            return scalars.compare("ult", position, self.remaining(axis))
+        return scalars.compare("ult", scalars.add(position, self.window.origin[axis]), self.sizes[axis])
 
     def __call__(self, first: Coordinate, wanted: ir.Value | None = None) -> Address:
         if self.buffer is not None:
@@ -250,7 +239,7 @@ class WindowAddresses:
         window = self.window
         terms = []
         for axis, position in self.positions.items():
-            elements = scalars.widen(scalars.add(position, first[axis]), signed=False)
+            elements = scalars.widen(scalars.add(position, first[axis]))
             terms.append(
                 self._along_unit(elements)
                 if axis == window.unit
@@ -261,21 +250,18 @@ class WindowAddresses:
         )
         return FlatAddress(window.pointer, scalars.add(self.start, scalars.add(*terms)), valid)
 
+    @numbered
+    def _row_start(self, row: Coordinate) -> Number:
+        """Where this thread's first element of a row is in the buffer."""
+        window, positions, unit_bits = self.window, self.positions, self.unit.width
+        strides = [scalars.shift_right(self._stride(axis), log2(unit_bits // 8)) for axis in window.rows]
+        along = self._along_unit(0 if window.unit is None else positions.get(window.unit, 0), unit_bits)
+        lane = scalars.add(along, *map(scalars.multiply, map(positions.get, window.rows), strides))
+        return scalars.add(lane, *map(scalars.multiply, row, strides))
+
     def in_buffer(self, first: Coordinate, wanted: ir.Value | None = None) -> BufferAddress:
-        window, unit_bits = self.window, self.unit.width
-        row = tuple(first[axis] for axis in window.rows)
-        if row not in self._rows:
-            strides = [scalars.shift_right(self._stride(axis), log2(unit_bits // 8)) for axis in window.rows]
-            lane = scalars.add(
-                self._along_unit(
-                    self.positions.get(window.unit, 0) if window.unit is not None else 0, unit_bits
-                ),
-                *(
-                    scalars.multiply(self.positions[axis], stride)
-                    for axis, stride in zip(window.rows, strides, strict=True)
-                ),
-            )
-            self._rows[row] = scalars.add(lane, *map(scalars.multiply, row, strides))
+        window = self.window
+        start = self._row_start(tuple(first[axis] for axis in window.rows))
         masks = [self._inside(axis, first[axis]) for axis in window.spanned if axis != window.checked_axis]
-        column = 0 if window.unit is None else first[window.unit] * window.bits // unit_bits
-        return BufferAddress(self.buffer, self._rows[row], column, scalars.all_of([*masks, wanted]))
+        column = 0 if window.unit is None else first[window.unit] * window.bits // self.unit.width
+        return BufferAddress(self.buffer, start, column, scalars.all_of([*masks, wanted]))

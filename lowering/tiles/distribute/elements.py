@@ -116,7 +116,7 @@ def _iota(op: ops.Iota, thread: Thread) -> Fragment:
 @lower.register
 def _item(op: ops.Item, thread: Thread) -> None:
     own = thread.fragments[op.tile].at((0,) * len(types.shape_of(op.tile)))
-    first_lane = ir.Attribute.parse("#gpu.broadcast<first_active_lane>")
+    first_lane = scalars.parsed("#gpu.broadcast<first_active_lane>")
     op.result.replace_all_uses_with(
         value("gpu.subgroup_broadcast", [own], own.type, broadcast_type=first_lane)
     )
@@ -175,10 +175,10 @@ def _reduce(op: ops.Reduce, thread: Thread) -> Fragment:
     source, axis, combine = thread.fragments[op.tile], op.axis, op.combine
     whole, layout = layout_of(op.tile), layout_of(op.result)
     distances = [1 << bit for bit, digit in enumerate(whole.lanes) if digit and digit.axis == axis]
-    across = ir.Attribute.parse("#gpu.shuffle_mode<xor>")
+    across = scalars.parsed("#gpu.shuffle_mode<xor>")
 
     # A sum of products may fuse them, but only within a thread: across lanes, each would round another way.
-    fusing = {"fastmath": ir.Attribute.parse("#arith.fastmath<contract>")} if combine == "arith.addf" else {}
+    fusing = {"fastmath": scalars.parsed("#arith.fastmath<contract>")} if combine == "arith.addf" else {}
 
     def fold(left: ir.Value, right: ir.Value, **flags: ir.Attribute) -> ir.Value:
         return value(combine, [left, right], left.type, **flags)

@@ -69,11 +69,14 @@ def _load(op: ops.Load, thread: Thread) -> Fragment:
         return vectors.concatenate([scalars.binary("andi", at.load(1, attributes), own) for at, own in parts])
 
     def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
-        size, at = (window.bits << len(runs.vector)) // 8, addresses.anew()
+        size = (window.bits << len(runs.vector)) // 8
         attributes = _attributes(op.cache, min(window.alignment, size & -size))
         if bytewise:
             return list(map(load_bytes, runs.chunks))
-        return [vectors.from_bytes(at(first).load(size, attributes), window.element) for first in runs.chunks]
+        return [
+            vectors.from_bytes(addresses(first).load(size, attributes), window.element)
+            for first in runs.chunks
+        ]
 
     def results(runs: Layout) -> list[ir.Type]:
         return [vectors.vector_type(1 << len(runs.vector), window.element)] * len(runs.chunks)
@@ -106,14 +109,14 @@ def _store(op: ops.Store, thread: Thread) -> None:
             at.store(scalars.binary("xori", old, changed), attributes)
 
     def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
-        size, at = (window.bits << len(runs.vector)) // 8, addresses.anew()
+        size = (window.bits << len(runs.vector)) // 8
         attributes = _attributes(op.cache, min(window.alignment, size & -size))
         for first, wanted in _wanted(thread, runs, op.mask):
             chunk = vectors.to_bytes(data.chunk(runs, first))
             if bytewise:
                 store_bytes(first, wanted, chunk)
             else:
-                at(first, wanted).store(chunk, attributes)
+                addresses(first, wanted).store(chunk, attributes)
         return []
 
     _by_runs(op, addresses, layout, emit, lambda _: [])

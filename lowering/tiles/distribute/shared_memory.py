@@ -15,6 +15,7 @@ from wavec.lowering.tiles.distribute.addresses import WindowAddresses
 from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
 from wavec.lowering.tiles.kernel import loop_depth
+from wavec.lowering.tiles.numbering import numbered
 from wavec.lowering.tiles.scalars import Number
 from wavec.lowering.tiles.shared_access import SharedView, plan_access
 from wavec.lowering.tiles.windows import Window
@@ -29,7 +30,7 @@ class _SharedAddresses:
         self.buffer = shared_layout(buffer)
         self.access = plan_access(layout, self.view, self.buffer, thread.target, reading=reading)
         self.weights = [
-            self.buffer.offset(self.view.distance(d)) // 8 if d else 0 for d in self.access.addressed
+            self.buffer.offset(self.view.distances[d]) // 8 if d else 0 for d in self.access.addressed
         ]
         slot = ops.Slot.defining(self.view.root)
         skipped = scalars.multiply(slot.number, slot_bytes(buffer)) if slot else 0
@@ -44,15 +45,13 @@ class _SharedAddresses:
         own = thread.weighted([weight & ~flipped for weight in self.weights])
         low = thread.parity([weight & flipped for weight in self.weights])
 
-        @functools.cache
+        @numbered
         def base(flip: int) -> Number:
             return scalars.add(own, scalars.exclusive_or(low, flip), self.start)
 
         def addresses(first: Coordinate) -> list[ir.Value]:
-            starts = range(0, self.access.chunk_bytes, self.access.piece_bytes)
-            offsets = [
-                self.of_chunk(first) ^ start if flipped else self.of_chunk(first) + start for start in starts
-            ]
+            starts, chunk = range(0, self.access.chunk_bytes, self.access.piece_bytes), self.of_chunk(first)
+            offsets = [chunk ^ start if flipped else chunk + start for start in starts]
             return [
                 scalars.index(scalars.displace(base(offset & flipped), offset & ~flipped))
                 for offset in offsets

@@ -11,6 +11,7 @@ from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute.fragments import Fragment
 from wavec.lowering.tiles.facts import Facts
+from wavec.lowering.tiles.numbering import numbered, scope
 from wavec.lowering.tiles.scalars import Number
 from wavec.machine.targets import Target
 
@@ -32,15 +33,15 @@ class Thread:
 
     def weighted(self, weights: Sequence[int]) -> Number:
         """The sum of the weights of the thread id's set bits."""
-        return scalars.add(*_fields(self.id, weights))
+        return scalars.add(*_fields(self.id, *weights))
 
     def parity(self, weights: Sequence[int]) -> Number:
         """Their exclusive or, for weights that are powers of two."""
-        return functools.reduce(scalars.exclusive_or, _fields(self.id, weights), 0)
+        return functools.reduce(scalars.exclusive_or, _fields(self.id, *weights), 0)
 
     def wave_weighted(self, weights: Sequence[int]) -> Number:
         """The sum for the first thread of this wave, on the scalar unit."""
-        return scalars.add(*_fields(self.wave, weights[LANE_BITS:]))
+        return scalars.add(*_fields(self.wave, *weights[LANE_BITS:]))
 
     def position(self, layout: Layout, axis: int) -> Number:
         """How far along an axis this thread's elements are from thread 0's."""
@@ -57,7 +58,8 @@ def lower(op: Op, thread: Thread) -> Fragment | None:
     raise error_at(op.op, f"{op.op.name} has no lowering to threads")
 
 
-def _fields(number: ir.Value, weights: Sequence[int]) -> list[Number]:
+@numbered
+def _fields(number: ir.Value, *weights: int) -> list[Number]:
     terms, bit = [], 0
     while bit < len(weights):
         # Neighbouring bits whose weights double are one field.
@@ -85,6 +87,6 @@ def branch(
         return list(taken())
     op = create("scf.if", [condition], results, {"wavec.unlikely": unlikely}, regions=2)
     for region, emit in zip(op.regions, (taken, otherwise), strict=True):
-        with ir.InsertionPoint(region.blocks.append()):
+        with ir.InsertionPoint(region.blocks.append()), scope():
             create("scf.yield", emit())
     return list(op.results)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from wavec.dialect import types
 from wavec.dialect.build import value
 from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.numbering import numbered
 
 Place = tuple[ir.Value, int]  # a vector, and an index into it
 
@@ -13,6 +14,7 @@ def is_packed(element: ir.Type) -> bool:
     return bool(1 < element.width < 8)
 
 
+@numbered
 def vector_type(count: int, element: ir.Type) -> ir.Type:
     if is_packed(element):
         return ir.VectorType.get([count * element.width // 8], types.integer(8))
@@ -27,10 +29,12 @@ def registers(values: Iterable[ir.Value]) -> int:
     return sum(-(-length(vector) * int(vector.type.element_type.width) // 32) for vector in values)
 
 
+@numbered
 def splat(scalar: ir.Value, count: int) -> ir.Value:
     return value("vector.broadcast", [scalar], ir.VectorType.get([count], scalar.type))
 
 
+@numbered
 def zeros(of_type: ir.Type) -> ir.Value:
     element = of_type.element_type
     zero = (
@@ -50,6 +54,7 @@ def integers(numbers: Sequence[int]) -> ir.Value:
     return value("arith.constant", [], of_type, value=ir.DenseElementsAttr.get(items, of_type))
 
 
+@numbered
 def extract(vector: ir.Value, index: int) -> ir.Value:
     return value("vector.extract", [vector], vector.type.element_type, static_position=(index,))
 
@@ -58,11 +63,13 @@ def from_elements(elements: Sequence[ir.Value]) -> ir.Value:
     return value("vector.from_elements", elements, vector_type(len(elements), elements[0].type))
 
 
+@numbered
 def bitcast(vector: ir.Value, element: ir.Type) -> ir.Value:
-    if vector.type.element_type == element:
+    if (own := vector.type.element_type) == element:
         return vector
-    count = length(vector) * vector.type.element_type.width // element.width
-    return value("vector.bitcast", [vector], ir.VectorType.get([count], element))
+    return value(
+        "vector.bitcast", [vector], ir.VectorType.get([length(vector) * own.width // element.width], element)
+    )
 
 
 def packed(vector: ir.Value) -> ir.Value:
@@ -93,9 +100,9 @@ def assemble(places: Sequence[Place]) -> ir.Value:
         middle = len(places) // 2
         return concatenate([assemble(places[:middle]), assemble(places[middle:])])
     first, second = sources[0], sources[-1]
-    starts = {second: length(first), first: 0}
+    starts = {second: (count := length(first)), first: 0}
     mask = [index if index < 0 else starts[source] + index for source, index in places]
-    if mask == list(range(length(first))):
+    if mask == list(range(count)):
         return first
     return value(
         "vector.shuffle", [first, second], vector_type(len(mask), first.type.element_type), mask=mask
@@ -103,10 +110,14 @@ def assemble(places: Sequence[Place]) -> ir.Value:
 
 
 def concatenate(parts: Sequence[ir.Value]) -> ir.Value:
+    if len(parts) == 1:
+        return parts[0]
     if len(parts) > 2:
         parts = [concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])]
     return assemble([(part, index) for part in parts for index in range(length(part))])
 
 
 def part(vector: ir.Value, start: int, count: int) -> ir.Value:
+    if count == length(vector):
+        return vector
     return assemble([(vector, start + index) for index in range(count)])

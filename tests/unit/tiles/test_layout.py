@@ -85,7 +85,7 @@ def test_a_blocked_layout_is_coalesced_and_replicates_only_if_it_must(seed):
     axis, length = rng.randrange(len(shape)), rng.randrange(3)
     along = digits(shape, axis)
     layout = blocked(shape, axis, along[:length], waves)
-    assert [*layout.vector, *layout.lanes][: len(along)] == along
+    assert (*layout.vector, *layout.lanes)[: len(along)] == along
     spread = min(64 * waves, 1 << len(row_major_digits(shape)) - len(layout.vector))
     assert len(np.unique(held(layout, numbered(shape)), axis=0)) == spread
 

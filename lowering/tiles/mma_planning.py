@@ -1,15 +1,15 @@
-"""Chooses the instruction, the orientation and the waves' shares for each matrix product."""
+"""Chooses the instruction, the orientation and each wave's part for each MMA."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, before, definition, error_at, value
+from wavec.dialect.build import before, error_at, value
+from wavec.dialect.definition import Elementwise, kind_of
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, SharedLayout, digits, log2, lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import matrix
-from wavec.lowering.tiles.kernel import VIEWS, is_elementwise
-from wavec.lowering.tiles.matrix import A_SCALE, ACCUMULATOR, A, B, Product, lane_axis, side_of
+from wavec.lowering.tiles.matrix import ACCUMULATOR, A, B, MmaPlan, lane_axis, side_of
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
@@ -18,41 +18,40 @@ _SCALES_PER_REGISTER = 4
 _LOOKAHEAD = 64  # values
 
 
-def widen_unsupported_fp8(op: ir.Operation, target: Target) -> None:
+def widen_unsupported_fp8(mma: ops.Mma, target: Target) -> None:
     """bf16 holds every FP8 value, so a target without this family's instruction can still multiply it."""
-    narrow = all(str(types.element_of(op.operands[side])).startswith("f8") for side in (A, B))
-    if narrow and not matrix.is_scaled(op) and not matrix.depths(op, target):
-        with before(op):
-            for side in (A, B):
-                operand = op.operands[side]
-                tile = ops.read(operand) if types.is_shared(operand) else operand
-                op.operands[side] = value(
-                    "arith.extf", [tile], types.tile(types.shape_of(tile), ir.BF16Type.get())
-                )
+
+    def widened(factor: ir.Value) -> ir.Value:
+        tile = ops.Read(factor).emit() if types.is_shared(factor) else factor
+        return value("arith.extf", [tile], types.tile(types.shape_of(tile), ir.BF16Type.get()))
+
+    narrow = all(str(types.element_of(factor)).startswith("f8") for factor in (mma.a, mma.b))
+    if narrow and not mma.scales and not matrix.depths(mma, target):
+        with before(mma.op):
+            mma.update(a=widened(mma.a), b=widened(mma.b))
 
 
-def plan_product(op: ir.Operation, known: Mapping[ir.Value, Layout], waves: int, target: Target) -> Product:
-    """Fits the product to the layouts that its operands or its result already have, where it can."""
-    depth_of = matrix.shapes(op, target)
-    k = types.shape_of(op.operands[A])[1]
+def plan_mma(mma: ops.Mma, known: Mapping[ir.Value, Layout], waves: int, target: Target) -> MmaPlan:
+    """Fits an MMA to the layouts that its operands or its result already have, where it can."""
+    depth_of = matrix.shapes(mma, target)
     chained = [
         layout
-        for position in (A, B)
-        if (layout := known.get(op.operands[position]))
-        and not matrix.is_scaled(op)
+        for position, factor in enumerate((mma.a, mma.b))
+        if (layout := known.get(factor))
+        and not mma.scales
         and side_of(layout) in depth_of
         and lane_axis(layout) == position
         and all(digit.axis == position for digit in filter(None, layout.waves))
     ]
-    result = known.get(op.result)
+    result = known.get(mma.result)
     if result is None or not _is_accumulator(result, list(depth_of)):
-        result = _choose_result(op, depth_of, chained[0] if chained else None, waves, target)
+        result = _choose_result(mma, depth_of, chained[0] if chained else None, waves, target)
     side = side_of(result) or 0
     for layout in chained:
         if layout.lanes[: log2(side)] == result.lanes[: log2(side)] and side_of(layout) == side:
             steps = tuple(digit.step for digit in filter(None, layout.lanes[log2(side) :]))
-            return Product(result, k, steps, depth_of[side])
-    return Product(result, k, _contiguous_k_lanes(op, k, side, depth_of[side]), depth_of[side])
+            return MmaPlan(mma, result, steps, depth_of[side])
+    return MmaPlan(mma, result, _contiguous_k_lanes(mma, side, depth_of[side]), depth_of[side])
 
 
 def _is_accumulator(layout: Layout, sides: Sequence[int]) -> bool:
@@ -63,69 +62,71 @@ def _is_accumulator(layout: Layout, sides: Sequence[int]) -> bool:
     return len(across) == len(lanes) and all(digit.axis != lanes[0].axis for digit in across)
 
 
-def _contiguous_k_lanes(op: ir.Operation, k: int, side: int, depth: int) -> tuple[int, ...]:
+def _contiguous_k_lanes(mma: ops.Mma, side: int, depth: int) -> tuple[int, ...]:
     """Gives each lane enough neighbouring K for full-width reads, or for a register full of scales."""
     count = LANE_BITS - log2(side)
-    if not matrix.is_scaled(op):
-        wanted = widest_run(types.bits_of(op.operands[A]))
+    if not mma.scales:
+        wanted = widest_run(types.bits_of(mma.a))
     else:
-        wanted = depth if _is_rearranged(op.operands[A_SCALE]) else depth * _SCALES_PER_REGISTER
-    first = max(depth, min(wanted, lowest_bit(k) >> count))
+        wanted = depth if _is_rearranged(mma.scales[0]) else depth * _SCALES_PER_REGISTER
+    first = max(depth, min(wanted, lowest_bit(types.shape_of(mma.a)[1]) >> count))
     return tuple(first << power for power in range(count))
 
 
 def _is_rearranged(tile: ir.Value) -> bool:
     """Whether a tile was reshaped, as preshuffled scales are: neighbours in K then lie apart."""
-    op = definition(tile)
-    if op is None or op.name not in (*VIEWS, "tile.read"):
-        return False
-    return op.name == "tile.reshape" or _is_rearranged(op.operands[0])
+    views = SharedView(tile).views
+    if read := ops.Read.defining(views[-1].tile if views else tile):
+        views += SharedView(read.tile).views
+    return any(isinstance(view, ops.Reshape) for view in views)
 
 
 def _choose_result(
-    op: ir.Operation, depth_of: Mapping[int, int], operand: Layout | None, waves: int, target: Target
+    mma: ops.Mma, depth_of: Mapping[int, int], operand: Layout | None, waves: int, target: Target
 ) -> Layout:
-    shape, kept = types.shape_of(op.result), _sharing_a_scale_register(op)
+    shape, kept = types.shape_of(mma.result), _sharing_a_scale_register(mma)
     if operand is not None:
         side = side_of(operand) or 0
         lanes = list(filter(None, operand.lanes[: log2(side)]))
         given, preferred = operand.waves, None
     else:
-        axis, feeds = _wanted_lane_axis(op.result)
+        axis, feeds = _wanted_lane_axis(mma.result)
         given, preferred = (None,) * log2(waves), axis if feeds else None
         room = lowest_bit(shape[axis]) // 32 * (1 if feeds else lowest_bit(shape[1 - axis]) // 32)
         # Half as deep per cycle is a poor trade for the larger side's better overlap with vector work.
         large = depth_of.get(32, 0) >= depth_of.get(16, 0) and room >= waves
         side = 32 if large or 16 not in depth_of else 16
-        if feeds and target.generation < 4 and _is_shared_across(op.result, axis):
+        if feeds and target.generation < 4 and _is_shared_across(mma.result, axis):
             spare = len(digits(shape, axis)) - log2(side * waves)
             kept.update(digits(shape, axis)[: max(min(spare, 2), 0)])
-        lanes = _instruction_digits(op, axis, side, kept)
-    one_wave = matrix.accumulator_layout(shape, lanes, _instruction_digits(op, 1 - lanes[0].axis, side, kept))
-    return replace(one_wave, waves=tuple(_share_among_waves(op, one_wave, given, preferred, kept)))
+        lanes = _instruction_digits(mma, axis, side, kept)
+    one_wave = matrix.accumulator_layout(
+        shape, lanes, _instruction_digits(mma, 1 - lanes[0].axis, side, kept)
+    )
+    return replace(one_wave, waves=tuple(_split_among_waves(mma, one_wave, given, preferred, kept)))
 
 
-def _instruction_digits(op: ir.Operation, axis: int, side: int, kept: set[Digit]) -> list[Digit]:
-    return sorted(digits(types.shape_of(op.result), axis), key=kept.__contains__)[: log2(side)]
+def _instruction_digits(mma: ops.Mma, axis: int, side: int, kept: set[Digit]) -> list[Digit]:
+    return sorted(digits(types.shape_of(mma.result), axis), key=kept.__contains__)[: log2(side)]
 
 
-def _sharing_a_scale_register(op: ir.Operation) -> set[Digit]:
+def _sharing_a_scale_register(mma: ops.Mma) -> set[Digit]:
     """The digits of M and N along which scales are neighbours in LDS. They are best left within a thread."""
     found: set[Digit] = set()
-    for axis, scales in enumerate(list(op.operands)[A_SCALE:]):
+    for axis, scales in enumerate(mma.scales or ()):
         view = SharedView(scales)
         source = SharedLayout.row_major(types.shape_of(view.root), 1)
         if _is_rearranged(scales):
             found.update(
                 d
                 for d in digits(types.shape_of(scales), axis)
-                if source.offset(view.distance(d)) < _SCALES_PER_REGISTER
+                if source.offset(view.distances[d]) < _SCALES_PER_REGISTER
             )
     return found
 
 
-def _share_among_waves(
-    op: ir.Operation,
+def _split_among_waves(
+    mma: ops.Mma,
     one_wave: Layout,
     given: Sequence[Digit | None],
     preferred_axis: int | None,
@@ -135,11 +136,11 @@ def _share_among_waves(
         sorted((d for d in one_wave.local_digits(axis) if d not in one_wave.vector), key=kept.__contains__)
         for axis in (0, 1)
     ]
-    if (pinned := attribute(op, "waves")) is not None:
+    if (pinned := mma.waves) is not None:
         counts = [log2(max(count, 1)) for count in pinned]
         if pinned[0] * pinned[1] != 1 << len(given) or any(counts[axis] > len(free[axis]) for axis in (0, 1)):
             raise error_at(
-                op, f"cannot split {types.describe(op.result)} among {pinned} of {1 << len(given)} waves"
+                mma.op, f"cannot split {types.describe(mma.result)} among {pinned} of {1 << len(given)} waves"
             )
         return [*free[1][: counts[1]], *free[0][: counts[0]]]
     chosen = list(given)
@@ -156,30 +157,30 @@ def _share_among_waves(
     return chosen
 
 
-def feeds_product(op: ir.Operation) -> bool:
-    return _wanted_lane_axis(op.result)[1]
+def feeds_mma(mma: ops.Mma) -> bool:
+    return _wanted_lane_axis(mma.result)[1]
 
 
 def _wanted_lane_axis(result: ir.Value) -> tuple[int, bool]:
-    """The axis that the first lane bits should follow, and whether a later product is the reason.
+    """The axis that the first lane bits should follow, and whether a later MMA is the reason.
 
     By default that is the rows: with neighbouring columns in one lane, row sums and stores are cheap.
     """
     axis = 0
     for user, position, flipped in _onward_uses(result):
-        if user.name == "tile.mma" and position in (A, B):
+        if ops.Mma.matches(user) and position in (A, B):
             return position ^ flipped, True
-        if user.name == "tile.atomic":
+        if ops.Atomic.matches(user):
             axis = int(not flipped)
     return axis, False
 
 
 def _is_shared_across(result: ir.Value, axis: int) -> bool:
-    """Whether a result goes through LDS to a product that sums over this axis, and so reads along it."""
+    """Whether a result goes through LDS to an MMA that sums over this axis, and so reads along it."""
     return any(
-        reader.name == "tile.mma" and side in (A, B) and 1 - side == axis ^ flipped ^ turned
+        ops.Mma.matches(reader) and side in (A, B) and 1 - side == axis ^ flipped ^ turned
         for user, _, flipped in _onward_uses(result)
-        if user.name == "tile.share"
+        if ops.Share.matches(user)
         for reader, side, turned in _onward_uses(user.result)
     )
 
@@ -191,7 +192,7 @@ def _onward_uses(result: ir.Value) -> Iterator[tuple[ir.Operation, int, bool]]:
         for use in tile.uses:
             user = use.owner.operation
             yield user, use.operand_number, flipped
-            turned = user.name == "tile.transpose" and attribute(user, "order") == (1, 0)
+            turned = ops.Transpose.matches(user) and ops.Transpose.of(user).order == (1, 0)
             for follower in _followers(user, use.operand_number) if len(queue) < _LOOKAHEAD else ():
                 if follower not in seen:
                     seen.add(follower)
@@ -200,8 +201,8 @@ def _onward_uses(result: ir.Value) -> Iterator[tuple[ir.Operation, int, bool]]:
 
 def _followers(user: ir.Operation, position: int) -> list[ir.Value]:
     """The values that take over the layout of an operand."""
-    accumulates = user.name == "tile.mma" and position == ACCUMULATOR
-    if accumulates or is_elementwise(user) or user.name in ("tile.transpose", "tile.slice"):
+    accumulates = ops.Mma.matches(user) and position == ACCUMULATOR
+    if accumulates or issubclass(kind_of(user), Elementwise | ops.Transpose | ops.Slice):
         return list(user.results)
     if user.name == "scf.for":
         return [user.regions[0].blocks[0].arguments[position - 2], user.results[position - 3]]

@@ -3,7 +3,7 @@
 import functools
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, constant, value
+from wavec.dialect.build import constant, value
 from wavec.dialect.layout import Coordinate, Digit
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK
@@ -17,11 +17,11 @@ from wavec.lowering.tiles.matrix import (
     SCALED_DEPTH,
     A,
     B,
-    Product,
+    MmaPlan,
     instruction_k,
-    is_scaled,
     lane_axis,
 )
+from wavec.lowering.tiles.numbering import numbered
 
 _UNIT_SCALE = 127
 _SCALES_PER_REGISTER = 4
@@ -29,19 +29,12 @@ _SCALES_PER_REGISTER = 4
 
 @lower.register
 def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
-    op = mma.op
-    product = Product.of(op)
-    layouts = {
-        position: product.operand(op, position)
-        for position in range(len(op.operands))
-        if position != ACCUMULATOR
-    }
-    fragments = {
-        position: lazy_read(thread, op.operands[position], layout)
-        if types.is_shared(op.operands[position])
-        else thread.fragments[op.operands[position]]
-        for position, layout in layouts.items()
-    }
+    plan, operands = MmaPlan.of(mma), list(mma.op.operands)
+    layouts = list(map(plan.operand, range(len(operands))))
+    fragments = [
+        lazy_read(thread, tile, layout) if types.is_shared(tile) else thread.fragments[tile]
+        for tile, layout in zip(operands, layouts, strict=True)
+    ]
 
     def coordinate(position: int, row: int, k: int) -> Coordinate:
         return (row, k) if position == A else (k, row)
@@ -51,7 +44,7 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
         data = fragments[position].chunk(layouts[position], coordinate(position, row, k))
         return (
             vectors.extract(data, 0)
-            if product.depth == 1
+            if plan.depth == 1
             else vectors.bitcast(data, fragments[position].element)
         )
 
@@ -67,7 +60,7 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
 
     def scale(position: int, row: int, k: int) -> tuple[ir.Value, ir.Attribute]:
         """A register of scales, and which of its bytes to use."""
-        if is_scaled(op):
+        if mma.scales:
             source, index = fragments[A_SCALE + position].find(coordinate(position, row, k // SCALE_BLOCK))
         else:
             source, index = unit_scale, 0
@@ -76,18 +69,18 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
 
     unit_scale = vectors.splat(constant(_UNIT_SCALE, types.integer(8)), 1)
     attributes = {
-        "m": _i32(product.side),
-        "n": _i32(product.side),
-        "k": _i32(instruction_k(product.side, product.depth)),
-        "wavec.bank": attribute(op, "bank"),
+        "m": _i32(plan.side),
+        "n": _i32(plan.side),
+        "k": _i32(instruction_k(plan.side, plan.depth)),
+        "wavec.bank": mma.bank,
     }
     # The instruction's second operand is the one whose rows its result keeps on the lanes.
-    order = (B, A) if lane_axis(product.result) == A else (A, B)
-    sums = thread.fragments[op.operands[ACCUMULATOR]].chunks(product.result)
-    for k in layouts[A].positions(1, [Digit(1, step) for step in (*product.k_vector, *product.k_lanes)]):
-        for number, first in enumerate(product.result.chunks):
+    order = (B, A) if lane_axis(plan.result) == A else (A, B)
+    sums = fragments[ACCUMULATOR].chunks(plan.result)
+    for k in layouts[A].positions(1, [Digit(1, step) for step in (*plan.k_vector, *plan.k_lanes)]):
+        for number, first in enumerate(plan.result.chunks):
             inputs = [*(operand(position, first[position], k) for position in order), sums[number]]
-            if product.depth == SCALED_DEPTH:
+            if plan.depth == SCALED_DEPTH:
                 (a_scale, a_byte), (b_scale, b_byte) = (
                     scale(position, first[position], k) for position in order
                 )
@@ -101,8 +94,9 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
                 )
             else:
                 sums[number] = value("amdgpu.mfma", inputs, sums[number].type, **attributes)
-    return of_chunks(types.element_of(op.result), product.result, sums)
+    return of_chunks(types.element_of(mma.result), plan.result, sums)
 
 
+@numbered
 def _i32(number: int) -> ir.Attribute:
     return ir.IntegerAttr.get(types.integer(32), number)
