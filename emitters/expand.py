@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from wavec.machine.ir import Bank, Function, Instruction, Operand, Special
+from wavec.machine.ir import VGPR, Function, Instruction, Operand, Special
 from wavec.machine.opcodes import OPCODES
 
 _FMA, _FMAC = OPCODES["v_fma_f32"], OPCODES["v_fmac_f32"]
@@ -39,7 +39,7 @@ def _unmask(instruction: Instruction, expanded: list[Instruction]) -> None:
 
 
 def _is_vgpr(operand: Operand) -> bool:
-    return type(operand) is tuple and operand[0].bank is Bank.V
+    return type(operand) is tuple and operand[0].bank is VGPR
 
 
 def _with_safe_count(shift: Instruction) -> list[Instruction]:
@@ -48,7 +48,7 @@ def _with_safe_count(shift: Instruction) -> list[Instruction]:
     Such a count is first copied to the low half of the result, which is even and overlaps no source.
     """
     count, number = shift.uses
-    if type(count) is not tuple or count[0].bank is not Bank.V or count[0].register % 8 != 7:
+    if type(count) is not tuple or count[0].bank is not VGPR or count[0].register % 8 != 7:
         return [shift]
     low = (shift.writes()[0],)
     shift.uses = (low, number)

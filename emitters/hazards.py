@@ -2,13 +2,15 @@
 
 The figures are the larger of the ISA manuals' and LLVM's, with three later corrections to LLVM: a wide
 store's data needs time whether or not it has a scalar offset, only one and the same MFMA opcode forwards
-its accumulator, and the longest MFMA of CDNA4 needs 20.
+its accumulator, and the longest MFMA of CDNA4 needs 20. They cover the opcodes that we emit:
+docs/errata.md lists those, such as `v_dot` and float64 MFMAs, that would need rules of their own.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from wavec.machine.ir import Instruction
-from wavec.machine.opcodes import Unit
+from wavec.machine.latencies import mfma_passes, mfma_result_wait
+from wavec.machine.opcodes import MFMA, VALU, VMEM
 from wavec.machine.registers import EXEC, M0, SCALARS, VCC, VECTORS, footprint, mask_of
 
 _LANE_READS = ("v_readlane", "v_readfirstlane")
@@ -17,28 +19,13 @@ _HALF_KEEPERS = ("v_cvt_pk_fp8", "v_cvt_pk_bf8")  # they read their result, unas
 _PARTIAL_WRITERS = ("v_cvt_scalef32", "v_cvt_sr_", "v_fma_mix", "v_pk_")
 
 
-class Issued(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Issued:
     instruction: Instruction
     reads: int
     writes: int
     guarded: int  # the registers that a later instruction may have to wait for
     reach: int  # the most wait states that it can call for
-
-
-def mfma_passes(instruction: Instruction, generation: int) -> int:
-    opcode = instruction.opcode
-    passes = opcode.cycles[generation - 2] // 4
-    if "f8f6f4" in opcode.name:
-        formats = dict(each.split(":") for each in instruction.modifiers.split())
-        if min(int(formats.get("cbsz", 0)), int(formats.get("blgp", 0))) < 2:  # an FP8 operand
-            return 2 * passes
-    return passes
-
-
-def mfma_result_wait(instruction: Instruction, generation: int) -> int:
-    """Wait states before anything but another MFMA's accumulator operand may touch an MFMA's result."""
-    passes = 16 if "f64" in instruction.opcode.name else mfma_passes(instruction, generation)
-    return passes + 3 + (generation == 4 and passes > 2)
 
 
 def _wide_data(instruction: Instruction) -> int:
@@ -49,32 +36,32 @@ def _wide_data(instruction: Instruction) -> int:
 def describe(instruction: Instruction, generation: int) -> Issued:
     reads, writes = footprint(instruction)
     unit = instruction.opcode.unit
-    if unit is Unit.VALU:
-        reach = 5 if writes & SCALARS else 3 if instruction.opcode.name.startswith("v_dot") else 2
+    if unit is VALU:
+        reach = 5 if writes & SCALARS else 2
         return Issued(instruction, reads, writes, writes, reach)
-    if unit is Unit.MFMA:
+    if unit is MFMA:
         guarded = writes | mask_of(instruction.uses[2:3])
         return Issued(instruction, reads, writes, guarded, mfma_result_wait(instruction, generation))
-    if unit is Unit.VMEM and instruction.opcode.data:
+    if unit is VMEM and instruction.opcode.data:
         return Issued(instruction, reads, writes, writes | _wide_data(instruction), 2)
     return Issued(instruction, reads, writes, writes & (M0 | VECTORS), 2)
 
 
 def wait_states(first: Issued, second: Issued, generation: int) -> int:
     unit = first.instruction.opcode.unit
-    if unit is Unit.VALU:
+    if unit is VALU:
         return max(
             _after_vector_write(first, second, generation), _after_scalar_write(first, second, generation)
         )
-    if unit is Unit.MFMA:
+    if unit is MFMA:
         return _after_mfma(first, second, generation)
     consumer = second.instruction.opcode
     if first.writes & M0 and consumer.reads_m0:
         return 1
     if first.writes & VECTORS & (second.reads | second.writes) and "_dpp" in consumer.name:
         return 2
-    if unit is Unit.VMEM and _wide_data(first.instruction) & second.writes:
-        return 2 if generation > 2 and consumer.unit in (Unit.VALU, Unit.MFMA) else 1
+    if unit is VMEM and _wide_data(first.instruction) & second.writes:
+        return 2 if generation > 2 and consumer.unit in (VALU, MFMA) else 1
     return 0
 
 
@@ -91,16 +78,13 @@ def _after_vector_write(first: Issued, second: Issued, generation: int) -> int:
     if not written & (second.reads | second.writes):
         return 0
     producer, consumer = first.instruction.opcode, second.instruction.opcode
-    if producer.name.startswith("v_dot"):
-        accumulates = consumer is producer and not written & mask_of(second.instruction.uses[:2])
-        return 0 if accumulates else 3
     keeps_half = consumer.name.startswith(_HALF_KEEPERS)
     read = written if keeps_half else written & second.reads
     if "_dpp" in consumer.name:  # it also reads its result, for the lanes that it leaves alone
         return 2
-    if read and (consumer.unit is Unit.MFMA or consumer.name.startswith("v_permlane")):
+    if read and (consumer.unit is MFMA or consumer.name.startswith("v_permlane")):
         return 2
-    if generation == 2 or not (consumer.unit in (Unit.VALU, Unit.MFMA) or consumer.fills_lds):
+    if generation == 2 or not (consumer.unit in (VALU, MFMA) or consumer.fills_lds):
         return 0
     if read and producer.transcendental and not consumer.transcendental:
         return 1
@@ -112,9 +96,9 @@ def _after_scalar_write(first: Issued, second: Issued, generation: int) -> int:
     if not written:
         return 0
     consumer = second.instruction.opcode
-    if consumer.unit is Unit.VMEM:
+    if consumer.unit is VMEM:
         return 5 if written & (second.reads | EXEC) else 0
-    if consumer.unit not in (Unit.VALU, Unit.MFMA):
+    if consumer.unit not in (VALU, MFMA):
         return 0
     if written & EXEC:
         return 5
@@ -124,7 +108,7 @@ def _after_scalar_write(first: Issued, second: Issued, generation: int) -> int:
         return 4
     if consumer.name.startswith(_LANE_ACCESS) and written & mask_of(second.instruction.uses[1:2]):
         return 4
-    if generation > 2 or consumer.unit is Unit.MFMA:
+    if generation > 2 or consumer.unit is MFMA:
         return 2
     return int(written & VCC & second.reads != 0 and consumer.name != "v_cndmask_b32")
 
@@ -132,7 +116,7 @@ def _after_scalar_write(first: Issued, second: Issued, generation: int) -> int:
 def _after_mfma(first: Issued, second: Issued, generation: int) -> int:
     producer, consumer = first.instruction, second.instruction
     passes = mfma_passes(producer, generation)
-    if consumer.opcode.unit is not Unit.MFMA:
+    if consumer.opcode.unit is not MFMA:
         if first.writes & (second.reads | second.writes):
             return first.reach
         return passes - 1 if first.guarded & second.writes else 0
@@ -140,8 +124,6 @@ def _after_mfma(first: Issued, second: Issued, generation: int) -> int:
         return first.reach
     if not first.writes & second.reads:
         return 0
-    if "f64" in producer.opcode.name + consumer.opcode.name:
-        return first.reach
     alike = consumer.opcode is producer.opcode and mfma_passes(consumer, generation) == passes
     if alike and consumer.uses[2] == producer.defs[0]:
         return 2 if passes == 2 and generation > 2 else 0

@@ -4,18 +4,18 @@ import json
 from math import prod
 
 from wavec.machine.abi import FLAT_SCRATCH_SGPRS, USER_SGPRS, WORKGROUP_IDS, initialises_scratch
-from wavec.machine.ir import Argument, Bank, Function, Input
+from wavec.machine.ir import AGPR, SGPR, VGPR, Argument, Bank, Function, Input
 from wavec.targets import WAVE_SIZE
 
 _SPECIAL_SGPRS = 6  # VCC, FLAT_SCRATCH and XNACK_MASK count as the kernel's
 
 
 def _accum_offset(used: dict[Bank, int]) -> int:
-    return -(-max(used[Bank.V], 1) // 4) * 4
+    return -(-max(used[VGPR], 1) // 4) * 4
 
 
 def _vector_count(used: dict[Bank, int]) -> int:
-    return _accum_offset(used) + used[Bank.A] if used[Bank.A] else max(used[Bank.V], 1)
+    return _accum_offset(used) + used[AGPR] if used[AGPR] else max(used[VGPR], 1)
 
 
 def _argument_bytes(function: Function) -> int:
@@ -37,7 +37,7 @@ def descriptor(function: Function, used: dict[Bank, int], name: str) -> list[str
         if Input.WORKITEM in function.inputs
         else 0,
         "next_free_vgpr": _vector_count(used),
-        "next_free_sgpr": max(used[Bank.S], USER_SGPRS),
+        "next_free_sgpr": max(used[SGPR], USER_SGPRS),
         "accum_offset": _accum_offset(used),
         "float_denorm_mode_32": 3,
         "float_denorm_mode_16_64": 3,
@@ -79,11 +79,11 @@ def metadata(function: Function, used: dict[Bank, int]) -> list[str]:
         "max_flat_workgroup_size": prod(function.block_size),
         "reqd_workgroup_size": function.block_size,
         "wavefront_size": WAVE_SIZE,
-        "sgpr_count": max(used[Bank.S], USER_SGPRS) + _SPECIAL_SGPRS,
+        "sgpr_count": max(used[SGPR], USER_SGPRS) + _SPECIAL_SGPRS,
         "vgpr_count": _vector_count(used),
-        "agpr_count": used[Bank.A],
-        "sgpr_spill_count": sum(spill.source is Bank.S for spill in function.spills),
-        "vgpr_spill_count": sum(spill.source is not Bank.S for spill in function.spills),
+        "agpr_count": used[AGPR],
+        "sgpr_spill_count": sum(spill.source is SGPR for spill in function.spills),
+        "vgpr_spill_count": sum(spill.source is not SGPR for spill in function.spills),
     }
     return [
         ".amdgpu_metadata",

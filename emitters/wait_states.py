@@ -4,7 +4,7 @@ from heapq import heappop, heappush
 
 from wavec.emitters.hazards import Issued, describe, wait_states
 from wavec.machine.ir import Block, Function, Instruction
-from wavec.machine.opcodes import OPCODES, Unit
+from wavec.machine.opcodes import OPCODES, SMEM, VMEM, Unit
 from wavec.machine.registers import EXEC
 
 _LONGEST_NOP = 16
@@ -35,7 +35,9 @@ def insert_wait_states(function: Function) -> None:
 
 
 def _run(block: Block, described: list[Issued], entering: _Recent, generation: int) -> _Recent:
-    recent = [(each.reach - age, each.guarded, each) for each, age in entering.items()]  # by expiry
+    recent = [
+        (each.reach - age, each.guarded, each) for each, age in entering.items()
+    ]  # with the expiry first
     clock = 0
     clause = _Clause()
     block.instructions = instructions = []
@@ -43,9 +45,10 @@ def _run(block: Block, described: list[Issued], entering: _Recent, generation: i
         instruction = issued.instruction
         touched = issued.reads | issued.writes | EXEC
         needed = 0
-        recent = [entry for entry in recent if entry[0] > clock]
+        while recent and recent[0][0] <= clock:
+            del recent[0]
         for expiry, guarded, earlier in recent:
-            if guarded & touched:
+            if guarded & touched and expiry > clock:
                 needed = max(
                     needed, expiry - earlier.reach + wait_states(earlier, issued, generation) - clock
                 )
@@ -75,7 +78,7 @@ class _Clause:
 
     def must_break_before(self, issued: Issued, already: bool) -> bool:
         opcode = issued.instruction.opcode
-        if opcode.unit is not Unit.VMEM and opcode.unit is not Unit.SMEM:
+        if opcode.unit is not VMEM and opcode.unit is not SMEM:
             if opcode.name == "s_branch":  # it may fall through into a block that goes on with the run
                 return self.unit is not None and self.writes != 0
             if opcode.name not in _SILENT:
@@ -85,5 +88,7 @@ class _Clause:
         continues = opcode.unit is self.unit and not already
         breaks = continues and self.writes != 0 and bool(opcode.stores or opcode.fills_lds or reads & writes)
         self.unit = opcode.unit
-        self.reads, self.writes = (reads, writes) if continues and not breaks else issued[1:3]
+        self.reads, self.writes = (
+            (reads, writes) if continues and not breaks else (issued.reads, issued.writes)
+        )
         return breaks

@@ -8,13 +8,14 @@ until no entry that meets its own mask is left. Scalar loads return in any order
 from collections.abc import Iterable
 from functools import reduce
 from heapq import heappop, heappush
-from itertools import takewhile, zip_longest
+from itertools import chain, takewhile, zip_longest
 from operator import or_
 from typing import NamedTuple
 
 from wavec.machine.flow import Flow
 from wavec.machine.ir import Block, Function, Instruction
-from wavec.machine.opcodes import OPCODES, Unit
+from wavec.machine.latencies import ISSUE, LDS_ROUND_TRIP
+from wavec.machine.opcodes import LDS, MFMA, OPCODES, SALU, SMEM, VALU, VMEM
 from wavec.machine.registers import MASK_BITS, footprint
 from wavec.options import Options
 
@@ -29,9 +30,6 @@ _ANY_ASYNC = _ASYNC * ((1 << _GROUPS) - 1)
 _OLDEST_ASYNC = _ASYNC << _GROUPS - 1
 _ARRAYS = _ASYNC << _GROUPS  # from here up, two bits for each LDS array: being filled, being accessed
 
-# Cycles after which an LDS read has surely returned. Waiting for it along with an older one saves a wait.
-_LDS_SETTLED = 128
-
 
 class _State(NamedTuple):
     vector: tuple[int, ...] = ()
@@ -39,10 +37,8 @@ class _State(NamedTuple):
     scalar: int = 0
 
 
-class _Step(NamedTuple):
-    instruction: Instruction
-    needs: int
-    blocks: int  # its entry in the queue of its unit
+# An instruction, the mask of what it waits for, and its entry in the queue of its unit.
+_Step = tuple[Instruction, int, int]
 
 
 def _join(first: _State, second: _State) -> _State:
@@ -111,13 +107,15 @@ def _step(instruction: Instruction, filled: int) -> _Step:
     opcode = instruction.opcode
     reads, writes = footprint(instruction)
     needs, blocks, accessed = reads | writes, writes, filled << 1
+    if opcode.unit is VALU or opcode.unit is MFMA or opcode.unit is SALU:
+        return instruction, needs, blocks
     if opcode.fills_lds and instruction.access.asynchronous:
         blocks |= _ASYNC
     elif opcode.fills_lds:
         needs, blocks = needs | accessed, blocks | filled | _LDS | _GLOBAL
-    elif opcode.unit is Unit.VMEM:
+    elif opcode.unit is VMEM:
         blocks |= _GLOBAL
-    elif opcode.unit is Unit.LDS and (opcode.loads or opcode.stores):
+    elif opcode.unit is LDS and (opcode.loads or opcode.stores):
         needs, blocks = needs | filled, blocks | accessed | _LDS
     elif opcode.name == "lds_barrier":
         needs = _LDS
@@ -129,30 +127,31 @@ def _step(instruction: Instruction, filled: int) -> _Step:
         needs = _ANY_ASYNC & -(_ASYNC << min(newest + 1, _GROUPS - 1))
     elif opcode.name == "s_endpgm":  # the LDS may go to another workgroup
         needs = _ANY_ASYNC | filled
-    return _Step(instruction, needs, blocks)
+    return instruction, needs, blocks
 
 
 def _settle_before_loops(flow: Flow, steps: list[list[_Step]]) -> None:
-    """What a loop's first turn needs is waited for before it, so that the steady state sets the counts.
+    """What a loop's first iteration needs is waited for before it, so the steady state sets the counts.
 
-    Registers that each turn refills are left in flight, if they go to the LDS or the loop only streams: it
-    waits for them one by one. But not beside atomics, for which those stricter counts would wait too.
+    Prefetches that each iteration issues again are left in flight, if they go to the LDS or the loop has no
+    MFMA: it waits for them one by one. But not beside atomics, which those stricter counts would wait for.
     """
     for loop in flow.loops:
         if loop.preheader is None:
             continue
-        body = [step for index in range(loop.first, loop.last + 1) for step in steps[index]]
-        before_marks = takewhile(lambda step: step.instruction.opcode.name != "async_mark", body)
-        opcodes = [step.instruction.opcode for step in body]
-        refilled = _union(step.blocks for step in body if step.instruction.opcode.unit is Unit.VMEM)
-        if any("atomic" in opcode.name for opcode in opcodes):
-            refilled = 0
-        elif any(opcode.unit is Unit.MFMA for opcode in opcodes):
-            refilled &= _union(s.needs for s in body if s.instruction.opcode.name.startswith("ds_write"))
-        settled = _union(step.needs for step in body) & _REGISTERS & ~refilled
-        settled |= _union(step.needs for step in before_marks) & _ANY_ASYNC
-        branch = steps[loop.preheader][-1]
-        steps[loop.preheader][-1] = branch._replace(needs=branch.needs | settled)
+        body = [
+            (each.opcode, needs, blocks) for each, needs, blocks in chain(*steps[loop.first : loop.last + 1])
+        ]
+        prefetched = _union(blocks for opcode, _, blocks in body if opcode.unit is VMEM)
+        if any("atomic" in opcode.name for opcode, _, _ in body):
+            prefetched = 0
+        elif any(opcode.unit is MFMA for opcode, _, _ in body):
+            prefetched &= _union(needs for opcode, needs, _ in body if opcode.name.startswith("ds_write"))
+        before_marks = takewhile(lambda step: step[0].name != "async_mark", body)
+        settled = _union(needs for _, needs, _ in body) & _REGISTERS & ~prefetched
+        settled |= _union(needs for _, needs, _ in before_marks) & _ANY_ASYNC
+        branch, needs, blocks = steps[loop.preheader][-1]
+        steps[loop.preheader][-1] = branch, needs | settled, blocks
 
 
 def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State:
@@ -160,15 +159,16 @@ def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State
     vector, lds, scalar = list(state.vector), list(state.lds), state.scalar
     pending = _union(vector + lds) | scalar
     # When each LDS operation was. The scheduler ends blocks with none due.
-    issued = [-_LDS_SETTLED] * len(lds)
+    issued = [-LDS_ROUND_TRIP] * len(lds)
     clock = matrix_free = 0
     block.instructions = instructions = []
     for instruction, needs, blocks in steps:
         if needs & pending:
             vmcnt = _count(vector, needs)
-            now = max(clock, matrix_free) if instruction.opcode.unit is Unit.MFMA else clock
+            now = max(clock, matrix_free) if instruction.opcode.unit is MFMA else clock
             lgkmcnt = 0 if scalar & needs else _count(lds, needs)
-            while lgkmcnt and lgkmcnt <= len(issued) and now - issued[-lgkmcnt] >= _LDS_SETTLED:
+            # To wait also for newer reads that have surely returned saves a wait later.
+            while lgkmcnt and lgkmcnt <= len(issued) and now - issued[-lgkmcnt] >= LDS_ROUND_TRIP:
                 lgkmcnt -= 1
             instructions.append(_wait(vmcnt, lgkmcnt, instruction))
             if vmcnt is not None:
@@ -180,16 +180,16 @@ def _run(block: Block, steps: list[_Step], state: _State, force: bool) -> _State
             pending = _union(vector + lds) | scalar
         instructions.append(instruction)
         opcode = instruction.opcode
-        if opcode.unit is Unit.MFMA:
+        if opcode.unit is MFMA:
             clock = max(clock, matrix_free)
             matrix_free = clock + max(opcode.cycles)
-        clock += 4
-        if opcode.unit is Unit.VMEM:
+        clock += ISSUE
+        if opcode.unit is VMEM:
             _push(vector, blocks, MAX_VMCNT)
-        elif opcode.unit is Unit.LDS:
+        elif opcode.unit is LDS:
             _push(lds, blocks, MAX_LGKMCNT)
             issued.append(clock)
-        elif opcode.unit is Unit.SMEM:
+        elif opcode.unit is SMEM:
             scalar |= blocks
         else:
             if opcode.name == "async_mark":

@@ -1,6 +1,6 @@
 """Where the hardware puts a kernel's inputs."""
 
-from wavec.machine.ir import Bank, Function, Input, Instruction, Operand, Registers, Special
+from wavec.machine.ir import SGPR, VGPR, Function, Input, Instruction, Operand, Registers, Special
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.registers import physical
 
@@ -11,9 +11,9 @@ FLAT_SCRATCH_SGPRS = 2
 
 def input_registers(function: Function) -> dict[Input, Registers]:
     """The workgroup's numbers follow the user SGPRs, with no gap for those that are not enabled."""
-    registers = {Input.KERNARG: physical(Bank.S, 0, USER_SGPRS), Input.WORKITEM: physical(Bank.V, 0, 1)}
+    registers = {Input.KERNARG: physical(SGPR, 0, USER_SGPRS), Input.WORKITEM: physical(VGPR, 0, 1)}
     for index, name in enumerate(name for name in WORKGROUP_IDS if name in function.inputs):
-        registers[name] = physical(Bank.S, USER_SGPRS + index, 1)
+        registers[name] = physical(SGPR, USER_SGPRS + index, 1)
     return registers
 
 
@@ -26,7 +26,7 @@ def scratch_prologue(function: Function) -> list[Instruction]:
     """Sets FLAT_SCRATCH, then moves the workgroup's numbers to where they would be without it."""
 
     def scalar(number: int) -> Registers:
-        return physical(Bank.S, USER_SGPRS + number, 1)
+        return physical(SGPR, USER_SGPRS + number, 1)
 
     def make(name: str, result: Operand, *uses: Operand) -> Instruction:
         return Instruction(OPCODES[name], (result,), uses, location=function.location)

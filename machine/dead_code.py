@@ -2,12 +2,12 @@
 
 from wavec.machine.flow import writes_exec
 from wavec.machine.ir import Function, Instruction, Special, Value
-from wavec.machine.opcodes import Unit
+from wavec.machine.opcodes import CONTROL
 
 
 def has_effect(instruction: Instruction) -> bool:
     opcode = instruction.opcode
-    if opcode.stores or opcode.fills_lds or opcode.fence or opcode.unit is Unit.CONTROL:
+    if opcode.stores or opcode.fills_lds or opcode.fence or opcode.unit is CONTROL:
         return True
     if not instruction.defs:
         return not opcode.writes_scc
@@ -34,23 +34,23 @@ def remove_dead_code(function: Function) -> None:
             for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
                 passed.setdefault(parameter, []).append(argument)
 
-    kept: set[Instruction] = set()
+    kept = set(work)
     needed: set[Value] = set()
-    while work:
-        instruction = work.pop()
-        if instruction in kept:
-            continue
-        kept.add(instruction)
-        if instruction in scc_source:
+    for instruction in work:  # it grows
+        if instruction in scc_source and scc_source[instruction] not in kept:
+            kept.add(scc_source[instruction])
             work.append(scc_source[instruction])
-        values = instruction.reads()
+        values = [*instruction.reads()]
         for value in values:
-            if value not in needed:
-                needed.add(value)
-                if value in definition:
-                    work.append(definition[value])
-                else:
-                    values += [each for each in passed.get(value, ()) if isinstance(each, Value)]
+            if value in needed:
+                continue
+            needed.add(value)
+            source = definition.get(value)
+            if source is None:
+                values += [each for each in passed.get(value, ()) if isinstance(each, Value)]
+            elif source not in kept:
+                kept.add(source)
+                work.append(source)
 
     for block in function.blocks:
         block.instructions = [instruction for instruction in block.instructions if instruction in kept]

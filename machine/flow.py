@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 from wavec.machine.ir import Block, Edge, Function, Instruction, Special, Value
 
@@ -52,6 +53,18 @@ class Flow:
         return self.blocks[loop.first : loop.last + 1]
 
 
+class Dominators:
+    def __init__(self, flow: Flow) -> None:
+        self.parents = [0]  # each block's immediate dominator
+        for index, edges in enumerate(flow.incoming[1:], 1):
+            self.parents.append(reduce(self.common, [source for source, _ in edges if source < index] or [0]))
+
+    def common(self, first: int, second: int) -> int:
+        while first != second:
+            first, second = min(first, second), self.parents[max(first, second)]
+        return first
+
+
 def live_sets(function: Function, flow: Flow) -> list[set[Value]]:
     """The values live at the end of each block, its edges' arguments included."""
     live_in: list[set[Value]] = [set() for _ in function.blocks]
@@ -61,10 +74,8 @@ def live_sets(function: Function, flow: Flow) -> list[set[Value]]:
         for edge in block.edges:
             live |= live_in[flow.number[edge.target]]
             live.update([argument for argument in edge.arguments if isinstance(argument, Value)])
-        instructions = block.instructions
-        read = {v for each in instructions for use in each.uses if type(use) is tuple for v in use}
-        written = {v for each in instructions for made in each.defs if type(made) is tuple for v in made}
-        live_in[index] = (live | read).difference(written, block.parameters)
+        live_in[index] = live.union(*map(Instruction.reads, block.instructions))
+        live_in[index].difference_update(block.parameters, *map(Instruction.writes, block.instructions))
     for loop in flow.loops:  # what is live into a loop is live all through it
         for index in range(loop.first, loop.last + 1):
             live_out[index] |= live_in[loop.first]
@@ -72,7 +83,10 @@ def live_sets(function: Function, flow: Flow) -> list[set[Value]]:
 
 
 def writes_exec(instruction: Instruction) -> bool:
-    return instruction.opcode.writes_exec or not _EXEC_NAMES.isdisjoint(instruction.defs)
+    defs = instruction.defs
+    return instruction.opcode.writes_exec or (
+        defs != () and type(defs[0]) is Special and defs[0] in _EXEC_NAMES
+    )
 
 
 _EXEC_NAMES = frozenset((Special.EXEC, Special.EXEC_LO, Special.EXEC_HI))

@@ -19,14 +19,15 @@ Divergence. Selection narrows and restores EXEC itself, properly nested. A vecto
 in the lanes that were on where it was made, and a parameter only in those on along the edge taken.
 No instruction keeps the lanes that are off, except the `masked` form of an opcode. So the arms of a
 divergent branch merge through `v_cndmask_b32` once EXEC is restored, and a divergent loop restores
-EXEC and merges its values likewise before each turn. Scalar instructions run even when EXEC is zero.
+EXEC and merges its values likewise before each iteration. Scalar instructions run even when EXEC is zero.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
+from itertools import chain
 from typing import NamedTuple
 
 from wavec.errors import Location
@@ -40,6 +41,9 @@ class Bank(StrEnum):
     A = "a"
     LANE = "lane"  # a spilled scalar, in one lane of a VGPR
     SCRATCH = "scratch"  # a spilled vector, in private memory
+
+
+SGPR, VGPR, AGPR = Bank.S, Bank.V, Bank.A  # quicker to find than an enum's members
 
 
 class Special(StrEnum):
@@ -98,12 +102,27 @@ class Instruction:
     negate: int = 0  # bit i: uses[i] is negated
     absolute: int = 0  # bit i: the magnitude of uses[i] is taken
     pin: Bank | None = None  # the bank that the author chose for an MFMA's accumulator
+    # The operands when they were last flattened, and their values then.
+    _flat_uses: tuple[object, Registers] = field(default=(None, ()), init=False, repr=False)
+    _flat_defs: tuple[object, Registers] = field(default=(None, ()), init=False, repr=False)
 
-    def reads(self) -> list[Value]:
-        return [value for operand in self.uses if type(operand) is tuple for value in operand]
+    def reads(self) -> Registers:
+        if self._flat_uses[0] is not self.uses:
+            self._flat_uses = self.uses, _flattened(self.uses)
+        return self._flat_uses[1]
 
-    def writes(self) -> list[Value]:
-        return [value for operand in self.defs if type(operand) is tuple for value in operand]
+    def writes(self) -> Registers:
+        if self._flat_defs[0] is not self.defs:
+            self._flat_defs = self.defs, _flattened(self.defs)
+        return self._flat_defs[1]
+
+
+def _flattened(operands: tuple[Operand, ...]) -> Registers:
+    values: Registers = ()
+    for operand in operands:
+        if type(operand) is tuple:
+            values += operand
+    return values
 
 
 @dataclass(slots=True, eq=False)
@@ -165,12 +184,9 @@ class Function:
     waves_per_simd: int = 1  # the occupancy asked for; the block's size may call for more
     no_spills: bool = False
     location: Location | None = None
-    # Set by the scheduler. It schedules again, and leaves so many registers free.
-    reschedule: Callable[[int], None] | None = None
     # Set by register allocation:
     scratch_bytes: int = 0
     spills: list[Spill] = field(default_factory=list)
 
     def instructions(self) -> Iterator[Instruction]:
-        for block in self.blocks:
-            yield from block.instructions
+        return chain.from_iterable([block.instructions for block in self.blocks])

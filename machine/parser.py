@@ -27,8 +27,7 @@ from wavec.machine.ir import (
 from wavec.machine.opcodes import find_opcode
 from wavec.machine.registers import physical
 from wavec.machine.targets import TARGETS
-
-_EDGES = {"s_endpgm": 0, "s_branch": 1, "s_cbranch": 2}
+from wavec.machine.verify import EDGE_COUNTS
 
 
 def is_machine_ir(text: str) -> bool:
@@ -42,13 +41,13 @@ def _grammar() -> Lark:
 
 def parse_function(text: str, filename: str = "<machine IR>") -> Function:
     try:
-        function: Function = _Builder(filename).transform(_grammar().parse(text + "\n"))
+        function: Function = _Reader(filename).transform(_grammar().parse(text + "\n"))
     except UnexpectedInput as error:
         raise CompileError("this is not machine IR", Location(filename, error.line, error.column)) from None
     except VisitError as error:
         if isinstance(error.orig_exc, CompileError):
             raise error.orig_exc from None
-        # The builder passes names and attributes straight to the tables and constructors.
+        # The reader passes names and attributes straight to the tables and constructors.
         location = Location(filename, getattr(getattr(error.obj, "meta", None), "line", 1))
         raise CompileError(f"bad {error.rule}: {error.orig_exc}", location) from None
     return function
@@ -65,7 +64,7 @@ def _source(use: Operand | _Source) -> _Source:
 
 
 @v_args(inline=True)
-class _Builder(Transformer[Token, Any]):
+class _Reader(Transformer[Token, Any]):
     def __init__(self, filename: str) -> None:
         super().__init__()
         self.filename = filename
@@ -170,7 +169,9 @@ class _Builder(Transformer[Token, Any]):
             setattr(block, name, value)
         block.instructions, block.edges = [instruction for instruction, _ in body], body[-1][1]
         last = body[-1][0].opcode.name
-        if not any(last.startswith(name) and len(block.edges) == count for name, count in _EDGES.items()):
+        if not any(
+            last.startswith(name) and len(block.edges) == count for name, count in EDGE_COUNTS.items()
+        ):
             raise self._error(f"{label} must end in s_endpgm, or in a branch with its targets", label)
         return block
 

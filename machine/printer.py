@@ -26,7 +26,7 @@ def _operand(operand: Operand, namer: Namer) -> str:
 
 def operand_texts(instruction: Instruction, namer: Namer) -> tuple[list[str], list[str]]:
     """An instruction's defs and uses, as the assembler spells them."""
-    uses = [_operand(operand, namer) for operand in instruction.uses]
+    uses = [namer(each) if type(each) is tuple else _operand(each, namer) for each in instruction.uses]
     if instruction.absolute or instruction.negate:
         for index, operand in enumerate(instruction.uses):
             if instruction.absolute >> index & 1:

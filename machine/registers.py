@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from functools import cache
 
-from wavec.machine.ir import Bank, Function, Instruction, Operand, Registers, Special, Value
+from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Function, Instruction, Operand, Registers, Special, Value
 
-ADDRESSABLE = {Bank.S: 102, Bank.V: 256, Bank.A: 256}
+ADDRESSABLE = {SGPR: 102, VGPR: 256, AGPR: 256}
 VCC_NUMBER = 106
 
-_FIRST_BIT = {Bank.S: 0, Bank.V: 128, Bank.A: 384}
+_FIRST_BIT = {SGPR: 0, VGPR: 128, AGPR: 384}
 MASK_BITS = 640
 SCALARS = (1 << 128) - 1
 VECTORS = (1 << MASK_BITS) - 1 - SCALARS
@@ -41,7 +41,7 @@ def register(bank: Bank, number: int) -> Registers:
 @cache
 def register_name(registers: Registers) -> str:
     bank, first = registers[0].bank, registers[0].register
-    if bank is Bank.S and first >= VCC_NUMBER:
+    if bank is SGPR and first >= VCC_NUMBER:
         return "vcc" if len(registers) == 2 else ("vcc_lo", "vcc_hi")[first - VCC_NUMBER]
     return f"{bank}{first}" if len(registers) == 1 else f"{bank}[{first}:{first + len(registers) - 1}]"
 
@@ -56,7 +56,11 @@ def mask_of(operands: Iterable[Operand]) -> int:
 def footprint(instruction: Instruction) -> tuple[int, int]:
     """The registers that an allocated instruction reads and writes, but for the implicit read of EXEC."""
     opcode = instruction.opcode
-    reads, writes = mask_of(instruction.uses), mask_of(instruction.defs)
+    reads = writes = 0
+    for operand in instruction.uses:
+        reads |= _masks.get(operand, 0)
+    for operand in instruction.defs:
+        writes |= _masks.get(operand, 0)
     if opcode.reads_m0:
         reads |= M0
     if opcode.reads_vcc:
@@ -78,4 +82,4 @@ def registers_used(function: Function) -> dict[Bank, int]:
 
 def alignment(bank: Bank, width: int) -> int:
     """What the first register of a tuple must be a multiple of."""
-    return 1 if width == 1 else 4 if bank is Bank.S and width > 2 else 2
+    return 1 if width == 1 else 4 if bank is SGPR and width > 2 else 2

@@ -1,143 +1,110 @@
-"""Register allocation: spill, coalesce, pack and rewrite, with more room each time that one fails."""
+"""One attempt at register allocation: spill, coalesce, pack and rewrite."""
 
-from wavec.machine.abi import (
-    USER_SGPRS,
-    WORKGROUP_IDS,
-    initialises_scratch,
-    scratch_prologue,
-)
-from wavec.machine.ir import Bank, Function, Value
-from wavec.machine.occupancy import free_of_charge, scalar_budget, split_budget, vector_budget
+from wavec.machine.abi import USER_SGPRS, WORKGROUP_IDS, initialises_scratch, scratch_prologue
+from wavec.machine.budget import Budget
+from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Function, Value
+from wavec.machine.snapshot import Snapshot
 from wavec.options import Options
 from wavec.regalloc.checker import check_allocation
 from wavec.regalloc.coalesce import coalesce
 from wavec.regalloc.groups import Groups
+from wavec.regalloc.hints import register_hints
 from wavec.regalloc.liveness import Liveness
 from wavec.regalloc.moves import Mover
 from wavec.regalloc.packing import number_slots, pack
+from wavec.regalloc.remedies import Shortage
 from wavec.regalloc.report import pressure_error
 from wavec.regalloc.rewrite import rewrite
-from wavec.regalloc.snapshot import Snapshot
 from wavec.regalloc.spill import spill
 from wavec.regalloc.split import split_tuples
-from wavec.regalloc.wishes import register_wishes
 
-_REGISTER_BANKS = (Bank.S, Bank.V, Bank.A)  # in the order of spilling: each may add to the next
-_FEW = 16  # more spills, which cost less than copies in a loop
-_MARGINS = (8, 12, 24, 256)  # registers that each new schedule leaves free
+_REGISTER_BANKS = (SGPR, VGPR, AGPR)  # in the order of spilling: each may add to the next
 
 
-def allocate_registers(function: Function, options: Options) -> None:
-    allocator = _Allocator(function, options)
-    while not allocator.attempt():
-        allocator.liveness = Liveness(function)
+def allocate_registers(function: Function, budget: Budget, options: Options) -> Shortage | None:
+    """If the registers do not fit, it says what was short and leaves the function as it was."""
+    original = Snapshot(function)
+    if shortage := _assign(_spill(function, budget), budget):
+        original.restore()
+        if not shortage.spares and budget.slack[shortage.bank] >= _limit(budget, shortage.bank):
+            problem = "does not fit, even with every value spilled"
+            raise pressure_error(Liveness(function), shortage.bank, budget, problem)
+        return shortage
     if options.check_allocation:
-        check_allocation(allocator.snapshot, allocator.budget)
+        check_allocation(original, budget.banks())
     if initialises_scratch(function):
         function.blocks[0].instructions[:0] = scratch_prologue(function)
+    return None
 
 
-class _Allocator:
-    def __init__(self, function: Function, options: Options) -> None:
-        self.function = function
-        self.snapshot = Snapshot(function)
-        self.margins = list(_MARGINS)
-        self.split = dict.fromkeys(_REGISTER_BANKS, False)
-        self.liveness = Liveness(function)
-        vectors = split_budget(vector_budget(function, options), max(self.liveness.pressure(Bank.A)))
-        self.budget = {Bank.S: scalar_budget(options), **vectors}
-        self.reserved = dict.fromkeys(_REGISTER_BANKS, 0)  # for spare registers and lanes
-        self.slack = dict.fromkeys(_REGISTER_BANKS, 0)  # left free by spilling, so that tuples fit
-        self.hoist = True
+def _limit(budget: Budget, bank: Bank) -> int:
+    return budget.banks()[bank] - budget.spares[bank]
 
-    def _limit(self, bank: Bank) -> int:
-        return self.budget[bank] - self.reserved[bank]
 
-    def attempt(self) -> bool:
-        function = self.function
-        liveness = self._spill()
-        groups = coalesce(liveness, self.hoist)
-        wishes = register_wishes(function)
-        counts = {bank: number_slots(groups, bank) for bank in (Bank.LANE, Bank.SCRATCH)}
-        for bank in _REGISTER_BANKS:
-            count = self._pack(liveness, groups, bank, wishes)
-            if count is None:
-                self._make_room(liveness, bank)
-                return False
-            counts[bank] = count
-        # Inputs stay where they arrived until the moves at the entry are done.
-        workgroup_ids = len(function.inputs.keys() & WORKGROUP_IDS)
-        counts[Bank.S] = max(counts[Bank.S], USER_SGPRS + workgroup_ids)
-        counts[Bank.V] = max(counts[Bank.V], 1)
-        mover = Mover(function, counts, lane_vgprs=max(self.budget[Bank.V] // 8, 1))
-        unwanted_copies = rewrite(liveness, mover)
-        short = [bank for bank, needed in mover.needs.items() if needed > self.budget[bank]]
-        for bank in short:
-            self.reserved[bank] = max(self.reserved[bank] + 1, mover.needs[bank] - counts[bank])
-        if short:
-            self.snapshot.restore()
-            return False
-        if unwanted_copies:
-            raise unwanted_copies
-        function.scratch_bytes = mover.scratch_bytes
-        return True
-
-    def _pack(self, liveness: Liveness, groups: Groups, bank: Bank, wishes: dict[Value, int]) -> int | None:
-        """Gaps between tuples should not cost a wave of occupancy, so a tighter fit is tried first."""
-        if bank is Bank.V and not self.function.spills:
-            tight = free_of_charge(self.function, max(liveness.pressure(bank)) + 1)
-            if tight < self._limit(bank) and (count := pack(liveness, groups, bank, tight, wishes)):
-                return count
-        return pack(liveness, groups, bank, self._limit(bank), wishes)
-
-    def _spill(self) -> Liveness:
-        function, liveness = self.function, self.liveness
-        function.spills = []
-        for bank in filter(self.split.get, _REGISTER_BANKS):
+def _spill(function: Function, budget: Budget) -> Liveness:
+    liveness, function.spills = Liveness(function), []
+    budget.agprs = budget.agprs or liveness.peak(AGPR)
+    for bank in _REGISTER_BANKS:
+        _expect_spills(budget, bank, liveness.peak(bank))
+        if bank in budget.split:
             split_tuples(liveness, bank)
             liveness = Liveness(function)
-        for bank in _REGISTER_BANKS:
-            peak = max(liveness.pressure(bank))
-            self.slack[bank] = self.slack[bank] or self._first_slack(bank, peak)
-            limit = max(self._limit(bank) - self.slack[bank], 0)
-            if peak <= limit:
-                continue
-            refusal = None
-            if function.no_spills or self._limit(bank) <= 0:
-                problem = "asserts no spills, but does not fit" if function.no_spills else "does not fit"
-                refusal = pressure_error(liveness, bank, self.budget[bank], f"{function.name} {problem}")
-            function.spills += spill(liveness, bank, limit, self.budget[Bank.A] - self.slack[Bank.A])
-            if refusal and function.spills:
-                raise refusal
-            liveness = Liveness(function)
-        return liveness
+        limit = max(_limit(budget, bank) - budget.slack[bank], 0)
+        if liveness.peak(bank) <= limit:
+            continue
+        refusal = None
+        if function.no_spills or _limit(budget, bank) <= 0:
+            problem = "asserts no spills, but does not fit" if function.no_spills else "does not fit"
+            refusal = pressure_error(liveness, bank, budget, problem)
+        function.spills += spill(liveness, bank, limit, budget.banks()[AGPR] - budget.slack[AGPR])
+        if refusal and function.spills:
+            raise refusal
+        liveness = Liveness(function)
+    return liveness
 
-    def _first_slack(self, bank: Bank, peak: int) -> int:
-        """Where spills are certain, a few more cost less than the attempts that would find them needed."""
-        budget = self.budget[bank]
-        if peak > 2 * budget and bank is not Bank.A:
-            return budget // 4
-        return budget // 10 if peak > budget and bank is Bank.S and not self.function.no_spills else 0
 
-    def _make_room(self, liveness: Liveness, bank: Bank) -> None:
-        """Takes the mildest remedy that is left for a bank whose groups did not fit."""
-        limit, slack = self._limit(bank), self.slack[bank]
-        if slack >= limit:
-            problem = f"{self.function.name} does not fit, even with every value spilled"
-            raise pressure_error(Liveness(self.function), bank, self.budget[bank], problem)
-        unused = limit - max(liveness.pressure(bank))
-        spilled = any(each.source is bank for each in self.function.spills)
-        can_spill_a_few_more = spilled and slack < min(_FEW, limit // 4)
-        more_agprs = split_budget(self.budget[Bank.V] + self.budget[Bank.A], self.budget[Bank.A] + 4)
-        self.snapshot.restore()
-        if bank is Bank.S and not self.split[bank] and not spilled:
-            self.split[bank] = True
-        elif self.function.reschedule and self.margins and not spilled:
-            self.function.reschedule(self.margins.pop(0))
-            self.snapshot = Snapshot(self.function)
-        elif (self.hoist or not self.split[bank]) and not can_spill_a_few_more:
-            self.hoist, self.split[bank] = False, True
-        elif bank is Bank.A and more_agprs[Bank.A] > self.budget[Bank.A]:
-            self.budget |= more_agprs
-        else:
-            self.slack[bank] = max(2 * slack, unused + 2, 2)
+def _expect_spills(budget: Budget, bank: Bank, peak: int) -> None:
+    """Where spills are certain, a few more cost less than the attempts that would find them needed."""
+    size = budget.banks()[bank]
+    if budget.slack[bank] or bank is AGPR:
+        return
+    if peak > 2 * size:
+        budget.slack[bank] = size // 4
+    elif peak > size and bank is SGPR and not budget.function.no_spills:
+        budget.slack[bank] = size * budget.gaps[bank] // 102
+
+
+def _assign(liveness: Liveness, budget: Budget) -> Shortage | None:
+    function, sizes = liveness.function, budget.banks()
+    groups, hints = coalesce(liveness, budget.hoists_copies), register_hints(function)
+    counts = {bank: number_slots(groups, bank) for bank in (Bank.LANE, Bank.SCRATCH)}
+    for bank in _REGISTER_BANKS:
+        count = _pack(liveness, groups, bank, budget, hints)
+        if count is None:
+            spilled = any(each.source is bank for each in function.spills)
+            return Shortage(bank, _limit(budget, bank) - liveness.peak(bank), spilled)
+        counts[bank] = count
+    # Inputs stay where they arrived until the moves at the entry are done.
+    counts[SGPR] = max(counts[SGPR], USER_SGPRS + len(function.inputs.keys() & WORKGROUP_IDS))
+    counts[VGPR] = max(counts[VGPR], 1)
+    mover = Mover(function, counts, lane_vgprs=max(sizes[VGPR] // 8, 1))
+    unwanted_copies = rewrite(liveness, mover)
+    for bank, needed in mover.needs.items():
+        if needed > sizes[bank]:
+            return Shortage(bank, spares=max(needed - counts[bank], 1))
+    if unwanted_copies:
+        raise unwanted_copies
+    function.scratch_bytes = mover.scratch_bytes
+    return None
+
+
+def _pack(
+    liveness: Liveness, groups: Groups, bank: Bank, budget: Budget, hints: dict[Value, int]
+) -> int | None:
+    """Gaps between tuples should not cost a wave of occupancy, so a tighter fit is tried first."""
+    limit = _limit(budget, bank)
+    if bank is VGPR and not liveness.function.spills:
+        tight = budget.at_same_occupancy(liveness.peak(bank) + 1)
+        if tight < limit and (count := pack(liveness, groups, bank, tight, hints)):
+            return count
+    return pack(liveness, groups, bank, limit, hints)

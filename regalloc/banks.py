@@ -4,18 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from wavec.machine.budget import GRANULE, HEADROOM, Budget
 from wavec.machine.flow import writes_exec
-from wavec.machine.ir import Bank, Block, Function, Instruction, Operand, Value
-from wavec.machine.occupancy import vector_budget
-from wavec.machine.opcodes import Unit
+from wavec.machine.ir import AGPR, VGPR, Bank, Block, Function, Instruction, Operand, Value
+from wavec.machine.opcodes import LDS, MFMA, VMEM
 from wavec.machine.registers import ADDRESSABLE
-from wavec.options import Options
 from wavec.regalloc.edits import copy, renamed
 from wavec.regalloc.liveness import ACCUMULATOR, Liveness
 from wavec.regalloc.moves import constant_of
 
-_HEADROOM = 32  # VGPRs that the scheduler would like to have spare
-_MARGIN = 8  # registers left for the gaps between short-lived tuples
+_ROOM = HEADROOM + GRANULE  # VGPRs that should stay free: for the scheduler, and for gaps between tuples
 _REUSE = 64  # instructions for which a VGPR copy of an AGPR is kept
 
 
@@ -37,26 +35,26 @@ class _Web:
 def _flexible_uses(instruction: Instruction) -> tuple[int, ...]:
     """The uses that may be AGPRs. The first def may be too, if the unit is any but the ALUs."""
     opcode = instruction.opcode
-    if opcode.unit is Unit.MFMA:
+    if opcode.unit is MFMA:
         return 0, 1, ACCUMULATOR
-    if opcode.unit is Unit.LDS or opcode.unit is Unit.VMEM:
+    if opcode.unit is LDS or opcode.unit is VMEM:
         return (*opcode.data, *(use % len(instruction.uses) for _, use in opcode.ties))
     return ()
 
 
 def _defines_flexibly(instruction: Instruction) -> bool:
-    return instruction.opcode.unit is Unit.MFMA or instruction.opcode.loads
+    return instruction.opcode.unit is MFMA or instruction.opcode.loads
 
 
-def choose_banks(function: Function, options: Options) -> None:
-    mfmas = [each for each in function.instructions() if each.opcode.unit is Unit.MFMA]
-    agprs = vector_budget(function, options) - ADDRESSABLE[Bank.V]
-    pinned = any(each.pin is Bank.A for each in mfmas)
+def choose_banks(function: Function, budget: Budget) -> None:
+    mfmas = [each for each in function.instructions() if each.opcode.unit is MFMA]
+    agprs = budget.vectors - ADDRESSABLE[VGPR]
+    pinned = any(each.pin is AGPR for each in mfmas)
     if not pinned and not (mfmas and agprs > 0):
         return
     liveness = Liveness(function)
-    vgprs = np.array(liveness.pressure(Bank.V))
-    if pinned or vgprs.max() > ADDRESSABLE[Bank.V] - _HEADROOM:
+    vgprs = np.array(liveness.pressure(VGPR))
+    if pinned or vgprs.max() > ADDRESSABLE[VGPR] - _ROOM:
         _move_webs(liveness, vgprs, agprs)
         for block in function.blocks:
             _insert_copies(block)
@@ -65,7 +63,7 @@ def choose_banks(function: Function, options: Options) -> None:
 def _move_webs(liveness: Liveness, vgprs: np.ndarray, limit: int) -> None:
     """Accumulators go first, then whatever evens the two banks out, the cheapest first."""
     agprs = np.zeros_like(vgprs)
-    webs = [web for web in _webs(liveness) if web.frequency and web.pin is not Bank.V]
+    webs = [web for web in _webs(liveness) if web.frequency and web.pin is not VGPR]
     webs.sort(key=lambda web: (not web.pin, web.cost() / len(web.values), not web.accumulates))
     for web in webs:
         intervals = np.array([each for value in web.values for each in liveness.intervals[value]])
@@ -74,17 +72,17 @@ def _move_webs(liveness: Liveness, vgprs: np.ndarray, limit: int) -> None:
         live = np.cumsum(starts - ends)[:-1]
         vgpr_peak, agpr_peak = vgprs[start:end][live > 0].max(), (agprs[start:end] + live).max()
         if web.cost():
-            wanted = vgpr_peak > ADDRESSABLE[Bank.V] - _MARGIN and agpr_peak <= limit - _MARGIN
+            wanted = vgpr_peak > ADDRESSABLE[VGPR] - GRANULE and agpr_peak <= limit - GRANULE
         elif web.accumulates:
             wanted = agpr_peak <= limit
         else:
-            crowded = vgpr_peak > ADDRESSABLE[Bank.V] - 2 * _HEADROOM
-            wanted = crowded and limit - agpr_peak >= max(ADDRESSABLE[Bank.V] - vgpr_peak, _MARGIN)
+            crowded = vgpr_peak > ADDRESSABLE[VGPR] - 2 * _ROOM
+            wanted = crowded and limit - agpr_peak >= max(ADDRESSABLE[VGPR] - vgpr_peak, GRANULE)
         if wanted or web.pin:
             vgprs[start:end] -= live
             agprs[start:end] += live
             for value in web.values:
-                value.bank = Bank.A
+                value.bank = AGPR
 
 
 def _webs(liveness: Liveness) -> list[_Web]:
@@ -92,7 +90,7 @@ def _webs(liveness: Liveness) -> list[_Web]:
     web_of: dict[Value, _Web] = {}
 
     def join(*operands: Operand) -> None:
-        values = [value for each in operands if type(each) is tuple for value in each if value.bank is Bank.V]
+        values = [value for each in operands if type(each) is tuple for value in each if value.bank is VGPR]
         for value in values:
             if value not in web_of:
                 web_of[value] = _Web([value])
@@ -105,7 +103,7 @@ def _webs(liveness: Liveness) -> list[_Web]:
     for block in function.blocks:
         for instruction in block.instructions:
             uses = [instruction.uses[index] for index in _flexible_uses(instruction)]
-            if instruction.opcode.unit is Unit.MFMA:
+            if instruction.opcode.unit is MFMA:
                 join(uses.pop(0))
                 join(uses.pop(0))
             if _defines_flexibly(instruction):
@@ -132,7 +130,7 @@ def _weigh(block: Block, frequency: int, web_of: dict[Value, _Web]) -> None:
                 copied.update(operand)
         if not _defines_flexibly(instruction):
             copied.update(instruction.writes())
-        elif instruction.opcode.unit is Unit.MFMA:
+        elif instruction.opcode.unit is MFMA:
             for operand in (*instruction.uses[:2], instruction.defs[0]):
                 assert type(operand) is tuple
                 web = web_of[operand[0]]
@@ -147,17 +145,17 @@ def _insert_copies(block: Block) -> None:
     in_vgprs: dict[Value, tuple[Value, int]] = {}  # a recent copy, and where it was last used
 
     def read(value: Value, user: Instruction) -> Value:
-        if value.bank is not Bank.A:
+        if value.bank is not AGPR:
             return value
         vgpr, position = in_vgprs.get(value, (None, 0))
         if vgpr is None or len(instructions) - position > _REUSE:
-            vgpr = Value(Bank.V)
+            vgpr = Value(VGPR)
             instructions.append(copy(vgpr, value, user))
         in_vgprs[value] = (vgpr, len(instructions))
         return vgpr
 
     for instruction in block.instructions:
-        if any(value.bank is Bank.A for value in instruction.reads()):
+        if any(value.bank is AGPR for value in instruction.reads()):
             flexible = _flexible_uses(instruction)
             instruction.uses = tuple(
                 tuple([read(value, instruction) for value in operand])
@@ -167,7 +165,7 @@ def _insert_copies(block: Block) -> None:
             )
         instructions.append(instruction)
         if not _defines_flexibly(instruction):
-            results = {value: Value(Bank.V) for value in instruction.writes() if value.bank is Bank.A}
+            results = {value: Value(VGPR) for value in instruction.writes() if value.bank is AGPR}
             for value, vgpr in results.items():
                 instruction.defs = renamed(instruction.defs, {value: vgpr})
                 instructions.append(copy(value, vgpr, instruction))

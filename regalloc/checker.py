@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 
 from wavec.errors import CompileError
-from wavec.machine.ir import Bank, Block, Edge, Instruction, Operand, Value
-from wavec.machine.opcodes import Unit
-from wavec.regalloc.snapshot import Snapshot
+from wavec.machine.ir import SGPR, Bank, Block, Edge, Instruction, Operand, Value
+from wavec.machine.opcodes import MFMA
+from wavec.machine.snapshot import Snapshot
 
 _Symbol = Value | int
 _Place = tuple[str, int] | tuple[str, int, int]
@@ -101,7 +101,7 @@ class _Checker:
         }
 
     def _run_block(self, block: Block, state: _State) -> _State:
-        # A value from an earlier turn of a loop cannot be mistaken for this turn's: it is absent on the
+        # A value from an earlier iteration cannot be mistaken for this one's: it is absent on the
         # way into the loop, and the join at the loop's start intersects it away.
         for instruction in block.instructions:
             self._check_registers(instruction)
@@ -156,9 +156,9 @@ class _Checker:
         for operand in instruction.defs + instruction.uses:
             if isinstance(operand, tuple):
                 bank, first, width = operand[0].bank, operand[0].register, len(operand)
-                if width > 1 and first % (4 if bank is Bank.S and width > 2 else 2):
+                if width > 1 and first % (4 if bank is SGPR and width > 2 else 2):
                     raise self._fail(instruction, f"has a misaligned tuple at {bank}{first}")
-                if first + width > self.budget[bank] and not (bank is Bank.S and first in _VCC):
+                if first + width > self.budget[bank] and not (bank is SGPR and first in _VCC):
                     raise self._fail(instruction, f"uses {bank}{first + width - 1}, which is over the budget")
 
     def _check_constraints(self, instruction: Instruction) -> None:
@@ -170,8 +170,8 @@ class _Checker:
             if defs[result] != uses[use]:
                 raise self._fail(instruction, "has a tied operand apart from its result")
             uses[use] = 0
-        if opcode.unit is Unit.MFMA and uses[2] == defs[0]:
+        if opcode.unit is MFMA and uses[2] == defs[0]:
             uses[2] = 0
         read = {place for operand in uses for place in _places(operand)}
-        if (opcode.early_clobber or opcode.unit is Unit.MFMA) and read.intersection(written):
+        if (opcode.early_clobber or opcode.unit is MFMA) and read.intersection(written):
             raise self._fail(instruction, "overwrites an operand that it still reads")

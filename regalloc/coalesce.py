@@ -7,8 +7,8 @@ An operand that cannot have its way is copied. No group ever holds two values in
 from collections import defaultdict
 from typing import NamedTuple
 
-from wavec.machine.ir import Bank, Block, Instruction, Registers, Value
-from wavec.machine.opcodes import Unit
+from wavec.machine.ir import SGPR, Block, Instruction, Registers, Value
+from wavec.machine.opcodes import MFMA
 from wavec.machine.registers import alignment
 from wavec.regalloc.edits import copy, insert_before
 from wavec.regalloc.groups import Group, Groups
@@ -56,7 +56,7 @@ class _Coalescer:
                 if edge not in entering:
                     self._share(edge.target.parameters, edge.arguments)
             for site in here:
-                if site.instruction.opcode.unit is Unit.MFMA:
+                if site.instruction.opcode.unit is MFMA:
                     self._accumulate(site)
             for edge in entering:
                 self._share(edge.target.parameters, edge.arguments)
@@ -125,13 +125,13 @@ class _Coalescer:
         for value, group, offset in short:
             [(start, previous)] = intervals[value]
             group.take(offset, (previous, end))
-            intervals[value] = [(start, end)]
+            self.liveness.set_interval(value, (start, end))
         return True
 
     @staticmethod
     def _clobbers(site: _Site, index: int) -> bool:
         opcode = site.instruction.opcode
-        return index != ACCUMULATOR if opcode.unit is Unit.MFMA else opcode.early_clobber
+        return index != ACCUMULATOR if opcode.unit is MFMA else opcode.early_clobber
 
     def _copy(
         self,
@@ -156,20 +156,20 @@ class _Coalescer:
                     interval, before = whole, liveness.function.blocks[loop.preheader].instructions[-1]
             all_hoisted &= before is not site.instruction
             values[position] = fresh = Value(group.bank)
-            liveness.intervals[fresh] = [interval]
+            liveness.set_interval(fresh, interval)
             group.take(base + position, interval)
             group.members.append(fresh)
             self.groups.places[fresh] = (group, base + position)
             self.copies[before].append(copy(fresh, operand[position], site.instruction))
         self._replace(site.instruction, index, tuple(values))
         self.consecutive.add(tuple(values))
-        if may_hoist and (all_hoisted or group.bank is Bank.S):  # a vector's copy holds only for one EXEC
+        if may_hoist and (all_hoisted or group.bank is SGPR):  # a vector's copy holds only for one EXEC
             self.copied[operand, site.block] = tuple(values)
 
     @staticmethod
     def _replace(instruction: Instruction, index: int, operand: Registers) -> None:
         uses = instruction.uses
-        if operand[0].bank is Bank.S:  # a scalar read twice takes the constant bus once, so it stays one
+        if operand[0].bank is SGPR:  # a scalar read twice takes the constant bus once, so it stays one
             tied = [use % len(uses) for _, use in instruction.opcode.ties]
             same = [n for n, use in enumerate(uses) if use == uses[index] and index not in tied]
         else:

@@ -12,7 +12,8 @@ def copy(destination: Value, source: Value, beside: Instruction) -> Instruction:
 
 def insert_before(blocks: list[Block], additions: dict[Instruction, list[Instruction]]) -> None:
     for block in blocks if additions else ():
-        block.instructions = [new for old in block.instructions for new in (*additions.get(old, ()), old)]
+        if not additions.keys().isdisjoint(block.instructions):
+            block.instructions = [new for old in block.instructions for new in (*additions.get(old, ()), old)]
 
 
 def renamed(operands: tuple[Operand, ...], names: dict[Value, Value]) -> tuple[Operand, ...]:

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from wavec.machine.flow import Flow, Loop, live_sets
 from wavec.machine.ir import Bank, Function, Instruction, Value
-from wavec.machine.opcodes import Unit
+from wavec.machine.opcodes import MFMA
 
 Interval = tuple[int, int]  # half-open
 SLOT = 3
@@ -20,7 +20,7 @@ ACCUMULATOR = 2  # the index of an MFMA's operand C
 def outlasting_uses(instruction: Instruction) -> list[Value]:
     """The values that an early-clobbering instruction still reads after it has begun to write."""
     uses = instruction.uses
-    if instruction.opcode.unit is Unit.MFMA:
+    if instruction.opcode.unit is MFMA:
         exempt = [ACCUMULATOR]
     else:
         exempt = [use % len(uses) for _, use in instruction.opcode.ties]
@@ -42,6 +42,12 @@ class Liveness:
         live_out = live_sets(function, self.flow)
         for index in range(len(function.blocks)):
             self._add_block(index, live_out[index])
+        self._steps = {bank: [0] * (self.starts[-1] + 1) for bank in Bank}  # of the pressure, at each point
+        for value, intervals in self.intervals.items():
+            steps = self._steps[value.bank]
+            for start, end in intervals:
+                steps[start] += 1
+                steps[end] -= 1
 
     def _add_block(self, index: int, live_out: set[Value]) -> None:
         block, start, point = self.function.blocks[index], self.starts[index], self.starts[index + 1]
@@ -49,18 +55,14 @@ class Liveness:
         ends = dict.fromkeys(live_out, point)
         for instruction in reversed(block.instructions):
             written, point = point - 1, point - SLOT
-            for operand in instruction.defs:
-                if type(operand) is tuple:
-                    for value in operand:
-                        intervals[value] = [(written, ends.pop(value, written + 1))]
-            if instruction.opcode.early_clobber or instruction.opcode.unit is Unit.MFMA:
+            for value in instruction.writes():
+                intervals[value] = [(written, ends.pop(value, written + 1))]
+            if instruction.opcode.early_clobber or instruction.opcode.unit is MFMA:
                 for value in outlasting_uses(instruction):
                     ends.setdefault(value, written + 1)
-            for operand in instruction.uses:
-                if type(operand) is tuple:
-                    for value in operand:
-                        if value not in ends:
-                            ends[value] = written
+            for value in instruction.reads():
+                if value not in ends:
+                    ends[value] = written
         inputs = [value for values in self.function.inputs.values() for value in values if index == 0]
         for value in block.parameters + inputs:
             intervals[value] = [(start, ends.pop(value, start + 1))]
@@ -82,10 +84,14 @@ class Liveness:
 
     def pressure(self, bank: Bank) -> list[int]:
         """How many values of a bank are live at each point."""
-        steps = [0] * (self.starts[-1] + 1)
-        for value, intervals in self.intervals.items():
-            if value.bank is bank:
-                for start, end in intervals:
-                    steps[start] += 1
-                    steps[end] -= 1
-        return list(accumulate(steps))
+        return list(accumulate(self._steps[bank]))
+
+    def peak(self, bank: Bank) -> int:
+        return max(accumulate(filter(None, self._steps[bank]), initial=0))
+
+    def set_interval(self, value: Value, interval: Interval) -> None:
+        steps = self._steps[value.bank]
+        for sign, (start, end) in [*((-1, old) for old in self.intervals.get(value, ())), (1, interval)]:
+            steps[start] += sign
+            steps[end] -= sign
+        self.intervals[value] = [interval]

@@ -4,7 +4,7 @@ from collections import Counter
 
 from wavec.errors import Location
 from wavec.machine.flow import writes_exec
-from wavec.machine.ir import Access, Bank, Function, Instruction, Operand, Special
+from wavec.machine.ir import AGPR, SGPR, VGPR, Access, Bank, Function, Instruction, Operand, Special
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.registers import register
 from wavec.targets import WAVE_SIZE
@@ -15,15 +15,15 @@ Source = Place | int
 _SCRATCH_WINDOW = 4096  # bytes that the immediate offset reaches
 _SCRATCH = Access(buffer="<scratch>")
 _DIRECT: dict[tuple[Bank, Bank | None], str] = {  # by destination and source; None is a constant
-    (Bank.S, Bank.S): "s_mov_b32",
-    (Bank.S, None): "s_mov_b32",
-    (Bank.V, Bank.V): "v_mov_b32",
-    (Bank.V, Bank.S): "v_mov_b32",
-    (Bank.V, None): "v_mov_b32",
-    (Bank.V, Bank.A): "v_accvgpr_read_b32",
-    (Bank.A, Bank.A): "v_accvgpr_mov_b32",
-    (Bank.A, Bank.V): "v_accvgpr_write_b32",
-    (Bank.A, Bank.S): "v_accvgpr_write_b32",
+    (SGPR, SGPR): "s_mov_b32",
+    (SGPR, None): "s_mov_b32",
+    (VGPR, VGPR): "v_mov_b32",
+    (VGPR, SGPR): "v_mov_b32",
+    (VGPR, None): "v_mov_b32",
+    (VGPR, AGPR): "v_accvgpr_read_b32",
+    (AGPR, AGPR): "v_accvgpr_mov_b32",
+    (AGPR, VGPR): "v_accvgpr_write_b32",
+    (AGPR, SGPR): "v_accvgpr_write_b32",
 }
 _CONSTANT_MOVES = {"s_mov_b32", "v_mov_b32", "v_accvgpr_write_b32"}
 
@@ -50,10 +50,10 @@ class Mover:
         self.scratch_bytes = 4 * (self.vector_slots + counts[Bank.LANE] - self.lanes)
         self.generation = function.target.generation
         self.guards_exec = self.lanes < counts[Bank.LANE] and any(map(writes_exec, function.instructions()))
-        self.first_lanes = counts[Bank.V]
+        self.first_lanes = counts[VGPR]
         self.needs = {  # how many registers, with the spares used so far
-            Bank.S: counts[Bank.S],
-            Bank.V: counts[Bank.V] - (-self.lanes // WAVE_SIZE),
+            SGPR: counts[SGPR],
+            VGPR: counts[VGPR] - (-self.lanes // WAVE_SIZE),
         }
         self.spares: dict[tuple[Bank, str], Place] = {}
         self.location: Location | None = None
@@ -72,30 +72,28 @@ class Mover:
             return []
         bank, origin = to[0], None if isinstance(source, int) else source[0]
         inline = isinstance(source, int) and is_inline(source)
-        name = _DIRECT.get((bank, Bank.S if inline else origin))
+        name = _DIRECT.get((bank, SGPR if inline else origin))
         if name:
             operand = source if isinstance(source, int) else register(*source)
             return [self._make(name, (register(*to),), operand)]
         if not isinstance(source, int):
-            if {bank, origin} == {Bank.LANE, Bank.S} and (to if bank is Bank.LANE else source)[
-                1
-            ] >= self.lanes:
+            if {bank, origin} == {Bank.LANE, SGPR} and (to if bank is Bank.LANE else source)[1] >= self.lanes:
                 return self._through_scratch(to, source)
-            if (bank, origin) == (Bank.LANE, Bank.S):
+            if (bank, origin) == (Bank.LANE, SGPR):
                 lanes, lane = self._lane(to)
                 return [self._make("v_writelane_b32", (lanes,), register(*source), lane, lanes)]
-            if (bank, origin) == (Bank.S, Bank.LANE):
+            if (bank, origin) == (SGPR, Bank.LANE):
                 return [self._make("v_readlane_b32", (register(*to),), *self._lane(source))]
-            if bank is Bank.SCRATCH and origin in (Bank.V, Bank.A):
+            if bank is Bank.SCRATCH and origin in (VGPR, AGPR):
                 return self._scratch("scratch_store_dword", (), (register(*source),), to[1])
-            if origin is Bank.SCRATCH and bank in (Bank.V, Bank.A):
+            if origin is Bank.SCRATCH and bank in (VGPR, AGPR):
                 return self._scratch("scratch_load_dword", (register(*to),), (), source[1])
-        transit = self._spare(Bank.S if Bank.LANE in (bank, origin) else Bank.V)
+        transit = self._spare(SGPR if Bank.LANE in (bank, origin) else VGPR)
         return self.move(transit, source) + self.move(to, transit)
 
     def _through_scratch(self, to: Place, source: Place) -> list[Instruction]:
         """A scalar must get through even when EXEC is zero, so lane 0 is turned on for it."""
-        vector = self._spare(Bank.V)
+        vector = self._spare(VGPR)
         if to[0] is Bank.LANE:
             slot = (Bank.SCRATCH, self.vector_slots + to[1] - self.lanes)
             moves = self.move(vector, source) + self.move(slot, vector)
@@ -104,7 +102,7 @@ class Mover:
             moves.append(self._make("v_readfirstlane_b32", (register(*to),), register(*vector)))
         if not self.guards_exec:
             return moves
-        halves = [(register(*self._spare(Bank.S, half)), half) for half in (Special.EXEC_LO, Special.EXEC_HI)]
+        halves = [(register(*self._spare(SGPR, half)), half) for half in (Special.EXEC_LO, Special.EXEC_HI)]
         return [
             *(self._make("s_mov_b32", (spare,), half) for spare, half in halves),
             self._make("s_mov_b64", (Special.EXEC,), 1),
@@ -114,7 +112,7 @@ class Mover:
 
     def _lane(self, place: Place) -> tuple[Operand, int]:
         number, lane = divmod(place[1], WAVE_SIZE)
-        return register(Bank.V, self.first_lanes + number), lane
+        return register(VGPR, self.first_lanes + number), lane
 
     def _scratch(
         self, name: str, defs: tuple[Operand, ...], data: tuple[Operand, ...], slot: int
@@ -123,16 +121,16 @@ class Mover:
         base: Operand = Special.OFF
         setup = []
         if offset != 4 * slot or self.generation == 2:  # CDNA2 has no form without an address register
-            spare = self._spare(Bank.S)
+            spare = self._spare(SGPR)
             base, setup = register(*spare), self.move(spare, 4 * slot - offset)
         uses = (Special.OFF, *data, base)
         return [*setup, Instruction(OPCODES[name], defs, uses, f"offset:{offset}", self.location, _SCRATCH)]
 
     def without_repeated_bases(self, instructions: list[Instruction]) -> list[Instruction]:
         """Neighbouring scratch accesses share one setting of the spare register that holds their base."""
-        if not self.scratch_bytes or (Bank.S, "transit") not in self.spares:
+        if not self.scratch_bytes or (SGPR, "transit") not in self.spares:
             return instructions
-        spare, kept = (register(*self._spare(Bank.S)),), []
+        spare, kept = (register(*self._spare(SGPR)),), []
         held: int | None = None
         for instruction in instructions:
             if instruction.defs == spare:
@@ -152,7 +150,7 @@ class Mover:
             if not ready:  # only cycles are left
                 to, source = next(iter(pending.items()))
                 assert not isinstance(source, int)
-                spare = self._spare(Bank.S if source[0] in (Bank.S, Bank.LANE) else Bank.V, "cycle")
+                spare = self._spare(SGPR if source[0] in (SGPR, Bank.LANE) else VGPR, "cycle")
                 instructions += self.move(spare, source)
                 pending[to] = spare
                 ready.append(source)

@@ -1,10 +1,10 @@
 """Gives each group its registers: first fit, with the groups that did not fit going first next time."""
 
 from bisect import bisect_right
+from dataclasses import dataclass
 from functools import reduce
 from heapq import heappop, heappush
 from operator import or_
-from typing import NamedTuple
 
 from wavec.machine.ir import Bank, Value
 from wavec.machine.registers import VCC_NUMBER
@@ -36,6 +36,11 @@ class _Timeline:
     def take(self, start: int, end: int, registers: int) -> None:
         first, last = start // _CHUNK, (end - 1) // _CHUNK
         at, somewhere = self.at, self.somewhere
+        if first == last:
+            somewhere[first] |= registers
+            for point in range(start, end):
+                at[point] |= registers
+            return
         for chunk in range(first, last + 1):
             somewhere[chunk] |= registers
         if last - first > 1:
@@ -46,29 +51,30 @@ class _Timeline:
         at[start:end] = [mask | registers for mask in at[start:end]]
 
 
-class _Piece(NamedTuple):
+@dataclass(slots=True)
+class _Piece:
     """A group, ready to be placed."""
 
     shape: list[tuple[Interval, int]]  # each interval, and a mask of the offsets taken during it
     members: list[tuple[Value, int]]
     width: int
     bases: int  # a mask of the registers that offset 0 may have
-    wish: int  # and of the one that it would like
+    hint: int  # and of the one that it should have if it can
     start: int
     end: int
 
 
-def _pieces(groups: Groups, bank: Bank, limit: int, wishes: dict[Value, int]) -> list[_Piece]:
+def _pieces(groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> list[_Piece]:
     every = {step: sum(1 << base for base in range(0, limit, step)) for step in (1, 2, 4)}
     pieces = []
     seen = set()
     for value, intervals in groups.intervals.items():
         if value.bank is not bank:
             continue
-        wish = 1 << wishes[value] if value in wishes else 0
+        hint = 1 << hints[value] if value in hints else 0
         if value not in groups.places:
             shape = [(interval, 1) for interval in intervals]
-            pieces.append(_Piece(shape, [(value, 0)], 1, every[1], wish, intervals[0][0], intervals[-1][1]))
+            pieces.append(_Piece(shape, [(value, 0)], 1, every[1], hint, intervals[0][0], intervals[-1][1]))
             continue
         group = groups.places[value][0]
         if group in seen:
@@ -83,23 +89,23 @@ def _pieces(groups: Groups, bank: Bank, limit: int, wishes: dict[Value, int]) ->
         members = [(member, groups.places[member][1] - low) for member in group.members]
         bases = every[group.alignment] << (low - group.phase) % group.alignment
         bases &= (1 << max(limit - width + 1, 0)) - 1
-        if wish == _VCC:
+        if hint == _VCC:
             fits = width == len(members) == 2 and group.alignment == 2 and low == group.phase
-            wish = wish if fits else 0
+            hint = hint if fits else 0
         else:
-            wish = wish >> groups.places[value][1] - low & bases
+            hint = hint >> groups.places[value][1] - low & bases
         start, end = min(offsets)[0], max(end for _, end in offsets)
-        pieces.append(_Piece(list(offsets.items()), members, width, bases, wish, start, end))
+        pieces.append(_Piece(list(offsets.items()), members, width, bases, hint, start, end))
     return pieces
 
 
-def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, wishes: dict[Value, int]) -> int | None:
+def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> int | None:
     """Sets the register of each value of a bank. Returns how many it took, or None if they do not fit."""
-    pieces = _pieces(groups, bank, limit, wishes)
+    pieces = _pieces(groups, bank, limit, hints)
     starts = liveness.starts
 
     def rank(piece: _Piece) -> tuple[int, int, int]:
-        if piece.wish and piece.start == 0:  # an input
+        if piece.hint and piece.start == 0:  # an input
             return -1, 0, 0
         local = piece.end <= starts[bisect_right(starts, piece.start)]
         return local, -piece.width, piece.start if local else piece.start - piece.end
@@ -148,7 +154,7 @@ def _first_fit(pieces: list[_Piece], points: int) -> tuple[list[_Piece], list[_P
                 lowest = offsets & -offsets
                 blocked |= taken >> lowest.bit_length() - 1
                 offsets ^= lowest
-        free = piece.wish & ~blocked or piece.bases & ~blocked
+        free = piece.hint & ~blocked or piece.bases & ~blocked
         if not free:
             left_over.append(piece)
             continue
@@ -157,7 +163,7 @@ def _first_fit(pieces: list[_Piece], points: int) -> tuple[list[_Piece], list[_P
             timeline.take(start, end, offsets << base)
         for value, offset in piece.members:
             value.register = base + offset
-        if free & piece.bases:
-            count = max(count, base + piece.width)
+        if base + piece.width > count and free & piece.bases:
+            count = base + piece.width
         placed.append(piece)
     return placed, left_over, count

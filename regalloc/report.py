@@ -4,16 +4,17 @@ from bisect import bisect_right
 from collections import Counter
 
 from wavec.errors import CompileError, Location
-from wavec.machine.ir import Bank, Value
+from wavec.machine.budget import Budget
+from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Value
 from wavec.regalloc.liveness import SLOT, Liveness
 
-BANK_NAMES = {Bank.S: "SGPR", Bank.V: "VGPR", Bank.A: "AGPR", Bank.LANE: "VGPR lane", Bank.SCRATCH: "scratch"}
+BANK_NAMES = {SGPR: "SGPR", VGPR: "VGPR", AGPR: "AGPR", Bank.LANE: "VGPR lane", Bank.SCRATCH: "scratch"}
 _LINES_SHOWN = 6
 
 
-def pressure_error(liveness: Liveness, bank: Bank, limit: int, problem: str) -> CompileError:
+def pressure_error(liveness: Liveness, bank: Bank, budget: Budget, problem: str) -> CompileError:
     """Points at the peak of the pressure, and lists the lines that made most of what is live there."""
-    function, name = liveness.function, BANK_NAMES[bank]
+    function, name, limit = liveness.function, BANK_NAMES[bank], budget.banks()[bank]
     pressure = liveness.pressure(bank)
     peak = max(pressure)
     point = pressure.index(peak)
@@ -36,7 +37,9 @@ def pressure_error(liveness: Liveness, bank: Bank, limit: int, problem: str) -> 
         for value, intervals in liveness.intervals.items()
         if value.bank is bank and any(start <= point < end for start, end in intervals)
     )
-    lines = [f"{problem}: its peak pressure is {peak} {name}s, here, and the budget is {limit}"]
+    lines = [
+        f"{function.name} {problem}: its peak pressure is {peak} {name}s, here, and the budget is {limit}"
+    ]
     if peak <= limit:
         lines[0] += ", which leaves too little for aligned tuples and for spill code"
     lines += [f"  {count} {name}s from {origin}" for origin, count in live.most_common(_LINES_SHOWN)]

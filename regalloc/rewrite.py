@@ -18,12 +18,12 @@ def _place(value: Value) -> Place:
 
 
 def _physical(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
-    return tuple(
-        [
-            physical(each[0].bank, each[0].register, len(each)) if type(each) is tuple else each
-            for each in operands
-        ]
-    )
+    result = []
+    for operand in operands:
+        if type(operand) is tuple:
+            operand = physical(operand[0].bank, operand[0].register, len(operand))
+        result.append(operand)
+    return tuple(result)
 
 
 def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
@@ -70,7 +70,7 @@ def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
         return None
     lines = sorted({each.location.line for each in copies if each.location})
     where = f" (for line {', '.join(map(str, lines))})" if lines else ""
-    message = f"this loop asserts no copies, but each turn needs {len(copies)} register moves{where}"
+    message = f"this loop asserts no copies, but each iteration needs {len(copies)} register moves{where}"
     return CompileError(message, copies[0].location or function.location)
 
 

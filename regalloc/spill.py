@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavec.machine.flow import Loop, writes_exec
-from wavec.machine.ir import Bank, Instruction, Registers, Spill, Value
+from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Instruction, Registers, Spill, Value
 from wavec.regalloc.edits import copy, insert_before, renamed
 from wavec.regalloc.liveness import SLOT, Liveness
 from wavec.regalloc.moves import constant_of
@@ -57,17 +57,17 @@ def _stays_below(pressure: NDArray[np.int_], start: int, end: int, limit: int) -
 def spill(liveness: Liveness, bank: Bank, limit: int, free_agprs: int) -> list[Spill]:
     """VGPRs go to AGPRs while fewer than `free_agprs` are live. Returns what was not rematerialised."""
     spiller = _Spiller(liveness, bank, limit)
-    agprs = np.array(liveness.pressure(Bank.A))
+    agprs = np.array(liveness.pressure(AGPR))
     spills = []
     for value in spiller.choose():
         definition = spiller.definitions.get(value)
         if definition and constant_of(definition[0]) is not None:
             spiller.evict(value, None)
             continue
-        home = Bank.LANE if bank is Bank.S else Bank.SCRATCH
+        home = Bank.LANE if bank is SGPR else Bank.SCRATCH
         intervals = liveness.intervals[value]
-        if bank is Bank.V and all(_stays_below(agprs, *interval, free_agprs) for interval in intervals):
-            home = Bank.A
+        if bank is VGPR and all(_stays_below(agprs, *interval, free_agprs) for interval in intervals):
+            home = AGPR
             for start, end in intervals:
                 agprs[start:end] += 1
         spiller.evict(value, Value(home))
@@ -95,28 +95,38 @@ class _Spiller:
         self._survey()
 
     def _survey(self) -> None:
-        epoch = 0
+        epoch, values = 0, {value for value in self.liveness.intervals if value.bank is self.bank}
         for index, block in enumerate(self.function.blocks):
             frequency = self.liveness.flow.frequency(index)
             epoch += 1
             for position, instruction in enumerate(block.instructions):
-                slot = self.liveness.slot(index, position)
-                reads, writes = instruction.reads(), instruction.writes()
-                self.needed_at[slot // SLOT] = {*reads, *writes}
-                for value in dict.fromkeys(reads):
-                    self.uses[value].append(_Use(instruction, index, slot, epoch))
-                    self.cost[value] += frequency
-                for value in writes:
-                    self.definitions[value] = (instruction, block.instructions[position + 1])
-                    self.cost[value] += frequency
-                for operand in instruction.defs + instruction.uses if self.bank is not Bank.S else ():
-                    if type(operand) is tuple and len(operand) > 1 and operand[0] not in self.tuples:
-                        self.tuples.update(dict.fromkeys(operand, operand))
+                if not (values.isdisjoint(instruction.reads()) and values.isdisjoint(instruction.writes())):
+                    self._record(
+                        _Use(instruction, index, self.liveness.slot(index, position), epoch), position
+                    )
                 epoch += writes_exec(instruction)
             for edge in block.edges:
                 for passed in (*edge.arguments, *edge.target.parameters):
                     if isinstance(passed, Value):
                         self.cost[passed] += frequency
+
+    def _record(self, use: _Use, position: int) -> None:
+        instruction, frequency = use.instruction, self.liveness.flow.frequency(use.block)
+        self.needed_at[use.slot // SLOT] = {*instruction.reads(), *instruction.writes()}
+        for value in dict.fromkeys(instruction.reads()):
+            if value.bank is self.bank:
+                self.uses[value].append(use)
+                self.cost[value] += frequency
+        for value in instruction.writes():
+            if value.bank is self.bank:
+                self.definitions[value] = (
+                    instruction,
+                    self.function.blocks[use.block].instructions[position + 1],
+                )
+                self.cost[value] += frequency
+        for operand in instruction.defs + instruction.uses if self.bank is not SGPR else ():
+            if type(operand) is tuple and len(operand) > 1 and operand[0] not in self.tuples:
+                self.tuples.update(dict.fromkeys(operand, operand))
 
     def _priority(self, value: Value) -> float:
         """Values that are long-lived and seldom used go first."""
@@ -248,7 +258,7 @@ class _Spiller:
         for instruction, reloads in self.reloads.items():
             self.stores[instruction] += reloads
         insert_before(function.blocks, self.stores)
-        read = {value for instruction in function.instructions() for value in instruction.reads()}
+        read = set[Value]().union(*map(Instruction.reads, function.instructions()))
         unused = {
             self.definitions[value][0]
             for value, home in self.homes.items()

@@ -7,7 +7,7 @@ first answer to a bank that has room, but not in the right places.
 from collections import defaultdict
 
 from wavec.machine.flow import writes_exec
-from wavec.machine.ir import Bank, Instruction, Value
+from wavec.machine.ir import SGPR, Bank, Instruction, Value
 from wavec.regalloc.edits import copy, insert_before, renamed
 from wavec.regalloc.liveness import SLOT, Liveness
 
@@ -23,7 +23,7 @@ def split_tuples(liveness: Liveness, bank: Bank) -> None:
         for operand in instruction.uses
         if type(operand) is tuple and len(operand) > 2
         for value in operand
-        if bank is not Bank.S
+        if bank is not SGPR
     }
     copies: dict[Instruction, list[Instruction]] = defaultdict(list)
     names: dict[Value, Value] = {}

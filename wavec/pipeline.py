@@ -21,38 +21,44 @@ from wavec.lowering.schedule.order import order_instructions
 from wavec.lowering.schedule.priorities import set_priorities
 from wavec.lowering.schedule.recompute import recompute_thread_bits
 from wavec.lowering.schedule.sink import sink_invariants
+from wavec.lowering.schedule.starts import write_starts_early
 from wavec.lowering.select import GIVEN_BLOCK, select_instructions
 from wavec.lowering.select.prepare import THREAD_PASSES, keep_spin_loops
 from wavec.lowering.select.spellings import explained, upgrade_syntax
 from wavec.lowering.tiles import TILE_PASSES
 from wavec.lowering.tiles.listing import list_layouts
+from wavec.machine.budget import Budget
 from wavec.machine.dead_code import remove_dead_code
 from wavec.machine.ir import Bank, Function
 from wavec.machine.printer import print_function
 from wavec.machine.registers import registers_used
+from wavec.machine.snapshot import Snapshot
 from wavec.machine.targets import TARGETS
+from wavec.machine.verify import verify_function
 from wavec.options import Options
 from wavec.regalloc.allocate import allocate_registers
 from wavec.regalloc.banks import choose_banks
+from wavec.regalloc.remedies import REMEDIES, Shortage, widen_gaps
 from wavec.regalloc.report import BANK_NAMES
 
-MachinePass = Callable[[Function, Options], None]
+MachinePass = Callable[[Function, Budget, Options], Shortage | None]
 
 MLIR_PASSES: dict[str, pass_runner.Pass] = dict((*TILE_PASSES, *THREAD_PASSES))
 SELECT = "select"
 MACHINE_PASSES: dict[str, MachinePass] = {
-    "dead-code": lambda function, _: remove_dead_code(function),
-    "sink": lambda function, _: sink_invariants(function),
-    "recompute": lambda function, _: recompute_thread_bits(function),
-    "order": order_instructions,
-    "banks": choose_banks,
-    "schedule": schedule_instructions,
+    "dead-code": lambda function, *_: remove_dead_code(function),
+    "sink": lambda function, *_: sink_invariants(function),
+    "recompute": lambda function, *_: recompute_thread_bits(function),
+    "order": lambda function, budget, _: order_instructions(function, budget),
+    "banks": lambda function, budget, _: choose_banks(function, budget),
+    "starts": lambda function, *_: write_starts_early(function),
+    "schedule": lambda function, budget, _: schedule_instructions(function, budget),
     "allocate": allocate_registers,
-    "priorities": lambda function, _: set_priorities(function),
-    "expand": lambda function, _: expand_instructions(function),
-    "waits": insert_waits,
-    "layout": lambda function, _: lay_out_blocks(function),
-    "wait-states": lambda function, _: insert_wait_states(function),
+    "priorities": lambda function, *_: set_priorities(function),
+    "expand": lambda function, *_: expand_instructions(function),
+    "waits": lambda function, _, options: insert_waits(function, options),
+    "layout": lambda function, *_: lay_out_blocks(function),
+    "wait-states": lambda function, *_: insert_wait_states(function),
 }
 _DEFAULTS = Options()
 
@@ -180,7 +186,7 @@ def _run_mlir_passes(
     module: ir.Module, passes: Sequence[tuple[str, pass_runner.Pass]], target_name: str, options: Options
 ) -> None:
     for batch in [[each] for each in passes] if options.print_after_all else [list(passes)]:
-        pass_runner.run(module, batch, TARGETS[target_name])
+        pass_runner.run(module, batch, TARGETS[target_name], options.verify)
         if options.print_after_all:
             _show(batch[0][0], pass_runner.print_module(module, locations=True))
 
@@ -189,13 +195,31 @@ def _select(module: ir.Module, kernel_name: str | None, target_name: str, option
     with module.context, module.operation.location:
         kernel = pass_runner.find_kernel(module, kernel_name)
         function = select_instructions(kernel, TARGETS[target_name], options)
-    if options.print_after_all:
-        _show(SELECT, print_function(function))
+    _inspect(function, SELECT, options)
     return function
 
 
 def _run_machine_passes(function: Function, names: Sequence[str], options: Options) -> None:
+    budget, unscheduled = Budget(function, options), None
+
+    def run(name: str) -> Shortage | None:
+        shortage = MACHINE_PASSES[name](function, budget, options)
+        if not shortage:
+            _inspect(function, name, options)
+        return shortage
+
     for name in names:
-        MACHINE_PASSES[name](function, options)
-        if options.print_after_all:
-            _show(name, print_function(function))
+        if name == "schedule":
+            unscheduled = Snapshot(function)
+        while shortage := run(name):  # only `allocate` reports one, and is tried again on a humbler budget
+            remedy = next(remedy for remedy in REMEDIES if remedy(budget, shortage))
+            if remedy is widen_gaps and unscheduled:
+                unscheduled.restore()
+                run("schedule")
+
+
+def _inspect(function: Function, after: str, options: Options) -> None:
+    if options.print_after_all:
+        _show(after, print_function(function))
+    if options.verify:
+        verify_function(function, after)

@@ -7,11 +7,12 @@ arithmetic takes the last issue slots that are free, so work that crowds one str
 from heapq import heappop, heappush
 from itertools import accumulate
 
-from wavec.lowering.schedule.costs import ISSUE, Cost, Edges
-from wavec.lowering.schedule.graph import DagNode, Graph, is_refill
-from wavec.machine.opcodes import Unit
+from wavec.lowering.schedule.costs import Cost, Edges
+from wavec.lowering.schedule.graph import DagNode, Graph, is_prefetch
+from wavec.machine.latencies import ISSUE, LDS_ROUND_TRIP
+from wavec.machine.opcodes import CONTROL, LDS, MFMA, SALU, SMEM, VALU, VMEM
 
-_BARRIER_LEAD = 256  # cycles from a turn's last LDS write to its end
+_BARRIER_LEAD = 2 * LDS_ROUND_TRIP  # an iteration's last LDS write must land, and be read, before its end
 
 
 class _Slots:
@@ -32,10 +33,10 @@ class _Slots:
         return -slot * ISSUE
 
 
-def _global_targets(graph: Graph, costs: list[Cost], relayed: bool) -> dict[int, int]:
+def _global_targets(graph: Graph, costs: list[Cost], staged: bool) -> dict[int, int]:
     """When global accesses should issue: about where they stand among the MFMAs, if there are any."""
-    work = [cost.busy * (node.unit is Unit.MFMA) for node, cost in zip(graph.nodes, costs, strict=True)]
-    accesses = [node for node in graph.nodes if node.unit is Unit.VMEM]
+    work = [cost.busy * (node.unit is MFMA) for node, cost in zip(graph.nodes, costs, strict=True)]
+    accesses = [node for node in graph.nodes if node.unit is VMEM]
     loads = [node.index for node in accesses if node.instructions[0].opcode.loads]
     if not any(work):
         times = list(accumulate(cost.issue for cost in costs))
@@ -44,17 +45,17 @@ def _global_targets(graph: Graph, costs: list[Cost], relayed: bool) -> dict[int,
     times = list(accumulate(work))
     targets = {node.index: times[node.index] - times[-1] for node in accesses}
     if loads:
-        _pace(graph, costs, loads, targets, relayed)
+        _pace(graph, costs, loads, targets, staged)
     return targets
 
 
-def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, int], relayed: bool) -> None:
-    """Spreads loads evenly from their targets on. Refills go first: the others have more time to land."""
+def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, int], staged: bool) -> None:
+    """Spreads loads evenly from their targets on. Prefetches go first: the others have more time to land."""
     waits = [each for node in graph.nodes for each in node.instructions if each.opcode.name == "async_wait"]
-    must_land = not waits or not all(wait.uses[0] for wait in waits)  # before the next turn begins
+    must_land = not waits or not all(wait.uses[0] for wait in waits)  # before the next iteration
     time = targets[loads[0]]
     span = -time - costs[loads[0]].latency * must_land
-    if relayed and all(is_refill(graph.nodes[index]) for index in loads):
+    if staged and all(is_prefetch(graph.nodes[index]) for index in loads):
         span = -time - _BARRIER_LEAD
     stretch = max(span / sum(costs[index].busy for index in loads), 1)
     coming = loads[::-1]
@@ -63,28 +64,31 @@ def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, 
         if not released:
             time = max(time, targets[coming[-1]])
         while coming and targets[coming[-1]] <= time:
-            heappush(released, (not is_refill(graph.nodes[coming[-1]]), coming.pop()))
+            heappush(released, (not is_prefetch(graph.nodes[coming[-1]]), coming.pop()))
         _, index = heappop(released)
         targets[index] = time
         time += int(stretch * costs[index].busy)
 
 
-def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges, relayed: set[DagNode]) -> list[int]:
-    targets = _global_targets(graph, costs, bool(relayed))
+def find_deadlines(graph: Graph, costs: list[Cost], edges: Edges, staging: set[DagNode]) -> list[int]:
+    targets = _global_targets(graph, costs, bool(staging))
     deadlines = [0] * len(graph.nodes)
     slots = _Slots()
-    following = {Unit.MFMA: 0, Unit.LDS: 0, Unit.VMEM: 1 << 30}  # the deadline of each unit's next node
+    following = {MFMA: 0, LDS: 0, VMEM: 1 << 30}  # the deadline of each unit's next node
     for node in reversed(graph.nodes):
         index, cost, unit = node.index, costs[node.index], node.unit
-        deadline = targets.get(index, 0 if unit is not Unit.CONTROL else 1 << 30)
+        deadline = targets.get(index, 0 if unit is not CONTROL else 1 << 30)
         for after, cycles, wait_states in edges[index]:
-            deadline = min(deadline, deadlines[after] - max(cycles, ISSUE * wait_states + cost.issue))
-        if unit is Unit.LDS or unit is Unit.SMEM:
+            states = ISSUE * wait_states + cost.issue
+            latest = deadlines[after] - (cycles if cycles > states else states)
+            if latest < deadline:
+                deadline = latest
+        if unit is LDS or unit is SMEM:
             deadline = min(deadline, -cost.latency)
-        if unit in following and not is_refill(node) and node not in relayed:
+        if unit in following and not is_prefetch(node) and node not in staging:
             following[unit] = deadline = min(deadline, following[unit] - cost.busy)
         if deadline <= 0:
             slot = slots.take(deadline, cost.issue)
-            deadline = slot if unit is Unit.VALU or unit is Unit.SALU else deadline
+            deadline = slot if unit is VALU or unit is SALU else deadline
         deadlines[index] = deadline
     return deadlines

@@ -3,98 +3,102 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import chain
 
 from wavec.machine.flow import Flow, writes_exec
 from wavec.machine.ir import Block, Function, Instruction, Special, Value
-from wavec.machine.opcodes import Unit
+from wavec.machine.opcodes import CONTROL, LDS, MFMA, SMEM, VMEM
 
 
 class DagNode:
     """An instruction, or a run of them that SCC holds together. Sets of nodes are dicts, to keep order."""
 
-    __slots__ = ("index", "inputs", "instructions", "reads", "rivals", "successors", "unit", "writes")
+    __slots__ = ("anti_inputs", "index", "inputs", "instructions", "reads", "successors", "unit", "writes")
 
     def __init__(self, index: int, instructions: list[Instruction]) -> None:
         self.index = index
         self.instructions = instructions
         self.unit = instructions[-1].opcode.unit
-        self.reads = instructions[0].reads()
-        self.writes = instructions[0].writes()
-        for instruction in instructions[1:]:
-            self.reads += [value for value in instruction.reads() if value not in self.writes]
-            self.writes += instruction.writes()
-        if len(self.reads) > 1:
-            self.reads = list(dict.fromkeys(self.reads))
+        reads, self.writes = instructions[0].reads(), instructions[0].writes()
+        if len(instructions) > 1:
+            self.writes = tuple([value for each in instructions for value in each.writes()])
+            reads = tuple(
+                [value for each in instructions for value in each.reads() if value not in self.writes]
+            )
+        self.reads = reads if len(set(reads)) == len(reads) else tuple(dict.fromkeys(reads))
         self.inputs: dict[DagNode, bool] = {}  # what must come first, and whether it passes a register
         self.successors: list[DagNode] = []
-        self.rivals: list[DagNode] = []  # what should come first, so that this may take over its register
+        # Anti-dependences: the readers of a value whose register this should take. A copy would break them.
+        self.anti_inputs: list[DagNode] = []
 
 
-def is_refill(node: DagNode) -> bool:
-    """Whether it loads the next turn's value of a loop variable, after the last use of this turn's."""
+def is_prefetch(node: DagNode) -> bool:
+    """Whether it loads the next iteration's value of a loop variable, after the last use of this one's."""
     opcode = node.instructions[0].opcode
-    if node.unit is not Unit.VMEM or opcode.stores or opcode.ties or not node.rivals:
+    if node.unit is not VMEM or opcode.stores or opcode.ties or not node.anti_inputs:
         return False
-    return all(rival.index < node.index for rival in node.rivals)
+    return all(reader.index < node.index for reader in node.anti_inputs)
 
 
 def first_users(nodes: list[DagNode]) -> set[DagNode]:
-    """The nodes that must wait for a load of the turn before."""
-    return {min(node.rivals, key=lambda rival: rival.index) for node in nodes if is_refill(node)}
+    """The nodes that must wait for a prefetch of the iteration before."""
+    return {min(node.anti_inputs, key=lambda reader: reader.index) for node in nodes if is_prefetch(node)}
 
 
-def relays(nodes: list[DagNode]) -> set[DagNode]:
-    """The LDS writes of data that the turn before loaded. Each waits for that load, and frees its refill."""
-    rivals = (rival for node in nodes if is_refill(node) for rival in node.rivals)
-    return {rival for rival in rivals if rival.unit is Unit.LDS and rival.instructions[0].opcode.stores}
+def staging_writes(nodes: list[DagNode]) -> set[DagNode]:
+    """The LDS writes of prefetched data. Each must issue before the next prefetch can take its registers."""
+    readers = (reader for node in nodes if is_prefetch(node) for reader in node.anti_inputs)
+    return {reader for reader in readers if reader.unit is LDS and reader.instructions[0].opcode.stores}
 
 
 class Graph:
     """Nodes in program order. The branch that ends the block is left out, as `ending`."""
 
-    def __init__(self, block: Block, live_out: set[Value], heirs: dict[Value, Value]) -> None:
+    def __init__(self, block: Block, live_out: set[Value], carried: dict[Value, Value]) -> None:
         *runs, self.ending = scc_runs(block.instructions)
         self.nodes = [DagNode(index, run) for index, run in enumerate(runs)]
         self.live_out = live_out.union(*(instruction.reads() for instruction in self.ending))
         self.live_out.difference_update(*(instruction.writes() for instruction in self.ending))
         self.writer: dict[Value, DagNode] = {}
         self.readers: dict[Value, list[DagNode]] = defaultdict(list)
-        order = _Ordering()
+        order, writer, readers = _Ordering(), self.writer, self.readers
         for node in self.nodes:
+            inputs = node.inputs
             for instruction in node.instructions:
                 order.add(node, instruction)
             for value in node.reads:
-                self.readers[value].append(node)
-                if value in self.writer:
-                    node.inputs[self.writer[value]] = True
+                readers[value].append(node)
+                if value in writer:
+                    inputs[writer[value]] = True
             for value in node.writes:
-                self.writer[value] = node
-            node.inputs.pop(node, None)
-            for earlier in node.inputs:
+                writer[value] = node
+            if node in inputs:
+                del inputs[node]
+            for earlier in inputs:
                 earlier.successors.append(node)
-        self._find_rivals(heirs)
+        self._find_anti_dependences(carried)
         self._hold_unused_results()
 
     def _hold_unused_results(self) -> None:
         """A load's unused dwords take registers too, until the first of the others is read."""
         for node in self.nodes:
-            if node.unit is Unit.SMEM:
+            if node.unit is SMEM:
                 users = [self.readers[value][0] for value in node.writes if value in self.readers]
                 for value in node.writes if users else ():
                     if value not in self.readers:
                         first = min(users, key=lambda user: user.index)
                         self.readers[value].append(first)
-                        first.reads.append(value)
+                        first.reads += (value,)
 
-    def _find_rivals(self, heirs: dict[Value, Value]) -> None:
+    def _find_anti_dependences(self, carried: dict[Value, Value]) -> None:
         for node in self.nodes:
-            displaced = overwritten(node.instructions[0])
-            if heirs:
-                displaced += [heirs[value] for value in node.writes if value in heirs]
-            if displaced:
-                readers = self.readers
-                rivals = {reader: None for value in displaced for reader in readers.get(value, ())}
-                node.rivals = [rival for rival in rivals if rival is not node and rival not in node.inputs]
+            opcode = node.instructions[0].opcode
+            shares = opcode.ties or opcode.unit is MFMA
+            if shares or not carried.keys().isdisjoint(node.writes):
+                displaced = [old for _, old in _shared_operands(node.instructions[0])] if shares else []
+                displaced += [carried[value] for value in node.writes if value in carried]
+                earlier = dict.fromkeys(chain.from_iterable(filter(None, map(self.readers.get, displaced))))
+                node.anti_inputs = [each for each in earlier if each is not node and each not in node.inputs]
 
     def instructions(self, order: list[DagNode]) -> list[Instruction]:
         return [instruction for node in order for instruction in node.instructions] + self.ending
@@ -118,42 +122,34 @@ def _shared_operands(instruction: Instruction) -> list[tuple[Value, Value]]:
     """Each result with the value whose register it would take: a tied use's, or an accumulator's."""
     opcode = instruction.opcode
     pairs: list[tuple[Value, Value]] = []
-    for result, use in ((0, 2),) if opcode.unit is Unit.MFMA else opcode.ties:
+    for result, use in ((0, 2),) if opcode.unit is MFMA else opcode.ties:
         written, read = instruction.defs[result], instruction.uses[use]
         if type(written) is tuple and type(read) is tuple:
             pairs += zip(written, read, strict=True)
     return pairs
 
 
-def overwritten(instruction: Instruction) -> list[Value]:
-    opcode = instruction.opcode
-    return (
-        [old for _, old in _shared_operands(instruction)] if opcode.ties or opcode.unit is Unit.MFMA else []
-    )
-
-
-def loop_heirs(function: Function, flow: Flow) -> dict[Value, Value]:
+def carried_values(function: Function, flow: Flow) -> dict[Value, Value]:
     """For each value that should get the register of a loop's parameter, that parameter."""
-    heirs: dict[Value, Value] = {}
+    carried: dict[Value, Value] = {}
     for loop in flow.loops:
         header = function.blocks[loop.first]
         sources: dict[Value, list[Value | int]] = defaultdict(list)
         for block in flow.body(loop):
             for instruction in block.instructions:
-                if instruction.opcode.ties or instruction.opcode.unit is Unit.MFMA:
+                if instruction.opcode.ties or instruction.opcode.unit is MFMA:
                     for new, old in _shared_operands(instruction):
                         sources[new].append(old)
             for edge in block.edges:
                 for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
                     sources[parameter].append(argument)
-        carried = [(parameter, sources.pop(parameter)) for parameter in header.parameters]
-        for parameter, values in carried:
+        for parameter, values in [(parameter, sources.pop(parameter)) for parameter in header.parameters]:
             for value in values:
                 if isinstance(value, Value) and value in sources:
                     values += sources.pop(value)
                 elif isinstance(value, Value):
-                    heirs[value] = parameter
-    return heirs
+                    carried[value] = parameter
+    return carried
 
 
 class _Resource:
@@ -178,6 +174,12 @@ class _Resource:
             self.writers, self.readers = {"": node}, defaultdict(list)
 
 
+def _is_special(instruction: Instruction) -> bool:
+    opcode = instruction.opcode
+    is_implicit = opcode.unit is CONTROL or opcode.writes_exec or opcode.reads_vcc or opcode.reads_m0
+    return is_implicit or Special in map(type, instruction.defs + instruction.uses)
+
+
 class _Ordering:
     """Adds the dependences that pass through memory, barriers and special registers."""
 
@@ -194,6 +196,8 @@ class _Ordering:
         if self.fence:
             node.inputs.setdefault(self.fence, False)
         self.since_fence.append(node)
+        if not (opcode.loads or opcode.stores or _is_special(instruction)):
+            return
         if opcode.fence or writes_exec(instruction):
             for earlier in self.since_fence:
                 node.inputs.setdefault(earlier, False)
@@ -205,7 +209,7 @@ class _Ordering:
             self.special.access(node, Special.M0, writes=False)
         if opcode.reads_vcc or Special.VCC in instruction.uses:
             self.special.access(node, Special.VCC, writes=False)
-        if opcode.unit is Unit.CONTROL:
+        if opcode.unit is CONTROL:
             self._synchronise(node, opcode.name)
         elif opcode.loads or opcode.stores:
             self._access(node, instruction)
@@ -221,7 +225,7 @@ class _Ordering:
 
     def _access(self, node: DagNode, instruction: Instruction) -> None:
         opcode, access = instruction.opcode, instruction.access
-        in_lds = opcode.unit is Unit.LDS
+        in_lds = opcode.unit is LDS
         if not in_lds and not access.readonly:
             self.memory.access(node, access.buffer, opcode.stores)
         if in_lds or opcode.fills_lds:

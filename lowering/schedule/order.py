@@ -10,15 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wavec.lowering.schedule.graph import DagNode, Graph, is_refill
+from wavec.lowering.schedule.graph import DagNode, Graph, is_prefetch
 from wavec.lowering.schedule.regions import dependence_graphs
-from wavec.machine.ir import Bank, Function
-from wavec.machine.occupancy import free_of_charge, vector_budget
-from wavec.machine.opcodes import Unit
-from wavec.options import Options
+from wavec.machine.budget import HEADROOM, Budget
+from wavec.machine.ir import SGPR, VGPR, Function
+from wavec.machine.opcodes import CONTROL, LDS, MFMA, SALU, VALU, VMEM
 
-_FAR = 2048  # instructions between rivals; looking further would cost quadratic time
-_MARGIN = 16  # registers
+_FAR = 2048  # instructions that an anti-dependence may span; looking further would cost quadratic time
 
 
 class _Order(NamedTuple):
@@ -26,29 +24,29 @@ class _Order(NamedTuple):
     peak: int  # of the vector registers in use
 
 
-def order_instructions(function: Function, options: Options) -> None:
+def order_instructions(function: Function, budget: Budget) -> None:
     with dependence_graphs(function) as blocks:
         orders = {block: _Orderer(graph).run() for block, graph in (blocks.outer | blocks.arms).items()}
         for block, graph in blocks.outer.items():
-            if _stores_products(graph):
+            if _stores_mfma_results(graph):
                 peak = max(orders[each].peak for each in blocks.outer)
-                room = min(vector_budget(function, options), free_of_charge(function, peak)) - _MARGIN
+                room = budget.at_same_occupancy(peak) - budget.gaps[VGPR] - HEADROOM // 2
                 if (eager := _Orderer(graph).run_by_results()).peak <= room:
                     orders[block] = eager
         for block, graph in (blocks.outer | blocks.arms).items():
             block.instructions = graph.instructions(orders[block].nodes)
 
 
-def _stores_products(graph: Graph) -> bool:
+def _stores_mfma_results(graph: Graph) -> bool:
     """Whether a block multiplies and stores, and then ends the kernel."""
     units = {node.unit for node in graph.nodes if not node.instructions[0].opcode.loads}
-    return graph.ending[-1].opcode.name == "s_endpgm" and {Unit.MFMA, Unit.VMEM} <= units
+    return graph.ending[-1].opcode.name == "s_endpgm" and {MFMA, VMEM} <= units
 
 
 def _is_anchor(node: DagNode) -> bool:
-    if node.unit is Unit.LDS:
+    if node.unit is LDS:
         return node.instructions[0].opcode.stores
-    return node.unit in (Unit.MFMA, Unit.VMEM, Unit.CONTROL)
+    return node.unit in (MFMA, VMEM, CONTROL)
 
 
 def _chain_ends(graph: Graph) -> dict[DagNode, DagNode]:
@@ -60,15 +58,15 @@ def _chain_ends(graph: Graph) -> dict[DagNode, DagNode]:
     ends: dict[DagNode, DagNode] = {}
     barrier = len(graph.nodes)
     for node in reversed(graph.nodes):
-        if node.unit is Unit.CONTROL:
+        if node.unit is CONTROL:
             barrier = node.index
-        if node.unit is not Unit.MFMA:
+        if node.unit is not MFMA:
             continue
-        sources = [each for each in node.inputs if each.unit is not Unit.MFMA and each.writes]
+        sources = [each for each in node.inputs if each.unit is not MFMA and each.writes]
         if any(len(graph.readers.get(each.writes[0], ())) > 1 for each in sources):
             continue
         readers = graph.readers.get(node.writes[0], [])
-        if any(reader.unit is Unit.VALU for reader in readers):
+        if any(reader.unit is VALU for reader in readers):
             ends[node] = node
         elif len(readers) == 1 and readers[0] in ends and readers[0].index < barrier:
             ends[node] = ends.pop(readers[0])
@@ -78,7 +76,7 @@ def _chain_ends(graph: Graph) -> dict[DagNode, DagNode]:
 def _promotions(graph: Graph) -> dict[int, list[DagNode]]:
     """Global accesses that should go ahead of the author's order, by the node that each should follow.
 
-    A refill follows the last reader of what it replaces. A store that barriers part from its data follows
+    A prefetch follows the last reader of what it replaces. A store that barriers part from its data follows
     the data, so that memory works while the rest of a tile is still passing through the LDS.
     """
     promoted: dict[int, list[DagNode]] = defaultdict(list)
@@ -86,11 +84,11 @@ def _promotions(graph: Graph) -> dict[int, list[DagNode]]:
     barrier = -1
     for node in graph.nodes:
         instruction = node.instructions[0]
-        if node.unit is Unit.CONTROL:
+        if node.unit is CONTROL:
             barrier = node.index
-        elif is_refill(node):
-            promoted[max(rival.index for rival in node.rivals)].append(node)
-        elif node.unit is Unit.VMEM and instruction.opcode.stores and not node.writes:
+        elif is_prefetch(node):
+            promoted[max(reader.index for reader in node.anti_inputs)].append(node)
+        elif node.unit is VMEM and instruction.opcode.stores and not node.writes:
             data = instruction.uses[instruction.opcode.data[0]]
             assert type(data) is tuple
             inputs = [graph.writer[value] for value in data if value in graph.writer]
@@ -108,33 +106,35 @@ class _Orderer:
         nodes, live_out = graph.nodes, graph.live_out
         self.order: list[DagNode] = []
         self.done = [False] * len(nodes)
-        self.chains: dict[DagNode, int] = {}  # the longest run of vector arithmetic that ends in each node
-        for node in nodes:
-            if node.unit is Unit.VALU:
-                self.chains[node] = 1 + max([self.chains.get(each, 0) for each in node.inputs], default=0)
         self.waiting_for = [len(node.inputs) for node in nodes]
         self.unread = {
             value: len(readers)
             for value, readers in graph.readers.items()
-            if value.bank is not Bank.S and value not in live_out
+            if value.bank is not SGPR and value not in live_out
         }
-        self.takes = [
-            len([v for v in node.writes if v in self.unread or (v in live_out and v.bank is not Bank.S)])
-            for node in nodes
-        ]
+        held = {value for value in live_out if value.bank is not SGPR}.union(self.unread)
+        self.takes = [len(held.intersection(node.writes)) for node in nodes]
+        self.chains = chains = [0] * len(nodes)  # the longest run of vector arithmetic that ends in each node
+        for node in nodes:
+            if node.unit is VALU:
+                longest = 0
+                for each in node.inputs:
+                    if chains[each.index] > longest:
+                        longest = chains[each.index]
+                chains[node.index] = longest + 1
         self.frees = [0] * len(nodes)  # values that no other node has yet to read
         for value, count in self.unread.items():
             self.frees[graph.readers[value][0].index] += count == 1
         self.pressure = self.peak = 0  # vector registers, from the start of the block
 
     def _result(self) -> _Order:
-        at_end = sum(value.bank is not Bank.S for value in self.graph.live_out)
+        at_end = sum(value.bank is not SGPR for value in self.graph.live_out)
         return _Order(self.order, self.peak - self.pressure + at_end)
 
     def run_by_results(self) -> _Order:
         """Each MFMA waits until a store needs it, so that the first stores go as soon as they can."""
         nodes = self.graph.nodes
-        for node in [*(each for each in nodes if each.unit is Unit.VMEM), *nodes]:
+        for node in [*(each for each in nodes if each.unit is VMEM), *nodes]:
             self._demand(node)
         return self._result()
 
@@ -164,36 +164,40 @@ class _Orderer:
         done = self.done
         if done[root.index]:
             return
-        path = {root: self._wanted(root)}
-        while path:
-            node, wanted = next(reversed(path.items()))
+        path, stack = {root: self._wanted(root)}, [root]
+        while stack:
+            node = stack[-1]
+            wanted = path[node]
             while wanted and done[wanted[-1].index]:
                 wanted.pop()
             if not wanted:
-                del path[node]
+                del path[stack.pop()]
                 if not done[node.index]:
                     self._emit(node)
                 continue
             earlier = wanted.pop()
             if earlier in node.inputs or self._can_precede(earlier, path):
                 path[earlier] = self._wanted(earlier)
+                stack.append(earlier)
 
     def _wanted(self, node: DagNode) -> list[DagNode]:
         """What to place before a node, the first of them last."""
         wanted = [each for each in node.inputs if not self.done[each.index]]
-        if node.rivals:
+        if node.anti_inputs:
             # A global load that the author issues early stays early: its latency costs more than a copy.
-            horizon = node.index + (0 if node.unit is Unit.VMEM else _FAR)
-            wanted += [rival for rival in node.rivals if rival.index < horizon]
+            horizon = node.index + (0 if node.unit is VMEM else _FAR)
+            wanted += [reader for reader in node.anti_inputs if reader.index < horizon]
         if len(wanted) > 1:
             # The longest chain goes first, or all of a sum's terms would be made before any is added.
-            chains = self.chains if node.unit is Unit.VALU else {}
-            wanted.sort(key=lambda each: (each.unit is not Unit.LDS, chains.get(each, 0), -each.index))
+            chains, is_arithmetic = self.chains, node.unit is VALU
+            wanted.sort(
+                key=lambda each: (each.unit is not LDS, is_arithmetic and chains[each.index], -each.index)
+            )
         return wanted
 
-    def _can_precede(self, rival: DagNode, path: dict[DagNode, list[DagNode]]) -> bool:
+    def _can_precede(self, reader: DagNode, path: dict[DagNode, list[DagNode]]) -> bool:
         """Whether a node depends on none of those that are waiting for it."""
-        return rival not in path and path.keys().isdisjoint(self._still_needs(rival))
+        return reader not in path and path.keys().isdisjoint(self._still_needs(reader))
 
     def _still_needs(self, node: DagNode) -> Iterator[DagNode]:
         reached, seen = [node], {node}
@@ -212,7 +216,8 @@ class _Orderer:
             done[node.index] = True
             self.order.append(node)
             self.pressure += self.takes[node.index] - frees[node.index]
-            self.peak = max(self.peak, self.pressure)
+            if self.pressure > self.peak:
+                self.peak = self.pressure
             changed = list(node.successors)
             for successor in changed:
                 waiting_for[successor.index] -= 1
@@ -225,8 +230,12 @@ class _Orderer:
                         changed.append(last)
             for other in changed:
                 index = other.index
-                pays = other.unit is Unit.VALU and frees[index] > self.takes[index]
-                if pays and waiting_for[index] <= 1 and all(done[rival.index] for rival in other.rivals):
+                pays = other.unit is VALU and frees[index] > self.takes[index]
+                if (
+                    pays
+                    and waiting_for[index] <= 1
+                    and all(done[reader.index] for reader in other.anti_inputs)
+                ):
                     missing = [each for each in other.inputs if not done[each.index]]
-                    if all(each.unit is Unit.SALU and not each.inputs for each in missing):  # a constant
+                    if all(each.unit is SALU and not each.inputs for each in missing):  # a constant
                         queue += [*missing, other]

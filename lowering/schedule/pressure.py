@@ -1,4 +1,4 @@
-"""Says whether an instruction may go ahead of its turn without running out of registers later.
+"""Says whether an instruction may issue early without running out of registers later.
 
 As in the banker's algorithm, it may if the rest of the block, in its present order, would still fit.
 """
@@ -6,14 +6,14 @@ As in the banker's algorithm, it may if the rest of the block, in its present or
 from itertools import accumulate
 
 from wavec.lowering.schedule.graph import DagNode, Graph
-from wavec.machine.ir import Bank
+from wavec.machine.ir import AGPR, SGPR, VGPR, Bank
 
-BANKS = (Bank.S, Bank.V, Bank.A)
+BANKS = (SGPR, VGPR, AGPR)
 
 
 class Pressure:
     def __init__(self, graph: Graph) -> None:
-        # By bank: how each node that is still to come would change the pressure, in its turn.
+        # By bank: how each node that is still to come would change the pressure, where it stands.
         self.steps = {bank: [0] * len(graph.nodes) for bank in BANKS}
         self.readers = {value: nodes for value, nodes in graph.readers.items() if value not in graph.live_out}
         self.takes: list[dict[Bank, int]] = []
@@ -32,15 +32,15 @@ class Pressure:
         self.peak = {bank: max(accumulate(self.steps[bank], initial=self.now[bank])) for bank in BANKS}
         self.bound = dict(self.peak)  # on the pressure from here on
 
-    def allows(self, node: DagNode, turn: int, limits: dict[Bank, int], reserve: int) -> bool:
-        """`turn` is the first node not yet placed. `reserve` vector registers must stay free."""
+    def allows(self, node: DagNode, first: int, limits: dict[Bank, int], reserve: int) -> bool:
+        """`first` is the first node not yet placed. `reserve` vector registers must stay free."""
         for bank, takes in self.takes[node.index].items():
-            limit = limits[bank] - (0 if bank is Bank.S else reserve)
+            limit = limits[bank] - (0 if bank is SGPR else reserve)
             if self.bound[bank] + takes <= limit:
                 continue
             readers = self.readers
             growth = takes - sum([v.bank is bank and len(readers.get(v, ())) == 1 for v in node.reads])
-            ahead = accumulate(self.steps[bank][turn : node.index], initial=self.now[bank])
+            ahead = accumulate(self.steps[bank][first : node.index], initial=self.now[bank])
             if growth > 0 and max(ahead) + growth > limit:
                 return False
         return True

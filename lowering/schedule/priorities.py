@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from wavec.machine.budget import SIMDS, resident_waves, waves_per_workgroup
 from wavec.machine.flow import Flow
-from wavec.machine.ir import Bank, Function, Instruction
-from wavec.machine.occupancy import SIMDS, resident_waves, waves_per_workgroup
-from wavec.machine.opcodes import OPCODES, Unit
+from wavec.machine.ir import AGPR, VGPR, Function, Instruction
+from wavec.machine.opcodes import MFMA, OPCODES
 from wavec.machine.registers import registers_used
 from wavec.regalloc.edits import insert_before
 
@@ -22,9 +22,9 @@ def set_priorities(function: Function) -> None:
     if not flow.loops or any(each.opcode is _SETPRIO for each in function.instructions()):
         return
     used = registers_used(function)
-    if resident_waves(function, used[Bank.V] + used[Bank.A]) < 2:
+    if resident_waves(function, used[VGPR] + used[AGPR]) < 2:
         return
-    policy = _keep_abreast if waves_per_workgroup(function) > SIMDS else _take_turns
+    policy = _keep_abreast if waves_per_workgroup(function) > SIMDS else _alternate
     additions: dict[Instruction, list[Instruction]] = {}
     for loop in flow.loops:
         blocks = [block for block in flow.body(loop) if flow.loop_of[flow.number[block]] is loop]
@@ -41,7 +41,7 @@ def _keep_abreast(path: list[Instruction]) -> _Changes:
     for instruction in path:
         if instruction.opcode.name.endswith("barrier"):
             intervals.append([instruction])
-        elif instruction.opcode.unit is Unit.MFMA:
+        elif instruction.opcode.unit is MFMA:
             intervals[-1].append(instruction)
     intervals[-1] += intervals[0]
     for marks in intervals[1:]:
@@ -49,12 +49,12 @@ def _keep_abreast(path: list[Instruction]) -> _Changes:
             yield marks[step * len(marks) // _LEVELS], _LEVELS - 1 - step
 
 
-def _take_turns(path: list[Instruction]) -> _Changes:
+def _alternate(path: list[Instruction]) -> _Changes:
     """For waves of different workgroups. Priority rises through a run of MFMAs, so a wave finishes what it
     started, and the others do their vector work meanwhile."""
     runs: list[list[int]] = []
     for position, instruction in enumerate(path):
-        if instruction.opcode.unit is Unit.MFMA:
+        if instruction.opcode.unit is MFMA:
             if not runs or position - runs[-1][-1] > _GAP:
                 runs.append([])
             runs[-1].append(position)

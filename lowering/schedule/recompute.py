@@ -5,10 +5,10 @@ Addresses before and after a loop share them, so they would each hold a register
 
 from dataclasses import replace
 
-from wavec.machine.dead_code import has_effect, remove_dead_code
+from wavec.machine.dead_code import has_effect
 from wavec.machine.flow import Flow, writes_exec
-from wavec.machine.ir import Bank, Function, Input, Instruction, Operand, Value
-from wavec.machine.opcodes import Unit
+from wavec.machine.ir import VGPR, Function, Input, Instruction, Operand, Value
+from wavec.machine.opcodes import VALU
 
 _LONGEST_RECIPE = 3  # instructions
 
@@ -31,11 +31,24 @@ def recompute_thread_bits(function: Function) -> None:
             continue
         own = set(block.instructions)
         for instruction in block.instructions:
-            if any(value in recipes and recipes[value] not in own for value in instruction.reads()):
+            if not recipes.keys().isdisjoint(instruction.reads()):
                 instruction.uses = copies[home].of(instruction.uses, own)
     for block, made in zip(function.blocks, copies, strict=True):
         block.instructions[:0] = made.instructions
-    remove_dead_code(function)
+    _remove_unread(function, recipes)
+
+
+def _remove_unread(function: Function, recipes: dict[Value, Instruction]) -> None:
+    originals = set(recipes.values())
+    read: set[object] = set()
+    for block in reversed(function.blocks):
+        read.update(*(edge.arguments for edge in block.edges))
+        kept = []
+        for instruction in reversed(block.instructions):
+            if instruction not in originals or instruction.writes()[0] in read:
+                read.update(instruction.reads())
+                kept.append(instruction)
+        block.instructions = kept[::-1]
 
 
 def _recipes(function: Function) -> dict[Value, Instruction]:
@@ -43,12 +56,12 @@ def _recipes(function: Function) -> dict[Value, Instruction]:
     recipes = {}
     for instruction in function.instructions():
         opcode = instruction.opcode
-        if opcode.unit is not Unit.VALU or not (reads := instruction.reads()) or reads[0] not in lengths:
+        if opcode.unit is not VALU or not (reads := instruction.reads()) or reads[0] not in lengths:
             continue
         length = 1 + sum(lengths.get(value, _LONGEST_RECIPE) for value in reads)
         results = instruction.writes()
         pure = not (has_effect(instruction) or opcode.reads_vcc or opcode.reads_m0)
-        if pure and length <= _LONGEST_RECIPE and [result.bank for result in results] == [Bank.V]:
+        if pure and length <= _LONGEST_RECIPE and [result.bank for result in results] == [VGPR]:
             lengths[results[0]], recipes[results[0]] = length, instruction
     return recipes
 
@@ -72,6 +85,6 @@ class _Copies:
         if recipe is None or recipe in kept:
             return value
         if value not in self.names:
-            uses, self.names[value] = self.of(recipe.uses, set()), Value(Bank.V)
+            uses, self.names[value] = self.of(recipe.uses, set()), Value(VGPR)
             self.instructions.append(replace(recipe, defs=((self.names[value],),), uses=uses))
         return self.names[value]

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from wavec.lowering.schedule.graph import Graph, loop_heirs
+from wavec.lowering.schedule.graph import Graph, carried_values
 from wavec.machine.flow import Flow, live_sets, writes_exec
 from wavec.machine.ir import Block, Edge, Function, Instruction, Special, Value
-from wavec.machine.opcodes import Opcode, Unit
-
-_BRANCH_CYCLES = 8
+from wavec.machine.latencies import BRANCH
+from wavec.machine.opcodes import CONTROL, MFMA, VALU, Opcode
 
 
 class _Region(NamedTuple):
@@ -28,7 +27,7 @@ class Blocks(NamedTuple):
 def dependence_graphs(function: Function) -> Iterator[Blocks]:
     """Within the context, each block that ends in such a branch has taken in the block after the branch."""
     flow = Flow(function)
-    heirs = loop_heirs(function, flow)
+    carried = carried_values(function, flow)
     live_outs = dict(zip(function.blocks, live_sets(function, flow), strict=True))
     regions: dict[Instruction, _Region] = {}
     outer: list[Block] = []
@@ -44,13 +43,13 @@ def dependence_graphs(function: Function) -> Iterator[Blocks]:
             index = flow.number[region.join]
         index += 1
     arms = [arm for region in regions.values() for arm in region.arms]
-    yield Blocks(*({each: Graph(each, live_outs[each], heirs) for each in part} for part in (outer, arms)))
+    yield Blocks(*({each: Graph(each, live_outs[each], carried) for each in part} for part in (outer, arms)))
     function.blocks = [block for head in outer for block in _unfolded(head, regions)]
 
 
 def _is_arithmetic(instruction: Instruction) -> bool:
     opcode = instruction.opcode
-    if opcode.loads or opcode.stores or opcode.unit in (Unit.CONTROL, Unit.MFMA) or writes_exec(instruction):
+    if opcode.loads or opcode.stores or opcode.unit in (CONTROL, MFMA) or writes_exec(instruction):
         return False
     return not any(type(operand) is Special for operand in instruction.defs)
 
@@ -87,10 +86,8 @@ def _stand_in(region: _Region) -> Instruction:
                 reads.append(argument)
                 kept[parameter] = argument
     likely = sum(len(arm.instructions) - 1 for arm in region.arms if not arm.rare)
-    cycles = _BRANCH_CYCLES + 2 * likely
-    opcode = Opcode(
-        "region", Unit.VALU, cycles=(cycles,) * 3, ties=((0, 0),), reads_scc=True, writes_scc=True
-    )
+    cycles = BRANCH + 2 * likely
+    opcode = Opcode("region", VALU, cycles=(cycles,) * 3, ties=((0, 0),), reads_scc=True, writes_scc=True)
     defs = (tuple(kept), tuple(each for each in region.join.parameters if each not in kept))
     return Instruction(opcode, defs, (tuple(kept.values()), tuple(reads)))
 

@@ -5,13 +5,13 @@ scheduler can put them among the loads that fill a pipeline, and they serve the 
 """
 
 from wavec.lowering.schedule.graph import scc_runs
+from wavec.machine.budget import SIMDS, waves_per_workgroup
 from wavec.machine.flow import Flow, Loop, writes_exec
-from wavec.machine.ir import Bank, Function, Instruction, Value
-from wavec.machine.occupancy import SIMDS, waves_per_workgroup
-from wavec.machine.opcodes import OPCODES, Unit
+from wavec.machine.ir import AGPR, VGPR, Function, Instruction, Value
+from wavec.machine.opcodes import OPCODES, VMEM
 from wavec.regalloc.moves import is_inline
 
-_MOVES = {Bank.V: OPCODES["v_mov_b32"], Bank.A: OPCODES["v_accvgpr_write_b32"]}
+_MOVES = {VGPR: OPCODES["v_mov_b32"], AGPR: OPCODES["v_accvgpr_write_b32"]}
 
 
 def write_starts_early(function: Function) -> None:
@@ -30,7 +30,7 @@ def _write_starts(flow: Flow, loop: Loop, preheader: int) -> None:
     guard = flow.blocks[flow.incoming[preheader][0][0]]
     (entry, *_), (again, leave) = flow.blocks[preheader].edges, latch.edges
     skip = next((edge for edge in guard.edges if edge.target is leave.target), None)
-    loads = any(each.opcode.unit is Unit.VMEM and each.opcode.loads for each in guard.instructions)
+    loads = any(each.opcode.unit is VMEM and each.opcode.loads for each in guard.instructions)
     if skip is None or not loads or again.target is not header or any(map(writes_exec, guard.instructions)):
         return
     results = {value: position for position, value in enumerate(leave.arguments)}

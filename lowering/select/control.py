@@ -165,9 +165,11 @@ class _Counter:
     def unrolled(self, ops: int) -> range | None:
         if self.lower.terms or self.upper.terms or self.step.terms or self.step.constant <= 0:
             return None
-        turns = -((self.least - self.most - 1) // self.step.constant)
+        iterations = -((self.least - self.most - 1) // self.step.constant)
         return (
-            range(self.least, self.most + 1, self.step.constant) if turns * ops <= _MAX_UNROLLED_OPS else None
+            range(self.least, self.most + 1, self.step.constant)
+            if iterations * ops <= _MAX_UNROLLED_OPS
+            else None
         )
 
 
@@ -177,17 +179,17 @@ def _for(b: Selector, node: OpNode) -> None:
     index, *variables = body.arguments
     values = [b.values[operand] for operand in node.operands[3:]]
     enter = counter.entered()
-    turns = None if any(inner.regions for inner in body.nodes) else counter.unrolled(len(body.nodes) + 1)
-    if enter == 0 or turns is not None:
-        for turn in turns or ():
-            values = b.lower(body, [[turn % (1 << index.type.width)], *values])
+    iterations = None if any(inner.regions for inner in body.nodes) else counter.unrolled(len(body.nodes) + 1)
+    if enter == 0 or iterations is not None:
+        for number in iterations or ():
+            values = b.lower(body, [[number % (1 << index.type.width)], *values])
         b.bind(node.results, values)
         return
 
     if _holds_loop(node):
         _pack_matrix_operands(b, node)
 
-    def turn_once(current: Words) -> tuple[list[Dword], Bool]:
+    def iterate(current: Words) -> tuple[list[Dword], Bool]:
         number = counter.read(current[: counter.size])
         yielded = b.lower(body, [[number], *carried.unflatten(b, variables, current[counter.size :])])
         following, again = counter.advance(number)
@@ -197,7 +199,7 @@ def _for(b: Selector, node: OpNode) -> None:
         b,
         [Slot.LANES if index.divergent else Slot.SCALAR] * counter.size + carried.slots(variables),
         counter.flatten(counter.lower) + carried.flatten(b, variables, values),
-        turn_once,
+        iterate,
         enter=enter,
         divergent=any(bound.divergent for bound in node.operands[:3]),
         hoists=not _holds_loop(node),

@@ -193,8 +193,8 @@ def repeat_while(
             _branch_if(b, _nonempty(lanes), Edge(rest), _edge(b, done, result_slots, results))
             b.start(rest)
             with _only(b, lanes):
-                turn = _in_slots(b, slots, after())
-            values = [*turn, *lanes, *results]
+                following = _in_slots(b, slots, after())
+            values = [*following, *lanes, *results]
         b.branch("s_branch", _edge(b, header, header_slots, values))
     b.start(done)
     return _receive(b, done, result_slots)

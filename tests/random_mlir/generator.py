@@ -244,7 +244,7 @@ def evaluate(k):
 def configuration(seed):
     vgprs, sgprs = BUDGETS[seed // len(TARGET_NAMES) % len(BUDGETS)]
     return TARGET_NAMES[seed % len(TARGET_NAMES)], Options(
-        max_vgprs=vgprs, max_sgprs=sgprs, check_allocation=True
+        verify=True, max_vgprs=vgprs, max_sgprs=sgprs, check_allocation=True
     )
 
 

@@ -53,7 +53,9 @@ gpu.return
 
 def build(text, target, **options):
     module = pipeline.parse_mlir(text, "test.mlir")
-    return pipeline.compile_module(module, None, target, Options(check_allocation=True, **options))
+    return pipeline.compile_module(
+        module, None, target, Options(check_allocation=True, verify=True, **options)
+    )
 
 
 def launch(compiled, *arguments, grid=(1, 1, 1), lds_bytes=0, **settings):

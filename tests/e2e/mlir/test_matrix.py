@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.mlir.harness import DTYPES, name_of, run
+from tests.tolerances import mma_error
 
 FNUZ, OCP = ("f8E4M3FNUZ", "f8E5M2FNUZ"), ("f8E4M3FN", "f8E5M2")
 _COMMON = [("f32", "f32", 4), ("f16", "f16", 16), ("bf16", "bf16", 16)]
@@ -35,6 +36,12 @@ def accumulator(matrix):
     return matrix.reshape(-1, 64 // size, 4, size).transpose(1, 3, 0, 2).reshape(64, -1).copy()
 
 
+def assert_sums(found, a, b, addend, error):
+    """`error` is zero on the emulator."""
+    allowed = error * accumulator(abs(a) @ abs(b).T + abs(addend))
+    assert (abs(found - accumulator(a @ b.T + addend)) <= allowed).all()
+
+
 def load(name, array):
     if array.shape[1] == 1:
         return f"%{name}_value = memref.load %{name}[%t, %c0] : !{name}\n", name_of(array)
@@ -60,7 +67,7 @@ def test_mfma(target, first, second, k, size):
         %d = amdgpu.mfma {size}x{size}x{k} %a_value * %b_value + %c_value : {", ".join(kinds)}
         vector.store %d, %c[%t, %c0] : !c, {kinds[2]}"""
     run(target, body, **arrays)
-    np.testing.assert_array_equal(arrays["c"], accumulator(a @ b.T + c))
+    assert_sums(arrays["c"], a, b, c, mma_error(target, first, second))
 
 
 def mx_bytes(matrix, kind):
@@ -99,4 +106,4 @@ def test_scaled_mfma_takes_formats_from_types_and_picks_scale_bytes(first, secon
         x * 2.0 ** scales[..., pick].repeat(32, axis=1)
         for x, scales, pick in zip((a, b), exponents, picks, strict=True)
     )
-    np.testing.assert_array_equal(arrays["c"], accumulator(a @ b.T + 1))
+    assert_sums(arrays["c"], a, b, 1, mma_error("gfx950", first, second))

@@ -10,23 +10,21 @@ from wavec.machine.ir import Bank
 from wavec.machine.parser import parse_function
 from wavec.machine.printer import print_function
 from wavec.machine.registers import physical
+from wavec.machine.snapshot import Snapshot
 from wavec.options import Options
-from wavec.pipeline import MACHINE_PASSES, compile_function
-from wavec.regalloc.allocate import allocate_registers
+from wavec.pipeline import MACHINE_PASSES, _run_machine_passes, compile_function
 from wavec.regalloc.checker import check_allocation
-from wavec.regalloc.snapshot import Snapshot
 
 FULL_BUDGET = {Bank.S: 102, Bank.V: 256, Bank.A: 256}
 
 
 @pytest.mark.parametrize(("vgprs", "sgprs"), [(None, None), (64, 32), (32, 12)])
 def test_random_programs_pass_the_checker(target, vgprs, sgprs):
-    options = Options(check_allocation=True, max_vgprs=vgprs, max_sgprs=sgprs)
+    options = Options(check_allocation=True, verify=True, max_vgprs=vgprs, max_sgprs=sgprs)
     spills = 0
     for seed in range(6):
         function = random_function(f"{target} {vgprs} {seed}", target)
-        for run in MACHINE_PASSES.values():
-            run(function, options)
+        _run_machine_passes(function, list(MACHINE_PASSES), options)
         spills += len(function.spills)
     assert spills > 0 or vgprs != 32
 
@@ -35,7 +33,7 @@ def test_random_programs_pass_the_checker(target, vgprs, sgprs):
 def test_the_checker_finds_a_wrong_register(seed):
     function = random_function(seed, "gfx942")
     original = Snapshot(function)
-    allocate_registers(function, Options(max_vgprs=32, max_sgprs=16))
+    _run_machine_passes(function, ["allocate"], Options(max_vgprs=32, max_sgprs=16))
     check_allocation(original, FULL_BUDGET)
     victim = random.Random(seed).choice(
         [each for each in function.instructions() if "dwordx4" in each.opcode.name]
@@ -49,7 +47,7 @@ def test_the_checker_finds_a_wrong_register(seed):
 def test_the_checker_finds_a_lost_move_on_a_back_edge():
     function = parse_function(SWAP)
     original = Snapshot(function)
-    allocate_registers(function, Options())
+    _run_machine_passes(function, ["allocate"], Options())
     moves = function.blocks[1].instructions
     assert [each.opcode.name for each in moves[1:-1]] == ["v_mov_b32"] * 3
     del moves[2]

@@ -26,7 +26,9 @@ def from_mlir(arguments, body, target, workgroup="", **options):
         gpu.return
     }} }}"""
     module = pipeline.parse_mlir(text, "case.mlir")
-    return pipeline.compile_module(module, None, target, Options(check_allocation=True, **options))
+    return pipeline.compile_module(
+        module, None, target, Options(check_allocation=True, verify=True, **options)
+    )
 
 
 def machine_function(body, target):

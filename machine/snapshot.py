@@ -1,10 +1,12 @@
-"""A function's SSA form, kept while allocation rewrites it in place."""
+"""A function's SSA form, kept so that scheduling or allocation can be tried again."""
 
-from wavec.machine.ir import Function
+from itertools import chain
+
+from wavec.machine.ir import Function, Instruction
 
 
 class Snapshot:
-    """No pass of the allocator changes a list or tuple that it found; it puts another in its place."""
+    """Neither changes a list or tuple that it found; it puts another in its place."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -24,3 +26,6 @@ class Snapshot:
             edge.arguments = arguments
         for instruction, operands in self.operands.items():
             instruction.defs, instruction.uses = operands
+        parameters = [block.parameters for block in self.blocks]
+        for value in chain(*self.inputs.values(), *parameters, *map(Instruction.writes, self.operands)):
+            value.register = -1
