@@ -19,10 +19,20 @@ from benchmarks.problems import Array
 
 def aiter_module(checkout: Path, name: str) -> ModuleType:
     """A module under `aiter.ops.triton`. Call it while Triton has a target: AITER reads that on import."""
-    os.environ["AITER_TRITON_ONLY"] = "1"
+    os.environ.update(AITER_TRITON_ONLY="1", FLASH_ATTENTION_TRITON_AMD_AUTOTUNE="0")
     if str(checkout) not in sys.path:
         sys.path.append(str(checkout))
-    return importlib.import_module(f"aiter.ops.triton.{name}")
+    triton = importlib.import_module("triton")
+    strict = triton.autotune
+
+    def autotune(configs: Any, key: list[str], **options: Any) -> Any:
+        """Some of AITER's keys name no argument, which Triton ignored before 3.9."""
+        return lambda kernel: strict(configs, [each for each in key if each in kernel.arg_names], **options)(
+            kernel
+        )
+
+    with mock.patch.object(triton, "autotune", autotune):
+        return importlib.import_module(f"aiter.ops.triton.{name}")
 
 
 @cache

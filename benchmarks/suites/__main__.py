@@ -35,7 +35,7 @@ def main() -> int:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     for name, meaning in PEERS.items():
         parser.add_argument(f"--{name}", type=Path, metavar="DIR", help=meaning)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     for name in PEERS:
         if (folder := getattr(arguments, name)) and not folder.is_dir():
             parser.error(f"--{name}: {folder} is not a folder")

@@ -18,7 +18,7 @@ from benchmarks.suites.rows import Checkouts, Row, contender
 from wavec import ops
 from wavec.integrations import triton
 
-_PAGE = 64
+_PAGE, _CACHE_STEP = 64, 256
 _GRADIENTS = ("dq", "dk", "dv")
 
 
@@ -107,8 +107,22 @@ def _mha(checkouts: Checkouts, p: Layer, inputs: Arrays) -> Case:
     options = {"causal": p.causal, "window_size": (p.window, -1)}
     if p.ragged:
         return _results(o=mha.flash_attn_varlen_func(t["q"], t["k"], t["v"], **packing, **options))
-    forward = mha.flash_attn_with_kvcache if p.query_lengths[0] == 1 else mha.flash_attn_func
-    return _results(o=forward(t["q"], t["k"], t["v"], **options))
+    if p.query_lengths[0] > 1:
+        return _results(o=mha.flash_attn_func(t["q"], t["k"], t["v"], **options))
+    lengths = tensor(np.int32(p.key_lengths))
+    return _results(
+        o=mha.flash_attn_with_kvcache(t["q"], *_caches(p, inputs), cache_seqlens=lengths, **options)
+    )
+
+
+def _caches(p: Layer, inputs: Arrays) -> Iterator[Any]:
+    """K and V with room for more tokens in each sequence, which decoding kernels read."""
+    shape = p.batch, -(-max(p.key_lengths) // _CACHE_STEP) * _CACHE_STEP, p.kv_heads, p.dim
+    for name in "kv":
+        cache, tokens = np.zeros(shape, inputs[name].dtype), inputs[name].reshape(-1, *shape[2:])
+        for sequence, own in enumerate(np.split(tokens, p.starts()[1][1:-1])):
+            cache[sequence, : len(own)] = own
+        yield tensor(cache)
 
 
 def _paged(checkouts: Checkouts, p: Layer, inputs: Arrays) -> Case:
@@ -116,18 +130,13 @@ def _paged(checkouts: Checkouts, p: Layer, inputs: Arrays) -> Case:
     if p.backward or not p.causal or p.dim != p.value_dim:
         raise Unavailable("it is for causal inference only")
     unified = aiter_module(checkouts["aiter"], "attention.unified_attention").unified_attention
-    pages, (query_starts, key_starts) = -(-max(p.key_lengths) // _PAGE), p.starts()
-    caches = [np.zeros((p.batch, pages * _PAGE, p.kv_heads, p.dim), inputs["k"].dtype) for _ in "kv"]
-    for cache, name in zip(caches, "kv", strict=True):
-        for sequence, tokens in enumerate(
-            np.split(inputs[name].reshape(-1, *cache.shape[2:]), key_starts[1:-1])
-        ):
-            cache[sequence, : len(tokens)] = tokens
-    q = tensor(inputs["q"]).flatten(0, 1)
-    o, table = q.new_zeros(q.shape), np.arange(p.batch * pages, dtype=np.int32).reshape(p.batch, pages)
+    k, v = (cache.view(-1, _PAGE, p.kv_heads, p.dim) for cache in _caches(p, inputs))
+    q, (query_starts, key_starts) = tensor(inputs["q"]).flatten(0, 1), p.starts()
+    o, table = q.new_zeros(q.shape), np.arange(len(k), dtype=np.int32).reshape(p.batch, -1)
     unified(
         q,
-        *(tensor(cache).view(-1, _PAGE, p.kv_heads, p.dim) for cache in caches),
+        k,
+        v,
         o,
         cu_seqlens_q=tensor(query_starts),
         max_seqlen_q=max(p.query_lengths),

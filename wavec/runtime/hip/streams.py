@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from wavec.errors import LaunchError
+from wavec.runtime.torch_internals import current_raw_stream
 
 NULL_STREAM = 0
 
@@ -20,5 +21,5 @@ def current_stream(device: int) -> int:
     """torch's current stream if a ROCm build of it is imported, else the null stream."""
     torch = sys.modules.get("torch")
     if torch and torch.version.hip:
-        return torch._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+        return current_raw_stream(device)
     return NULL_STREAM
