@@ -1,6 +1,7 @@
 """Every error that wavec raises."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -63,3 +64,24 @@ class Unsupported(Error):
     def __init__(self, message: str, reasons: Mapping[str, str] | None = None) -> None:
         self.reasons = dict(reasons or {})
         super().__init__("\n".join([message, *(f"  {name}: {why}" for name, why in self.reasons.items())]))
+
+
+@contextmanager
+def users_code(home: Location) -> Iterator[None]:
+    """Turns a failure into an error at the innermost line in the file of `home`."""
+    try:
+        yield
+    except SyntaxError as error:
+        location = Location(error.filename or home.file, error.lineno or 1, error.offset or 1)
+        raise CompileError(error.msg, location) from error
+    except (Exception, SystemExit) as error:
+        import traceback  # which would slow every cache hit
+
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == home.file]
+        location = (
+            Location(home.file, frames[-1].lineno or 1, (frames[-1].colno or 0) + 1) if frames else home
+        )
+        if not isinstance(error, Error):
+            raise CompileError(f"this line raised {type(error).__name__}: {error}", location) from error
+        error.location = error.location or location
+        raise

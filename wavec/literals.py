@@ -17,6 +17,8 @@ def parse_literal(text: str) -> Literal:
         return tuple(parse_literal(part) for part in text.strip("()[]").rstrip(",").split(","))
     with suppress(ValueError):
         return int(text, 16 if text.lstrip("+-").lower().startswith("0x") else 10)
+    if text.lstrip("+-").isdecimal():  # Python converts only so many digits, and as a float it would be inf
+        raise UsageError(f"an integer of {len(text)} digits is too large")
     with suppress(ValueError):
         return float(text)
     return _WORDS.get(text.lower(), text)

@@ -1,33 +1,12 @@
 """Runs the Python that users write around a kernel, and turns its failures into errors with a line."""
 
-import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from wavec.errors import CompileError, Error, Location
+from wavec.errors import CompileError, users_code
 
 if TYPE_CHECKING:
     from wavec.lang.kernel import Kernel
-
-
-@contextmanager
-def users_code(home: Location) -> Iterator[None]:
-    """Blames the innermost line in the file of `home`."""
-    try:
-        yield
-    except SyntaxError as error:
-        location = Location(error.filename or home.file, error.lineno or 1, error.offset or 1)
-        raise CompileError(error.msg, location) from error
-    except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == home.file]
-        location = (
-            Location(home.file, frames[-1].lineno or 1, (frames[-1].colno or 0) + 1) if frames else home
-        )
-        if not isinstance(error, Error):
-            raise CompileError(f"{type(error).__name__}: {error}", location) from error
-        error.location = error.location or location
-        raise
 
 
 def evaluate(kernel: "Kernel", declaration: Any, values: Mapping[str, Any]) -> Any:

@@ -9,8 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from wavec.driver.declarations import users_code
-from wavec.errors import CompileError, Location
+from wavec.errors import CompileError, Location, users_code
 from wavec.usage import CompileUsageError, UsageError
 
 if TYPE_CHECKING:

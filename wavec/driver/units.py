@@ -37,6 +37,8 @@ def split_options(defines: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
                 raise CompileError(f"the option {name} must be true or false, not {value!r}")
             chosen[name] = bool(value)
         elif value is not None:
+            if isinstance(value, Integral) and abs(int(value)) >> 31:
+                raise CompileError(f"the option {name} is far out of range")
             if not (isinstance(value, Integral) and int(value) > 0):
                 raise CompileError(f"the option {name} must be a positive whole number, not {value!r}")
             chosen[name] = int(value)
@@ -55,17 +57,24 @@ class Unit(ABC):
 
     @abstractmethod
     def description(self) -> object:
-        """Plain data that changes whenever `module` would."""
-
-    def key(self) -> str:
-        return cache.key_for((self.kernel_name, self.target, self.options, self.description()))
+        """Plain data that changes whenever `module` would. Without any, the module itself is the key."""
 
     def binary(self) -> Binary:
-        key = self.key()
-        binary = None if self.options.print_after_all else cache.read(key)
-        if binary is None:
-            binary = self._compile()
-            cache.write(key, binary)
+        description = self.description()
+        if description is not None and (binary := self._cached(description)):
+            return binary
+        from wavec import pipeline
+
+        start = time.perf_counter()
+        with pipeline.compiling():
+            module = self.module()
+            # A hit would skip whatever changes the kernel's Python makes to what it reads.
+            if description is None or description != self.description():
+                description = module.operation.get_asm(enable_debug_info=True)
+                if binary := self._cached(description):
+                    return binary
+            binary = self._compile(module, start)
+        cache.write(self._key(description), binary)
         return binary
 
     def text(self, form: str) -> str:
@@ -74,28 +83,18 @@ class Unit(ABC):
 
         return pipeline.emit_text(self.module(), form, self.kernel_name, self.target, self.options)
 
-    def _compile(self) -> Binary:
+    def _compile(self, module: Any, start: float) -> Binary:
         from wavec import pipeline
 
-        start = time.perf_counter()
-        with pipeline.compiling():
-            compiled = pipeline.compile_module(self.module(), self.kernel_name, self.target, self.options)
+        compiled = pipeline.compile_module(module, self.kernel_name, self.target, self.options)
         stats = {**compiled.stats, "seconds": time.perf_counter() - start}
         return Binary(CodeObject(compiled.hsaco, f"<{compiled.name}>").kernel(), compiled.asm, stats)
 
+    def _key(self, description: object) -> str:
+        return cache.key_for((self.kernel_name, self.target, self.options, description))
 
-@dataclass(frozen=True)
-class MlirUnit(Unit):
-    source: str
-    filename: str
-
-    def module(self) -> Any:
-        from wavec import pipeline
-
-        return pipeline.parse_mlir(self.source, self.filename)
-
-    def description(self) -> object:
-        return self.source, self.filename
+    def _cached(self, description: object) -> Binary | None:
+        return None if self.options.print_after_all else cache.read(self._key(description))
 
 
 @dataclass(frozen=True)
@@ -109,4 +108,5 @@ class KernelUnit(Unit):
         return self.kernel.build(self.constants, self.classes, self.overlap, self.target, self.options)
 
     def description(self) -> object:
-        return self.kernel.fingerprint(self.constants), dict(self.classes), self.overlap
+        fingerprint = self.kernel.fingerprint(self.constants)
+        return fingerprint and (fingerprint, dict(self.classes), self.overlap)

@@ -1,13 +1,14 @@
-"""Element-wise arithmetic, with Python's meaning for `//` and `%` and NumPy's for types and shapes."""
+"""Element-wise arithmetic, with NumPy's meaning."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.active import tracer
 from wavec.lang.dtypes import DType
-from wavec.lang.tile import Operand, Tile, as_tile, common_dtype, common_shape, operand
+from wavec.lang.tile import Operand, Tile, as_tile, common_dtype, common_shape, describe, operand
 
 # The `arith` op for signed, unsigned and float operands.
 _OPS = {
@@ -32,6 +33,8 @@ _COLUMN = {"signed": 0, "unsigned": 1, "bool": 1, "float": 2}
 _IDENTITIES = {"+": 0, "-": 0, "*": 1, "//": 1, "|": 0, "^": 0, "<<": 0, ">>": 0}
 _COMMUTATIVE = {"+", "*", "&", "|", "^", "max", "min"}
 _SIGN_BLIND = {"+", "-", "*", "&", "|", "^"}
+# How to round a float, so that an integer on the left compares with it as before.
+_THRESHOLDS = {"<": math.ceil, ">=": math.ceil, "<=": math.floor, ">": math.floor}
 
 
 def op_name(symbol: str, dtype: DType) -> str:
@@ -47,15 +50,20 @@ def elementwise(
     """An op on values converted to `dtype` and broadcast to one shape."""
     shape = common_shape(values)
     operands = [as_tile(value, dtype, shape).value for value in values]
-    return Tile(tracer().op(name, operands, result or dtype, shape, **attributes), result or dtype, shape)
+    return tracer().op(name, operands, result or dtype, shape, **attributes)
 
 
-def float_op(name: str, *values: Any, fastmath: str | None = None) -> Tile:
+def widely(compute: Callable[..., Tile], *values: Any) -> Tile:
     """A float function, computed in at least 32 bits. Floats of 16 bits are rounded back."""
     operands = [operand(value) for value in values]
     dtype = common_dtype(operands)
-    result = elementwise(name, operands, dtypes.promote(dtype, dtypes.f32), fastmath=fastmath)
+    wide = dtypes.promote(dtype, dtypes.f32)
+    result = compute(*[as_tile(value, wide) for value in operands])
     return result.to(dtype) if dtype.is_float and dtype.bits == 16 else result
+
+
+def float_op(name: str, *values: Any, fastmath: str | None = None) -> Tile:
+    return widely(lambda *wide: elementwise(name, wide, wide[0].dtype, fastmath=fastmath), *values)
 
 
 def binary(symbol: str, left: Any, right: Any) -> Tile:
@@ -66,19 +74,70 @@ def binary(symbol: str, left: Any, right: Any) -> Tile:
         return float_op("arith.divf", left, right)
     if symbol == "**":
         return _power(left, right)
-    dtype = _computed_in(symbol, left, right)
     if symbol in _PREDICATES:
-        name = "arith.cmpf" if dtype.is_float else "arith.cmpi"
-        predicate = _PREDICATES[symbol][_COLUMN[dtype.kind]]
-        return elementwise(name, [left, right], dtype, dtypes.bool_, predicate=predicate)
+        return _compare(symbol, left, right)
+    dtype = _computed_in(symbol, left, right)
+    if dtype.is_float and symbol in ("//", "%"):
+        return widely(_float_quotient if symbol == "//" else _float_remainder, left, right)
     name = op_name(symbol, dtype)
     if dtype.is_float:
-        return elementwise(name, [left, right], dtype, fastmath="contract" if symbol in "+-*" else None)
+        flags = "contract" if symbol in "+-*" else None
+        return elementwise(name, [left, right], _holding_both(left, right, dtype), fastmath=flags).to(dtype)
     if isinstance(right, int) and (simpler := _with_constant(symbol, left, right, dtype)) is not None:
         return simpler
     if symbol == "%" and dtype.kind == "signed":
-        return as_tile(left, dtype) - binary("//", left, right) * right  # type: ignore[no-any-return]
-    return elementwise(name, [left, right], dtype)
+        result: Tile = as_tile(left, dtype) - elementwise(op_name("//", dtype), [left, right], dtype) * right
+    else:
+        result = elementwise(name, [left, right], dtype)
+    if isinstance(right, Tile) and symbol in ("//", "%"):
+        return where(right == 0, 0, result)
+    if isinstance(right, Tile) and symbol in ("<<", ">>"):  # the hardware reads only a count's lowest bits
+        count = right.to(dtypes.integer(max(right.dtype.bits, 8), signed=False))
+        fill = as_tile(left, dtype) >> dtype.bits - 1 if name == "arith.shrsi" else 0
+        return where(count < dtype.bits, result, fill)
+    return result
+
+
+def _compare(symbol: str, left: Operand, right: Operand) -> Tile:
+    if isinstance(right, float) and abs(right) < 2**63 and isinstance(left, Tile) and not left.dtype.is_float:
+        # As f32, the integer might be rounded.
+        whole = _THRESHOLDS.get(symbol, int)(right)
+        if (symbol in _THRESHOLDS or whole == right) and (whole >= 0 or left.dtype is not dtypes.u64):
+            right = whole
+    dtype = _holding_both(left, right, _computed_in(symbol, left, right))
+    name, predicate = (
+        "arith.cmpf" if dtype.is_float else "arith.cmpi",
+        _PREDICATES[symbol][_COLUMN[dtype.kind]],
+    )
+    return elementwise(name, [left, right], dtype, dtypes.bool_, predicate=predicate)
+
+
+def _holding_both(left: Operand, right: Operand, dtype: DType) -> DType:
+    """An integer may be too large for the 16-bit float that it meets, though the result is not."""
+    if dtype.is_float and dtype.bits == 16:
+        for side in (left, right):
+            if isinstance(side, Tile) and not side.dtype.is_float and side.dtype.bits > 8:
+                return dtypes.widened(dtype)
+    return dtype
+
+
+def _truncated_remainder(a: Tile, b: Tile) -> tuple[Tile, Tile]:
+    """C's `fmod`, and where it has not the sign of `b`."""
+    remainder = float_op("arith.remf", a, b)
+    return remainder, (remainder != 0) & ((remainder < 0) != (b < 0))
+
+
+def _float_remainder(a: Tile, b: Tile) -> Tile:
+    remainder, is_opposite = _truncated_remainder(a, b)
+    return float_op("math.copysign", where(is_opposite, remainder + b, remainder), b)
+
+
+def _float_quotient(a: Tile, b: Tile) -> Tile:
+    """`floor(a / b)` would be 10 for 1 and 0.1, whose exact quotient is just under that."""
+    remainder, is_opposite = _truncated_remainder(a, b)
+    nearly_whole = float_op("arith.subf", a, remainder) / b - is_opposite
+    whole, plain = float_op("math.floor", nearly_whole), a / b
+    return where(b == 0, plain, float_op("math.copysign", whole + (nearly_whole - whole > 0.5), plain))
 
 
 def _computed_in(symbol: str, left: Operand, right: Operand) -> DType:
@@ -88,8 +147,8 @@ def _computed_in(symbol: str, left: Operand, right: Operand) -> DType:
     elif dtype is dtypes.u64 and symbol not in _SIGN_BLIND and any(map(_may_be_negative, (left, right))):
         raise CompileError(f"no type holds both {left} and {right} for `{symbol}`: convert one")
     if dtype is dtypes.bool_ and symbol not in ("&", "|", "^", "==", "!="):
-        return dtypes.named("i32")
-    return dtypes.named("f32") if dtype.is_float and dtype.bits < 16 else dtype
+        return dtypes.widened(dtype)
+    return dtypes.widened(dtype) if dtype.is_float and dtype.bits < 16 else dtype
 
 
 def _may_be_negative(value: Operand) -> bool:
@@ -106,19 +165,26 @@ def _with_constant(symbol: str, left: Operand, right: int, dtype: DType) -> Tile
         left = as_tile(left, dtype)
         return left >> right.bit_length() - 1 if symbol == "//" else left & right - 1
     if symbol in ("<<", ">>") and not 0 <= right < dtype.bits:
-        raise CompileError(f"cannot shift {dtype} by {right} bits")
+        raise CompileError(f"cannot shift {dtype} by {describe(right)} bits")
     return None
 
 
 def _power(base: Operand, exponent: Operand) -> Tile:
-    if isinstance(exponent, int) and exponent >= 0:
-        if exponent < 2:
-            return as_tile(base) if exponent else as_tile(1, common_dtype([base]), common_shape([base]))
-        root = _power(base, exponent // 2)
-        return root * root * base if exponent % 2 else root * root
-    if not common_dtype([base, exponent]).is_float:
+    dtype = common_dtype([base, exponent])
+    if isinstance(base, Tile) and isinstance(exponent, int) and 0 <= exponent < 1 << 64:
+        if exponent > 2 and dtype.is_float:
+            return widely(lambda wide: _by_squaring(wide, exponent), base)
+        return _by_squaring(base, exponent) if exponent else as_tile(1, base.dtype, base.shape)
+    if not dtype.is_float:
         raise CompileError("an integer's exponent must be a constant that is not negative")
     return float_op("math.powf", base, exponent)
+
+
+def _by_squaring(base: Tile, exponent: int) -> Tile:
+    if exponent == 1:
+        return base
+    root = _by_squaring(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
 
 
 def where(condition: Any, chosen: Any, otherwise: Any, rare: bool = False) -> Tile:
@@ -129,4 +195,4 @@ def where(condition: Any, chosen: Any, otherwise: Any, rare: bool = False) -> Ti
         return as_tile(choices[0] if condition else choices[1], dtype, shape)
     values = [as_tile(condition, dtypes.bool_, shape), *(as_tile(choice, dtype, shape) for choice in choices)]
     operands = [value.value for value in values]
-    return Tile(tracer().op("arith.select", operands, dtype, shape, **{"tile.rare": rare}), dtype, shape)
+    return tracer().op("arith.select", operands, dtype, shape, **{tracer().ops.RARE: bool(rare)})

@@ -1,29 +1,25 @@
-"""Python's built-in functions, for calls that involve run-time values."""
+"""Python's built-in functions and tests, for operands that may be known only at run time."""
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
+from wavec.lang.active import tracer
+from wavec.lang.arithmetic import where
+from wavec.lang.dtypes import Number
 from wavec.lang.functions import maximum, minimum
-from wavec.lang.ranges import run_time_range
-from wavec.lang.tile import Tile, operand
-from wavec.lang.views import Elements, View, Window
-
-
-def refuse_memory(*operands: Any) -> None:
-    """Python would compare a part of a tensor as an object, and silently find it unequal to every number."""
-    for value in operands:
-        if isinstance(value, View | Window | Elements) and not any(other is None for other in operands):
-            operand(value)  # says to load it
+from wavec.lang.ranges import Range, limited, run_time_range
+from wavec.lang.source import is_library
+from wavec.lang.tile import RunTime, Tile, as_tile, common_dtype, common_shape, describe, operand
+from wavec.lang.views import View
+from wavec.lazy import np
 
 
 def truth(value: Any) -> Tile | bool:
     if not isinstance(value, Tile):
-        if not isinstance(value, View):  # `if bias:` asks whether an optional tensor was given
-            refuse_memory(value)
         return bool(value)
     if value.shape:
         raise CompileError(
@@ -46,21 +42,120 @@ def all_(items: Iterable[Any]) -> Any:
 
 
 def _fold(combine: Callable[[Any, Any], Any], items: Iterable[Any], neutral: bool) -> Any:
-    conditions = [condition for condition in map(truth, items) if condition is not neutral]
-    if any(isinstance(condition, bool) for condition in conditions):
-        return not neutral
-    return functools.reduce(combine, conditions, neutral)
+    conditions = (condition for condition in map(truth, limited(items)) if condition is not neutral)
+
+    def rest(result: Any) -> Any:
+        for condition in conditions:
+            if isinstance(condition, bool):
+                return condition
+            result = combine(result, condition)
+        return result
+
+    if isinstance(first := next(conditions, neutral), bool):
+        return first
+    if not isinstance(items, Iterator):
+        return rest(first)
+    with tracer().control.speculating(items):
+        return rest(first)
 
 
-def contains(item: Any, collection: Any) -> Any:
-    return any_(item == member for member in collection) if isinstance(item, Tile) else item in collection
+def identical(first: Any, second: Any) -> Any:
+    if first is second or first is None or second is None:
+        return first is second
+    pair = first, second
+    if all(isinstance(side, Tile | Number) for side in pair) and any(isinstance(side, Tile) for side in pair):
+        if not common_shape(pair) and common_dtype(pair) is dtypes.bool_:
+            return first == second
+        is_unknown = not common_shape(pair) or all(isinstance(side, Tile) for side in pair)
+    elif isinstance(first, View) and isinstance(second, View):
+        is_unknown = first.pointer is second.pointer
+    elif isinstance(first, tuple | slice) and type(first) is type(second):
+        is_unknown = tracer().control.heap.is_uncertain(*pair)
+    else:
+        is_unknown = tracer().control.heap.may_alias(*pair)
+    if is_unknown:
+        raise CompileError(
+            f"whether {describe(first)} and {describe(second)} are one object is known only at run time: "
+            "compare values"
+        )
+    return False
 
 
-def _extreme(own: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
+def equal(first: Any, second: Any) -> Any:
+    compare: Any = type(first).__eq__
+    if compare is type(second).__eq__:
+        if compare is object.__eq__:
+            return identical(first, second)
+        if compare is dict.__eq__ and first.keys() == second.keys():
+            return equal(list(first.values()), [second[key] for key in first])
+        if compare in (tuple.__eq__, list.__eq__) and tracer().control.heap.is_uncertain(first, second):
+            return len(first) == len(second) and all_(list(map(_matches, first, second)))
+    return first == second
+
+
+def unequal(first: Any, second: Any) -> Any:
+    compare: Any = type(first).__eq__
+    is_plain = (
+        compare in (object.__eq__, dict.__eq__, tuple.__eq__, list.__eq__) and compare is type(second).__eq__
+    )
+    return negation(equal(first, second)) if is_plain else first != second
+
+
+def _matches(first: Any, second: Any) -> Any:
+    """How Python's containers compare their members."""
+    return first is second or truth(equal(first, second))
+
+
+def contains(collection: Any, item: Any) -> Any:
+    if isinstance(collection, Range) or (isinstance(collection, range) and isinstance(item, RunTime)):
+        return truth(Range(collection.start, collection.stop, collection.step).contains(operand(item)))
+    search = getattr(type(collection), "__contains__", None)
+    if is_library(getattr(search, "__module__", "builtins")) and not isinstance(collection, str):
+        if isinstance(collection, Iterator):
+            return any_(map(functools.partial(_matches, item), collection))
+        if tracer().control.heap.is_uncertain(item, collection):
+            return any_([_matches(item, member) for member in limited(collection)])
+    return item in collection
+
+
+def _get(table: dict[Any, Any], key: Any, default: Any = None) -> Any:
+    if not tracer().control.heap.is_uncertain(key):
+        return dict.get(table, key, default)
+    tests = [functools.partial(_matches, key, each) for each in limited(table)]
+    actions = [functools.partial(lambda same: same, value) for value in (*table.values(), default)]
+    return tracer().control.choose_first(tests, actions)
+
+
+def _count(items: Any, item: Any) -> Any:
+    is_uncertain = tracer().control.heap.is_uncertain(items, item)
+    return sum(_matches(item, member) for member in (limited(items) if is_uncertain else items))
+
+
+def _isinstance(value: Any, classes: Any) -> bool:
+    if isinstance(value, Tile) and not value.shape and not isinstance(value, classes):
+        numbers = (0.0, np.float32()) if value.dtype.is_float else (False, np.int32(), np.bool_())
+        if any(isinstance(number, classes) for number in numbers):
+            _refuse_class(value)
+    return isinstance(value, classes)
+
+
+def _refuse_class(value: Tile) -> NoReturn:
+    raise CompileError(f"a run-time {value} is no Python number: ask isinstance(x, wl.Tile), or for x.dtype")
+
+
+def _extreme(
+    own: Callable[..., Any], ours: Callable[..., Any], beats: Callable[..., Any]
+) -> Callable[..., Any]:
+    def better(best: Any, item: Any) -> Any:
+        pair = operand(best), operand(item)
+        if common_shape(pair) or not common_dtype(pair).is_float:
+            return ours(*pair)
+        return where(beats(item, best), item, best)  # as in Python, a NaN that comes first stays
+
     def choose(*arguments: Any, **keywords: Any) -> Any:
         items = list(arguments[0] if len(arguments) == 1 else arguments)
-        at_run_time = not keywords and any(isinstance(item, Tile) for item in items)
-        return ours(*items) if at_run_time else own(items, **keywords)
+        at_run_time = keywords.get("key") is None and any(isinstance(item, Tile) for item in items)
+        return functools.reduce(better, items) if at_run_time else own(items, **keywords)
 
     return choose
 
@@ -72,18 +167,33 @@ def _unless_static(own: Callable[..., Any], ours: Callable[..., Any]) -> Callabl
     return call
 
 
-def _int(value: Tile) -> Tile:
-    return value if value.dtype.kind in ("signed", "unsigned") else value.to(dtypes.i32)
+def _int(value: Tile, rounding: str | None = None) -> Tile:
+    wide = dtypes.widened(value.dtype)
+    return value.to(dtypes.integer(wide.bits, signed=True) if wide.is_float else wide, rounding)
 
 
 _REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     all: all_,
     any: any_,
     bool: _unless_static(bool, truth),
-    float: _unless_static(float, lambda value: value.to(dtypes.promote(value.dtype, dtypes.f32))),
-    int: _unless_static(int, _int),
-    max: _extreme(max, maximum),
-    min: _extreme(min, minimum),
+    float: _unless_static(float, lambda value: as_tile(value, dtypes.promote(value.dtype, dtypes.f32))),
+    id: _unless_static(id, hash),
+    int: _unless_static(int, lambda value: _int(value)),
+    isinstance: _isinstance,
+    max: _extreme(max, maximum, operator.gt),
+    min: _extreme(min, minimum, operator.lt),
     range: _unless_static(range, run_time_range),
+    round: _unless_static(round, lambda value: _int(value, "nearest_even")),
+    type: _unless_static(type, lambda value: Tile if value.shape else _refuse_class(value)),
+    dict.get: _get,
+    list.count: _count,
+    tuple.count: _count,
+    operator.contains: contains,
+    operator.eq: equal,
+    operator.is_: identical,
+    operator.is_not: lambda first, second: negation(identical(first, second)),
+    operator.ne: unequal,
+    operator.not_: negation,
+    operator.truth: truth,
 }
 BY_ID = {id(own): ours for own, ours in _REPLACEMENTS.items()}

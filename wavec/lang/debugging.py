@@ -1,7 +1,7 @@
 """`wl.print` and `wl.check`, which write records for `wavec.debug` to read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from wavec import debug
@@ -12,7 +12,7 @@ from wavec.lang.arithmetic import where
 from wavec.lang.functions import workgroup
 from wavec.lang.memory import atomic_add
 from wavec.lang.shapes import iota
-from wavec.lang.tile import Shape, Tile, as_tile
+from wavec.lang.tile import Shape, Tile, as_tile, describe
 from wavec.lang.views import View
 
 
@@ -53,11 +53,9 @@ def _record(items: Sequence[Any]) -> list[Tile]:
     sites = tracer().debug_sites
     words = [as_tile(len(sites) + 1), *(workgroup(axis).to(dtypes.i32) for axis in range(3))]
     fields: list[debug.Field] = []
-    for item in items:
+    for item in _flattened(items):
         if isinstance(item, Tile):
-            wide = item.dtype
-            if wide.bits < 32:
-                wide = dtypes.f32 if wide.is_float else dtypes.i32
+            wide = dtypes.widened(item.dtype)
             fields.append(("bool" if item.dtype is dtypes.bool_ else wide.numpy, item.shape))
             bits = as_tile(item, wide).bitcast(dtypes.integer(wide.bits, signed=False))
             words += [bits >> shift for shift in range(0, wide.bits, 32)]
@@ -65,6 +63,16 @@ def _record(items: Sequence[Any]) -> list[Tile]:
             fields.append(str(item))
     sites.append(debug.Site(tracer().location(), fields))
     return words
+
+
+def _flattened(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, Tile) or not tracer().control.heap.is_uncertain(item):
+            yield item
+        elif isinstance(item, tuple | list):
+            yield from ("(", *_flattened(item), ")")
+        else:
+            raise CompileError(f"cannot show {describe(item)}: pass tiles and scalars one by one")
 
 
 def _words(record: Sequence[Tile]) -> int:

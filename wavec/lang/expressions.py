@@ -1,61 +1,66 @@
 """Evaluates a kernel's expressions. Python computes what is known; run-time values emit ops."""
 
 import ast
+import copy
+import enum
+import functools
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from wavec.dialect.mlir import ir
 from wavec.errors import CompileError, Location
 from wavec.lang import builtins
+from wavec.lang.active import tracer
 from wavec.lang.builtins import negation, truth
-from wavec.lang.liveness import names_in
-from wavec.lang.state import IGNORED, UNBOUND, Scope, Undefined
-from wavec.lang.tile import Tile
+from wavec.lang.control import NESTED_LINKS
+from wavec.lang.liveness import links_of, names_in
+from wavec.lang.ranges import limited
+from wavec.lang.state import IGNORED, Scope, Undefined, kind_of
+from wavec.lang.tile import RunTime, Tile, operand
 from wavec.lang.views import View
 
 if TYPE_CHECKING:
     from wavec.lang.interpreter import Interpreter
 
-MAX_UNROLLED = 4096
+MAX_STEPS = 200_000
+
+Outer = tuple[Mapping[str, Any], ...]  # a function's closure, its globals and the built-ins
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift",
     ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
 }  # fmt: skip
+_BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in OPERATORS.items()}
 _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.UAdd: operator.pos, ast.USub: operator.neg, ast.Invert: operator.invert,
 }  # fmt: skip
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
-    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
-    ast.In: builtins.contains, ast.NotIn: lambda item, items: negation(builtins.contains(item, items)),
+    ast.Eq: builtins.equal, ast.NotEq: builtins.unequal, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: builtins.identical,
+    ast.IsNot: lambda first, second: negation(builtins.identical(first, second)),
+    ast.In: lambda item, items: builtins.contains(items, item),
+    ast.NotIn: lambda item, items: negation(builtins.contains(items, item)),
 }  # fmt: skip
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-
-
-def limited(items: Iterable[Any]) -> Iterator[Any]:
-    """The items of a loop that runs at compile time."""
-    refusal = CompileError(f"a loop at compile time is limited to {MAX_UNROLLED} trips: loop over a range")
-    if operator.length_hint(items) > MAX_UNROLLED:
-        raise refusal
-    for count, item in enumerate(items):
-        if count == MAX_UNROLLED:
-            raise refusal
-        yield item
+_NEVER_EMIT = (ast.Tuple, ast.List, ast.Slice, ast.Attribute, ast.Expr)  # ops of their own
+_NAMESPACES = (ModuleType, type, FunctionType, enum.Enum)
 
 
 class Expressions:
     """The expressions of one call. A method named after a class of `ast` handles that class."""
 
-    def __init__(self, interpreter: "Interpreter", file: str, scope: Scope, outer: Mapping[str, Any]) -> None:
+    def __init__(self, interpreter: "Interpreter", file: str, scope: Scope, outer: Outer) -> None:
         self.interpreter = interpreter
-        self.control = interpreter.control
+        self.control = tracer().control
+        self.heap = self.control.heap
         self.file = file
         self.scope = scope
         self.outer = outer
-        self._caller = ir.Location.current if self.control.scopes else None
+        self._callers = [ir.Location.current] if self.heap.scopes else None
 
     def visit(self, node: Any, handler: Callable[[Any], Any] | None = None) -> Any:
         """Handles a node, and gives its location to the ops and errors that result."""
@@ -63,19 +68,28 @@ class Expressions:
         if kind is ast.Constant and handler is None:
             return node.value
         try:
-            self.interpreter.count_step()
-            if kind is ast.Name and handler is None:
-                return self.lookup(node.id)
+            self.count_step()
+            if handler is None:
+                if kind is ast.Name:
+                    return self.lookup(node.id)
+                handler = getattr(self, kind.__name__, self._unsupported)
+                if kind in _NEVER_EMIT:
+                    return handler(node)
             location = ir.Location.file(self.file, node.lineno, node.col_offset + 1)
-            with location if self._caller is None else ir.Location.callsite(location, [self._caller]):
-                return (handler or getattr(self, kind.__name__, self._unsupported))(node)
+            with ir.Location.callsite(location, self._callers) if self._callers else location:
+                return handler(node)
         except CompileError as error:
             error.location = error.location or self.place(node)
             raise
         except RecursionError:
             raise CompileError("calls and control flow are nested too deeply", self.place(node)) from None
         except Exception as error:
-            raise CompileError(f"{type(error).__name__}: {error}", self.place(node)) from error
+            raise CompileError(_explained(node, error), self.place(node)) from error
+
+    def count_step(self) -> None:
+        self.interpreter.steps += 1
+        if self.interpreter.steps > MAX_STEPS:
+            raise CompileError(f"the kernel takes over {MAX_STEPS} steps of Python to compile: unroll less")
 
     def place(self, node: ast.expr | ast.stmt) -> Location:
         return Location(self.file, node.lineno, node.col_offset + 1)
@@ -89,13 +103,21 @@ class Expressions:
             scope = scope.parent
         return scope
 
+    def peek(self, name: str) -> tuple[Any, bool]:
+        """A variable's value, and whether it is global."""
+        if scope := self.owner(name):
+            return scope.variables.get(name, IGNORED), False
+        for namespace in self.outer:
+            if name in namespace:
+                return namespace[name], True
+        return IGNORED, True
+
     def lookup(self, name: str) -> Any:
-        scope = self.owner(name)
-        value = self.outer.get(name, IGNORED) if scope is None else scope.variables.get(name, IGNORED)
-        if isinstance(value, Undefined):
+        value, is_global = self.peek(name)
+        if type(value) is Undefined:
             raise CompileError(f"{name!r} {value.reason}")
-        if scope is None:
-            self.control.watch(name, value)
+        if kind_of(type(value)) != "atom":
+            self.heap.read(name, value, is_global)
         return value
 
     def bind(self, name: str, value: Any) -> None:
@@ -108,17 +130,31 @@ class Expressions:
             case ast.Name(name):
                 self.bind(name, value)
             case ast.Attribute(holder, name):
-                setattr(self._changeable(holder), name, value)
+                self.set_attribute(self.visit(holder), name, value)
             case ast.Subscript(holder, key):
-                container = self._changeable(holder)
+                self.heap.check_changeable(container := self.visit(holder))
                 container[self.key(container, key)] = value
             case ast.Tuple(targets) | ast.List(targets):
-                for part, item in zip(targets, _unpack(list(value), targets), strict=True):
+                for part, item in zip(targets, _unpack(list(limited(value)), targets), strict=True):
                     self.assign(part.value if isinstance(part, ast.Starred) else part, item)
 
-    def _changeable(self, node: ast.expr) -> Any:
-        self.control.check_changeable(container := self.visit(node))
-        return container
+    def set_attribute(self, holder: Any, name: str, value: Any) -> None:
+        if isinstance(holder, RunTime):
+            raise CompileError(f"the attributes of {holder} cannot be set")
+        self.heap.check_changeable(holder)
+        if isinstance(member := getattr(type(holder), name, None), property) and member.fset:
+            self.interpreter.call(member.fset, [holder, value], {})
+        else:
+            setattr(holder, name, value)
+
+    def attribute(self, holder: Any, name: str) -> Any:
+        member = getattr(type(holder), name, None)
+        if isinstance(member, property):
+            return self.interpreter.call(member.fget, [holder], {})
+        value = getattr(holder, name)
+        if kind_of(type(value)) != "atom" and (value is member or isinstance(holder, _NAMESPACES)):
+            self.heap.read(name, value, is_global=True)
+        return value
 
     def key(self, container: Any, node: ast.expr) -> Any:
         if isinstance(container, View):
@@ -132,65 +168,85 @@ class Expressions:
         """A Python or a run-time bool."""
         if isinstance(node, ast.BoolOp):
             return self.visit(node, lambda node: self._short_circuit(node.op, node.values, self.condition))
-        return self.visit(node, lambda node: truth(self.visit(node)))
+        value = self.visit(node)
+        return value if type(value) is bool else self.visit(node, lambda _: truth(value))
 
-    def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        if not isinstance(condition, Tile):
-            return then() if condition else otherwise()
-        result = Scope({"value": UNBOUND}, frozenset())
-        self.control.scopes.append(result)
+    def message(self, evaluate: Callable[[], Any]) -> Any:
+        """Evaluates what will be shown at compile time."""
+        outer, self.interpreter.writes_message = self.interpreter.writes_message, True
         try:
-            self.control.branch(
-                condition,
-                lambda: result.variables.__setitem__("value", then()),
-                lambda: result.variables.__setitem__("value", otherwise()),
-            )
+            return evaluate()
         finally:
-            self.control.scopes.pop()
-        if isinstance(value := result.variables["value"], Undefined):
-            raise CompileError(f"this expression {value.reason}")
-        return value
+            self.interpreter.writes_message = outer
 
     def _short_circuit(self, op: ast.boolop, nodes: Sequence[ast.expr], evaluate: Callable[..., Any]) -> Any:
-        first = evaluate(nodes[0])
         if len(nodes) == 1:
-            return first
+            return evaluate(nodes[0])
+        split = 1 if len(nodes) <= NESTED_LINKS else len(nodes) // 2
+        first = self._short_circuit(op, nodes[:split], evaluate)
         condition, goes_on = truth(first), isinstance(op, ast.And)
         stopped = (not goes_on) if condition is first else first
-        sides = [lambda: stopped, lambda: self._short_circuit(op, nodes[1:], evaluate)]
-        return self.choose(condition, sides[goes_on], sides[not goes_on])
+        sides = [lambda: stopped, lambda: self._short_circuit(op, nodes[split:], evaluate)]
+        return self.control.choose(condition, sides[goes_on], sides[not goes_on], nests=False)
 
     def BoolOp(self, node: ast.BoolOp) -> Any:
         return self._short_circuit(node.op, node.values, self.visit)
 
     def IfExp(self, node: ast.IfExp) -> Any:
-        condition = self.condition(node.test)
-        return self.choose(condition, lambda: self.visit(node.body), lambda: self.visit(node.orelse))
+        links = links_of(node)
+        values = [*(link.body for link in links), links[-1].orelse]
+        return self.choose_first(links, [functools.partial(self.visit, value) for value in values])
+
+    def choose_first(self, links: Sequence[ast.If | ast.IfExp], actions: Sequence[Callable[[], Any]]) -> Any:
+        tests = [link.test for link in links]
+        for name in (
+            names_in(tests[NESTED_LINKS:], ast.Store) & self.scope.names if tests[NESTED_LINKS:] else ()
+        ):
+            self.scope.variables.setdefault(
+                name, IGNORED
+            )  # the action that reads it runs after the test's branch
+        return self.control.choose_first([functools.partial(self.condition, test) for test in tests], actions)
 
     def BinOp(self, node: ast.BinOp) -> Any:
-        apply = getattr(operator, f"__{OPERATORS[type(node.op)]}__")
-        left, right = self.visit(node.left), self.visit(node.right)
-        builtins.refuse_memory(left, right)
-        return apply(left, right)
+        chain = [node]  # a long sum leans left, too far to recurse
+        while type(chain[-1].left) is ast.BinOp and chain[-1].left.lineno == node.lineno:
+            chain.append(chain[-1].left)
+        result = self.visit(chain[-1].left)
+        for link in reversed(chain):
+            result = self.operate(_BINARY[type(link.op)], result, self.visit(link.right))
+        return result
+
+    def operate(self, apply: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        shown = tracer().tiles_shown
+        try:
+            return self.interpreter.checked_text(apply(left, right), shown)
+        except TypeError:
+            if isinstance(left, RunTime) or isinstance(right, RunTime):
+                operand(left), operand(right)  # which say what is wrong
+            raise
 
     def UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return negation(self.condition(node.operand))
-        return _UNARY[type(node.op)](self.visit(node.operand))
+        value = self.visit(node.operand)
+        return _UNARY[type(node.op)](operand(value) if isinstance(value, RunTime) else value)
 
     def Compare(self, node: ast.Compare) -> Any:
         return self._compare(self.visit(node.left), node.ops, node.comparators)
 
     def _compare(self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Any:
-        right = self.visit(nodes[0])
-        if not isinstance(ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
-            builtins.refuse_memory(left, right)
-        result = _COMPARISONS[type(ops[0])](left, right)
+        if isinstance(ops[0], (ast.In, ast.NotIn)) and isinstance(nodes[0], (ast.Set, ast.SetComp)):
+            # Run-time values cannot be hashed, and a search does not need them to be.
+            right = self.visit(nodes[0], self.List if isinstance(nodes[0], ast.Set) else self.ListComp)
+        else:
+            right = self.visit(nodes[0])
+        result = self.operate(_COMPARISONS[type(ops[0])], left, right)
         if len(ops) == 1:
             return result
+        rest = functools.partial(self._compare, right, ops[1:], nodes[1:])
         if isinstance(result, Tile) and result.shape:
-            return result & self._compare(right, ops[1:], nodes[1:])
-        return self.choose(truth(result), lambda: self._compare(right, ops[1:], nodes[1:]), lambda: False)
+            return result & rest()
+        return self.control.choose(truth(result), rest, lambda: False, nests=False)
 
     def NamedExpr(self, node: ast.NamedExpr) -> Any:
         self.assign(node.target, value := self.visit(node.value))
@@ -198,10 +254,11 @@ class Expressions:
 
     def Attribute(self, node: ast.Attribute) -> Any:
         holder = self.visit(node.value)
-        member = getattr(type(holder), node.attr, None)
-        if isinstance(member, property):
-            return self.interpreter.call(member.fget, [holder], {})
-        return getattr(holder, node.attr)
+        if isinstance(holder, ModuleType) or (
+            isinstance(holder, RunTime) and node.attr not in ("T", "inside")
+        ):
+            return self.attribute(holder, node.attr)
+        return self.visit(node, lambda _: self.attribute(holder, node.attr))
 
     def Subscript(self, node: ast.Subscript) -> Any:
         container = self.visit(node.value)
@@ -211,12 +268,17 @@ class Expressions:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
 
     def Call(self, node: ast.Call) -> Any:
-        function, arguments = self.visit(node.func), self._items(node.args)
+        function = self.visit(node.func)
+        arguments = (
+            self.message(lambda: self._items(node.args)) if function is print else self._items(node.args)
+        )
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             keywords = dict(**keywords, **({keyword.arg: value} if keyword.arg else value))
         try:
+            if id(function) in _NEED_THE_FRAME:
+                return self._call_in_frame(function, arguments)
             return self.interpreter.call(function, arguments, keywords)
         except CompileError as error:
             note = f"\n  called from {self.place(node)}"
@@ -224,10 +286,26 @@ class Expressions:
                 error.message += note
             raise
 
+    def _call_in_frame(self, function: Any, arguments: list[Any]) -> Any:
+        if function is setattr:
+            return self.set_attribute(*arguments)
+        if function is getattr and (len(arguments) == 2 or hasattr(*arguments[:2])):
+            return self.attribute(*arguments[:2])
+        if arguments:
+            return function(*arguments)
+        if function is super:
+            return super(self.lookup("__class__"), self.scope.variables["<arguments>"][0])
+        if function is globals:
+            return self.outer[1]
+        raise CompileError(f"`{function.__name__}()` is not supported in a kernel")
+
     def _items(self, nodes: Iterable[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
-            items += self.visit(node.value) if isinstance(node, ast.Starred) else [self.visit(node)]
+            if type(node) is ast.Starred:
+                items += limited(self.visit(node.value))
+            else:
+                items.append(self.visit(node))
         return items
 
     def Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
@@ -248,50 +326,65 @@ class Expressions:
     def JoinedStr(self, node: ast.JoinedStr) -> str:
         return "".join(self._items(node.values))
 
-    def FormattedValue(self, node: ast.FormattedValue) -> str:
-        value = self.visit(node.value)
-        if isinstance(value, Tile) and node.conversion == -1:
-            raise CompileError(f"cannot format a run-time {value}: pass it as an argument of its own")
-        spec = self.visit(node.format_spec) if node.format_spec else ""
-        return format(_CONVERSIONS.get(node.conversion, lambda same: same)(value), spec)
+    def FormattedValue(self, node: ast.FormattedValue) -> Any:
+        value, spec = self.visit(node.value), self.visit(node.format_spec) if node.format_spec else ""
+        return self.operate(
+            lambda value, spec: format(_CONVERSIONS.get(node.conversion, _same)(value), spec), value, spec
+        )
 
     def Lambda(self, node: ast.Lambda) -> Any:
         return self.interpreter.closure(node, self)
 
-    def ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> list[Any]:
-        return self._comprehension(node.generators, lambda: self.visit(node.elt))
+    def GeneratorExp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> Iterator[Any]:
+        return self._comprehension(node.generators, node.elt)
+
+    def ListComp(self, node: ast.ListComp | ast.SetComp) -> list[Any]:
+        return list(self.GeneratorExp(node))
 
     def SetComp(self, node: ast.SetComp) -> set[Any]:
-        return set(self.ListComp(node))
-
-    def GeneratorExp(self, node: ast.GeneratorExp) -> Iterator[Any]:
-        return iter(self.ListComp(node))
+        return set(self.GeneratorExp(node))
 
     def DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
         return dict(
-            self._comprehension(node.generators, lambda: (self.visit(node.key), self.visit(node.value)))
+            self._comprehension(
+                node.generators, ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+            )
         )
 
-    def _comprehension(self, clauses: Sequence[ast.comprehension], element: Callable[[], Any]) -> list[Any]:
-        def generate(depth: int, items: Iterable[Any]) -> Iterator[Any]:
-            for item in limited(items):
-                self.assign(clauses[depth].target, item)
-                if not all(map(self.visit, clauses[depth].ifs)):
-                    continue
-                if depth + 1 == len(clauses):
-                    self.interpreter.count_step()
-                    yield element()
-                else:
-                    yield from generate(depth + 1, self.visit(clauses[depth + 1].iter))
+    def _comprehension(self, clauses: Sequence[ast.comprehension], element: ast.expr) -> Iterator[Any]:
+        frame = copy.copy(self)
+        frame.scope = Scope({}, names_in([clause.target for clause in clauses], ast.Store), self.scope)
+        return frame._generate(clauses, element, self.visit(clauses[0].iter))
 
-        outermost, enclosing = self.visit(clauses[0].iter), self.scope
-        self.scope = Scope({}, names_in([clause.target for clause in clauses], ast.Store), enclosing)
-        self.control.scopes.append(self.scope)
-        try:
-            return list(generate(0, outermost))
-        finally:
-            self.control.scopes.pop()
-            self.scope = enclosing
+    def _generate(self, clauses: Sequence[ast.comprehension], element: ast.expr, items: Any) -> Iterator[Any]:
+        for item in limited(items):
+            self.heap.scopes.append(self.scope)
+            try:
+                self.count_step()
+                self.assign(clauses[0].target, item)
+                if not all(map(self.visit, clauses[0].ifs)):
+                    continue
+                value = self.visit(clauses[1].iter if clauses[1:] else element)
+            finally:
+                self.heap.scopes.pop()
+            yield from self._generate(clauses[1:], element, value) if clauses[1:] else [value]
+
+
+_NEED_THE_FRAME = {id(function) for function in (getattr, setattr, super, globals, locals, vars)}
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _explained(node: ast.AST, error: Exception) -> str:
+    """A message for an exception of Python's."""
+    if isinstance(node, ast.Raise):
+        return f"the kernel raised {type(error).__name__}: {error}"
+    reason = f"there is no key {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+    reason = "an operand is of the wrong kind" if re.search("mlir|iree", reason) else reason
+    text = ast.unparse(node).partition("\n")[0]
+    return f"cannot run `{text if len(text) < 60 else text[:56] + ' ...'}`: {reason}"
 
 
 def _unpack(items: list[Any], targets: Sequence[ast.expr]) -> list[Any]:

@@ -1,94 +1,257 @@
-"""A digest of everything that a kernel's code depends on, the same in every process."""
+"""A digest of everything that a kernel's Python can read, the same in every process.
 
-import enum
+It is complete only if all that the code can reach is data, the user's own code, or library code that is
+listed here as depending on nothing but its arguments.
+"""
+
+import builtins
+import dis
 import functools
 import hashlib
-import linecache
+import inspect
+import marshal
 import os
+import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    UnionType,
+)
 from typing import Any
 
+from wavec.lang.dtypes import DType
 from wavec.lang.source import closure_of, is_library, text_of
+from wavec.lang.state import Closure, parts_of
+from wavec.lang.tile import RunTime
+
+_MAX_OBJECTS = 100_000
+_UNKNOWN = object()  # a part that cannot be digested
+
+_WHOLLY_PURE = {"cmath", "itertools", "math", "operator", "wavec.lang"}  # even `getattr` finds nothing else
+_PURE_MODULES = _WHOLLY_PURE | {
+    "_bisect", "_collections", "_functools", "_heapq", "_operator", "_struct", "abc", "bisect", "builtins",
+    "collections", "collections.abc", "copy", "copyreg", "dataclasses", "enum", "fractions", "functools",
+    "heapq", "ml_dtypes", "numbers", "reprlib", "statistics", "struct", "types", "typing",
+}  # fmt: skip
+_PURE_PACKAGES = ("wavec.lang.", "wavec.references.", "wavec.errors.", "ml_dtypes.")
+_IMPURE_MEMBERS = {
+    "__import__", "breakpoint", "compile", "eval", "exec", "get_type_hints", "globals", "hash", "id", "input",
+    "NormalDist", "open",
+}  # fmt: skip
+_PURE_NUMPY = {
+    "arange", "array", "asarray", "clip", "cumprod", "cumsum", "dtype", "eye", "finfo", "full", "iinfo",
+    "linspace", "max", "mean", "min", "ndarray", "ndindex", "ones", "prod", "round", "sum", "where", "zeros",
+}  # fmt: skip
+# These lead from any object to every module.
+_REFLECTIVE = {
+    "__builtins__",
+    "__globals__",
+    "__loader__",
+    "__self__",
+    "__spec__",
+    "__subclasses__",
+    "f_globals",
+}
+_BOOKKEEPING = {"__builtins__", "__cached__", "__loader__", "__slotnames__", "__spec__", "_abc_impl"}
+_MARSHALLED = {str, bytes, int, float, bool, complex, type(None), type(...), CodeType}
+
+_LOAD_GLOBAL = dis.opmap["LOAD_GLOBAL"]
+_LOAD_ATTRIBUTE = {dis.opmap["LOAD_ATTR"], dis.opmap.get("LOAD_METHOD")}
+_ATTRIBUTE_FLAG_BITS = int(sys.version_info >= (3, 12))
+_UNTRACEABLE = {dis.opmap[name] for name in ("IMPORT_NAME", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")}
 
 
 def fingerprint(*roots: Any) -> str:
     """Follows functions to the helpers, classes, globals and closure variables that they name."""
-    digest = hashlib.sha256()
-    seen: dict[tuple[int, tuple[str, ...]], tuple[int, Any]] = {}
-    pending: list[tuple[Any, tuple[str, ...]]] = [(root, ()) for root in roots]
-    while pending:
-        item, names = pending.pop()
-        if isinstance(item, str | bytes | int | float | None):
-            digest.update(f"{type(item).__name__} {len(str(item))} {item!s}".encode(errors="replace"))
-            continue
-        key = (id(item), names if isinstance(item, ModuleType) else ())
-        if key in seen and not isinstance(item, tuple):
-            digest.update(f"again {seen[key][0]};".encode())
-            continue
-        seen.setdefault(key, (len(seen), item))
-        if isinstance(item, FunctionType):
-            names = tuple(_names(item.__code__))
-        parts = list(_parts(item, names))
-        digest.update(f"{type(item).__qualname__} {len(parts)};".encode())
-        pending += [(part, names) for part in parts]
-    return digest.hexdigest()
+    return hashlib.sha256(b"".join(chunk or b"?" for chunk in _chunks(roots))).hexdigest()
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def complete_fingerprint(*roots: Any) -> str | None:
+    """None unless it is certain to change with whatever the roots can read."""
+    digest = hashlib.sha256(sys.version.encode())
+    for chunk in _chunks(roots):
+        if chunk is None:
+            return None
+        digest.update(chunk)
+    return None if sys.flags.optimize else digest.hexdigest()  # its bytecode lacks the kernel's asserts
+
+
+def _chunks(roots: Iterable[Any]) -> Iterator[bytes | None]:
+    seen: dict[int, tuple[int, Any]] = {}
+    pending = list(roots)
+    while pending and len(seen) < _MAX_OBJECTS:
+        item = pending.pop()
+        if type(item) in _MARSHALLED:  # version 2 of the format shows nothing but the value
+            yield None if type(item) is str and item in _REFLECTIVE else marshal.dumps(item, 2)
+        elif item is _UNKNOWN:
+            yield None
+        elif id(item) in seen and type(item) is not tuple:
+            yield b"again %d;" % seen[id(item)][0]
+        else:
+            seen.setdefault(id(item), (len(seen), item))
+            try:
+                parts = list(_parts(item))
+            except Exception:  # it cannot say what it holds, as a file or a generator cannot
+                parts = [_UNKNOWN]
+            yield b"%d parts;" % len(parts)
+            pending += parts
+    if pending:
+        yield None
+
+
+def _parts(item: Any) -> Iterable[Any]:
+    """What an object stands for."""
+    kind = type(item)
+    if kind in (tuple, list):
+        return kind.__name__, *item
+    if kind in (dict, MappingProxyType):
+        return "dict", *(part for pair in item.items() for part in pair)
+    if kind is DType:
+        return "element type", item.name
+    if kind is FunctionType:
+        return _function_parts(item)
+    if kind is ModuleType:
+        if not _is_outside(item.__name__):
+            return "module", _members(item)
+        return "module", item.__name__ if item.__name__ in _WHOLLY_PURE and _is_pure(
+            item.__name__
+        ) else _UNKNOWN
+    if (numpy := sys.modules.get("numpy")) and (parts := _numpy_parts(item, numpy)):
+        return numpy.__version__, *parts
+    if isinstance(item, type):
+        if _is_outside(item.__module__):
+            return (
+                ("required",)
+                if item is inspect.Parameter.empty
+                else _named(item.__module__, item.__qualname__)
+            )
+        members = _members(item)
+        if str(item.__doc__).startswith(f"{item.__name__}("):  # a dataclass's shows its defaults' addresses
+            del members["__doc__"]
+        return kind, item.__name__, item.__qualname__, item.__bases__, members
+    if isinstance(item, RunTime | Closure):
+        return (_UNKNOWN,)
+    if kind is BuiltinFunctionType and isinstance(item.__self__, ModuleType | None):
+        return _named(item.__module__ or "builtins", item.__qualname__)
+    if kind in (MemberDescriptorType, GetSetDescriptorType):
+        return "field", item.__name__
+    if kind.__module__ == "builtins" and hasattr(kind, "__objclass__"):  # a method written in C
+        return *_named(item.__objclass__.__module__, item.__qualname__), getattr(item, "__self__", None)
+    if (kind.__module__, kind.__name__) == ("torch", "dtype"):
+        return "torch", repr(item)
+    return kind, *_instance_parts(item)
+
+
+def _instance_parts(item: Any) -> Iterable[Any]:
+    if hasattr(type(item), "cache_info"):  # it may remember what a global once was
+        return (item.__wrapped__ if _is_outside(item.__module__) else _UNKNOWN,)
+    for holder, names in _HOLDERS.items():
+        if isinstance(item, holder):
+            return [getattr(item, name) for name in names]
+    if isinstance(item, set | frozenset):  # the order of strings is that of their hashes, which varies
+        members = list(item) if all(type(each) is int for each in item) else sorted(item, key=fingerprint)
+        return members, getattr(item, "__dict__", None)
+    # Pickling finds what is held in C, and fails if it cannot. A class may hide the rest from it.
+    is_container = isinstance(item, tuple | list | dict | deque)
+    return (getattr(item, "maxlen", None) if is_container else _reduced(item)), parts_of(item)
+
+
+def _reduced(item: Any) -> Any:
+    return reduced if isinstance(reduced := item.__reduce_ex__(2), str) else reduced[:3]
+
+
+_HOLDERS = {
+    MethodType: ("__func__", "__self__"),
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    UnionType: ("__args__",),
+}
+
+
+def _numpy_parts(item: Any, numpy: Any) -> tuple[Any, ...] | None:
+    if isinstance(item, numpy.ndarray | numpy.generic):
+        contents = item.tolist() if item.dtype.hasobject else item.tobytes()
+        subclass = isinstance(item, numpy.ndarray) and (type(item), getattr(item, "__dict__", None))
+        return subclass, item.dtype, item.shape, item.strides, contents
+    if isinstance(item, numpy.dtype):
+        return "dtype", repr(item), item.str
+    name = getattr(item, "__name__", None) if callable(item) else None
+    if isinstance(name, str) and vars(numpy).get(name) is item:
+        is_scalar_type = isinstance(item, type) and issubclass(item, numpy.number | numpy.bool_)
+        return name, name in _PURE_NUMPY or is_scalar_type or isinstance(item, numpy.ufunc) or _UNKNOWN
+    return None
+
+
+def _function_parts(function: FunctionType) -> Iterable[Any]:
+    code, module = function.__code__, function.__globals__.get("__name__") or ""
+    captured = closure_of(function), vars(function)
+    if _is_outside(module):
+        return *_named(module, code.co_qualname), *(captured if any(captured) else ())
+    used = {path: _resolved(function, path) for path in _global_paths(code)}
+    labels = function.__name__, function.__qualname__, function.__doc__
+    return text_of(function), code, labels, function.__defaults__, function.__kwdefaults__, captured, used
+
+
+@functools.lru_cache(maxsize=1024)
+def _global_paths(code: CodeType) -> list[str]:
+    """Each global that code loads, with the attributes that it then takes: `np.linalg.norm`.
+
+    An empty path stands for a way to globals that cannot be followed. `dis` would take ten times as long.
+    """
+    paths, in_path, high_bits = [] if _REFLECTIVE.isdisjoint(code.co_names) else [""], False, 0
+    for opcode, low_bits in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        if opcode:  # else it is an inline cache
+            argument, high_bits = high_bits | low_bits, 0
+            if opcode == dis.EXTENDED_ARG:
+                high_bits = argument << 8
+            elif in_path and opcode in _LOAD_ATTRIBUTE:
+                paths[-1] += f".{code.co_names[argument >> _ATTRIBUTE_FLAG_BITS]}"
+            elif (in_path := opcode == _LOAD_GLOBAL) or opcode in _UNTRACEABLE:
+                paths.append(code.co_names[argument >> 1] if in_path else "")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            paths += _global_paths(constant)
+        elif isinstance(constant, str) and constant in _REFLECTIVE:
+            paths.append("")
+    return list(dict.fromkeys(paths))
 
 
-def _parts(item: Any, names: tuple[str, ...]) -> Iterable[Any]:
-    """What an object stands for. `names` are those in the function through which it was reached."""
-    if item is os.getenv or (item is os and {"environ", "getenv"}.intersection(names)):
-        return sorted(os.environ.items())
-    match item:
-        case FunctionType() if not is_library(item.__globals__.get("__name__")):
-            used = _select(item.__globals__, names) | closure_of(item)
-            return text_of(item), item.__code__, item.__defaults__, item.__kwdefaults__, vars(item), used
-        case CodeType():
-            place = item.co_filename, item.co_firstlineno
-            return *place, item.co_code, item.co_consts, item.co_names, item.co_varnames
-        case ModuleType() if not is_library(item.__name__):
-            text = "".join(linecache.getlines(getattr(item, "__file__", None) or ""))  # for `getattr`
-            return item.__name__, text, _select(vars(item), names)
-        case ModuleType():
-            return (item.__name__,)
-        case type() if not is_library(item.__module__):
-            members = {name: member for name, member in vars(item).items() if name not in _BOOKKEEPING}
-            return item.__qualname__, item.__bases__, members
-        case type() | FunctionType():
-            return item.__module__, item.__qualname__, getattr(item, "__wrapped__", None)
-        case tuple() | list():
-            return type(item), *item
-        case dict():
-            return [part for pair in item.items() for part in pair]
-        case set() | frozenset():
-            return sorted(map(fingerprint, item))
-        case enum.Enum():
-            return type(item), item.name, item.value
-        case MethodType():
-            return item.__func__, item.__self__
-        case property():
-            return (item.fget,)
-        case functools.cached_property():
-            return (item.func,)
-        case functools.partial():
-            return item.func, item.args, item.keywords
-    if hasattr(item, "__wrapped__"):
-        return (item.__wrapped__,)
-    if hasattr(type(item), "tolist"):
-        return str(getattr(item, "dtype", "")), item.tolist()
-    kind: Any = type(item)
-    return kind, kind.__getstate__(item) or repr(item).partition(" at 0x")[0]
+def _resolved(function: FunctionType, path: str) -> Any:
+    """The object at which a path leaves modules. A module at its end may have any attribute taken later."""
+    name, *attributes = path.split(".")
+    value = function.__globals__.get(name, vars(builtins).get(name, _UNKNOWN))
+    for attribute in attributes:
+        if type(value) is ModuleType:
+            value = vars(value).get(attribute, _UNKNOWN)
+    return value
 
 
-def _select(namespace: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: namespace[name] for name in names if name in namespace}
+def _members(namespace: Any) -> dict[str, Any]:
+    return {name: member for name, member in vars(namespace).items() if name not in _BOOKKEEPING}
 
 
-_BOOKKEEPING = {"__dict__", "__weakref__", "__annotations__", "__doc__", "__dataclass_fields__", "_abc_impl"}
+def _named(module: str, name: str) -> tuple[Any, ...]:
+    return module, name, (_is_pure(module) and name not in _IMPURE_MEMBERS) or _UNKNOWN
+
+
+def _is_outside(module: str) -> bool:
+    """Whether a module is known by its name, and not by its contents."""
+    return is_library(module) or f"{module}.".startswith(_PURE_PACKAGES)
+
+
+@functools.cache
+def _is_pure(module: str) -> bool | str:
+    if f"{module}.".startswith(_PURE_PACKAGES):
+        return vars(sys.modules[module.partition(".")[0]]).get("__version__", True)  # type: ignore[no-any-return]
+    file = getattr(sys.modules.get(module), "__file__", None) or os.__file__  # a user's may have its name
+    return module in _PURE_MODULES and file.startswith(os.path.dirname(os.__file__))

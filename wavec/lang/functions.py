@@ -1,12 +1,14 @@
 """Element-wise functions, and facts about the launch."""
 
 import functools
+import math
 from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang.active import tracer
-from wavec.lang.arithmetic import binary, float_op
-from wavec.lang.tile import Tile, as_tile, common_dtype, common_shape, operand
+from wavec.lang.arithmetic import binary, float_op, widely
+from wavec.lang.dtypes import Number
+from wavec.lang.tile import Tile, as_tile, common_dtype, common_shape, describe, operand, static_integer
 
 
 def workgroup(axis: int = 0) -> Tile:
@@ -20,8 +22,8 @@ def workgroups(axis: int = 0) -> Tile:
 
 
 def _grid_value(name: str, axis: int) -> Tile:
-    if axis not in range(3):
-        raise CompileError(f"a grid's axes are 0, 1 and 2, not {axis}")
+    if static_integer(axis, "an axis") not in range(3):
+        raise CompileError(f"a grid's axes are 0, 1 and 2, not {describe(axis)}")
     return tracer().grid_value(name, axis)
 
 
@@ -53,11 +55,15 @@ def minimum(first: Any, *others: Any) -> Any:
 def _extreme(symbol: str, left: Any, right: Any) -> Any:
     if isinstance(left, Tile) or isinstance(right, Tile):
         return binary(symbol, left, right)
-    return max(left, right) if symbol == "max" else min(left, right)
+    left, right = operand(left), operand(right)
+    return right if left != left else max(left, right) if symbol == "max" else min(left, right)
 
 
 def clamp(x: Any, low: Any, high: Any) -> Any:
-    return minimum(maximum(x, low), high)
+    result = minimum(maximum(x, low), high)
+    if isinstance(result, Tile) and isinstance(low, Number) and isinstance(high, Number):
+        result.bound = max(abs(low), abs(high)) if low == low and high == high else math.inf
+    return result
 
 
 def fma(a: Any, b: Any, c: Any) -> Tile:
@@ -134,7 +140,7 @@ def erf(x: Any, fast: bool = False) -> Tile:
 
 
 def sigmoid(x: Any, fast: bool = False) -> Tile:
-    return divide(1.0, 1.0 + exp(-x, fast), fast)
+    return widely(lambda wide: divide(1.0, 1.0 + exp(-wide, fast), fast), x)
 
 
 def floor(x: Any) -> Tile:

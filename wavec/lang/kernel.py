@@ -1,16 +1,18 @@
 """A kernel: a Python function, and what it declares about itself. Nothing here needs MLIR."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from types import FunctionType
 from typing import Any, TypeVar, overload
 
-from wavec.errors import CompileError, Location
+from wavec.errors import CompileError, Location, users_code
 from wavec.lang import dtypes, source
 from wavec.lang.dtypes import DType
-from wavec.lang.fingerprint import fingerprint
+from wavec.lang.fingerprint import complete_fingerprint
 from wavec.lang.parameters import REQUIRED, Group, Parameter
+from wavec.lang.tile import describe, static_integer
 from wavec.options import Options
 from wavec.signature import TensorClass
 from wavec.targets import WAVE_SIZE
@@ -19,6 +21,28 @@ from wavec.usage import CompileUsageError
 WAVE_COUNTS = (1, 2, 4, 8, 16)
 
 Result = TypeVar("Result")
+
+
+def _maps_to(value: Any, is_valid: Callable[[Any], bool]) -> bool:
+    return isinstance(value, Mapping) and all(map(is_valid, value.values()))
+
+
+_FUNCTION = "a function", lambda value: value is None or callable(value)
+_DECLARATIONS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "sizes": (
+        "a dict with a small and a large value for each name",
+        lambda value: _maps_to(value, lambda each: isinstance(each, tuple | list) and len(each) == 2),
+    ),
+    "tuning": (
+        "a dict with a sequence of values for each name",
+        lambda value: _maps_to(
+            value, lambda each: isinstance(each, Collection) and not isinstance(each, str)
+        ),
+    ),
+    "tolerance": ("a number", lambda value: isinstance(value, Real | None)),
+    "inputs": _FUNCTION,
+    "reference": _FUNCTION,
+}
 
 
 @dataclass(eq=False)
@@ -41,12 +65,15 @@ class Kernel:
 
     def __post_init__(self) -> None:
         if not isinstance(self.function, FunctionType):
-            raise CompileError(f"@wl.kernel takes a function and keywords, not {self.function!r}")
+            raise CompileError(f"@wl.kernel takes a function and keywords, not {describe(self.function)}")
         self.name: str = self.function.__name__
         self.location: Location = source.location_of(self.function)
         self.signature = Group.of(self.function, self.location)
         self.parameters: tuple[Parameter, ...] = tuple(self.signature.flat())
         source.text_of(self.function)  # before the file can change
+        for name, (expected, is_valid) in _DECLARATIONS.items():
+            if not is_valid(value := getattr(self, name)):
+                raise CompileError(f"{name}= must be {expected}, not {describe(value)}", self.location)
 
     @property
     def arguments(self) -> tuple[Parameter, ...]:
@@ -89,15 +116,18 @@ class Kernel:
 
     def block_size(self, constants: Mapping[str, Any]) -> int:
         """Threads in a workgroup."""
-        waves = self.call(self.waves, self.bind(constants))
+        with users_code(self.location):
+            waves = static_integer(self.call(self.waves, self.bind(constants)), "`waves`")
         if waves not in WAVE_COUNTS:
             raise CompileError(f"waves must be one of {WAVE_COUNTS}, not {waves!r}", self.location)
         return waves * WAVE_SIZE
 
-    def fingerprint(self, constants: Mapping[str, Any]) -> str:
-        """A digest of the source, and of the helpers, globals and constants that it uses."""
-        attributes = self.waves, self.waves_per_simd, self.no_spills
-        return fingerprint(*self.signature.makers(), self.parameters, attributes, self.bind(constants))
+    def fingerprint(self, constants: Mapping[str, Any]) -> str | None:
+        """A digest of the source, helpers, globals and constants, if the code depends on nothing else."""
+        attributes = self.name, self.waves, self.waves_per_simd, self.no_spills
+        return complete_fingerprint(
+            *self.signature.makers(), self.parameters, attributes, self.bind(constants)
+        )
 
     def build(
         self,
@@ -128,5 +158,6 @@ def kernel(function: Any = None, /, **declarations: Any) -> Any:
     if function is None:
         return lambda function: kernel(function, **declarations)
     if unknown := declarations.keys() - Kernel.__dataclass_fields__.keys():
-        raise CompileError(f"@wl.kernel has no keyword {min(unknown)!r}", source.location_of(function))
+        location = source.location_of(function) if isinstance(function, FunctionType) else None
+        raise CompileError(f"@wl.kernel has no keyword {min(unknown)!r}", location)
     return Kernel(function, **declarations)

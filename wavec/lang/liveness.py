@@ -3,10 +3,37 @@
 import ast
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from wavec.lang.source import Definition
 
 Names = frozenset[str]
+
+_CONSUMERS = {
+    "all",
+    "any",
+    "concatenate",
+    "dict",
+    "join",
+    "list",
+    "max",
+    "min",
+    "prod",
+    "set",
+    "sorted",
+    "sum",
+    "tuple",
+}
+
+
+def links_of(node: ast.If | ast.IfExp) -> list[Any]:
+    """An `if` and its `elif`s, or the like in an expression. A chain may be too long to recurse along."""
+    links: list[Any] = [node]
+    while True:
+        rest = links[-1].orelse if isinstance(node, ast.If) else [links[-1].orelse]
+        if len(rest) != 1 or type(rest[0]) is not type(node):
+            return links
+        links += rest
 
 
 def names_in(nodes: Iterable[ast.AST], context: type) -> Names:
@@ -22,7 +49,7 @@ def _names(root: ast.AST, context: type) -> Names:
         if isinstance(node, ast.Name):
             if isinstance(node.ctx, context):
                 found.add(node.id)
-        elif node is not root and isinstance(node, ast.stmt):
+        elif node is not root and isinstance(node, ast.stmt) and not isinstance(node, ast.If):
             found |= _names(node, context)
         elif not binding and isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             found.add(node.target.id)
@@ -48,9 +75,10 @@ class Liveness:
         self.locals: Names = (names_in(body, ast.Store) | parameters) - declared
         self.reads: Names = names_in(body, ast.Load)
         self.kinds = frozenset(map(type, nodes))  # of the syntax in it
-        self.captured: Names = Names().union(*(other.reads - other.locals for other in inner))
+        captured = Names().union(*(other.reads - other.locals for other in inner), _read_lazily(nodes))
+        self.forgettable = sorted(self.locals - captured)
         self.after: dict[ast.stmt, Names] = {}
-        self.at_head: dict[ast.stmt, Names] = {}  # of a loop: before a trip, and so also after the loop
+        self.at_head: dict[ast.stmt, Names] = {}  # of a loop: before an iteration, and so also after the loop
         if isinstance(function.body, list):
             self._block(function.body, Names(), Names())
 
@@ -59,9 +87,11 @@ class Liveness:
         for statement in reversed(statements):
             self.after[statement] = live
             match statement:
-                case ast.If(test, body, orelse):
-                    sides = self._block(body, live, on_leaving) | self._block(orelse, live, on_leaving)
-                    live = sides | names_in([test], ast.Load)
+                case ast.If():
+                    links = links_of(statement)
+                    blocks = [*(link.body for link in links), links[-1].orelse]
+                    sides = [self._block(block, live, on_leaving) for block in blocks]
+                    live = names_in([link.test for link in links], ast.Load).union(*sides)
                 case ast.For() | ast.While():
                     live = self._loop(statement, live | self._block(statement.orelse, live, on_leaving))
                 case ast.Break() | ast.Continue():
@@ -81,6 +111,18 @@ class Liveness:
             head |= entry
         self.at_head[loop] = head
         return head | header
+
+
+def _read_lazily(nodes: Sequence[ast.AST]) -> Names:
+    """The variables of the generator expressions that may outlive their statements."""
+    generators = {node for node in nodes if isinstance(node, ast.GeneratorExp)}
+    for node in nodes if generators else ():
+        match node:
+            case ast.Assign([ast.Tuple()], consumed) | ast.Starred(consumed):
+                generators -= {consumed}
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name), [consumed, *_]) if name in _CONSUMERS:
+                generators -= {consumed}
+    return names_in(generators, ast.Load)
 
 
 @functools.lru_cache(maxsize=1024)

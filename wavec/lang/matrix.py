@@ -1,11 +1,11 @@
-"""Matrix products."""
+"""Matrix multiply-accumulate (MMA)."""
 
 from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.active import tracer
-from wavec.lang.tile import Tile, as_tile, describe
+from wavec.lang.tile import Tile, as_tile, describe, static_integer, static_shape
 
 _UNIT_SCALE = 127
 
@@ -18,7 +18,7 @@ def mma(
     a_scale: Tile | None = None,
     b_scale: Tile | None = None,
     instruction: int | None = None,
-    waves: tuple[int, int] | None = None,
+    waves: tuple[int, ...] | None = None,
     bank: str | None = None,
 ) -> Tile:
     """`acc + a @ b` on the matrix cores, in f32 (i32 for i8 operands).
@@ -44,8 +44,13 @@ def mma(
             raise CompileError(f"{mismatch}: K must be a multiple of {ops.SCALE_BLOCK}")
         blocks = k // ops.SCALE_BLOCK
         scales = _scale(a_scale, (m, blocks)).value, _scale(b_scale, (blocks, n)).value
+    instruction = instruction and static_integer(instruction, "`instruction`")
+    if waves is not None and len(waves := static_shape(waves)) != 2:
+        raise CompileError(f"`waves` has a count for M and one for N, not {list(waves)}")
     start = as_tile(0 if acc is None else acc, total, (m, n))
-    value = ops.mma(a.value, b.value, start.value, scales, instruction=instruction, waves=waves, bank=bank)
+    value = ops.Mma(
+        a.value, b.value, start.value, scales, instruction=instruction, waves=waves, bank=bank
+    ).emit()
     return Tile(value, total, (m, n))
 
 

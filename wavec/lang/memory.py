@@ -44,9 +44,9 @@ def load(
     if cache == "coherent":
         ops.fence()  # else MLIR would merge it with a load like it, or drop a loop that only waits on it
     if isinstance(place, Window):
-        value = ops.load(place.emit(), cache, prefetch)
+        value = ops.Load(place.emit(), cache, prefetch).emit()
     else:
-        value = ops.gather(*place.emit(mask), tracer().type(stored), cache)
+        value = ops.Gather(*place.emit(mask), tracer().type(stored), cache).emit()
     tile = Tile(value, stored, place.extent).reshape(place.shape).to(place.dtype)
     if isinstance(other := operand(other), Tile) or other != 0 or math.copysign(1, other) < 0:
         tile = _masked(tile, place.inside, other)
@@ -57,7 +57,7 @@ def stage(window: Window, *, cache: str | None = None) -> Tile:
     """Copies a window into LDS. A pipelined loop fetches it ahead, into a ring of buffers."""
     if not isinstance(window, Window) or not window.shape:
         raise CompileError(f"wl.stage takes tensor.tile(...), not {describe(window)}")
-    return Tile(tracer().ops.stage(window.emit(), cache), window.dtype, window.shape, shared=True)
+    return Tile(tracer().ops.Stage(window.emit(), cache).emit(), window.dtype, window.shape, shared=True)
 
 
 def share(tile: Tile) -> Tile:
@@ -65,17 +65,18 @@ def share(tile: Tile) -> Tile:
     if not isinstance(tile, Tile) or not tile.shape:
         raise CompileError(f"wl.share takes a tile, not {describe(tile)}")
     stored = as_tile(tile, in_memory(tile.dtype))
-    return Tile(tracer().ops.share(stored.value), tile.dtype, tile.shape, shared=True)
+    return Tile(tracer().ops.Share(stored.value).emit(), tile.dtype, tile.shape, shared=True)
 
 
 def store(target: Place, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
     """Writes a value, converted and broadcast, to the elements that are in the tensor and not masked off."""
     place = _place(target)
     tile = _fitted(value, place, place.dtype).to(in_memory(place.dtype))
+    tracer().effects += 1
     if isinstance(place, Window):
-        tracer().ops.store(tile.value, place.emit(), _window_mask(mask, place), cache)
+        tracer().ops.Store(tile.value, place.emit(), _window_mask(mask, place), cache).emit()
     else:
-        tracer().ops.scatter(tile.value, *place.emit(mask), cache)
+        tracer().ops.Scatter(tile.value, *place.emit(mask), cache).emit()
 
 
 def gather(tensor: View, indices: Any, *, mask: Any = None, other: Any = 0, cache: str | None = None) -> Tile:
@@ -122,10 +123,11 @@ def _atomic(name: str, target: Place, value: Any, mask: Any) -> Tile:
     if kind is None or dtype.bits < (16 if kind == "addf" else 32):
         raise CompileError(f"there is no atomic {name} of {dtype}")
     tile = _fitted(value, place, dtype)
+    tracer().effects += 1
     if isinstance(place, Window):
-        old = tracer().ops.atomic(kind, tile.value, place.emit(), _window_mask(mask, place))
+        old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
     else:
-        old = tracer().ops.atomic_scatter(kind, tile.value, *place.emit(mask))
+        old = tracer().ops.AtomicScatter(kind, tile.value, *place.emit(mask)).emit()
     return Tile(old, dtype, place.extent).reshape(place.shape)
 
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from wavec import debug
 from wavec.dialect import build, types
 from wavec.dialect.mlir import ir, new_context
-from wavec.errors import CompileError
+from wavec.errors import CompileError, users_code
 from wavec.lang import dtypes
 from wavec.lang.active import ACTIVE
 from wavec.lang.dtypes import DType
 from wavec.lang.interpreter import Interpreter
 from wavec.lang.parameters import Parameter
-from wavec.lang.tile import Tile
+from wavec.lang.tile import Tile, static_integer
 from wavec.lang.tracer import Tracer
 from wavec.lang.views import View
 from wavec.options import Options
@@ -39,15 +39,18 @@ def build_module(
         module = ir.Module.parse(_SKELETON)
         _, function, end = build.walk(module.operation)
         function.location = end.location = location
+        arguments = _Arguments(build.blocks(function)[0], overlap)
+        is_long = any(found.long for found in classes.values() if found)
+        token = ACTIVE.set(tracer := Tracer(arguments.block, target, dtypes.i64 if is_long else dtypes.i32))
         try:
-            arguments = _Arguments(build.blocks(function)[0], overlap)
             values = {parameter.name: arguments.add(parameter, classes) for parameter in kernel.arguments}
             if options.debug:
-                arguments.add_pointer("", TensorClass.common("uint32", 1))
-            is_long = any(found.long for found in classes.values() if found)
-            tracer = Tracer(arguments.block, target, options.debug, dtypes.i64 if is_long else dtypes.i32)
+                tracer.debug_pointer = arguments.add_pointer("", TensorClass.common("uint32", 1))
             with ir.InsertionPoint(end):
-                _run(kernel, {**values, **constants}, tracer)
+                with users_code(kernel.location):
+                    values = kernel.signature.gather({**values, **constants})
+                if Interpreter().run_kernel(kernel.function, values) is not None:
+                    raise CompileError("a kernel cannot return a value: store it in a tensor")
             if options.debug:
                 arguments.attributes[-1]["wavec.name"] = debug.argument_name(tracer.debug_sites)
             for name, value in (arguments.signature() | _attributes(kernel, constants)).items():
@@ -56,23 +59,19 @@ def build_module(
         except CompileError as error:
             error.location = error.location or kernel.location
             raise
+        finally:
+            tracer.region.is_open = False
+            ACTIVE.reset(token)
     return module
-
-
-def _run(kernel: "Kernel", values: Mapping[str, Any], tracer: Tracer) -> None:
-    token = ACTIVE.set(tracer)
-    try:
-        if Interpreter().run_kernel(kernel.function, kernel.signature.gather(values)) is not None:
-            raise CompileError("a kernel cannot return a value: store it in a tensor")
-    finally:
-        ACTIVE.reset(token)
 
 
 def _verify(module: ir.Module) -> None:
     try:
         module.operation.verify()
     except ir.MLIRError as error:
-        raise CompileError(f"a run-time value has escaped from its branch or loop: {error}") from None
+        raise CompileError(
+            "a run-time value has been kept, in a global or a cache, past its branch"
+        ) from error
 
 
 def _attributes(kernel: "Kernel", constants: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,11 +79,20 @@ def _attributes(kernel: "Kernel", constants: Mapping[str, Any]) -> dict[str, Any
         raise CompileError(
             f"a kernel's name must be ASCII letters, digits and underscores, not {kernel.name!r}"
         )
+    with users_code(kernel.location):
+        occupancy, no_spills = (
+            kernel.call(each, constants) for each in (kernel.waves_per_simd, kernel.no_spills)
+        )
+    if (
+        occupancy is not None
+        and not 1 <= (occupancy := static_integer(occupancy, "`waves_per_simd`")) < 1 << 31
+    ):
+        raise CompileError(f"there cannot be {occupancy} waves on a SIMD")
     attributes = {
         "sym_name": kernel.name,
         "known_block_size": ir.DenseI32ArrayAttr.get([kernel.block_size(constants), 1, 1]),
-        "wavec.waves_per_simd": kernel.call(kernel.waves_per_simd, constants),
-        "wavec.no_spills": bool(kernel.call(kernel.no_spills, constants)),
+        "wavec.waves_per_simd": occupancy,
+        "wavec.no_spills": bool(no_spills),
     }
     return {name: value for name, value in attributes.items() if value is not None and value is not False}
 

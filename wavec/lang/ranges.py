@@ -11,13 +11,15 @@ from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
 from wavec.lang.functions import minimum
-from wavec.lang.tile import Tile, as_tile, common_dtype, describe, operand
+from wavec.lang.tile import RunTime, Tile, as_tile, common_dtype, describe, operand, static_integer
+
+MAX_UNROLLED = 4096
 
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True, eq=False)
-class Range:
+@dataclass(frozen=True, eq=False, repr=False)
+class Range(RunTime):
     """A range whose loop runs at run time."""
 
     start: Any
@@ -25,6 +27,9 @@ class Range:
     step: Any
     stages: int | None = None
     no_copies: bool = False
+
+    def __repr__(self) -> str:
+        return "a run-time range"
 
     def __iter__(self) -> Iterator[Any]:
         raise CompileError("only a `for` statement can loop over a run-time range")
@@ -45,10 +50,15 @@ class Range:
             return self, operator.pos
         low, high = where(step > 0, start, stop), where(step > 0, stop, start)
         stride = _distance(0, where(step == 0, 1, abs(as_tile(step, dtype))), dtype)
-        trips = (_distance(low, high, dtype) - 1) // stride + 1
-        trips = minimum(trips, (1 << counter.bits - 1) - 1).to(counter)
-        counts = replace(self, start=0, stop=where((step != 0) & (low < high), trips, 0), step=1)
+        iterations = (_distance(low, high, dtype) - 1) // stride + 1
+        iterations = minimum(iterations, (1 << counter.bits - 1) - 1).to(counter)
+        counts = replace(self, start=0, stop=where((step != 0) & (low < high), iterations, 0), step=1)
         return counts, lambda count: start + count.to(dtype) * step
+
+    def contains(self, item: Any) -> Any:
+        start, stop, step = self.start, self.stop, self.step
+        between = where(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
+        return between & (item % step == start % step)
 
     def after(self, item: Tile) -> Any:
         """The next item of an ascending range, or `stop`: one step past the last item may overflow."""
@@ -89,13 +99,14 @@ def run_time_range(*bounds: Any, stages: int | None = None, no_copies: bool = Fa
 
 
 def pipeline(*bounds: Any, stages: int = 2, no_copies: bool = False) -> Range:
-    """A `range` whose loop fetches what it stages `stages - 1` trips ahead.
+    """A `range` whose loop fetches what it stages `stages - 1` iterations ahead.
 
     With `no_copies`, it is an error if the compiled loop copies registers.
     """
-    if stages not in range(1, (most := tracer().ops.MAX_STAGES) + 1):
+    stages, most = static_integer(stages, "`stages`"), tracer().ops.MAX_STAGES
+    if not 1 <= stages <= most:
         raise CompileError(f"a pipeline has 1 to {most} stages, not {stages}")
-    return run_time_range(*bounds, stages=stages, no_copies=no_copies)
+    return run_time_range(*bounds, stages=stages, no_copies=bool(no_copies))
 
 
 @dataclass(frozen=True)
@@ -106,11 +117,22 @@ class Unrolled:
         return iter(self.items)
 
     def __length_hint__(self) -> int:
-        return len(self.items) if isinstance(self.items, range) else 0
+        return len(self.items[: MAX_UNROLLED + 1]) if isinstance(self.items, range) else 0
 
 
 def unroll(items: Iterable[Item] | int) -> Iterable[Any]:
     """Makes a loop over a range, or over `range(items)`, run at compile time."""
     if isinstance(items, Range | Tile):
         raise CompileError("only a range whose bounds are known at compile time can be unrolled")
-    return Unrolled(range(items) if isinstance(items, int) else items)
+    return Unrolled(items if isinstance(items, Iterable) else range(static_integer(items, "a count")))
+
+
+def limited(items: Iterable[Any]) -> Iterator[Any]:
+    """The items of a loop that runs at compile time."""
+    is_too_long = isinstance(items, Unrolled) and operator.length_hint(items) > MAX_UNROLLED
+    for count, item in enumerate(items):
+        if is_too_long or count == MAX_UNROLLED:
+            raise CompileError(
+                f"a loop at compile time is limited to {MAX_UNROLLED} iterations: loop over a range"
+            )
+        yield item

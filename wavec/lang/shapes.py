@@ -1,7 +1,6 @@
 """Making tiles, and changing their shapes."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,15 +9,16 @@ from wavec.lang import dtypes
 from wavec.lang.active import tracer
 from wavec.lang.arithmetic import op_name
 from wavec.lang.dtypes import DType
-from wavec.lang.tile import Shape, Tile, as_tile, common_dtype, operand, padded, static_shape
+from wavec.lang.tile import Shape, Tile, as_tile, common_dtype, operand, padded, static_integer, static_shape
 
 _PACKED_RUN = 4  # fp4 or fp6 elements that fill whole bytes
 
 
 def full(shape: int | Sequence[int], value: Any, dtype: DType | None = None) -> Tile:
-    """A tile of one value. Its type is `dtype`, else that of a run-time value, else f32."""
-    default = value.dtype if isinstance(value, Tile) else dtypes.f32
-    return as_tile(value, dtype or default, static_shape(shape))
+    """A tile of one value. Its type is `dtype`, else that of a run-time value, else a float."""
+    if dtype is None and not isinstance(value := operand(value), Tile):
+        dtype = dtypes.of_number(value, as_float=True)
+    return as_tile(value, dtype, static_shape(shape))
 
 
 def zeros(shape: int | Sequence[int], dtype: DType = dtypes.f32) -> Tile:
@@ -28,27 +28,31 @@ def zeros(shape: int | Sequence[int], dtype: DType = dtypes.f32) -> Tile:
 def iota(shape: int | Sequence[int], axis: int) -> Tile:
     """Each element's coordinate along `axis`, as i32."""
     sizes = static_shape(shape)
-    return Tile(tracer().ops.iota(sizes, checked_axis(axis, len(sizes))), dtypes.i32, sizes)
+    return Tile(tracer().ops.Iota(sizes, checked_axis(axis, len(sizes))).emit(), dtypes.i32, sizes)
 
 
 def arange(start: int, stop: int | None = None) -> Tile:
-    """The i32 numbers of `range(start)` or `range(start, stop)`."""
-    return iota(start, 0) if stop is None else iota(stop - start, 0) + start
+    """The integers of `range(start)` or `range(start, stop)`."""
+    if stop is None:
+        return iota(start, 0)
+    start, stop = static_shape((start, stop))
+    return iota(stop - start, 0).to(common_dtype([start, stop - 1])) + start
 
 
 def concatenate(tiles: Iterable[Tile], axis: int = 0) -> Tile:
     parts = [as_tile(tile) for tile in tiles]
-    if len(parts) < 2:
-        (only,) = parts
-        return only
+    if not parts:
+        raise CompileError("there are no tiles to join")
+    if len(parts) == 1:
+        return parts[0]
     dtype = common_dtype(parts)
     values = [part.to(dtype).value for part in parts]
-    joined = tracer().ops.concatenate(values, checked_axis(axis, parts[0].ndim))
+    joined = tracer().ops.Concatenate(values, checked_axis(axis, parts[0].ndim)).emit()
     return Tile(joined, dtype, tuple(joined.type.shape))
 
 
 def checked_axis(axis: int, rank: int) -> int:
-    if not -rank <= operator.index(axis) < rank:
+    if not -rank <= (axis := static_integer(axis, "an axis")) < rank:
         raise CompileError(f"there is no axis {axis} among {rank}")
     return axis % rank
 
@@ -59,9 +63,9 @@ def broadcast(tile: Tile, shape: Shape) -> Tile:
     if len(own) > len(shape) or any(size not in (1, new) for size, new in zip(own, shape, strict=True)):
         raise CompileError(f"cannot broadcast {tile} to {list(shape)}")
     if shape and not tile.shape:
-        return Tile(tracer().ops.splat(tile.value, shape), tile.dtype, shape)
+        return Tile(tracer().ops.Splat(tile.value, shape).emit(), tile.dtype, shape)
     tile = reshape(tile, own)
-    return tile if own == shape else Tile(tracer().ops.broadcast(tile.value, shape), tile.dtype, shape)
+    return tile if own == shape else Tile(tracer().ops.Broadcast(tile.value, shape).emit(), tile.dtype, shape)
 
 
 def reshape(tile: Tile, sizes: Sequence[int]) -> Tile:
@@ -73,17 +77,17 @@ def reshape(tile: Tile, sizes: Sequence[int]) -> Tile:
     if math.prod(shape) != count:
         raise CompileError(f"cannot reshape {tile} to {list(sizes)}")
     if not shape:
-        return Tile(tracer().ops.item(as_tile(tile).value), tile.dtype)
+        return Tile(tracer().ops.Item(as_tile(tile).value).emit(), tile.dtype)
     if not tile.shape:
         return broadcast(tile, shape)
-    return Tile(tracer().ops.reshape(tile.value, shape), tile.dtype, shape, tile.shared)
+    return Tile(tracer().ops.Reshape(tile.value, shape).emit(), tile.dtype, shape, tile.shared)
 
 
 def transpose(tile: Tile, axes: Sequence[int]) -> Tile:
     order = [checked_axis(axis, tile.ndim) for axis in axes]
     if order == list(range(tile.ndim)):
         return tile
-    value = tracer().ops.transpose(tile.value, order)
+    value = tracer().ops.Transpose(tile.value, tuple(order)).emit()
     return Tile(value, tile.dtype, tuple(tile.shape[axis] for axis in order), tile.shared)
 
 
@@ -108,7 +112,9 @@ def index(tile: Tile, key: Any) -> Tile:
         if isinstance(item, slice):
             spans.append(whole[item])
             shape.append(len(spans[-1]))
-        elif -len(whole) <= operator.index(item) < len(whole):
+        elif isinstance(item, bool):
+            raise CompileError("a tile's index must be an integer: NumPy would take a bool for a mask")
+        elif -len(whole) <= static_integer(item, "a tile's index") < len(whole):
             spans.append(range(whole[item], whole[item] + 1))
         else:
             raise CompileError(f"index {item} is outside axis {len(spans)} of {tile}")
@@ -136,20 +142,17 @@ def _part(tile: Tile, spans: Sequence[range]) -> Tile:
         raise CompileError(
             f"a slice of packed {tile} must start at multiples of {_PACKED_RUN}: convert it first"
         )
-    value = tracer().ops.slice_(tile.value, [span.start for span in spans], shape)
+    value = tracer().ops.Slice(tile.value, tuple(span.start for span in spans), shape).emit()
     return Tile(value, tile.dtype, shape, tile.shared)
 
 
 def reduce(symbol: str, tile: Tile, axis: int | None, keepdims: bool) -> Tile:
     """Folds with a binary operator, in at least 32 bits. With no axis, the result is a scalar."""
-    dtype = tile.dtype
-    if dtype.bits < 32:
-        dtype = dtypes.f32 if dtype.is_float else dtypes.i32
-    tile = as_tile(operand(tile), dtype)
+    tile = as_tile(tile, dtype := dtypes.widened(tile.dtype))
     axes = range(tile.ndim)[::-1] if axis is None else [checked_axis(axis, tile.ndim)]
     for folded in axes:
         if tile.shape[folded] > 1:
-            value = tracer().ops.reduce(op_name(symbol, dtype), tile.value, folded)
+            value = tracer().ops.Reduce(op_name(symbol, dtype), tile.value, folded).emit()
             tile = Tile(value, dtype, (*tile.shape[:folded], 1, *tile.shape[folded + 1 :]))
     if axis is None or not keepdims:
         return reshape(tile, [size for place, size in enumerate(tile.shape) if place not in axes])

@@ -4,7 +4,7 @@ import ast
 import functools
 import linecache
 import sys
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,9 +13,10 @@ from wavec.errors import CompileError, Location
 Definition = ast.FunctionDef | ast.Lambda
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "ml_dtypes", "torch", "_pytest"}
-_texts: WeakKeyDictionary[FunctionType, str] = WeakKeyDictionary()
+_texts: WeakKeyDictionary[FunctionType, tuple[CodeType, str]] = WeakKeyDictionary()
 
 
+@functools.cache
 def is_library(module: str | None) -> bool:
     """Whether a module's functions are called as they are, and not compiled as part of a kernel."""
     module = module or ""
@@ -25,10 +26,10 @@ def is_library(module: str | None) -> bool:
 def text_of(function: FunctionType) -> str:
     """The file or cell that defines a function, as it was when first asked for. Empty if there is none."""
     code = function.__code__
-    if function not in _texts:
+    if function not in _texts or _texts[function][0] is not code:  # a notebook's autoreload swaps the code
         linecache.checkcache(code.co_filename)
-        _texts[function] = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    return _texts[function]
+        _texts[function] = code, "".join(linecache.getlines(code.co_filename, function.__globals__))
+    return _texts[function][1]
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:

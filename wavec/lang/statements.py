@@ -8,20 +8,20 @@ import ast
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinFunctionType
 from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import debugging
 from wavec.lang.builtins import any_, negation
-from wavec.lang.control import Action
+from wavec.lang.control import NESTED_LINKS, Action
 from wavec.lang.dtypes import DType
-from wavec.lang.expressions import MAX_UNROLLED, OPERATORS, Expressions, limited
-from wavec.lang.liveness import Liveness, Names, liveness_of, names_in
-from wavec.lang.ranges import Range
+from wavec.lang.expressions import OPERATORS, Expressions
+from wavec.lang.liveness import Liveness, Names, links_of, liveness_of, names_in
+from wavec.lang.ranges import MAX_UNROLLED, Range, Unrolled, limited
 from wavec.lang.source import Definition
-from wavec.lang.state import IGNORED, UNBOUND, Snapshot, Undefined
+from wavec.lang.state import IGNORED, UNBOUND, Undefined, parts_of, reach
 from wavec.lang.tile import Tile, as_tile
 
 BREAK, CONTINUE, RETURN, RESULT, COUNTER = "<break>", "<continue>", "<return>", "<result>", "<counter>"
@@ -39,15 +39,19 @@ class Statements(Expressions):
 
     def run(self, definition: Definition) -> Any:
         """Runs a function whose parameters are bound, and gives its result."""
+        self._set({"<arguments>": tuple(self.scope.variables.values())})  # the caller may still hold them
         if isinstance(definition, ast.Lambda):
             return self.visit(definition.body)
         self.liveness, self.loops = liveness_of(definition), []
         self._set({BREAK: False, CONTINUE: False, RETURN: False, RESULT: IGNORED})
         self._block(definition.body)
-        self._unless_left(lambda: self._set({RETURN: True, RESULT: None}), Names())
+        self._unless_left(lambda: self._set({RETURN: True, RESULT: None}), Names)
         if isinstance(result := self.scope.variables[RESULT], Undefined):
             raise CompileError(f"the result of {definition.name} {result.reason}", self.place(definition))
         return result
+
+    def _has_left(self) -> bool:
+        return any(flag is True for flag in self._exits().values())
 
     def _set(self, values: dict[str, Any]) -> None:
         self.scope.variables.update(values)
@@ -57,15 +61,25 @@ class Statements(Expressions):
         variables = self.scope.variables
         return {name: variables[name] for name in (BREAK, CONTINUE, RETURN) if variables[name] is not False}
 
-    def _block(self, statements: Sequence[ast.stmt]) -> None:
-        for place, statement in enumerate(statements):
-            if self._exits():
-                rest = functools.partial(self._block, statements[place:])
-                self._unless_left(rest, self.liveness.after[statements[-1]])
-                return
-            self.visit(statement)
+    def _block(self, statements: Sequence[ast.stmt], guards: int = 0) -> None:
+        """What follows a run-time exit is guarded: to the block's end or, in a long chain, to the next."""
+        done = 0
 
-    def _unless_left(self, action: Action, live: Names) -> None:
+        def run() -> None:
+            nonlocal done
+            while done < len(statements) and not self._exits():
+                self.visit(statements[done])
+                done += 1
+
+        run()
+        while done < len(statements) and not self._has_left():
+            if guards < NESTED_LINKS:
+                rest = functools.partial(self._block, statements[done:], guards + 1)
+                return self._unless_left(rest, lambda: self.liveness.after[statements[-1]])
+            self._unless_left(run, lambda: self.liveness.after[statements[done - 1]])
+        return None
+
+    def _unless_left(self, action: Action, live: Callable[[], Names]) -> None:
         exits = self._exits()
 
         def left() -> None:
@@ -76,21 +90,21 @@ class Statements(Expressions):
         def stayed() -> None:
             self._set(dict.fromkeys(exits, False))
             action()
-            self._forget_all_but(live)
+            self._forget_all_but(live())
 
         if not exits:
             action()
         elif (has_left := any_(exits.values())) is not True:
-            self.control.branch(has_left, left, stayed)
+            self.control.branch(has_left, left, stayed, nests=False)
 
     def _forget_all_but(self, live: Names) -> None:
         """Drops the variables that nothing will read, so that they are not merged or carried."""
         exits = self._exits()
-        if any(flag is True for flag in exits.values()):
+        if self._has_left():
             live = Names()
         if BREAK in exits or CONTINUE in exits:
             live |= self.liveness.at_head[self.loops[-1]]
-        self._set(dict.fromkeys(sorted(self.scope.names - live - self.liveness.captured), IGNORED))
+        self._set({name: IGNORED for name in self.liveness.forgettable if name not in live})
 
     def Expr(self, node: ast.Expr) -> None:
         self.visit(node.value)
@@ -110,18 +124,15 @@ class Statements(Expressions):
             self.assign(node.target, self.visit(node.value))
 
     def AugAssign(self, node: ast.AugAssign) -> None:
-        in_place = f"__i{OPERATORS[type(node.op)]}__"
-        update = getattr(operator, in_place)
+        update = functools.partial(self.operate, getattr(operator, f"__i{OPERATORS[type(node.op)]}__"))
         match node.target:
             case ast.Name(name):
-                if hasattr(old := self.lookup(name), in_place):
-                    self.control.check_changeable(old)
-                self.bind(name, update(old, self.visit(node.value)))
+                self.bind(name, update(self.lookup(name), self.visit(node.value)))
             case ast.Attribute(holder, name):
-                item = self._changeable(holder)
-                setattr(item, name, update(getattr(item, name), self.visit(node.value)))
+                item = self.visit(holder)
+                self.set_attribute(item, name, update(self.attribute(item, name), self.visit(node.value)))
             case ast.Subscript(holder, index):
-                container = self._changeable(holder)
+                self.heap.check_changeable(container := self.visit(holder))
                 key = self.key(container, index)
                 container[key] = update(container[key], self.visit(node.value))
 
@@ -133,13 +144,13 @@ class Statements(Expressions):
 
     def Assert(self, node: ast.Assert) -> None:
         if (condition := self.condition(node.test)) is not True:
-            message = self.visit(node.msg) if node.msg else ast.unparse(node.test)
+            message = functools.partial(self.visit, node.msg) if node.msg else lambda: ast.unparse(node.test)
             if condition is False:
-                raise CompileError(f"assertion failed: {message}")
-            debugging.check(condition, message)
+                raise CompileError(f"assertion failed: {self.message(message)}")
+            debugging.check(condition, message())
 
     def Raise(self, node: ast.Raise) -> None:
-        raise self.visit(node.exc)
+        raise self.message(lambda: self.visit(node.exc)) if node.exc else RuntimeError()
 
     def Return(self, node: ast.Return) -> None:
         self._set({RESULT: node.value and self.visit(node.value), RETURN: True})
@@ -151,37 +162,47 @@ class Statements(Expressions):
         self._set({CONTINUE: True})
 
     def If(self, node: ast.If) -> None:
-        def side(statements: Sequence[ast.stmt]) -> None:
-            self._block(statements)
-            self._forget_all_but(self.liveness.after[node])
+        links = links_of(node)
+        blocks = [*(link.body for link in links), links[-1].orelse]
+        self.choose_first(links, [functools.partial(self._side, node, block) for block in blocks])
 
-        if isinstance(condition := self.condition(node.test), Tile):
-            self.control.branch(condition, lambda: side(node.body), lambda: side(node.orelse))
-        else:
-            self._block(node.body if condition else node.orelse)
+    def _side(self, node: ast.stmt, statements: Sequence[ast.stmt]) -> None:
+        self._block(statements)
+        self._forget_all_but(self.liveness.after[node])
 
     def For(self, node: ast.For) -> None:
         items = self.visit(node.iter)
-        if isinstance(items, range) and (len(items) > MAX_UNROLLED or not self._is_plain_python(node)):
+        if isinstance(items, range) and (items[MAX_UNROLLED:] or not self._is_plain_python(node)):
             items = Range(items.start, items.stop, items.step)
         if isinstance(items, Range):
             self._run_time_for(node, items)
         else:
-            for item in limited(items):
-                self.loops.append(node)
-                trip = functools.partial(self._trip, node, item)
-                self._unless_left(trip, self.liveness.at_head[node])
-                self.loops.pop()
-                if any(flag is True for flag in self._exits().values()):
-                    break
+            self._unrolled_for(node, items)
         self._leave(node)
+
+    def _unrolled_for(self, node: ast.For, items: Any) -> None:
+        key, source = f"<items>{len(self.loops)}", limited(items)
+        while not self._has_left():
+            if self._exits() and isinstance(items.items if isinstance(items, Unrolled) else items, Iterator):
+                with self.control.speculating(items):
+                    source = iter(items := list(source))
+            self._set({key: items})  # so that snapshots see them
+            self.heap.check("the loop's sequence", items)
+            if (item := next(source, IGNORED)) is IGNORED:
+                break
+            self.loops.append(node)
+            self._unless_left(
+                functools.partial(self._iteration, node, item), lambda: self.liveness.at_head[node]
+            )
+            self.loops.pop()
+        self._set({key: IGNORED})
 
     def While(self, node: ast.While) -> None:
         if self._is_plain_python(node):
             while not self._exits() and self.visit(node.test):
-                self._trip(node)
+                self._iteration(node)
         else:
-            self._run_time_while(node, lambda: self.condition(node.test), lambda: self._trip(node))
+            self._run_time_while(node, lambda: self.condition(node.test), lambda: self._iteration(node))
             is_endless = isinstance(node.test, ast.Constant) and node.test.value
             if is_endless and list(self._exits()) == [RETURN]:
                 self._set({RETURN: True})
@@ -190,13 +211,14 @@ class Statements(Expressions):
     def _is_plain_python(self, node: Loop) -> bool:
         """Whether a loop names nothing but numbers and the like, and so can run at compile time."""
         names = names_in(node.body if isinstance(node, ast.For) else [node], ast.Load)
-        scopes = {name: self.owner(name) for name in names}
-        values = [(scope.variables if scope else self.outer).get(name) for name, scope in scopes.items()]
-        held = [part for _, parts in Snapshot(values).contents.values() for part in parts.values()]
-        return all(_is_plain(value) for value in values + held)
+        values = [self.peek(name)[0] for name in names]
+        if not all(map(_is_plain, values)):
+            return False
+        held = [item for item, _ in reach(values).values()]
+        return all(_is_plain(item) and all(map(_is_plain, parts_of(item).values())) for item in held)
 
-    def _trip(self, node: Loop, item: Any = None) -> None:
-        self.interpreter.count_step()
+    def _iteration(self, node: Loop, item: Any = None) -> None:
+        self.count_step()
         self.loops.append(node)
         if isinstance(node, ast.For):
             self.assign(node.target, item)
@@ -205,27 +227,20 @@ class Statements(Expressions):
         self.loops.pop()
 
     def _leave(self, node: Loop) -> None:
+        broke = self.scope.variables[BREAK]
+        self._set({BREAK: False})
         if node.orelse:
-            broke = self.scope.variables[BREAK]
-            self._set({BREAK: False})
-
-            def side(statements: Sequence[ast.stmt]) -> None:
-                self._block(statements)
-                self._forget_all_but(self.liveness.after[node])
-
-            self.choose(broke, lambda: side([]), lambda: side(node.orelse))
-        else:
-            self._set({BREAK: False})
+            self.control.choose(broke, lambda: self._side(node, []), lambda: self._side(node, node.orelse))
 
     def _run_time_for(self, node: ast.For, bounds: Range) -> None:
         counts, item_of = bounds.ascending()
         if not self._leaves_early(node.body):
 
             def body(counter: Tile) -> None:
-                self._trip(node, item_of(counter))
-                self._keep_for_next_trip(node)
+                self._iteration(node, item_of(counter))
+                self._keep_for_next_iteration(node)
 
-            self._keep_for_next_trip(node)
+            self._keep_for_next_iteration(node)
             self.control.counted_loop(counts, body, lambda: self._guess(node))
             return
         if bounds.stages is not None:
@@ -234,7 +249,7 @@ class Statements(Expressions):
 
         def step() -> None:
             counter = self.scope.variables[key]
-            self._trip(node, item_of(counter))
+            self._iteration(node, item_of(counter))
             self._set({key: counts.after(counter)})
 
         self._set({key: as_tile(counts.start, counts.dtype)})
@@ -243,34 +258,37 @@ class Statements(Expressions):
 
     def _leaves_early(self, statements: Sequence[ast.stmt], exits: Any = ast.Break | ast.Return) -> bool:
         """Whether a loop's body can reach a `break` or a `return`."""
-        for statement in statements:
+        pending = list(statements)
+        for statement in pending:
             if isinstance(statement, exits):
                 return True
-            if isinstance(statement, ast.If | ast.For | ast.While):
-                inner = exits if isinstance(statement, ast.If) else ast.Return
-                if self._leaves_early(statement.body, inner) or self._leaves_early(statement.orelse, exits):
-                    return True
+            if isinstance(statement, Loop) and self._leaves_early(statement.body, ast.Return):
+                return True
+            if isinstance(statement, ast.If | Loop):
+                pending += statement.orelse + (statement.body if isinstance(statement, ast.If) else [])
         return False
 
-    def _run_time_while(self, node: Loop, test: Callable[[], Any], trip: Action, *hidden: str) -> None:
+    def _run_time_while(self, node: Loop, test: Callable[[], Any], iteration: Action, *hidden: str) -> None:
         def goes_on() -> Any:
-            return self.choose(negation(any_(self._exits().values())), test, lambda: False)
+            return self.control.choose(
+                negation(any_(self._exits().values())), test, lambda: False, nests=False
+            )
 
         def body() -> None:
             self._set({BREAK: False, RETURN: False})
-            trip()
-            self._keep_for_next_trip(node)
+            iteration()
+            self._keep_for_next_iteration(node)
 
-        self._keep_for_next_trip(node)
+        self._keep_for_next_iteration(node)
         self.control.conditional_loop(goes_on, body, lambda: self._guess(node, *hidden))
 
-    def _keep_for_next_trip(self, node: Loop) -> None:
+    def _keep_for_next_iteration(self, node: Loop) -> None:
         self.loops.append(node)
         self._forget_all_but(self.liveness.at_head[node])
         self.loops.pop()
 
     def _guess(self, node: Loop, *hidden: str) -> None:
-        """Expects a trip to change the run-time values of the variables that it assigns."""
+        """Expects an iteration to change the run-time values of the variables that it assigns."""
         variables = self.scope.variables
         for name in sorted(names_in([node], ast.Store) & self.scope.names | set(hidden)):
             variables[name] = _changed(variables.get(name, UNBOUND))
@@ -279,7 +297,7 @@ class Statements(Expressions):
 def _changed(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(_changed, value))
-    return Tile(None, value.dtype, value.shape) if isinstance(value, Tile) and not value.shared else value
+    return Tile.unbound(value.dtype, value.shape) if isinstance(value, Tile) and not value.shared else value
 
 
 def _is_plain(value: Any) -> bool:

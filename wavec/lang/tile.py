@@ -1,62 +1,136 @@
 """Run-time values, and the element-wise operators on them."""
 
-import functools
+import math
+import numbers
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.active import tracer
+from wavec.lang.active import ACTIVE, tracer
 from wavec.lang.dtypes import DType, Number
 
 Shape = tuple[int, ...]
 
 
+class Region:
+    """A kernel's body, or that of a run-time branch or loop. The values made in it end with it."""
+
+    def __init__(self, is_open: bool = True) -> None:
+        self.is_open = is_open
+
+
+_NOWHERE = Region(is_open=False)
+
+
+def refuse(message: str) -> NoReturn:
+    """Python's own code may catch the error, so the tracer keeps it too."""
+    error = CompileError(message)
+    if active := ACTIVE.get():
+        active.refusal = error
+    raise error
+
+
+class RunTime:
+    """What is known only at run time. Python's own code must not take it for an ordinary object."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # NumPy's scalars leave their operators to ours
+
+    def __hash__(self) -> int:
+        refuse(f"{describe(self)} is a run-time value, so it cannot be a key or a member of a set")
+
+    def __eq__(self, other: object) -> bool:
+        if other is not None:
+            operand(self)
+        return False
+
+    def __bool__(self) -> bool:
+        return bool(operand(self))
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        refuse(f"NumPy cannot take a run-time value, {describe(self)}: use wavec.lang's functions")
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[["Tile", Any], "Tile"]:
     def method(self: "Tile", other: Any) -> "Tile":
-        if not isinstance(as_python(other), Tile | Number):
+        # Python would find the last three unequal to every tile, so `binary` gets to refuse them.
+        if not (
+            isinstance(other, (RunTime, int, float, numbers.Number))
+            or hasattr(other, "__array__")
+            or (self.shape and type(other) in (list, tuple))
+        ):
             return NotImplemented  # type: ignore[no-any-return]
-        return (
-            tracer().arithmetic.binary(name, other, self)
-            if reflected
-            else tracer().arithmetic.binary(name, self, other)
-        )
+        binary = tracer().arithmetic.binary
+        return binary(name, other, self) if reflected else binary(name, self, other)
 
     return method
 
 
-class Tile:
+class Tile(RunTime):
     """A value that exists at run time: a tile in registers or in LDS, or with no axes, a scalar."""
 
-    __array_ufunc__ = None  # NumPy's scalars leave their operators to ours
-    __slots__ = ("dtype", "shape", "shared", "value")
+    __slots__ = ("_region", "_value", "bound", "dtype", "shape", "shared")
 
     def __init__(self, value: Any, dtype: DType, shape: Shape = (), shared: bool = False) -> None:
-        self.value = value
+        self._value = value
+        self._region = tracer().region
         self.dtype = dtype
         self.shape = shape
         self.shared = shared
+        self.bound = math.inf  # of the elements' magnitudes
+
+    @property
+    def value(self) -> Any:
+        if not self._region.is_open:
+            refuse(
+                f"this {self} was kept, in a global or a cache, from a branch, loop or kernel that has ended"
+            )
+        return self._value
+
+    @staticmethod
+    def unbound(dtype: DType, shape: Shape) -> "Tile":
+        """The result of a branch or loop that is yet to be made."""
+        tile = Tile(None, dtype, shape)
+        tile._region = _NOWHERE
+        return tile
+
+    def bind(self, value: Any) -> None:
+        self._value, self._region = value, tracer().region
+
+    def ends_with(self, region: Region | None) -> bool:
+        return self._region is region or not self._region.is_open
 
     def __repr__(self) -> str:
+        if active := ACTIVE.get():
+            active.tiles_shown += 1
         return f"{self.dtype}{list(self.shape) or ''}{' in LDS' if self.shared else ''}"
 
+    def __format__(self, specification: str) -> str:
+        if specification:
+            refuse(f"cannot format a run-time {self}: pass it to wl.print as it is")
+        return repr(self)
+
     def __bool__(self) -> NoReturn:
-        raise CompileError(f"Python itself cannot test a run-time {self}: use `if`, wl.where, min or max")
+        refuse(f"Python itself cannot test a run-time {self}: use `if`, wl.where, min or max")
 
     def __index__(self) -> NoReturn:
-        raise CompileError(
+        refuse(
             f"a number known at compile time is needed here, not a run-time {self} "
             "(`range` counts at run time, and `wl.unroll(range(...))` at compile time)"
         )
 
     def __float__(self) -> NoReturn:
-        raise CompileError(f"Python's own functions cannot take a run-time {self}: use those of wavec.lang")
+        refuse(f"Python's own functions cannot take a run-time {self}: use those of wavec.lang")
 
     def __iter__(self) -> NoReturn:
-        raise CompileError(f"a run-time {self} cannot be unpacked or iterated over")
+        refuse(f"a run-time {self} cannot be unpacked or iterated over")
 
-    __hash__ = object.__hash__
+    __hash__ = RunTime.__hash__
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
     __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
@@ -75,6 +149,9 @@ class Tile:
     def __divmod__(self, other: Any) -> tuple["Tile", "Tile"]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple["Tile", "Tile"]:
+        return other // self, other % self
+
     def __matmul__(self, other: "Tile") -> "Tile":
         return tracer().matrix.mma(self, other)
 
@@ -90,6 +167,8 @@ class Tile:
         return tracer().arithmetic.binary("max", self, -self) if self.dtype.kind == "signed" else self
 
     def __invert__(self) -> "Tile":
+        if self.dtype.is_float:
+            raise CompileError(f"`~` takes integers, not {self.dtype}")
         ones = -1 if self.dtype.kind == "signed" else (1 << self.dtype.bits) - 1
         return self ^ (True if self.dtype is dtypes.bool_ else ones)
 
@@ -124,9 +203,14 @@ class Tile:
         """The only element, as a scalar."""
         return tracer().shapes.reshape(self, ())
 
-    def to(self, dtype: DType, rounding: str = "nearest_even") -> "Tile":
-        """Converts. `rounding` applies between floats; floats become integers by truncation."""
-        return tracer().casts.convert(self, dtype, rounding)
+    def to(self, dtype: DType, rounding: str | None = None, saturate: bool | None = None) -> "Tile":
+        """Converts: by default to the nearest even float, or to an integer by truncation.
+
+        With `saturate`, the default for FP8, FP6 and FP4, what is out of range gets the nearest finite value.
+        """
+        if dtype is self.dtype and rounding is None and saturate is None:
+            return self
+        return tracer().casts.convert(self, dtype, rounding, saturate)
 
     def bitcast(self, dtype: DType) -> "Tile":
         return tracer().casts.bitcast(self, dtype)
@@ -136,10 +220,10 @@ class Tile:
         return tracer().shapes.reduce("+", self, axis, keepdims)
 
     def max(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return tracer().shapes.reduce("max", self, axis, keepdims).to(self.dtype)
+        return tracer().shapes.reduce("max", self, axis, keepdims).to(self.dtype, saturate=False)
 
     def min(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return tracer().shapes.reduce("min", self, axis, keepdims).to(self.dtype)
+        return tracer().shapes.reduce("min", self, axis, keepdims).to(self.dtype, saturate=False)
 
     def any(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
         return tracer().shapes.reduce("|", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
@@ -153,24 +237,22 @@ Operand = Tile | Number
 
 def as_python(value: Any) -> Any:
     """NumPy's scalars as Python numbers, and anything else as it is."""
-    is_numpy_scalar = (
-        not isinstance(value, Tile) and hasattr(value, "item") and getattr(value, "ndim", 1) == 0
-    )
+    is_numpy_scalar = hasattr(value, "__array_priority__") and getattr(value, "ndim", 1) == 0
     return value.item() if is_numpy_scalar else value
 
 
 def operand(value: Any) -> Operand:
     """A Python number or a value in registers. A tile in LDS is read."""
-    value = as_python(value)
-    if isinstance(value, Number):
-        return value
-    if not isinstance(value, Tile):
-        hint = ": load it first" if hasattr(value, "shape") else ""
-        raise CompileError(f"expected a tile, a scalar or a number, not {describe(value)}{hint}")
-    if not value.shared:
-        return value
-    stored = Tile(tracer().ops.read(value.value), in_memory(value.dtype), value.shape)
-    return stored.to(value.dtype)
+    if isinstance(value, Tile):
+        if not value.shared:
+            return value
+        return Tile(tracer().ops.Read(value.value).emit(), in_memory(value.dtype), value.shape).to(
+            value.dtype
+        )
+    if type(value) in (int, float, bool) or isinstance(value := as_python(value), Number):
+        return value  # type: ignore[no-any-return]
+    hint = ": load it first" if hasattr(value, "shape") else ""
+    raise CompileError(f"expected a tile, a scalar or a number, not {describe(value)}{hint}")
 
 
 def as_tile(value: Any, dtype: DType | None = None, shape: Shape | None = None) -> Tile:
@@ -184,17 +266,25 @@ def as_tile(value: Any, dtype: DType | None = None, shape: Shape | None = None) 
 
 
 def common_dtype(values: Sequence[Operand]) -> DType:
-    known = [value.dtype for value in values if isinstance(value, Tile)]
-    numbers = [value for value in values if not isinstance(value, Tile)]
-    strong = functools.reduce(dtypes.promote, known or map(dtypes.of_number, numbers))
-    return functools.reduce(dtypes.promote_weakly, numbers, strong)
+    dtype = None
+    for value in values:
+        if isinstance(value, Tile) and value.dtype is not dtype:
+            dtype = dtypes.promote(dtype, value.dtype) if dtype else value.dtype
+    for value in values:
+        if not isinstance(value, Tile):
+            dtype = dtypes.promote_weakly(dtype, value) if dtype else dtypes.of_number(value)
+    assert dtype
+    return dtype
 
 
 def common_shape(values: Sequence[Operand]) -> Shape:
     """The shape that values broadcast to, as in NumPy."""
     result: Shape = ()
     for value in values:
-        if isinstance(value, Tile) and value.shape != result:
+        if isinstance(value, Tile) and value.shape and value.shape != result:
+            if not result:
+                result = value.shape
+                continue
             rank = max(len(result), value.ndim)
             pairs = list(zip(padded(result, rank), padded(value.shape, rank), strict=True))
             if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
@@ -207,16 +297,33 @@ def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
+def static_integer(value: Any, role: str) -> int:
+    if not hasattr(value, "__index__") or hasattr(value, "__len__"):
+        raise CompileError(f"{role} must be an integer, not {describe(value)}")
+    if abs(number := operator.index(value)) >> 64:
+        raise CompileError(f"{role} cannot be {describe(number)}")
+    return number
+
+
 def static_shape(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    sizes = shape if isinstance(shape, (tuple, list, range)) else (shape,)
+    return tuple([static_integer(size, "a size") for size in sizes])
 
 
 def in_memory(dtype: DType) -> DType:
-    return dtypes.named("u8") if dtype is dtypes.bool_ else dtype
+    stored: DType = dtypes.u8 if dtype is dtypes.bool_ else dtype
+    return stored
 
 
 def describe(value: Any) -> str:
-    return repr(value) if isinstance(value, Tile | Number | DType | None) else f"a {type(value).__name__}"
+    if isinstance(value, Number):
+        return dtypes.shortened(value)
+    if isinstance(value, RunTime | DType | None) or (isinstance(value, str) and len(value) < 40):
+        return repr(value)
+    if isinstance(value, type):
+        return f"the class {value.__name__}"
+    kind = "function" if callable(value) and hasattr(value, "__name__") else type(value).__name__
+    return f"{'an' if kind[0] in 'aeiouAEIO' else 'a'} {kind}"
 
 
 def _unpacked(items: tuple[Any, ...]) -> Sequence[Any]:

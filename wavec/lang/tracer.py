@@ -5,23 +5,34 @@ from typing import Any
 from wavec.debug import Site
 from wavec.dialect import build, ops, types
 from wavec.dialect.mlir import ir, source_location
-from wavec.errors import Location
+from wavec.errors import CompileError, Location
 from wavec.lang import arithmetic, casts, matrix, memory, shapes
+from wavec.lang.control import Control
 from wavec.lang.dtypes import DType, Number
-from wavec.lang.tile import Tile
+from wavec.lang.tile import Region, Tile
 
 
 class Tracer:
     """It also gives the methods of tiles and views their meaning, which is defined in terms of them."""
 
-    ops, arithmetic, casts, matrix, memory, shapes = ops, arithmetic, casts, matrix, memory, shapes
+    arithmetic = arithmetic
+    casts = casts
+    matrix = matrix
+    memory = memory
+    ops = ops
+    shapes = shapes
 
-    def __init__(self, entry: ir.Block, target: str, debug: bool, grid_type: DType) -> None:
+    def __init__(self, entry: ir.Block, target: str, grid_type: DType) -> None:
         self.entry = entry
         self.target = target
         self.grid_type = grid_type  # wide enough to index the longest tensor
-        self.debug_pointer = entry.arguments[len(entry.arguments) - 1] if debug else None
+        self.debug_pointer: ir.Value | None = None
         self.debug_sites: list[Site] = []
+        self.region = Region()  # the innermost
+        self.control = Control()
+        self.effects = 0  # stores and atomics so far
+        self.tiles_shown = 0  # how often a tile has been made into text
+        self.refusal: CompileError | None = None
         self._types: dict[tuple[DType, types.Shape], ir.Type] = {}
         self._attributes: dict[str, ir.Attribute] = {}
         self._constants: dict[tuple[str, str], ir.Value] = {}
@@ -52,10 +63,10 @@ class Tracer:
 
     def op(
         self, name: str, operands: list[ir.Value], dtype: DType, shape: types.Shape, **attributes: Any
-    ) -> ir.Value:
+    ) -> Tile:
         if flags := attributes.get("fastmath"):
             attributes["fastmath"] = self.attribute(f"#arith.fastmath<{flags}>")
-        return build.create(name, operands, [self.type(dtype, shape)], attributes).result
+        return Tile(build.create(name, operands, [self.type(dtype, shape)], attributes).result, dtype, shape)
 
     def pair(self, name: str, operands: list[ir.Value]) -> list[ir.Value]:
         """The two results of an op, each of its operands' type."""
@@ -64,7 +75,7 @@ class Tracer:
     def grid_value(self, name: str, axis: int) -> Tile:
         dimension = self.attribute(f"#gpu.dim<{'xyz'[axis]}>")
         index = build.value(name, [], ir.IndexType.get(), dimension=dimension)
-        return Tile(self.op("arith.index_cast", [index], self.grid_type, ()), self.grid_type)
+        return self.op("arith.index_cast", [index], self.grid_type, ())
 
     def location(self) -> Location:
         return source_location(ir.Location.current) or Location("", 0)

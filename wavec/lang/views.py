@@ -13,6 +13,7 @@ from wavec.lang.dtypes import DType
 from wavec.lang.functions import cdiv, clamp, maximum, minimum
 from wavec.lang.shapes import checked_axis, full_index, iota
 from wavec.lang.tile import (
+    RunTime,
     Shape,
     Tile,
     as_tile,
@@ -20,14 +21,15 @@ from wavec.lang.tile import (
     describe,
     in_memory,
     operand,
+    static_integer,
     static_shape,
 )
 
 _FARTHER_THAN_A_TILE = 1 << 30
 
 
-@dataclass(frozen=True, eq=False)
-class View:
+@dataclass(frozen=True, eq=False, repr=False)
+class View(RunTime):
     """A tensor argument, or part of one. What lies outside it reads as zero and is never written."""
 
     pointer: Any
@@ -37,6 +39,14 @@ class View:
     byte_strides: tuple[Any, ...]
     axes: str  # the letters of `TensorClass`
     index_type: DType = dtypes.i32  # of lengths and coordinates; i64 in a long tensor
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"a Tensor[{self.dtype}, {self.ndim}]"
+
+    def __bool__(self) -> bool:
+        return True  # `if bias:` asks whether an optional tensor was given
 
     @property
     def ndim(self) -> int:
@@ -61,7 +71,7 @@ class View:
         """Bytes seen as fp8, fp6 or fp4 elements, packed along an axis of unit stride, in whole blocks."""
         if self.dtype.bits != 8 or dtype.bits not in (4, 6, 8):
             raise CompileError(f"cannot see {self.dtype} as packed {dtype}: only bytes as fp8, fp6 or fp4")
-        if operator.index(block) < 1:
+        if static_integer(block, "a block") < 1:
             raise CompileError(f"a block has at least one element, not {block}")
         if dtype.bits == 8 and block == 1:
             return replace(self, dtype=dtype)
@@ -203,13 +213,16 @@ class View:
         return replace(self, shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
 
 
-@dataclass(frozen=True, eq=False)
-class Window:
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(RunTime):
     """A block of a tensor. With no shape, it is one element, seen as a scalar."""
 
     tensor: View
     origin: tuple[Any, ...]
     shape: Shape
+
+    def __repr__(self) -> str:
+        return f"a window of {self.dtype}{list(self.shape)}"
 
     @property
     def dtype(self) -> DType:
@@ -238,24 +251,31 @@ class Window:
             offset += tensor.bytes_along(axis, skipped)
             origin[axis] = clamp(origin[axis], -_FARTHER_THAN_A_TILE, 0)
             sizes[axis] = clamp(sizes[axis] - as_tile(skipped, dtypes.i64), 0, _FARTHER_THAN_A_TILE)
-        return tracer().ops.window(
-            tensor.pointer,
-            as_tile(offset, dtypes.i64).value,
-            [as_tile(first, dtypes.i32).value for first in origin],
-            [as_tile(size, dtypes.i32).value for size in sizes],
-            [as_tile(stride, dtypes.i64).value for stride in tensor.byte_strides],
-            tensor.axes,
-            self.extent,
-            tracer().type(in_memory(tensor.dtype)),
+        return (
+            tracer()
+            .ops.Window(
+                tensor.pointer,
+                as_tile(offset, dtypes.i64).value,
+                [as_tile(first, dtypes.i32).value for first in origin],
+                [as_tile(size, dtypes.i32).value for size in sizes],
+                [as_tile(stride, dtypes.i64).value for stride in tensor.byte_strides],
+                tensor.axes,
+                self.extent,
+                tracer().type(in_memory(tensor.dtype)),
+            )
+            .emit()
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Elements:
+@dataclass(frozen=True, eq=False, repr=False)
+class Elements(RunTime):
     """The elements of a tensor at tiles of indices, which broadcast together."""
 
     tensor: View
     indices: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        return f"a place of {self.dtype}{list(self.shape)}"
 
     @property
     def dtype(self) -> DType:
@@ -287,7 +307,11 @@ class Elements:
 
 def _integer(value: Any) -> Any:
     value = operand(value)
-    is_integer = value.dtype.kind in ("signed", "unsigned") if isinstance(value, Tile) else type(value) is int
+    is_integer = (
+        value.dtype.kind in ("signed", "unsigned")
+        if isinstance(value, Tile)
+        else type(value) is not bool and isinstance(value, int)
+    )
     if not is_integer:
         raise CompileError(f"an index must be an integer, not {describe(value)}")
     return value

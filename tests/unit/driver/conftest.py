@@ -15,5 +15,5 @@ def cache_folder(tmp_path, monkeypatch):
 def compiles(monkeypatch):
     """The units that missed the cache."""
     units, compile_unit = [], Unit._compile
-    monkeypatch.setattr(Unit, "_compile", lambda unit: units.append(unit) or compile_unit(unit))
+    monkeypatch.setattr(Unit, "_compile", lambda unit, *rest: units.append(unit) or compile_unit(unit, *rest))
     return units
