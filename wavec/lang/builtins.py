@@ -17,6 +17,8 @@ from wavec.lang.tile import RunTime, Tile, as_tile, common_dtype, common_shape, 
 from wavec.lang.views import View
 from wavec.lazy import np
 
+_COMPARE_IN_ORDER: tuple[Any, ...] = tuple.__eq__, list.__eq__
+
 
 def truth(value: Any) -> Tile | bool:
     if not isinstance(value, Tile):
@@ -88,16 +90,14 @@ def equal(first: Any, second: Any) -> Any:
             return identical(first, second)
         if compare is dict.__eq__ and first.keys() == second.keys():
             return equal(list(first.values()), [second[key] for key in first])
-        if compare in (tuple.__eq__, list.__eq__) and tracer().control.heap.is_uncertain(first, second):
+        if compare in _COMPARE_IN_ORDER and tracer().control.heap.is_uncertain(first, second):
             return len(first) == len(second) and all_(list(map(_matches, first, second)))
     return first == second
 
 
 def unequal(first: Any, second: Any) -> Any:
     compare: Any = type(first).__eq__
-    is_plain = (
-        compare in (object.__eq__, dict.__eq__, tuple.__eq__, list.__eq__) and compare is type(second).__eq__
-    )
+    is_plain = compare in (object.__eq__, dict.__eq__, *_COMPARE_IN_ORDER) and compare is type(second).__eq__
     return negation(equal(first, second)) if is_plain else first != second
 
 

@@ -46,7 +46,7 @@ def mma(
         scales = _scale(a_scale, (m, blocks)).value, _scale(b_scale, (blocks, n)).value
     instruction = instruction and static_integer(instruction, "`instruction`")
     if waves is not None and len(waves := static_shape(waves)) != 2:
-        raise CompileError(f"`waves` has a count for M and one for N, not {list(waves)}")
+        raise CompileError(f"`waves` has a count for M and one for N, not {waves}")
     start = as_tile(0 if acc is None else acc, total, (m, n))
     value = ops.Mma(
         a.value, b.value, start.value, scales, instruction=instruction, waves=waves, bank=bank

@@ -65,7 +65,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Tile", Any], "Ti
             or (self.shape and type(other) in (list, tuple))
         ):
             return NotImplemented  # type: ignore[no-any-return]
-        binary = tracer().arithmetic.binary
+        binary = tracer().binary
         return binary(name, other, self) if reflected else binary(name, self, other)
 
     return method
@@ -153,18 +153,18 @@ class Tile(RunTime):
         return other // self, other % self
 
     def __matmul__(self, other: "Tile") -> "Tile":
-        return tracer().matrix.mma(self, other)
+        return tracer().mma(self, other)
 
     def __pos__(self) -> "Tile":
         return self
 
     def __neg__(self) -> "Tile":
-        return tracer().arithmetic.float_op("arith.negf", self) if self.dtype.is_float else 0 - self
+        return tracer().float_op("arith.negf", self) if self.dtype.is_float else 0 - self
 
     def __abs__(self) -> "Tile":
         if self.dtype.is_float:
-            return tracer().arithmetic.float_op("math.absf", self)
-        return tracer().arithmetic.binary("max", self, -self) if self.dtype.kind == "signed" else self
+            return tracer().float_op("math.absf", self)
+        return tracer().binary("max", self, -self) if self.dtype.kind == "signed" else self
 
     def __invert__(self) -> "Tile":
         if self.dtype.is_float:
@@ -173,7 +173,7 @@ class Tile(RunTime):
         return self ^ (True if self.dtype is dtypes.bool_ else ones)
 
     def __getitem__(self, index: Any) -> "Tile":
-        return tracer().shapes.index(self, index)
+        return tracer().index(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise CompileError(
@@ -190,18 +190,18 @@ class Tile(RunTime):
 
     def transpose(self, *order: Any) -> "Tile":
         """The axes in a new order; reversed by default."""
-        return tracer().shapes.transpose(self, _unpacked(order) or range(self.ndim)[::-1])
+        return tracer().transpose(self, _unpacked(order) or range(self.ndim)[::-1])
 
     def reshape(self, *shape: Any) -> "Tile":
         """The same elements in row-major order. One size may be -1."""
-        return tracer().shapes.reshape(self, _unpacked(shape))
+        return tracer().reshape(self, _unpacked(shape))
 
     def broadcast_to(self, *shape: Any) -> "Tile":
-        return tracer().shapes.broadcast(self, static_shape(_unpacked(shape)))
+        return tracer().broadcast(self, static_shape(_unpacked(shape)))
 
     def item(self) -> "Tile":
         """The only element, as a scalar."""
-        return tracer().shapes.reshape(self, ())
+        return tracer().reshape(self, ())
 
     def to(self, dtype: DType, rounding: str | None = None, saturate: bool | None = None) -> "Tile":
         """Converts: by default to the nearest even float, or to an integer by truncation.
@@ -210,26 +210,26 @@ class Tile(RunTime):
         """
         if dtype is self.dtype and rounding is None and saturate is None:
             return self
-        return tracer().casts.convert(self, dtype, rounding, saturate)
+        return tracer().convert(self, dtype, rounding, saturate)
 
     def bitcast(self, dtype: DType) -> "Tile":
-        return tracer().casts.bitcast(self, dtype)
+        return tracer().bitcast(self, dtype)
 
     def sum(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
         """The sum, in at least 32 bits."""
-        return tracer().shapes.reduce("+", self, axis, keepdims)
+        return tracer().reduce("+", self, axis, keepdims)
 
     def max(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return tracer().shapes.reduce("max", self, axis, keepdims).to(self.dtype, saturate=False)
+        return tracer().reduce("max", self, axis, keepdims).to(self.dtype, saturate=False)
 
     def min(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return tracer().shapes.reduce("min", self, axis, keepdims).to(self.dtype, saturate=False)
+        return tracer().reduce("min", self, axis, keepdims).to(self.dtype, saturate=False)
 
     def any(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return tracer().shapes.reduce("|", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
+        return tracer().reduce("|", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
 
     def all(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
-        return tracer().shapes.reduce("&", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
+        return tracer().reduce("&", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
 
 
 Operand = Tile | Number
@@ -259,10 +259,10 @@ def as_tile(value: Any, dtype: DType | None = None, shape: Shape | None = None) 
     """A value in registers, converted and broadcast if asked."""
     value = operand(value)
     if not isinstance(value, Tile):
-        value = tracer().casts.constant(value, dtype or dtypes.of_number(value))
+        value = tracer().constant(value, dtype or dtypes.of_number(value))
     if dtype is not None and dtype is not value.dtype:
         value = value.to(dtype)
-    return value if shape is None or shape == value.shape else tracer().shapes.broadcast(value, shape)
+    return value if shape is None or shape == value.shape else tracer().broadcast(value, shape)
 
 
 def common_dtype(values: Sequence[Operand]) -> DType:

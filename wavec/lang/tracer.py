@@ -13,14 +13,20 @@ from wavec.lang.tile import Region, Tile
 
 
 class Tracer:
-    """It also gives the methods of tiles and views their meaning, which is defined in terms of them."""
-
-    arithmetic = arithmetic
-    casts = casts
-    matrix = matrix
-    memory = memory
     ops = ops
-    shapes = shapes
+    # What the methods of tiles and views mean. Those cannot import it, as it is written in terms of them.
+    binary = staticmethod(arithmetic.binary)
+    float_op = staticmethod(arithmetic.float_op)
+    bitcast = staticmethod(casts.bitcast)
+    convert = staticmethod(casts.convert)
+    mma = staticmethod(matrix.mma)
+    load = staticmethod(memory.load)
+    store = staticmethod(memory.store)
+    broadcast = staticmethod(shapes.broadcast)
+    index = staticmethod(shapes.index)
+    reduce = staticmethod(shapes.reduce)
+    reshape = staticmethod(shapes.reshape)
+    transpose = staticmethod(shapes.transpose)
 
     def __init__(self, entry: ir.Block, target: str, grid_type: DType) -> None:
         self.entry = entry

@@ -110,7 +110,7 @@ class View(RunTime):
         """A view, or with an index for every axis, the elements there."""
         items = full_index(key, self.ndim)
         if not any(item is None or isinstance(item, slice) for item in items):
-            return tracer().memory.load(self.at(*items))
+            return tracer().load(self.at(*items))
         view, axis, inside = self, 0, True
         for item in items:
             if item is None:
@@ -129,7 +129,7 @@ class View(RunTime):
         items = full_index(key, self.ndim)
         if any(item is None or isinstance(item, slice) for item in items):
             raise CompileError("assign to single elements, or use wl.store(tensor.tile(...), value)")
-        tracer().memory.store(self.at(*items), value)
+        tracer().store(self.at(*items), value)
 
     def __iter__(self) -> Any:
         raise CompileError("a tensor cannot be iterated over: loop over range(tensor.shape[0])")

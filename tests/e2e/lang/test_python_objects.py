@@ -279,7 +279,7 @@ for make in (lambda: iter([1, 1, 2]), counting, lambda: itertools.cycle("ab"), l
         return a
 
 
-@refused("`items` is .* advanced")
+@refused("`items` .* advanced")
 def advanced_in_a_branch(a, b):
     items = zip([1, 2], [3, 4], strict=True)
     if a:
@@ -287,7 +287,7 @@ def advanced_in_a_branch(a, b):
     return next(items)[0]
 
 
-@refused("`items` is .* advanced")
+@refused("`items` .* advanced")
 def left_early(a, b):
     items = iter([1, 2, 3])
     for item in items:
