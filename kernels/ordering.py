@@ -35,4 +35,5 @@ def tile_in_bands(rows: wl.Tile, columns: wl.Tile, band: int = 4) -> tuple[wl.Ti
     number, rows, columns = (each.to(wl.u32) for each in (workgroup_by_chiplet(), rows, columns))
     first = number // (band * columns) * band
     height, within = wl.minimum(rows - first, band), number % (band * columns)
-    return (first + within % height).to(wl.i32), (within // height).to(wl.i32)
+    index = wl.workgroup().dtype  # 64 bits if a tensor is long
+    return (first + within % height).to(index), (within // height).to(index)

@@ -1,7 +1,7 @@
 """RMSNorm over the rows of a matrix, forward and backward.
 
 A workgroup holds `ROWS` rows by `COLUMNS` columns, and grid axis 1 counts such blocks along a row. Rows that
-fit in one block are read once. For longer rows, a kernel that runs first leaves each block's share of the
+fit in one block are read once. For longer rows, a kernel that runs first leaves each block's part of the
 row's sum in `sums`. Every sum is in float32 and in a fixed order.
 """
 
@@ -94,14 +94,14 @@ def rmsnorm_bwd(
     COLUMNS: wl.Const = 8192,
     WAVES: wl.Const = 8,
 ) -> None:
-    """The workgroups along grid axis 0 share out the rows, and each writes one row of the `_parts`."""
+    """The workgroups along grid axis 0 split the rows, and each writes one row of the `_parts`."""
     part, column, shape = wl.workgroup(0), wl.workgroup(1) * COLUMNS, (ROWS, COLUMNS)
     wl.check(sums is not None or x.shape[1] <= COLUMNS, "rows longer than COLUMNS need sums")
-    share = wl.cdiv(wl.cdiv(x.shape[0], ROWS), wl.workgroups(0)) * ROWS
+    height = wl.cdiv(wl.cdiv(x.shape[0], ROWS), wl.workgroups(0)) * ROWS
     factors = 1 if scale is None else _columns(scale, column, COLUMNS)
     per_column = 1 / x.shape[1]
     dscale, dbias = wl.zeros(shape), wl.zeros(shape)
-    for row in wl.pipeline(part * share, min(part * share + share, x.shape[0]), ROWS):
+    for row in wl.pipeline(part * height, min(part * height + height, x.shape[0]), ROWS):
         inverse = wl.load(inv_rms.tile(row, (ROWS,)), prefetch=True)[:, None]
         normalised = wl.load(x.tile(row, column, shape), prefetch=True).to(wl.f32) * inverse
         gradient = wl.load(dy.tile(row, column, shape), prefetch=True).to(wl.f32)

@@ -40,8 +40,8 @@ def attention_fwd(
     STAGES: wl.Const = 2,
 ) -> None:
     split = out.ndim == 5  # grid axis 1 shares out the keys, and each share has results of its own
-    if split:
-        out, lse, row_sums = (each[wl.workgroup(1)] for each in (out, lse, row_sums))
+    if row_sums is not None:
+        out, lse, row_sums = out[wl.workgroup(1)], lse[wl.workgroup(1)], row_sums[wl.workgroup(1)]
     group, tiles = q.shape[1] // k.shape[1], wl.cdiv(longest_q, BLOCK_Q)
     batch, kv_head, tile, member = place_in_grid(k.shape[1], tiles, group)
     head = kv_head * group + member

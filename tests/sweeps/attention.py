@@ -13,9 +13,8 @@ from pathlib import Path
 
 import wavec
 from tests.e2e.ops.attention_trials import CHOICES, Trial, check, covering_pairs
-from wavec.plans.gpu import registries
-from wavec.plans.gpu.attention import FP8_TYPES
-from wavec.plans.gpu.usual import usual_keys
+from wavec.plans.records.attention import registries
+from wavec.plans.records.attention.registries import FP8_TYPES
 from wavec.references.rounding import ROUNDINGS
 from wavec.targets import TARGET_NAMES
 
@@ -34,7 +33,7 @@ def row_trials(target):
     rng = random.Random(target)
     for registry in REGISTRIES:
         for row in registry.rows(target):
-            key = rng.choice(list(usual_keys(row, target)))
+            key = rng.choice(list(registry.usual_keys(row, target)))
             deterministic = key.get("deterministic") or registry is registries.DQ
             yield Trial(
                 types[key.get("dtype", "bf16")],
@@ -66,7 +65,7 @@ def ck_trials():
 
 
 def shared_trials():
-    """Problems whose query heads, or whose keys, are shared out among workgroups."""
+    """Problems whose query heads, or whose keys, are split among workgroups."""
     heads = {"dims": (128, 128), "lengths": (1030, 400), "heads": (2, 1), "batch": 1, "mask": "top_left"}
     return [
         Trial(**heads),

@@ -8,7 +8,8 @@ import numpy as np
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call, number, shape_of
 from wavec.plans.buffers import Tensor, library_of
-from wavec.plans.problems.attention import DESCALES, AttentionBackward, AttentionForward, AttentionOptions
+from wavec.plans.records.attention import AttentionBackward, AttentionForward
+from wavec.plans.records.attention.shapes import DESCALES, AttentionOptions
 
 
 class Extras(TypedDict, total=False):

@@ -8,20 +8,20 @@ import numpy as np
 from wavec.errors import Unsupported
 from wavec.ops.execution import execute
 from wavec.plans.buffers import Tensor, library_of, not_a_tensor
-from wavec.plans.problems.base import Problem
+from wavec.plans.op import Op
 from wavec.runtime.arrays import needs_derivative
 from wavec.runtime.selection import current_or_forwards
 from wavec.runtime.torch_internals import is_intercepting
 
 
-def call(problem: type[Problem[Any]], options: Any, inputs: Mapping[str, Any]) -> list[Tensor]:
-    """The outputs of a problem. Optional inputs that are not given may be None."""
-    library = library_of(inputs[problem.input_names[0]])
+def call(record: type[Op[Any]], options: Any, inputs: Mapping[str, Any]) -> list[Tensor]:
+    """The outputs of an op. Optional inputs that are not given may be None."""
+    library = library_of(inputs[record.input_names[0]])
     if library is not np and _needs_dispatcher(library, inputs):
         import wavec.ops.torch_ops as torch_ops
 
-        return torch_ops.call(problem, options, inputs)
-    return execute(problem, options, inputs, current_or_forwards())
+        return torch_ops.call(record, options, inputs)
+    return execute(record, options, inputs, current_or_forwards())
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:

@@ -7,8 +7,8 @@ from typing import Any
 from wavec.plans.binding import Binding, device_of, view_of
 from wavec.plans.buffers import Tensor
 from wavec.plans.graph import Graph
+from wavec.plans.op import Op
 from wavec.plans.plan import Plan, choose_plan
-from wavec.plans.problems.base import Problem
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection
 
@@ -22,23 +22,23 @@ def last_plan() -> Plan | None:
 
 
 def execute(
-    problem: type[Problem[Any]], options: Any, inputs: Mapping[str, Any], selection: Selection
+    record: type[Op[Any]], options: Any, inputs: Mapping[str, Any], selection: Selection
 ) -> list[Tensor]:
-    kind, given = (problem, options, selection, *inputs), [*inputs.values()]
+    kind, given = (record, options, selection, *inputs), [*inputs.values()]
     prepared, addresses = _repeats.find(kind, given)
     if prepared is None:
-        prepared = _prepare(problem, options, inputs, selection)
+        prepared = _prepare(record, options, inputs, selection)
         addresses = _repeats.remember(kind, given, prepared)
     _latest.plan, binding = prepared
     return binding.run(addresses)
 
 
 def _prepare(
-    problem: type[Problem[Any]], options: Any, inputs: Mapping[str, Any], selection: Selection
+    record: type[Op[Any]], options: Any, inputs: Mapping[str, Any], selection: Selection
 ) -> tuple[Plan, Binding]:
     buffers = {name: buffer for name, buffer in inputs.items() if buffer is not None}
     device, graph = device_of(buffers), Graph()
     values = {name: graph.input(view_of(name, buffer)) for name, buffer in buffers.items()}
-    graph.output(**graph.add(problem, options, values))
+    graph.output(**graph.add(record, options, values))
     plan = choose_plan(graph.dataflow(), selection, device)
     return plan, plan.bind(buffers)

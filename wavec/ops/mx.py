@@ -5,7 +5,8 @@ from typing import Any
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call
 from wavec.plans.buffers import Tensor, dtype_name, library_of
-from wavec.plans.problems.mx import ConversionOptions, Dequantize, MatmulOptions, Quantize, ScaledMatmul
+from wavec.plans.records.gemm import MatmulOptions, ScaledMatmul
+from wavec.plans.records.mx import ConversionOptions, Dequantize, Quantize
 from wavec.references.mx import BLOCK, FORMATS, SHUFFLE_ORDER, WEIGHT_ROWS, shuffle_parts, shuffled_shape
 from wavec.runtime.arrays import needs_derivative
 from wavec.runtime.torch_internals import is_parameter

@@ -1,1 +1,1 @@
-"""From a problem to the stages that compute it: problems, builders, registries, graphs and plans."""
+"""From an op to the stages that compute it: records, registries, graphs and plans."""

@@ -40,7 +40,7 @@ class Binding:
             raise LaunchError(
                 f"the workspace must have {workspace_bytes} bytes for buffers with these strides"
             )
-        zeroed = any(node.problem.leaves_gaps for node in dataflow.nodes)
+        zeroed = any(op.leaves_gaps for op, _ in dataflow.applications)
         new = {name: spec for name, spec in needed.items() if name not in buffers}
         self._allocators = [allocator(like, spec, zeroed) for spec in new.values()]
         self._new_outputs = len(new) - (WORKSPACE in new)
@@ -79,11 +79,11 @@ class Binding:
     def _index_checks(self, dataflow: Dataflow) -> list[Step]:
         return [
             self._host_step(
-                problem.check_indices,
-                {name: values[name].view(dataflow.inputs) for name in problem.index_inputs},
+                op.check_indices,
+                {name: values[name].view(dataflow.inputs) for name in op.index_inputs},
             )
-            for problem, values in dataflow.nodes
-            if problem.index_inputs
+            for op, values in dataflow.applications
+            if op.index_inputs
         ]
 
     def _host_step(self, function: Callable[[Mapping[str, Any]], None], views: Mapping[str, View]) -> Step:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wavec.errors import Unsupported
-from wavec.plans.problems.base import Problem
+from wavec.plans.op import Op
 from wavec.plans.views import TensorSpec, View
 
 
@@ -44,8 +44,10 @@ class Value:
         return view
 
 
-class Node(NamedTuple):
-    problem: Problem[Any]
+class Application(NamedTuple):
+    """An op in a graph."""
+
+    op: Op[Any]
     tensors: Mapping[str, Value]  # its inputs and outputs
 
 
@@ -53,5 +55,5 @@ class Dataflow(NamedTuple):
     """A finished graph."""
 
     inputs: Mapping[str, View]
-    nodes: tuple[Node, ...]
+    applications: tuple[Application, ...]
     outputs: Mapping[str, Value]

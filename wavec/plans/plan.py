@@ -7,8 +7,9 @@ from typing import Any
 from wavec.errors import Unsupported
 from wavec.plans.binding import Binding, bind_stage, check_buffers, view_of
 from wavec.plans.buffers import Tensor
-from wavec.plans.builders import COMPILER_OPTIONS, KINDS, Request, build_stages
+from wavec.plans.launches import COMPILER_OPTIONS, Request
 from wavec.plans.nodes import Dataflow
+from wavec.plans.op import HOST_PACKAGES
 from wavec.plans.stages import KernelStage, Stage
 from wavec.plans.views import WORKSPACE, TensorSpec, View, Workspace
 from wavec.runtime.arrays import Array, describe, is_torch_tensor, mark_written, needs_derivative
@@ -36,7 +37,7 @@ class Plan:
         self._repeats: Repeats[Binding] = Repeats(limit=64)
 
     def __str__(self) -> str:
-        place = f"{self.backend} ({self.target})" if KINDS[self.backend] == "gpu" else self.backend
+        place = f"{self.backend} ({self.target})" if self.backend not in HOST_PACKAGES else self.backend
         skipped = [f"not {name}: {reason}" for name, reason in self.skipped.items()]
         lines = [*map(str, self.stages), *skipped]
         return "\n  ".join([f"plan on {place}, with a workspace of {self.workspace_bytes:,} bytes", *lines])
@@ -96,16 +97,14 @@ class Plan:
                 View.contiguous(returned[buffer], spec) if buffer in returned else workspace.allocate(*spec)
             )
 
-        for problem, values in self.dataflow.nodes:
-            for name, spec in problem.outputs.items():
+        for op, values in self.dataflow.applications:
+            for name, spec in op.outputs.items():
                 buffers[values[name].buffer] = place(values[name].buffer, spec)
-            tensors = problem.arrange({name: value.view(buffers) for name, value in values.items()})
-            stages += build_stages(
-                Request(problem, tensors, workspace, self.backend, self.target, self.overrides)
-            )
+            tensors = op.arrange({name: value.view(buffers) for name, value in values.items()})
+            stages += op.stages(self.backend, Request(tensors, workspace, self.target, self.overrides))
         tunable = [name for stage in stages if isinstance(stage, KernelStage) for name in stage.candidates]
         unknown = self.overrides.keys() - {*tunable, *COMPILER_OPTIONS}
-        if unknown and KINDS[self.backend] == "gpu":
+        if unknown and self.backend not in HOST_PACKAGES:
             raise Unsupported(f"{min(unknown)} is no compiler option, nor one of {', '.join(tunable)}")
         return stages, workspace.bytes
 
@@ -128,7 +127,7 @@ def choose_plan(
             plan.skipped = reasons
             _log.debug("%s", plan)
             return plan
-    ops = ", ".join(dict.fromkeys(node.problem.op for node in dataflow.nodes))
+    ops = ", ".join(dict.fromkeys(op.name for op, _ in dataflow.applications))
     raise Unsupported(f"no back end can compute {ops}", reasons)
 
 

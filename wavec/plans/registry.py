@@ -2,14 +2,15 @@
 
 import csv
 import io
+import itertools
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wavec.errors import Error, Location, Unsupported
 from wavec.files import write_atomically
@@ -20,7 +21,10 @@ ANY = "any"
 NOTE = "note"  # an optional column of free text
 BUILT_IN = Path(__file__).parents[1] / "kernels" / "registries"
 
+FLAG = (0, 1)
+
 Value = int | str
+Key = Mapping[str, Any]
 
 _SEPARATORS = ",;\t|"
 _WHOLE_NUMBER = re.compile(r"(\d{1,12})(?:[.,]00?)?")  # three zeros could be a thousand
@@ -29,10 +33,24 @@ _FLAGS = {"false": 0, "true": 1}
 
 class Column(NamedTuple):
     name: str
-    choices: tuple[Value, ...] = ()  # with none, any positive whole number
+    choices: tuple[Value, ...] = ()  # the most usual first; with none, any positive whole number
     capacity: bool = False  # a row serves problems up to this size
     constant: str = ""  # the kernel's constant that a tuning column sets
     candidates: tuple[int, ...] = ()  # the values that `wavec tune` tries
+    # For a row that says `any`: the sizes to look for its problems among, or the choices that each get one.
+    usual: tuple[Value, ...] = ()
+
+
+def tile_column(name: str, constant: str, *candidates: int) -> Column:
+    return Column(name, constant=constant, candidates=candidates)
+
+
+def waves_column(*candidates: int, name: str = "waves") -> Column:
+    return Column(name, (1, 2, 4, 8, 16), constant="WAVES", candidates=candidates)
+
+
+STAGES = Column("stages", (1, 2, 3, 4), constant="STAGES", candidates=(2, 3))
+WORKGROUPS = Column("workgroups", candidates=(256, 304, 512, 1024))
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,8 @@ class Registry:
     name: str
     key: tuple[Column, ...]
     tuning: tuple[Column, ...]
+    # Takes a key and a target. Gives the choices of each sample that has that key, or none if none can.
+    samples: Callable[[Key, str], Sequence[Key]] | None = field(default=None, compare=False)
 
     def path(self, target: str, folder: Path = BUILT_IN) -> Path:
         return folder / target / f"{self.name}.csv"
@@ -76,6 +96,22 @@ class Registry:
                 problem = ", ".join(f"{name}={value}" for name, value in key.items())
                 raise Unsupported(f"no row of {target}/{self.name}.csv has the {column.name} for {problem}")
         return replace(rows[0], served=key)
+
+    def usual_keys(self, row: Row, target: str) -> Iterator[dict[str, Value]]:
+        """Keys that resolve to this very row, for building it ahead of time and for testing it."""
+        is_open = {column: row.values[column.name] == ANY for column in self.key}
+        values = [(c.choices or c.usual) if is_open[c] else (row.values[c.name],) for c in self.key]
+        varied, seen = [c for c in self.key if is_open[c] and c.choices and c.usual], set[object]()
+        for combination in itertools.product(*values):
+            key = {column.name: value for column, value in zip(self.key, combination, strict=True)}
+            variant = tuple(key[column.name] for column in varied)
+            wanted = variant not in seen and (not seen or all(key[c.name] in c.usual for c in varied))
+            if wanted and self.samples_for(key, target) and self.find(target, key).location == row.location:
+                seen.add(variant)
+                yield key
+
+    def samples_for(self, key: Key, target: str) -> Sequence[Key]:
+        return self.samples(key, target) if self.samples else [key]
 
     def changed(self, row: Row, changes: Mapping[str, Value]) -> Row:
         """A row with other values in some tuning columns, checked as a file's are."""

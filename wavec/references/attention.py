@@ -107,6 +107,10 @@ class Attention:
         return (draws <= dropout.keep_threshold(self.dropout_p)) * dropout.keep_scale(self.dropout_p)
 
 
+def working_type(x: Array) -> Any:
+    return np.float64
+
+
 def additive_mask(mask: Array, dtype: Any) -> Array:
     """`mask` as `dtype`. A finite number stays finite, so that a row of them is not taken to have no key."""
     if mask.itemsize > np.dtype(dtype).itemsize:

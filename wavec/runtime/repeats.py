@@ -35,7 +35,7 @@ class Repeats(Generic[Prepared]):
         self._entries: dict[Hashable, _Entry] = {}
         self._latest: dict[Hashable, _Entry] = {}  # of each kind; its guard is quicker than making the key
 
-    def find(self, kind: Hashable, args: Sequence[Any]) -> tuple[Prepared | None, list[Any]]:
+    def find(self, kind: Any, args: Sequence[Any]) -> tuple[Prepared | None, list[Any]]:
         """What was prepared for a call like this one, if anything, and then this one's values."""
         try:
             entry = self._latest.get(kind)
@@ -50,7 +50,7 @@ class Repeats(Generic[Prepared]):
         return entry.by_overlap.get(()), values
 
     def remember(
-        self, kind: Hashable, args: Sequence[Any], prepared: Prepared, written: Collection[int] = ()
+        self, kind: Any, args: Sequence[Any], prepared: Prepared, written: Collection[int] = ()
     ) -> list[Any]:
         """Gives the call's values, of which `written` has some positions. It keeps no argument alive."""
         self._tensor_types.update(type(arg) for arg in args if is_torch_tensor(arg))
@@ -66,7 +66,7 @@ class Repeats(Generic[Prepared]):
         entry.by_overlap[_overlaps(entry.pairs, values)] = prepared
         return values
 
-    def _key(self, kind: Hashable, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
+    def _key(self, kind: Any, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
         key: list[Any] = [kind]
         values = []
         for arg in args:

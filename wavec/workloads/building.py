@@ -13,11 +13,11 @@ from wavec.driver.units import split_options
 from wavec.emitters.link import assemble
 from wavec.errors import CompileError
 from wavec.files import make_folder, write_atomically
-from wavec.plans.library import row_cases
 from wavec.plans.registry import Registry
 from wavec.plans.stages import KernelStage
 from wavec.targets import TARGET_NAMES
 from wavec.usage import UsageError
+from wavec.workloads.cases import row_cases
 from wavec.workloads.compiling import checked_target
 from wavec.workloads.library import kernel_stages, stage_program
 from wavec.workloads.workers import run_jobs
@@ -45,7 +45,7 @@ def build(
     """Writes a bundle, and returns its manifest. `only` names registries; by default it takes them all."""
     folder, targets = Path(folder), sorted(set(map(checked_target, targets)))
     earlier = _earlier_files(folder)
-    cases = [(target, registry, case) for target in targets for registry, _, case in row_cases(target)]
+    cases = [(target, registry, case) for target in targets for registry, case in row_cases(target)]
     names = sorted({registry.name for _, registry, _ in cases})
     if unknown := set(only).difference(names):
         raise UsageError(f"there is no registry {min(unknown)}; there are {', '.join(names)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,17 @@ from wavec.runtime.arrays import as_numpy, is_array
 from wavec.runtime.launch import Launch
 from wavec.runtime.program import Program
 from wavec.workloads.arguments import read_arguments
+from wavec.workloads.base import Outcome, Workload
 from wavec.workloads.compiling import checked_target, compile_program
-from wavec.workloads.workload import Outcome, Request, Workload
+
+if TYPE_CHECKING:
+    from wavec.workloads.workload import Request
 
 _FLOAT32_TOLERANCE = 2.0**-16
 
 
 class KernelWorkload(Workload):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: "Request") -> None:
         self._request = request
         self.program = _program(request)
         self.name, self.target = self.program.name, self.program.target
@@ -79,7 +82,7 @@ class KernelWorkload(Workload):
         )
 
 
-def _program(request: Request) -> Program:
+def _program(request: "Request") -> Program:
     source = Source.parse(request.source)
     if source.kind != "python":
         block = {"block": request.block} if source.kind == "mlir" and request.block else {}

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import wavec
 from tests.tolerances import mma_error
 from wavec import ops
-from wavec.plans.gpu.registries import SCALED_GEMM
 from wavec.plans.graph import Graph
+from wavec.plans.records.gemm import SCALED_GEMM
 from wavec.references import mx
 
 PAIRS = list(itertools.product(mx.FORMATS, repeat=2))

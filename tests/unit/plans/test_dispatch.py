@@ -5,12 +5,12 @@ import itertools
 import pytest
 
 import wavec
-from wavec.plans.gpu.attention import FP8_TYPES
-from wavec.plans.gpu.registries import REGISTRIES
-from wavec.plans.library import LIBRARY, row_cases
+from wavec.plans.library import REGISTRIES
+from wavec.plans.records.attention.registries import FP8_TYPES
 from wavec.plans.registry import BUILT_IN
 from wavec.references.mx import FORMATS
 from wavec.references.rounding import ROUNDINGS
+from wavec.workloads.cases import Case, row_cases
 
 MASKS = [{}, {"causal": 1}, {"causal": 1, "bottom_right": 0}, {"window_left": 5, "window_right": 7}]
 BACKWARDS = [
@@ -22,7 +22,7 @@ BACKWARDS = [
 
 
 def plan(name, target="gfx950", **defines):
-    return LIBRARY[name].case(defines).plan("emulator", target)
+    return Case(name, defines).plan("emulator", target)
 
 
 def assert_served(target, dtype, **defines):
@@ -30,7 +30,9 @@ def assert_served(target, dtype, **defines):
     ways += [("attention_bwd", *backward) for backward in BACKWARDS if dtype not in FP8_TYPES[target]]
     for name, options, expected in ways:
         stages = plan(name, target, dtype=dtype, **defines, **options).stages
-        stages = [stage for stage in stages if stage.name not in ("copy", "measure", "choose_lifts")]
+        refines = name == "attention_bwd" and "alibi" in defines
+        assert ("refine_lse" in [stage.name for stage in stages]) == refines
+        stages = [s for s in stages if s.name not in ("copy", "measure", "choose_lifts", "refine_lse")]
         if name == "attention_bwd" and not stages[1].row["atomics"]:
             expected = ["odo", "dqdkdv", "dq"]
         assert [stage.name for stage in stages] == expected
@@ -81,10 +83,7 @@ def test_every_rmsnorm_and_gemm_resolves(target):
 
 def test_every_built_in_row_is_reached_by_some_problem(target):
     reached = {
-        s.row.location
-        for _, _, case in row_cases(target)
-        for s in case.plan("emulator", target).stages
-        if s.row
+        s.row.location for _, case in row_cases(target) for s in case.plan("emulator", target).stages if s.row
     }
     assert reached == {row.location for registry in REGISTRIES for row in registry.rows(target)}
     assert {path.stem for path in (BUILT_IN / target).iterdir()} <= {registry.name for registry in REGISTRIES}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import wavec
-from wavec.plans.gpu.registries import REGISTRIES
+from wavec.plans.library import REGISTRIES
 from wavec.workloads.tuning.journal import Journal
 
 STORED = Path(__file__).with_name("version1")

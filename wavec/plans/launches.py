@@ -1,16 +1,18 @@
-"""What the GPU builders share."""
+"""Collecting the launches of one op."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 from wavec.errors import Unsupported
 from wavec.lazy import itemsize
-from wavec.plans.builders import COMPILER_OPTIONS, Request
+from wavec.options import Options
 from wavec.plans.registry import Registry, Row, Value
 from wavec.plans.stages import KernelStage
-from wavec.plans.views import View
+from wavec.plans.views import View, Workspace
 
+COMPILER_OPTIONS = tuple(field.name for field in fields(Options))
 GPU_FLOATS = ("bfloat16", "float16", "float32")
 REGISTRY_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 
@@ -20,7 +22,16 @@ LONGEST_AXIS = 2**31 - 2**16
 LARGEST_GRID = (2**22 - 1, 2**16 - 1, 2**16 - 1)
 
 _COPY_TILE = (16, 128)
-_FEWEST_TRIPS = 4  # in a share of a loop; with fewer, filling the pipeline costs more than is gained
+_FEWEST_ITERATIONS = 4  # in a split of a loop; with fewer, filling the pipeline costs more than is gained
+
+
+class Request(NamedTuple):
+    """What an op's stages are made for."""
+
+    tensors: Mapping[str, View]  # its inputs and outputs, as `Op.arrange` leaves them
+    workspace: Workspace
+    target: str
+    overrides: Mapping[str, Any]  # compiler options, and tuning columns that replace those of the chosen rows
 
 
 def cdiv(size: int, tile: int) -> int:
@@ -31,17 +42,21 @@ def round_up(size: int, step: int) -> int:
     return cdiv(size, step) * step
 
 
-def splits(row: Row, tiles: int, trips: int) -> int:
-    """How many workgroups share each tile's loop, to bring their number up to the row's `workgroups`."""
-    return max(min(row["workgroups"] // max(tiles, 1), trips // _FEWEST_TRIPS), 1)
+def splits(row: Row, tiles: int, iterations: int) -> int:
+    """How many workgroups split each tile's loop, to bring their number up to the row's `workgroups`."""
+    return max(min(row["workgroups"] // max(tiles, 1), iterations // _FEWEST_ITERATIONS), 1)
 
 
 class StageList:
     """Collects the launches of one op, and refuses those that a GPU could not make."""
 
-    def __init__(self, request: Request[Any]) -> None:
-        self.request = request
+    def __init__(self, request: Request) -> None:
+        self.request, self.allocate = request, request.workspace.allocate
+        self.tensors = dict(request.tensors)  # as the kernels see them
         self.stages: list[KernelStage] = []
+
+    def named(self, *names: str) -> dict[str, Any]:
+        return {name: self.tensors.get(name) for name in names}
 
     def row(self, registry: Registry, key: Mapping[str, Value]) -> Row:
         row, overrides = registry.find(self.request.target, key), self.request.overrides
@@ -91,7 +106,7 @@ class StageList:
 
     def compact(self, view: View) -> View:
         """A contiguous copy in the workspace."""
-        return self.copy(view, self.request.workspace.allocate(view.shape, view.dtype))
+        return self.copy(view, self.allocate(view.shape, view.dtype))
 
     def reshape(self, view: View, *shape: int) -> View:
         """An input in another shape, copied if its strides leave no other way. Outputs always allow it."""

@@ -6,7 +6,7 @@ from typing import Any
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call, number, shape_of
 from wavec.plans.buffers import Tensor
-from wavec.plans.problems.rmsnorm import RMSNormBackward, RMSNormForward, RMSNormOptions, spanned_axes
+from wavec.plans.records.norms import NormOptions, RMSNormBackward, RMSNormForward, spanned_axes
 
 
 def rms_norm(
@@ -27,7 +27,7 @@ def rms_norm(
     axes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
     if not axes or shape_of(x)[-len(axes) :] != axes:
         raise Unsupported(f"rms_norm: the shape of x, {tuple(x.shape)}, does not end with {axes}")
-    options = RMSNormOptions(len(axes), None if eps is None else number("eps", eps))
+    options = NormOptions(len(axes), None if eps is None else number("eps", eps))
     inputs = {"x": x, "scale": weight, "bias": bias, "residual": residual}
     y, inv_rms, *total = call(RMSNormForward, options, inputs)
     if return_inv_rms:
@@ -38,5 +38,5 @@ def rms_norm(
 def rms_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_rms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """`dx, dscale, dbias`. The normalised axes are the trailing ones that `scale` spans."""
     inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
-    dx, dscale, dbias = call(RMSNormBackward, RMSNormOptions(spanned_axes(shape_of(scale))), inputs)
+    dx, dscale, dbias = call(RMSNormBackward, NormOptions(spanned_axes(shape_of(scale))), inputs)
     return dx, dscale, dbias

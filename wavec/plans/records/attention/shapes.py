@@ -1,15 +1,14 @@
-"""Attention, forward and backward."""
+"""What attention's two passes share: options, shapes and their checks."""
 
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from wavec.lazy import NDArray, np
-from wavec.plans.problems.base import FLOATS, Problem
+from wavec.plans.op import FLOATS, FP8, Op
 from wavec.plans.views import BY_VALUE, TensorSpec, View
 from wavec.references.rounding import ROUNDINGS
 
-FP8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 DESCALES = ("q_descale", "k_descale", "v_descale")
 LAYOUTS = ("bshd", "bhsd", "shd")  # batch, sequence, heads, dim; "shd" packs the sequences end to end
 
@@ -17,7 +16,7 @@ QUERY_TENSORS = ("q", "out", "do", "dq", "lse", "dlse")
 KEY_TENSORS = ("k", "v", "dk", "dv")
 
 _HUGE = 2.0**127  # kernels take their numbers in float32
-_SHARED_INPUTS = ("q", "k", "v", "mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seed", "offset")
+SHARED_INPUTS = ("q", "k", "v", "mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seed", "offset")
 
 
 class AttentionOptions(NamedTuple):
@@ -36,7 +35,7 @@ class AttentionOptions(NamedTuple):
     probabilities: bool = False  # also return them, with dropout's choices as their signs
 
 
-class Sizes(NamedTuple):
+class Shape(NamedTuple):
     batch: int
     heads: int
     kv_heads: int
@@ -46,9 +45,16 @@ class Sizes(NamedTuple):
     value_dim: int
 
 
-class AttentionProblem(Problem[AttentionOptions]):
-    keyed_inputs = ("q",)
-    sizes: Sizes
+class AttentionOp(Op[AttentionOptions]):
+    options_type = AttentionOptions
+    integer_inputs = ("seed", "offset")
+    module = "attention"
+    sizes = ("b", "h", "hkv", "s", "sq", "sk")
+    shape: Shape
+
+    @classmethod
+    def graph_options(cls, inputs: Mapping[str, TensorSpec], causal: bool = False, **keywords: Any) -> Any:
+        return AttentionOptions(**{"window_right": 0 if causal else -1, **keywords})
 
     @property
     def packed(self) -> bool:
@@ -60,18 +66,18 @@ class AttentionProblem(Problem[AttentionOptions]):
 
     @property
     def scale(self) -> float:
-        return 1 / math.sqrt(self.sizes.dim) if self.options.scale is None else self.options.scale
+        return 1 / math.sqrt(self.shape.dim) if self.options.scale is None else self.options.scale
 
     @property
     def window(self) -> tuple[int, int]:
         """The window, with bounds no farther than hides nothing."""
-        reach = max(self.sizes.queries, self.sizes.keys)
+        reach = max(self.shape.queries, self.shape.keys)
         return min(self.options.window_left, reach), min(self.options.window_right, reach)
 
     @property
     def out(self) -> TensorSpec:
         shape, dtype = self.inputs["q"]
-        return TensorSpec((*shape[:-1], self.sizes.value_dim), "bfloat16" if dtype in FP8 else dtype)
+        return TensorSpec((*shape[:-1], self.shape.value_dim), "bfloat16" if dtype in FP8 else dtype)
 
     @property
     def lse(self) -> TensorSpec:
@@ -83,11 +89,15 @@ class AttentionProblem(Problem[AttentionOptions]):
         )
 
     @property
+    def scores(self) -> tuple[int, ...]:
+        return self.shape.batch, self.shape.heads, self.shape.queries, self.shape.keys
+
+    @property
     def index_inputs(self) -> tuple[str, ...]:
         return ("cu_seqlens_q", "cu_seqlens_k") if self.packed else ()
 
     def check_indices(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        for name, longest in (("q", self.sizes.queries), ("k", self.sizes.keys)):
+        for name, longest in (("q", self.shape.queries), ("k", self.shape.keys)):
             bounds, tokens = arrays[f"cu_seqlens_{name}"].astype(np.int64), self.inputs[name].shape[0]
             rising = (np.diff(bounds, prepend=0, append=tokens) >= 0).all()
             self.require(
@@ -100,9 +110,9 @@ class AttentionProblem(Problem[AttentionOptions]):
 
     def arrange(self, tensors: Mapping[str, View]) -> dict[str, View]:
         """`[batch, heads, tokens, dim]`, with a batch of one if packed, and broadcasts spelt out."""
-        sizes, layout = self.sizes, self.options.layout
+        sizes, layout = self.shape, self.options.layout
         broadcasts = {
-            "mask": (sizes.batch, sizes.heads, sizes.queries, sizes.keys),
+            "mask": self.scores,
             "alibi_slopes": (sizes.batch, sizes.heads),
             **dict.fromkeys(DESCALES, (sizes.batch, sizes.kv_heads)),
         }
@@ -120,15 +130,14 @@ class AttentionProblem(Problem[AttentionOptions]):
 
     def check_shared(self) -> None:
         self._check_options()
-        self.sizes = sizes = self._measure()
+        self.shape = sizes = self._measure()
         self.require(sizes.dim > 0 and sizes.value_dim > 0, "a head dimension is 0")
         self.require(
             sizes.kv_heads > 0 and sizes.heads % sizes.kv_heads == 0,
             f"{sizes.kv_heads} key heads do not divide {sizes.heads} query heads",
         )
-        scores = (sizes.batch, sizes.heads, sizes.queries, sizes.keys)
-        self.expect_broadcast("mask", scores, ("bool", *FLOATS))
-        self.expect_broadcast("alibi_slopes", scores[:2], ("float32",))
+        self.expect_broadcast("mask", self.scores, ("bool", *FLOATS))
+        self.expect_broadcast("alibi_slopes", self.scores[:2], ("float32",))
         for name in ("seed", "offset") if self.options.dropout_p else ():
             self.require(name in self.inputs, f"dropout needs the {name} of its mask")
             shape = self.given(name, (BY_VALUE.dtype, "int64", "uint64")).shape
@@ -149,7 +158,7 @@ class AttentionProblem(Problem[AttentionOptions]):
         window = options.window_left, options.window_right
         self.require(min(window) >= -1, f"a window's bounds must be -1 or more, not {window}")
 
-    def _measure(self) -> Sizes:
+    def _measure(self) -> Shape:
         layout = self.options.layout
         dtype = self.given("q", (*FLOATS, *FP8)).dtype
         q, k, v = (
@@ -161,7 +170,7 @@ class AttentionProblem(Problem[AttentionOptions]):
             self.require(
                 not {"cu_seqlens_q", "cu_seqlens_k"} & self.inputs.keys(), "cu_seqlens need the layout 'shd'"
             )
-            return Sizes(q["b"], q["h"], k["h"], q["s"], k["s"], q["d"], v["d"])
+            return Shape(q["b"], q["h"], k["h"], q["s"], k["s"], q["d"], v["d"])
         (bounds,) = self.given("cu_seqlens_q", ("int32",), rank=1).shape
         self.require(bounds > 0, "cu_seqlens_q is empty")
         self.expect("cu_seqlens_k", (bounds,), ("int32",))
@@ -169,34 +178,4 @@ class AttentionProblem(Problem[AttentionOptions]):
         self.require(
             longest[0] >= 0 and longest[1] >= 0, f"max_seqlen_q or max_seqlen_k is negative: {longest}"
         )
-        return Sizes(bounds - 1, q["h"], k["h"], *longest, q["d"], v["d"])
-
-
-class AttentionForward(AttentionProblem):
-    op = "attention_fwd"
-    input_names = (*_SHARED_INPUTS, *DESCALES)
-
-    def check(self) -> dict[str, TensorSpec]:
-        self.check_shared()
-        sizes = self.sizes
-        for name in DESCALES:
-            self.require(name not in self.inputs or self.inputs["q"].dtype in FP8, f"{name} needs FP8 inputs")
-            self.expect_broadcast(name, (sizes.batch, sizes.kv_heads), ("float32",))
-        outputs = {"out": self.out, "lse": self.lse}
-        if self.options.probabilities:
-            outputs["probs"] = TensorSpec((sizes.batch, sizes.heads, sizes.queries, sizes.keys), "float32")
-        return outputs
-
-
-class AttentionBackward(AttentionProblem):
-    op = "attention_bwd"
-    input_names = (*_SHARED_INPUTS, "do", "out", "lse", "dlse")
-
-    def check(self) -> dict[str, TensorSpec]:
-        self.check_shared()
-        self.require(self.inputs["q"].dtype not in FP8, "the gradients of FP8 inputs are not computed")
-        for name, (shape, dtype) in (("do", self.out), ("out", self.out), ("lse", self.lse)):
-            self.expect(name, shape, (dtype,))
-        if "dlse" in self.inputs:
-            self.expect("dlse", self.lse.shape, (self.lse.dtype,))
-        return {f"d{name}": self.inputs[name] for name in "qkv"}
+        return Shape(bounds - 1, q["h"], k["h"], *longest, q["d"], v["d"])

@@ -3,17 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from wavec.plans.builders import Request, register
-from wavec.plans.gpu import registries
-from wavec.plans.gpu.common import REGISTRY_DTYPES, StageList, cdiv, round_up, splits
-from wavec.plans.problems.attention import (
-    DESCALES,
-    FP8,
-    AttentionBackward,
-    AttentionForward,
-    AttentionProblem,
-)
-from wavec.plans.problems.base import HALVES
+from wavec.plans.launches import REGISTRY_DTYPES, Request, StageList, cdiv, round_up, splits
+from wavec.plans.op import FP8, HALVES
+from wavec.plans.records.attention import registries
+from wavec.plans.records.attention.shapes import DESCALES, AttentionOp
 from wavec.plans.registry import Row, Value
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
@@ -22,18 +15,9 @@ from wavec.references.rounding import ROUNDINGS
 
 LARGEST_DIM = 256
 LONGEST_SEQUENCE = 2**29  # so that a position, the diagonal and a window's bound add up in 32 bits
-FP8_TYPES = {
-    "gfx90a": (),
-    "gfx942": ("float8_e4m3fnuz", "float8_e5m2fnuz"),
-    "gfx950": ("float8_e4m3fn", "float8_e5m2"),
-}
 
-# Decoding has so few queries that its keys are shared out among workgroups, whose results are then combined.
-MOST_DECODED_QUERIES, FEWEST_DECODED_KEYS = 16, 2048
 _MOST_SPLITS = 64
-# Likewise the backward shares out the query heads of each key head, if they are this long.
-FEWEST_SHARED_QUERIES = 1024
-_SHARE_COST = 256  # in queries: a workgroup could visit this many in the time that its partial sums take
+_SPLIT_COST = 256  # in queries: a workgroup could visit this many in the time that its partial sums take
 _COMPUTE_UNITS = {"gfx90a": 104, "gfx942": 304, "gfx950": 256}
 
 _DIM_STEP = 8  # rows of other lengths are copied into padded ones, for 16-byte accesses
@@ -44,53 +28,50 @@ _PADDED = ("q", "k", "v", "out", "do", "dq", "dk", "dv")
 _BANDS = ("none", "causal", "causal", "window")  # by the registries' `mask`
 
 
-def problem_key(problem: AttentionProblem) -> dict[str, Value]:
+def problem_key(op: AttentionOp) -> dict[str, Value]:
     """The one key that chooses every stage's row. The kernels' constants follow from it too."""
-    options, dtype = problem.options, problem.inputs["q"].dtype
+    options, dtype = op.options, op.inputs["q"].dtype
     causal = registries.BOTTOM_RIGHT if options.bottom_right else registries.TOP_LEFT
     return {
         "dtype": "fp8" if dtype in FP8 else REGISTRY_DTYPES[dtype],
-        "hdim_q": round_up(problem.sizes.dim, _TILE_DIM_STEP),
-        "hdim_v": round_up(problem.sizes.value_dim, _TILE_DIM_STEP),
+        "hdim_q": round_up(op.shape.dim, _TILE_DIM_STEP),
+        "hdim_v": round_up(op.shape.value_dim, _TILE_DIM_STEP),
         "mask": {(-1, -1): registries.NO_MASK, (-1, 0): causal}.get(
             (options.window_left, options.window_right), registries.WINDOW
         ),
-        "mode": int(problem.packed),
-        "bf16_cvt": ROUNDINGS.index(options.rounding) if problem.out.dtype == "bfloat16" else 0,
+        "mode": int(op.packed),
+        "bf16_cvt": ROUNDINGS.index(options.rounding) if op.out.dtype == "bfloat16" else 0,
         "dropout": int(options.dropout_p > 0),
-        "bias": int(bool(options.softcap or {"mask", "alibi_slopes"} & problem.inputs.keys())),
+        "bias": int(bool(options.softcap or {"mask", "alibi_slopes"} & op.inputs.keys())),
         "atomic32": int(options.atomic32),
         "deterministic": int(options.deterministic),
     }
 
 
 class _Launches(StageList):
-    def __init__(self, request: Request[AttentionProblem]) -> None:
+    def __init__(self, op: AttentionOp, request: Request) -> None:
         super().__init__(request)
-        self.problem = problem = request.problem
-        _check_limits(problem, request.target)
-        self.sizes, self.key = problem.sizes, problem_key(problem)
+        self.op = op
+        _check_limits(op, request.target)
+        self.sizes, self.key = op.shape, problem_key(op)
         self.padded = {name: self._padded(name, view) for name, view in request.tensors.items()}
-        self.tensors, self.window = dict(self.padded), problem.window
+        self.tensors, self.window = dict(self.padded), op.window
         self.longest_q = min(self.sizes.queries, self.tensors["q"].shape[2])
         self.longest_k = min(self.sizes.keys, self.tensors["k"].shape[2])
         self.dims: dict[str, Any] = {"DIM": self.key["hdim_q"], "VALUE_DIM": self.key["hdim_v"]}
         self.rounding = {"ROUNDING": ROUNDINGS[int(self.key["bf16_cvt"])]}
-        cap = problem.options.softcap
+        cap = op.options.softcap
         self.features = {
             "BAND": _BANDS[int(self.key["mask"])],
             "SOFTCAP": "none" if not cap else "small" if cap <= _LARGEST_SMALL_CAP else "large",
             "DROPOUT": bool(self.key["dropout"]),
         }
 
-    def named(self, *names: str) -> dict[str, Any]:
-        return {name: self.tensors.get(name) for name in names}
-
     def scoring(self) -> dict[str, Any]:
         """The arguments of every kernel that computes scores."""
-        options, (left, right) = self.problem.options, self.window
+        options, (left, right) = self.op.options, self.window
         arguments = self.named("q", "k", "cu_seqlens_q", "cu_seqlens_k", "mask", "alibi_slopes")
-        arguments |= {"scale": self.problem.scale, "cap": options.softcap}
+        arguments |= {"scale": self.op.scale, "cap": options.softcap}
         arguments |= {"left": left, "right": right, "bottom_right": options.bottom_right}
         if options.dropout_p:
             arguments["keep_threshold"] = dropout.keep_threshold(options.dropout_p)
@@ -133,7 +114,7 @@ class _Launches(StageList):
         lse, mask = self.tensors["lse"], self.tensors.get("mask")
         if "alibi_slopes" not in self.tensors and (mask is None or mask.dtype == "bool"):
             return {"lse": lse}
-        high, low = (self.request.workspace.allocate(*lse.spec) for _ in range(2))
+        high, low = (self.allocate(*lse.spec) for _ in range(2))
         arguments = self.scoring() | {"lse": lse, "lse_high": high, "lse_low": low}
         arguments |= self.named("q_descale", "k_descale")
         arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
@@ -143,7 +124,7 @@ class _Launches(StageList):
         return {"lse": high, "lse_low": low}
 
     def finish(self) -> list[KernelStage]:
-        for name in self.problem.outputs:
+        for name in self.op.outputs:
             if self.padded[name] is not self.request.tensors[name]:
                 self.copy(self.padded[name], self.request.tensors[name])
         return self.stages
@@ -152,28 +133,29 @@ class _Launches(StageList):
         if name not in _PADDED or view.shape[3] % _DIM_STEP == 0:
             return view
         shape = (*view.shape[:3], round_up(view.shape[3], _DIM_STEP))
-        padded = self.request.workspace.allocate(shape, view.dtype)
-        return self.copy(view, padded) if name in self.problem.inputs else padded
+        padded = self.allocate(shape, view.dtype)
+        return self.copy(view, padded) if name in self.op.inputs else padded
 
 
-def _check_limits(problem: AttentionProblem, target: str) -> None:
-    sizes, dtype = problem.sizes, problem.inputs["q"].dtype
-    served = " or ".join(FP8_TYPES[target]) or "no FP8"
-    problem.require(dtype in (*HALVES, *FP8_TYPES[target]), f"{target} multiplies {served}, not {dtype}")
+def _check_limits(op: AttentionOp, target: str) -> None:
+    sizes, dtype = op.shape, op.inputs["q"].dtype
+    served = " or ".join(registries.FP8_TYPES[target]) or "no FP8"
+    op.require(
+        dtype in (*HALVES, *registries.FP8_TYPES[target]), f"{target} multiplies {served}, not {dtype}"
+    )
     dim = max(sizes.dim, sizes.value_dim)
-    problem.require(dim <= LARGEST_DIM, f"the head dimension {dim} is over {LARGEST_DIM}")
+    op.require(dim <= LARGEST_DIM, f"the head dimension {dim} is over {LARGEST_DIM}")
     length = max(sizes.queries, sizes.keys)
-    problem.require(length <= LONGEST_SEQUENCE, f"an offset into {length} tokens would overflow 32 bits")
-    mask = problem.inputs.get("mask")
-    problem.require(not mask or mask.dtype != "float64", "no kernel takes a mask in float64")
+    op.require(length <= LONGEST_SEQUENCE, f"an offset into {length} tokens would overflow 32 bits")
+    mask = op.inputs.get("mask")
+    op.require(not mask or mask.dtype != "float64", "no kernel takes a mask in float64")
 
 
-@register("gpu", AttentionForward, (*HALVES, *FP8))
-def forward(request: Request[AttentionForward]) -> list[KernelStage]:
-    launches = _Launches(request)
+def forward(op: AttentionOp, request: Request) -> list[KernelStage]:
+    launches = _Launches(op, request)
     sizes, constants = launches.sizes, launches.dims | launches.rounding | launches.features
     decodes = _decodes(launches)
-    if _heads_can_be_rows(request.problem):
+    if _heads_can_be_rows(op):
         launches.make_heads_rows()
     arguments = launches.scoring() | launches.named("v", "out", "lse", *DESCALES)
     if decodes:
@@ -181,7 +163,7 @@ def forward(request: Request[AttentionForward]) -> list[KernelStage]:
     else:
         row = launches.row(registries.ATTENTION_FORWARD, launches.key)
         launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True)
-    if request.problem.options.probabilities:
+    if op.options.probabilities:
         arguments = (
             launches.scoring() | launches.refined_lse() | launches.named("probs", "q_descale", "k_descale")
         )
@@ -195,15 +177,17 @@ def _decodes(launches: _Launches) -> bool:
     """Whether the queries are a few new tokens, or a chunk of a long prompt that leaves the GPU idle."""
     queries, keys = launches.longest_q, launches.longest_k
     idle = 2 * launches.query_tiles(64) <= _COMPUTE_UNITS[launches.request.target]
-    return keys >= FEWEST_DECODED_KEYS and (queries <= MOST_DECODED_QUERIES or (idle and 4 * queries <= keys))
+    return keys >= registries.FEWEST_DECODED_KEYS and (
+        queries <= registries.MOST_DECODED_QUERIES or (idle and 4 * queries <= keys)
+    )
 
 
-def _heads_can_be_rows(problem: AttentionProblem) -> bool:
+def _heads_can_be_rows(op: AttentionOp) -> bool:
     """Whether there is one query, and none of its scores depends on its head's or its own position."""
-    options = problem.options
+    options = op.options
     sees_all = options.window_left < 0 and (options.bottom_right or options.window_right < 0)
-    by_position = options.dropout_p or options.probabilities or "alibi_slopes" in problem.inputs
-    return problem.sizes.queries == 1 and sees_all and not by_position and not problem.packed
+    by_position = options.dropout_p or options.probabilities or "alibi_slopes" in op.inputs
+    return op.shape.queries == 1 and sees_all and not by_position and not op.packed
 
 
 def _decode(launches: _Launches, arguments: dict[str, Any], constants: Mapping[str, Any]) -> None:
@@ -212,8 +196,7 @@ def _decode(launches: _Launches, arguments: dict[str, Any], constants: Mapping[s
         splits(row, launches.query_tiles(row["ts_qo"]), cdiv(launches.longest_k, row["ts_kv"])), _MOST_SPLITS
     )
     out, maxima, sums = (
-        launches.request.workspace.allocate((count, *arguments[name].shape), "float32")
-        for name in ("out", "lse", "lse")
+        launches.allocate((count, *arguments[name].shape), "float32") for name in ("out", "lse", "lse")
     )
     launches.over_queries(
         "forward:attention_fwd",
@@ -233,10 +216,9 @@ def _decode(launches: _Launches, arguments: dict[str, Any], constants: Mapping[s
     launches.launch("combine", "attention.combine:combine", (launches.query_tiles(1),), arguments, constants)
 
 
-@register("gpu", AttentionBackward, HALVES)
-def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
+def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     """`dqdkdv` adds to dq atomically, in place (A16) or in float32 (A32), or leaves it to the `dq` stage."""
-    launches, options, allocate = _Launches(request), request.problem.options, request.workspace.allocate
+    launches, options, allocate = _Launches(op, request), op.options, request.workspace.allocate
     sizes, key, dq = launches.sizes, launches.key, launches.tensors["dq"]
     row = launches.row(registries.DQDKDV, key)
     atomics = bool(row["atomics"]) and not options.deterministic
@@ -248,20 +230,20 @@ def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
     launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
 
     shared = launches.scoring() | launches.refined_lse() | launches.named("v", "do", "minus_delta")
-    shared["scale_factors"] = _lifts(launches)
+    shared["scale_factors"] = _scale_factors(launches)
     constants = launches.dims | launches.rounding | launches.features
     tiles = sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
-    shares, parts = _head_shares(launches, tiles), launches.named("dk", "dv")
-    if shares > 1:
+    count, parts = _head_splits(launches, tiles), launches.named("dk", "dv")
+    if count > 1:
         parts = {
-            name: allocate((view.shape[0], view.shape[1] * shares, *view.shape[2:]), "float32")
+            name: allocate((view.shape[0], view.shape[1] * count, *view.shape[2:]), "float32")
             for name, view in parts.items()
         }
     arguments = shared | parts | {"dq": sums if atomics else None}
     arguments |= {"batches": sizes.batch, "longest_k": launches.longest_k}
-    grid = (tiles * shares,)
+    grid = (tiles * count,)
     launches.launch("dqdkdv", "attention.backward:dqdkdv", grid, arguments, constants, row, main=True)
-    if shares > 1:
+    if count > 1:
         _add_heads(launches, parts)
 
     if not atomics:
@@ -272,35 +254,37 @@ def backward(request: Request[AttentionBackward]) -> list[KernelStage]:
     return launches.finish()
 
 
-def _lifts(launches: _Launches) -> View | None:
+def _scale_factors(launches: _Launches) -> View | None:
     """The factors that keep float16 clear of the denormals, which gfx90a's matrix cores flush."""
     if (launches.request.target, launches.key["dtype"]) != ("gfx90a", "fp16"):
         return None
-    problem, allocate = launches.problem, launches.request.workspace.allocate
+    op, allocate = launches.op, launches.allocate
     batch, kv_heads = launches.sizes.batch, launches.sizes.kv_heads
-    shares = min(cdiv(max(launches.longest_q, launches.longest_k, 1), _MEASURED_TOKENS), _MOST_SPLITS)
-    extents, lifts = (allocate((batch, kv_heads, *shape), "float32") for shape in ((3, shares), (2,)))
+    count = min(cdiv(max(launches.longest_q, launches.longest_k, 1), _MEASURED_TOKENS), _MOST_SPLITS)
+    extents, factors = (allocate((batch, kv_heads, *shape), "float32") for shape in ((3, count), (2,)))
     arguments = launches.named("v", "do", "minus_delta", "cu_seqlens_q", "cu_seqlens_k")
-    grid, constants = (batch * kv_heads, shares), {"VALUE_DIM": launches.dims["VALUE_DIM"]}
+    grid, constants = (batch * kv_heads, count), {"VALUE_DIM": launches.dims["VALUE_DIM"]}
     launches.launch(
         "measure", "attention.scale_factors:measure", grid, arguments | {"extents": extents}, constants
     )
-    arguments = {"extents": extents, "found": lifts, "scale": problem.scale}
-    arguments["keep_scale"] = dropout.keep_scale(problem.options.dropout_p)
+    arguments = {"extents": extents, "found": factors, "scale": op.scale}
+    arguments["keep_scale"] = dropout.keep_scale(op.options.dropout_p)
     launches.launch("choose_lifts", "attention.scale_factors:choose_scale_factors", grid[:1], arguments, {})
-    return lifts
+    return factors
 
 
-def _head_shares(launches: _Launches, tiles: int) -> int:
-    """How many workgroups share the query heads of each tile of keys, where the tiles leave the GPU idle."""
+def _head_splits(launches: _Launches, tiles: int) -> int:
+    """How many workgroups split the query heads of each tile of keys, where the tiles leave the GPU idle."""
     group, queries = launches.sizes.heads // launches.sizes.kv_heads, launches.longest_q
     # Under a causal mask a short tile and a long one take the time of the longest.
     places = _COMPUTE_UNITS[launches.request.target] * (2 if launches.features["BAND"] == "causal" else 1)
-    if queries < FEWEST_SHARED_QUERIES or not launches.problem.options.atomic32:  # A16 saves the workspace
+    if (
+        queries < registries.FEWEST_SPLIT_QUERIES or not launches.op.options.atomic32
+    ):  # A16 saves the workspace
         return 1
     return min(
         (count for count in range(1, min(group, 4 * places // max(tiles, 1)) + 1) if group % count == 0),
-        key=lambda count: cdiv(tiles * count, places) * (group // count * queries + _SHARE_COST),
+        key=lambda count: cdiv(tiles * count, places) * (group // count * queries + _SPLIT_COST),
         default=1,
     )
 

@@ -1,0 +1,173 @@
+"""What the record of a library op holds.
+
+Its graph method, its name on the command line, its torch op and its part of a bundle all follow from this.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+from wavec import samples
+from wavec.errors import Unsupported
+from wavec.lazy import NDArray, numpy_dtype
+from wavec.plans.launches import GPU_FLOATS, Request
+from wavec.plans.registry import Registry
+from wavec.plans.stages import HostStage, KernelStage, Stage
+from wavec.plans.views import TensorSpec, View
+
+HALVES = ("bfloat16", "float16")
+FLOATS = (*HALVES, "float32", "float64")
+FP8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+HOST_PACKAGES = {"cpu": "wavec.cpu", "reference": "wavec.references"}  # the other back ends launch kernels
+
+Options = TypeVar("Options")
+Tensors = Mapping[str, Any]  # by name
+Call = Callable[[type["Op[Any]"], Any, Tensors], list[Any]]  # runs an op, given its options and inputs
+
+
+class Choices(Protocol):
+    """What a user has chosen for a sample problem, by name."""
+
+    def take(self, name: str, default: Any) -> Any: ...
+
+    def size(self, name: str, small: int, large: int | None = None) -> int: ...
+
+    def dtype(self, name: str, default: str) -> str: ...
+
+
+class Op(ABC, Generic[Options]):
+    """A subclass is an op's record. An instance is a valid problem: its options, shapes and types."""
+
+    name: ClassVar[str]  # on the command line, in `torch.ops.wavec` and in messages
+    options_type: ClassVar[Any]  # a NamedTuple
+    input_names: ClassVar[tuple[str, ...]]
+    integer_inputs: ClassVar[tuple[str, ...]] = ()  # those that may come by value
+
+    method: ClassVar[str]  # of `Graph`
+    positional: ClassVar[tuple[str, ...]]  # its first parameters
+
+    module: ClassVar[str]  # in each of `HOST_PACKAGES`
+    gpu_dtypes: ClassVar[tuple[str, ...]] = GPU_FLOATS  # of the first input
+    registries: ClassVar[tuple[Registry, ...]] = ()  # an op that has any also has `sample`
+
+    sizes: ClassVar[tuple[str, ...]] = ()  # the choices that only scale a sample
+    autocast_inputs: ClassVar[tuple[str, ...]] = ()  # those that torch's autocast narrows
+    unsaved: ClassVar[tuple[str, ...]] = ()  # tensors that `gradients` does not read, and so may be freed
+
+    def __init__(self, options: Options, inputs: Mapping[str, TensorSpec]) -> None:
+        self.options = options
+        self.inputs = dict(inputs)
+        for name in inputs:
+            self.require(name in self.input_names, f"there is no input called {name}")
+        self.outputs = self.check()
+
+    @abstractmethod
+    def check(self) -> dict[str, TensorSpec]:
+        """Refuse what makes no sense, and return the outputs."""
+
+    @abstractmethod
+    def gpu_stages(self, request: Request) -> list[KernelStage]:
+        """The launches, or `Unsupported`. The emulator runs the very same ones."""
+
+    @abstractmethod
+    def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
+        """Fill the outputs among these NumPy arrays, with the CPU version or the reference."""
+
+    def gradients(self, saved: Tensors, upstream: Tensors, wanted: Collection[str], call: Call) -> Tensors:
+        """Those of the inputs that it can compute, from those of the outputs, any of which may be None."""
+        return {}
+
+    @classmethod
+    def graph_options(cls, inputs: Mapping[str, TensorSpec], **keywords: Any) -> Any:
+        """The options that the graph method's other keywords stand for."""
+        return cls.options_type(**keywords)
+
+    @classmethod
+    def sample(cls, chosen: Choices) -> Self:
+        """A problem to run, time, tune or build."""
+        raise NotImplementedError
+
+    def sample_input(self, name: str, seed: int) -> Any:
+        shape, dtype = self.inputs[name]
+        return samples.normal(shape, numpy_dtype(dtype), seed)
+
+    def sample_forward(self) -> "Op[Any] | None":
+        """The problem whose outputs a sample must have among its inputs."""
+        return None
+
+    @property
+    def tolerance(self) -> float:
+        """A sample's error beyond its outputs' own rounding, over an output's largest value."""
+        return 2.0**-18
+
+    def stages(self, backend: str, request: Request) -> Sequence[Stage]:
+        """It compiles nothing, so asking whether a back end applies is this same call."""
+        if backend not in HOST_PACKAGES:
+            if (dtype := self.inputs[self.input_names[0]].dtype) not in self.gpu_dtypes:
+                raise Unsupported(
+                    f"{self.name} has no kernel for {dtype}, only for {', '.join(self.gpu_dtypes)}"
+                )
+            return self.gpu_stages(request)
+        try:
+            module = import_module(f"{HOST_PACKAGES[backend]}.{self.module}")
+        except ImportError as error:
+            raise Unsupported(f"a library that it needs cannot be imported: {error}") from error
+        return [HostStage(self.name, partial(self.run_on_host, module), request.tensors)]
+
+    @property
+    def leaves_gaps(self) -> bool:
+        """Whether parts of the outputs may go unwritten, so that new ones must start as zeros."""
+        return False
+
+    @property
+    def index_inputs(self) -> tuple[str, ...]:
+        """The inputs whose values `check_indices` is shown before each run, unless they are on a GPU."""
+        return ()
+
+    def check_indices(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Refuse values that point outside the other tensors."""
+
+    def arrange(self, tensors: Mapping[str, View]) -> dict[str, View]:
+        """The tensors in the form that every back end works on."""
+        return dict(tensors)
+
+    def require(self, condition: Any, reason: str) -> None:
+        if not condition:
+            raise Unsupported(f"{self.name}: {reason}")
+
+    def given(self, name: str, dtypes: Collection[str] = (), rank: int | None = None) -> TensorSpec:
+        self.require(name in self.inputs, f"{name} is missing")
+        spec = self.inputs[name]
+        self.require(
+            not dtypes or spec.dtype in dtypes, f"{name} must be {' or '.join(dtypes)}, not {spec.dtype}"
+        )
+        self.require(rank in (None, len(spec.shape)), f"{name} must have {rank} axes, not shape {spec.shape}")
+        return spec
+
+    def expect(self, name: str, shape: tuple[int, ...], dtypes: Collection[str]) -> None:
+        found = self.given(name, dtypes).shape
+        self.require(found == shape, f"{name} must have shape {shape}, not {found}")
+
+    def expect_broadcast(self, name: str, shape: tuple[int, ...], dtypes: Collection[str]) -> None:
+        """Check an optional input."""
+        if name in self.inputs:
+            found = self.given(name, dtypes).shape
+            fits = all(
+                size == full or size == 1 for size, full in zip(found[::-1], shape[::-1], strict=False)
+            )
+            self.require(fits and len(found) <= len(shape), f"{name} {found} does not broadcast to {shape}")
+
+
+def as_matrix(x: NDArray[Any], axes: int = 1) -> NDArray[Any]:
+    """`x` with its last `axes` axes as columns and the others as rows."""
+    return x.reshape(math.prod(x.shape[:-axes]), math.prod(x.shape[-axes:]))
+
+
+def store(arrays: Tensors, **results: NDArray[Any]) -> None:
+    """Copy each result into the array of its name, if there is one."""
+    for name in results.keys() & arrays.keys():
+        arrays[name][...] = results[name].reshape(arrays[name].shape)

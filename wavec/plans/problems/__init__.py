@@ -1,1 +1,0 @@
-"""What each op is asked to compute, checked once for every back end."""

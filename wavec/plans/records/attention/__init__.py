@@ -1,0 +1,92 @@
+"""Attention, forward and backward."""
+
+import math
+from collections.abc import Collection
+from typing import Self
+
+from wavec.plans.op import FP8, HALVES, Call, Choices, Tensors
+from wavec.plans.records.attention import gpu, host, samples
+from wavec.plans.records.attention.registries import (
+    ATTENTION_DECODE,
+    ATTENTION_FORWARD,
+    DQ,
+    DQ_CONVERT,
+    DQDKDV,
+    ODO,
+)
+from wavec.plans.records.attention.shapes import DESCALES, SHARED_INPUTS, AttentionOp
+from wavec.plans.views import TensorSpec
+
+_MOST_CHECKED_SCORES = 2**26  # a larger sample is only timed
+
+
+class AttentionForward(AttentionOp):
+    """`out, lse`."""
+
+    name, input_names = "attention_fwd", (*SHARED_INPUTS, *DESCALES)
+    method, positional = "attention", ("q", "k", "v", "causal")
+    gpu_dtypes, registries = (*HALVES, *FP8), (ATTENTION_FORWARD, ATTENTION_DECODE)
+    autocast_inputs, unsaved = ("q", "k", "v"), ("probs",)
+    gpu_stages = gpu.forward
+    run_on_host = host.forward
+    sample_input = samples.make_input
+
+    def check(self) -> dict[str, TensorSpec]:
+        self.check_shared()
+        for name in DESCALES:
+            self.require(name not in self.inputs or self.inputs["q"].dtype in FP8, f"{name} needs FP8 inputs")
+            self.expect_broadcast(name, (self.shape.batch, self.shape.kv_heads), ("float32",))
+        outputs = {"out": self.out, "lse": self.lse}
+        if self.options.probabilities:
+            outputs["probs"] = TensorSpec(self.scores, "float32")
+        return outputs
+
+    def gradients(self, saved: Tensors, upstream: Tensors, wanted: Collection[str], call: Call) -> Tensors:
+        self.require(upstream.get("probs") is None, "no gradient is computed through the probabilities")
+        do = saved["out"].new_zeros(self.out.shape) if upstream["out"] is None else upstream["out"]
+        inputs = {**saved, "do": do, "dlse": upstream["lse"]}
+        return dict(zip("qkv", call(AttentionBackward, self.options, inputs), strict=True))
+
+    @classmethod
+    def sample(cls, chosen: Choices) -> Self:
+        return cls(*samples.forward_problem(chosen))
+
+    @property
+    def tolerance(self) -> float:
+        return 2.0**-4 if self.inputs["q"].dtype in FP8 else 2.0**-7
+
+
+class AttentionBackward(AttentionOp):
+    """`dq, dk, dv`."""
+
+    name, input_names = "attention_bwd", (*SHARED_INPUTS, "do", "out", "lse", "dlse")
+    method, positional = "attention_backward", ("do", "q", "k", "v", "out", "lse", "causal")
+    gpu_dtypes, registries = HALVES, (ODO, DQDKDV, DQ_CONVERT, DQ)
+    tolerance = 2.0**-6
+    gpu_stages = gpu.backward
+    run_on_host = host.backward
+    sample_input = samples.make_input
+
+    def check(self) -> dict[str, TensorSpec]:
+        self.check_shared()
+        self.require(self.inputs["q"].dtype not in FP8, "the gradients of FP8 inputs are not computed")
+        for name, (shape, dtype) in (("do", self.out), ("out", self.out), ("lse", self.lse)):
+            self.expect(name, shape, (dtype,))
+        if "dlse" in self.inputs:
+            self.expect("dlse", self.lse.shape, (self.lse.dtype,))
+        return {f"d{name}": self.inputs[name] for name in "qkv"}
+
+    @classmethod
+    def sample(cls, chosen: Choices) -> Self:
+        forward = AttentionForward.sample(chosen)
+        specs = {name: spec for name, spec in forward.inputs.items() if name not in DESCALES}
+        return cls(forward.options, {**specs, **forward.outputs, "do": forward.out})
+
+    def sample_forward(self) -> AttentionForward | None:
+        specs = {name: spec for name, spec in self.inputs.items() if name in SHARED_INPUTS}
+        return (
+            AttentionForward(self.options, specs) if math.prod(self.scores) <= _MOST_CHECKED_SCORES else None
+        )
+
+
+OPS = (AttentionForward, AttentionBackward)

@@ -1,0 +1,95 @@
+"""Converting to and from the MX formats."""
+
+import math
+from types import ModuleType
+from typing import NamedTuple
+
+from wavec.plans.launches import Request, StageList, cdiv
+from wavec.plans.op import FLOATS, Op, Options, Tensors, as_matrix, store
+from wavec.plans.stages import KernelStage
+from wavec.plans.views import TensorSpec, View
+from wavec.references.mx import BLOCK, FORMATS, shuffled_shape
+
+_BLOCKS_PER_WORKGROUP = 64
+
+
+class ConversionOptions(NamedTuple):
+    format: str = "fp4"
+
+
+class MXOp(Op[Options]):
+    module = "mx"
+
+    def block_bytes(self, format: str) -> int:
+        self.require(format in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+        return BLOCK * FORMATS[format].bits // 8
+
+    def decoded_shape(
+        self, codes: str, scales: str, format: str, rank: int | None = None, shuffled: bool = False
+    ) -> tuple[int, ...]:
+        shape, size = self.given(codes, ("uint8",), rank).shape, self.block_bytes(format)
+        self.require(
+            shape and shape[-1] % size == 0,
+            f"the rows of {codes} {shape} are not whole {format} blocks of {size} bytes",
+        )
+        blocks = (*shape[:-1], shape[-1] // size)
+        self.expect(scales, shuffled_shape(*blocks) if shuffled else blocks, ("uint8",))
+        return (*shape[:-1], shape[-1] // size * BLOCK)
+
+
+class Quantize(MXOp[ConversionOptions]):
+    """`codes, scales`."""
+
+    name, options_type, input_names = "quantize_mx", ConversionOptions, ("x",)
+    method, positional = name, ("x", "format")
+
+    def check(self) -> dict[str, TensorSpec]:
+        shape = self.given("x", FLOATS).shape
+        self.require(shape and shape[-1] % BLOCK == 0, f"the rows of x {shape} are not a multiple of {BLOCK}")
+        blocks = shape[-1] // BLOCK
+        return {
+            "codes": TensorSpec((*shape[:-1], blocks * self.block_bytes(self.options.format)), "uint8"),
+            "scales": TensorSpec((*shape[:-1], blocks), "uint8"),
+        }
+
+    def gpu_stages(self, request: Request) -> list[KernelStage]:
+        return convert(StageList(request), "quantize", self.options.format, **request.tensors)
+
+    def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
+        codes, scales = module.quantize(as_matrix(arrays["x"]), self.options.format)
+        store(arrays, codes=codes, scales=scales)
+
+
+class Dequantize(MXOp[ConversionOptions]):
+    """The float32 values that codes and scales stand for."""
+
+    name, options_type, input_names = "dequantize_mx", ConversionOptions, ("codes", "scales")
+    method, positional = name, (*input_names, "format")
+    gpu_dtypes = ("uint8",)
+
+    def check(self) -> dict[str, TensorSpec]:
+        return {"x": TensorSpec(self.decoded_shape("codes", "scales", self.options.format), "float32")}
+
+    def gpu_stages(self, request: Request) -> list[KernelStage]:
+        return convert(StageList(request), "dequantize", self.options.format, **request.tensors)
+
+    def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
+        codes, scales = as_matrix(arrays["codes"]), as_matrix(arrays["scales"])
+        store(arrays, x=module.dequantize(codes, scales, self.options.format))
+
+
+def convert(
+    launches: StageList, kernel: str, format: str, x: View, codes: View, scales: View
+) -> list[KernelStage]:
+    blocks = math.prod(scales.shape)
+    arguments = {
+        "x": launches.reshape(x, blocks, BLOCK),
+        "codes": launches.reshape(codes, blocks * 8, FORMATS[format].bits // 2),
+        "scales": launches.reshape(scales, blocks, 1),
+    }
+    constants = {"FORMAT": format, "BLOCKS": _BLOCKS_PER_WORKGROUP}
+    launches.launch(kernel, f"mx:{kernel}", (cdiv(blocks, _BLOCKS_PER_WORKGROUP),), arguments, constants)
+    return launches.stages
+
+
+OPS = (Quantize, Dequantize)

@@ -1,0 +1,206 @@
+"""RMSNorm over trailing axes, forward and backward."""
+
+import math
+from collections.abc import Collection, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple, Self
+
+from wavec.lazy import np
+from wavec.plans.buffers import library_of
+from wavec.plans.launches import GPU_FLOATS, REGISTRY_DTYPES, Request, StageList, cdiv, round_up
+from wavec.plans.op import FLOATS, Call, Choices, Op, Tensors, as_matrix, store
+from wavec.plans.registry import WORKGROUPS, Column, Registry, tile_column, waves_column
+from wavec.plans.stages import KernelStage
+from wavec.plans.views import TensorSpec, View
+
+_EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
+_VECTORS = ("scale", "bias", "dscale", "dbias")
+_REDUCED_AT_ONCE = 4096  # partial sums that a workgroup loads, or enough more for whole cache lines
+_MOST_PARTS_AT_ONCE = 512
+
+_KEY = (
+    Column("dtype", ("bf16", "fp16", "fp32"), usual=("bf16", "fp16")),
+    Column("columns", capacity=True, usual=(20_000, 2**20)),
+)
+_TUNING = (
+    tile_column("ts_rows", "ROWS", 1, 2, 4),
+    tile_column("ts_columns", "COLUMNS", 4096, 8192),
+    waves_column(4, 8, 16),
+)
+
+
+class NormOptions(NamedTuple):
+    axes: int = 1  # how many trailing axes are normalised
+    eps: float | None = None
+    dbias: bool = True  # whether the backward computes it
+
+
+def spanned_axes(scale_shape: tuple[int, ...]) -> int:
+    """How many trailing axes a scale spans: three for `[1, C, H, W]`."""
+    first = next((axis for axis, size in enumerate(scale_shape) if size != 1), len(scale_shape) - 1)
+    return max(len(scale_shape) - first, 1)
+
+
+class NormOp(Op[NormOptions]):
+    options_type, module, sizes = NormOptions, "rmsnorm", ("rows",)
+
+    @classmethod
+    def graph_options(cls, inputs: Mapping[str, TensorSpec], **keywords: Any) -> Any:
+        return NormOptions(
+            **{"axes": spanned_axes(inputs["scale"].shape) if "scale" in inputs else 1, **keywords}
+        )
+
+    def check_shared(self) -> TensorSpec:
+        x, axes = self.given("x", FLOATS), self.options.axes
+        self.require(1 <= axes <= len(x.shape), f"cannot normalise the last {axes} axes of shape {x.shape}")
+        for name in ("scale", "bias"):
+            if name in self.inputs:
+                shape = self.given(name, FLOATS).shape
+                self.expect(name, (1,) * (len(shape) - axes) + x.shape[-axes:], FLOATS)
+        self.rows, self.columns = math.prod(x.shape[:-axes]), math.prod(x.shape[-axes:])
+        return x
+
+    @staticmethod
+    def sample_specs(chosen: Choices) -> dict[str, TensorSpec]:
+        rows, columns = chosen.size("ROWS", 8, 16384), chosen.size("COLUMNS", 8192)
+        x = TensorSpec((rows, columns), chosen.dtype("dtype", "bf16"))
+        return {"x": x, "scale": TensorSpec((columns,), chosen.dtype("scale_dtype", x.dtype))}
+
+
+class RMSNormForward(NormOp):
+    """`y, inv_rms`. With a residual also `total`, the sum that is normalised, in the type of x."""
+
+    name, input_names = "rmsnorm_fwd", ("x", "scale", "bias", "residual")
+    method, positional = "rms_norm", ("x", "scale")
+    registries = (Registry(name, _KEY, _TUNING),)
+    unsaved = ("y", "residual")
+
+    def check(self) -> dict[str, TensorSpec]:
+        x, (axes, eps, _) = self.check_shared(), self.options
+        statistic = TensorSpec(
+            (*x.shape[:-axes], *(1,) * axes), "float64" if x.dtype == "float64" else "float32"
+        )
+        self.eps = _EPSILONS[statistic.dtype] if eps is None else eps
+        self.require(self.eps >= 0, f"eps must be 0 or positive, not {self.eps}")
+        outputs = {"y": x, "inv_rms": statistic}
+        if "residual" in self.inputs:
+            self.expect("residual", x.shape, (x.dtype,))
+            outputs["total"] = x
+        return outputs
+
+    def gpu_stages(self, request: Request) -> list[KernelStage]:
+        launches = _Launches(self, request)
+        arguments = launches.named("x", "scale", "bias", "residual", "y", "total", "inv_rms")
+        launches.main(launches.grid, arguments | {"sums": launches.sums("x", "residual"), "eps": self.eps})
+        return launches.stages
+
+    def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
+        x = np.add(arrays["x"], arrays["residual"], out=arrays["total"]) if "total" in arrays else arrays["x"]
+        scale, bias = (arrays[name].ravel() if name in arrays else None for name in ("scale", "bias"))
+        y, inv_rms = module.forward(as_matrix(x, self.options.axes), scale, bias, self.eps)
+        store(arrays, y=y, inv_rms=inv_rms)
+
+    def gradients(self, saved: Tensors, upstream: Tensors, wanted: Collection[str], call: Call) -> Tensors:
+        x, inv_rms, bias = saved.get("total", saved["x"]), saved["inv_rms"], saved.get("bias")
+        scale = saved["scale"] if "scale" in saved else x.new_ones(x.shape[-self.options.axes :])
+        if bias is not None:  # both gradients come in the type of the scale
+            scale = scale.to(library_of(x).promote_types(scale.dtype, bias.dtype))
+        dy = x.new_zeros(x.shape) if upstream["y"] is None else upstream["y"]
+        inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
+        dx, dscale, *dbias = call(RMSNormBackward, self.options._replace(dbias="bias" in wanted), inputs)
+        if upstream["inv_rms"] is not None:
+            dx = dx - upstream["inv_rms"] * inv_rms**3 / self.columns * x
+        if upstream.get("total") is not None:
+            dx = dx + upstream["total"]
+        return {"x": dx, "residual": dx, "scale": dscale, "bias": dbias[0].view_as(bias) if dbias else None}
+
+    @classmethod
+    def sample(cls, chosen: Choices) -> Self:
+        specs, like = cls.sample_specs(chosen), {"bias": "scale", "residual": "x"}
+        specs |= {name: specs[like[name]] for name in like if chosen.take(name, False)}
+        return cls(NormOptions(eps=chosen.take("eps", 1e-6)), specs)
+
+
+class RMSNormBackward(NormOp):
+    """`dx, dscale`, and `dbias` unless it is declined."""
+
+    name, input_names = "rmsnorm_bwd", ("dy", "x", "scale", "inv_rms")
+    method, positional = "rms_norm_backward", (*input_names, "dbias")
+    registries = (Registry(name, _KEY, (*_TUNING, WORKGROUPS)),)
+
+    def check(self) -> dict[str, TensorSpec]:
+        x, scale = self.check_shared(), self.given("scale")
+        self.expect("dy", x.shape, (x.dtype,))
+        found = self.given("inv_rms", ("float32", "float64")).shape
+        self.require(
+            math.prod(found) == self.rows, f"inv_rms {found} must have one value for each of {self.rows} rows"
+        )
+        return {"dx": x, "dscale": scale} | ({"dbias": scale} if self.options.dbias else {})
+
+    def gpu_stages(self, request: Request) -> list[KernelStage]:
+        launches, columns = _Launches(self, request), self.columns
+        down, across = launches.grid
+        most = cdiv(launches.tiles["workgroups"], across)
+        count = min(down, most)
+        parts: dict[str, Any] = {"dbias_parts": None}
+        for name in list(self.outputs)[1:]:
+            padded = launches.allocate((count, round_up(columns, 4)), "float32")
+            parts[f"{name}_parts"] = padded._replace(shape=(count, columns))
+        arguments = launches.named(*self.input_names, "dx") | parts
+        launches.main((count, across), arguments | {"sums": launches.sums(*self.input_names)})
+        height = min(1 << (most - 1).bit_length(), _MOST_PARTS_AT_ONCE)
+        block = {"ROWS": height, "COLUMNS": max(_REDUCED_AT_ONCE // height, 8 if columns <= 1024 else 32)}
+        grid, arguments = (cdiv(columns, block["COLUMNS"]),), parts | launches.named("dscale", "dbias")
+        launches.launch("reduce", "rmsnorm:rmsnorm_bwd_reduce", grid, arguments, block)
+        return launches.stages
+
+    def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
+        dy, x = (as_matrix(arrays[name], self.options.axes) for name in ("dy", "x"))
+        dx, dscale, dbias = module.backward(dy, x, *(arrays[name].ravel() for name in self.input_names[2:]))
+        store(arrays, dx=dx, dscale=dscale, dbias=dbias)
+
+    @classmethod
+    def sample(cls, chosen: Choices) -> Self:
+        specs = cls.sample_specs(chosen)
+        specs |= dict.fromkeys(cls.input_names[3:], TensorSpec(specs["x"].shape[:1], "float32"))
+        return cls(NormOptions(dbias=chosen.take("dbias", True)), {**specs, "dy": specs["x"]})
+
+    def sample_input(self, name: str, seed: int) -> Any:
+        values = super().sample_input(name, seed)
+        return 1 + values / 8 if name == "inv_rms" else values
+
+
+class _Launches(StageList):
+    """A row that is longer than a workgroup's block takes a first pass for its sums."""
+
+    def __init__(self, op: NormOp, request: Request) -> None:
+        super().__init__(request)
+        for name, view in request.tensors.items():
+            op.require(view.dtype in GPU_FLOATS, f"no kernel takes {name} in {view.dtype}")
+        self.op, columns = op, max(op.columns, 1)  # empty rows still get their statistics
+        self.tiles = self.row(
+            op.registries[0], {"dtype": REGISTRY_DTYPES[op.inputs["x"].dtype], "columns": columns}
+        )
+        self.grid = cdiv(op.rows, self.tiles["ts_rows"]), cdiv(columns, self.tiles["ts_columns"])
+        shapes = {"inv_rms": (op.rows,), **dict.fromkeys(_VECTORS, (op.columns,))}
+        self.tensors = {
+            name: self.reshape(view, *shapes.get(name, (op.rows, op.columns)))
+            for name, view in request.tensors.items()
+        }
+
+    def main(self, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
+        self.launch(
+            self.op.name, f"{self.op.module}:{self.op.name}", grid, arguments, {}, self.tiles, main=True
+        )
+
+    def sums(self, *inputs: str) -> View | None:
+        """Each block's part of its row's sum, if a row has several blocks."""
+        if self.grid[1] == 1:
+            return None
+        sums = self.allocate((self.op.rows, self.grid[1]), "float32")
+        kernel = f"{self.op.module}:{self.op.name}_sums"
+        self.launch("sums", kernel, self.grid, self.named(*inputs) | {"sums": sums}, self.tiles.constants)
+        return sums
+
+
+OPS = (RMSNormForward, RMSNormBackward)
