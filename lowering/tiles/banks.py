@@ -3,7 +3,6 @@
 import functools
 import itertools
 import operator
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -36,7 +35,8 @@ class Arrangement(NamedTuple):
 class _Phase(NamedTuple):
     """Distinct addresses that one cycle serves, if they all fall in different banks."""
 
-    addresses: list[frozenset[Digit]]
+    digits: tuple[Digit, ...]
+    addresses: frozenset[int]  # each is a bit mask of `digits`
     piece_bits: int
     row_bits: int
     instructions: int
@@ -54,23 +54,32 @@ def _phases(pattern: Pattern, read_banks: int) -> Iterator[_Phase]:
     # Lane bits outside the basis only move a whole phase, which changes no conflict.
     involved = functools.reduce(operator.or_, basis)
     firsts = [lane for lane in range(1 << LANE_BITS) if not lane & ~involved]
+    moving = {bit: digit for bit, digit in enumerate(pattern.lanes) if digit and involved >> bit & 1}
+    digits = tuple(dict.fromkeys(moving.values()))
+    masks = [0]  # of each lane
+    for bit in range(LANE_BITS):
+        own = 1 << digits.index(moving[bit]) if bit in moving else 0
+        masks += [mask | own for mask in masks]
     for lanes in {frozenset(lane ^ first for lane in span) for first in firsts}:
-        addresses = {
-            frozenset(d for bit, d in enumerate(pattern.lanes) if d and lane >> bit & 1) for lane in lanes
-        }
-        yield _Phase(list(addresses), piece * 8, banks * _BANK_BYTES * 8, pattern.instructions)
+        addresses = frozenset(map(masks.__getitem__, lanes))
+        yield _Phase(digits, addresses, piece * 8, banks * _BANK_BYTES * 8, pattern.instructions)
 
 
 def _conflicts(phases: Sequence[_Phase], weights: dict[Digit, int]) -> int:
     """Extra cycles, among the addresses that the known weights settle."""
-    known, total = frozenset(weights), 0
-    for addresses, piece_bits, row_bits, count in phases:
-        words = {
-            sum(map(weights.__getitem__, digits)) // piece_bits for digits in addresses if digits <= known
-        }
-        slots = row_bits // piece_bits
-        total += count * (max(Counter(word % slots for word in words).values(), default=1) - 1)
-    return total
+    return sum([_extra_cycles(phase, tuple(map(weights.get, phase.digits))) for phase in phases])
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _extra_cycles(phase: _Phase, weights: tuple[int | None, ...]) -> int:
+    offsets = {0: 0}  # for each mask of digits whose weights are known
+    for position, weight in enumerate(weights):
+        if weight is not None:
+            offsets |= {mask | 1 << position: offset + weight for mask, offset in offsets.items()}
+    slots = phase.row_bits // phase.piece_bits
+    words = {offsets[mask] // phase.piece_bits for mask in phase.addresses.intersection(offsets)}
+    taken = [word % slots for word in words]
+    return phase.instructions * (max(map(taken.count, set(taken)), default=1) - 1)
 
 
 @functools.cache
@@ -90,7 +99,7 @@ def arrange(
     row = banks * _BANK_BYTES * 8
     phases = [phase for pattern in patterns for phase in _phases(pattern, banks)]
     fixed = {digit: bits << power for power, digit in enumerate(first)}
-    used = {digit for phase in phases for address in phase.addresses for digit in address}
+    used = {digit for phase in phases for digit in phase.digits}
     open_digits = [digit for digit in row_major_digits(shape) if digit in used and digit not in fixed]
     granule = max(min(lowest_bit(bits << len(first)), 8 * WIDEST_ACCESS), 8 * _BANK_BYTES)
     remainders = [granule << power for power in range(log2(row // granule))] + [0]

@@ -159,8 +159,8 @@ def _keeps_its_threads(window: Window) -> bool:
             if defining_name(term) == "arith.addi":
                 terms += term.owner.operands
             else:
-                is_product = defining_name(term) == "arith.muli"
-                crossed.add(_axis_of(term.owner.operands[1], window) if is_product else None)
+                is_scaled = defining_name(term) == "arith.muli"
+                crossed.add(_axis_of(term.owner.operands[1], window) if is_scaled else None)
     return crossed.isdisjoint({None, *spanned})
 
 

@@ -40,11 +40,8 @@ from wavec.targets import WAVE_SIZE
 
 Run = tuple[Digit, ...]  # the digits that lie densely at the start of a buffer
 _DIRECT_LOAD_BYTES = (16, 4)
-_TRANSPOSING_COST = (
-    4  # instructions for each register that is loaded along one axis and written along another
-)
+_TRANSPOSING_COST = 4  # instructions for each register that is loaded along one axis, written along another
 _LANE_BITS_ALONG = 3  # eight runs fill a row of banks
-_SMALL = 2048  # bytes
 _WRITE_COST = 2  # reads
 _WORTH_A_SECOND_BUFFER = 2  # times fewer instructions
 
@@ -90,7 +87,8 @@ class _Planner:
         natural = digits(self.shape, inner)[: log2(widest_run(self.bits))]
         groups = {natural: self.readers} if self.row_major else self._group_readers(natural, waves)
         # Loads return in order, so one small tile in registers would cut a deep pipeline to two stages.
-        small = attribute(self.op.parent, ops.STAGES, 0) > 2 and types.bytes_of(self.op.result) <= _SMALL
+        takes_one_load = types.bytes_of(stage.result) <= waves * WAVE_SIZE * WIDEST_ACCESS
+        small = takes_one_load and attribute(self.op.parent, ops.STAGES, 0) > 2
         direct = (small or list(groups) == [natural]) and not self.row_major
         if direct and self._plan_direct(stage, window, natural, waves, replicas=small):
             return

@@ -6,7 +6,6 @@ from wavec.dialect import ops, types
 from wavec.dialect.build import before, clone, replace, walk
 from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.kernel import erase_dead_ops
 from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout
 from wavec.machine.targets import Target
@@ -24,7 +23,6 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
             with before(op):  # one replica tells the others what it found
                 found = clone(op, op.operands).result
                 replace(op, ops.Read(ops.Share(found, first_replica=True).emit()).emit(layout_of(found)))
-    erase_dead_ops(kernel)
 
 
 def _replicas_may_differ(access: ops.GlobalAccess) -> bool:

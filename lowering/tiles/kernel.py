@@ -1,5 +1,6 @@
 """What every tile pass asks of the function around it."""
 
+import operator
 from collections.abc import Iterator
 
 from wavec.dialect import ops, types
@@ -9,6 +10,7 @@ from wavec.dialect.mlir import ir
 from wavec.targets import WAVE_SIZE
 
 LOOPS = ("scf.for", "scf.while")
+_USES = operator.attrgetter("uses")
 _LASTING = Effect.WRITES_GLOBAL | Effect.WRITES_LDS | Effect.ORDERS
 VIEWS = ("tile.transpose", "tile.reshape", "tile.slice")
 GLOBAL_WRITES = ("tile.store", "tile.scatter", "tile.atomic", "tile.atomic_scatter")
@@ -38,6 +40,8 @@ def wave_count(kernel: ir.Operation) -> int:
 
 def has_tiles(op: ir.Operation) -> bool:
     """Whether an op takes or gives a tile in registers."""
+    if Elementwise.matches(op):
+        return types.is_tile(op.results[0])
     return any(map(types.is_tile, op.results)) or any(map(types.is_tile, op.operands))
 
 
@@ -69,5 +73,5 @@ def alias_classes(op: ir.Operation) -> set[ir.Value | None]:
 def erase_dead_ops(kernel: ir.Operation) -> None:
     """MLIR takes every unregistered op to have effects, so it would keep unused tiles."""
     for op in reversed(list(walk(kernel))):
-        if not any(any(result.uses) for result in op.results) and not has_effect(op, _LASTING):
+        if not has_effect(op, _LASTING) and not any(map(any, map(_USES, op.results))):
             op.erase()

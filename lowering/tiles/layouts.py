@@ -40,7 +40,7 @@ def assign_layouts(kernel: ir.Operation, target: Target) -> None:
 
 class _Assignment:
     def __init__(self, kernel: ir.Operation, target: Target) -> None:
-        self.body = [Op.of(op) for op in walk(kernel) if len(op.regions) or has_tiles(op)]
+        self.body = [Op.of(op) for op in walk(kernel) if has_tiles(op) or len(op.regions)]
         self.target = target
         self.waves = wave_count(kernel)
         self.facts = Facts()

@@ -12,6 +12,7 @@ from wavec.machine.targets import Target
 
 A, B, ACCUMULATOR, A_SCALE, B_SCALE = range(5)  # operands of `tile.mma`
 SCALED_DEPTH = 32
+SCALES_PER_REGISTER = 4
 
 
 class _Family(NamedTuple):

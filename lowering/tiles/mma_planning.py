@@ -9,12 +9,11 @@ from wavec.dialect.definition import Elementwise, kind_of
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, SharedLayout, digits, log2, lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import matrix
-from wavec.lowering.tiles.matrix import ACCUMULATOR, A, B, MmaPlan, lane_axis, side_of
+from wavec.lowering.tiles.matrix import ACCUMULATOR, SCALES_PER_REGISTER, A, B, MmaPlan, lane_axis, side_of
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
 
-_SCALES_PER_REGISTER = 4
 _LOOKAHEAD = 64  # values
 
 
@@ -68,7 +67,7 @@ def _contiguous_k_lanes(mma: ops.Mma, side: int, depth: int) -> tuple[int, ...]:
     if not mma.scales:
         wanted = widest_run(types.bits_of(mma.a))
     else:
-        wanted = depth if _is_rearranged(mma.scales[0]) else depth * _SCALES_PER_REGISTER
+        wanted = depth if _is_rearranged(mma.scales[0]) else depth * SCALES_PER_REGISTER
     first = max(depth, min(wanted, lowest_bit(types.shape_of(mma.a)[1]) >> count))
     return tuple(first << power for power in range(count))
 
@@ -120,7 +119,7 @@ def _sharing_a_scale_register(mma: ops.Mma) -> set[Digit]:
             found.update(
                 d
                 for d in digits(types.shape_of(scales), axis)
-                if source.offset(view.distances[d]) < _SCALES_PER_REGISTER
+                if source.offset(view.distances[d]) < SCALES_PER_REGISTER
             )
     return found
 

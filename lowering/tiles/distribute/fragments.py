@@ -1,4 +1,4 @@
-"""One thread's share of a tile."""
+"""One thread's part of a tile."""
 
 from collections.abc import Callable, Sequence
 

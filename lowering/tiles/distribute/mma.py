@@ -15,6 +15,7 @@ from wavec.lowering.tiles.matrix import (
     A_SCALE,
     ACCUMULATOR,
     SCALED_DEPTH,
+    SCALES_PER_REGISTER,
     A,
     B,
     MmaPlan,
@@ -24,7 +25,6 @@ from wavec.lowering.tiles.matrix import (
 from wavec.lowering.tiles.numbering import numbered
 
 _UNIT_SCALE = 127
-_SCALES_PER_REGISTER = 4
 
 
 @lower.register
@@ -52,7 +52,7 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
     def scale_register(source: ir.Value, start: int) -> ir.Value:
         indices = [
             index if index < vectors.length(source) else -1
-            for index in range(start, start + _SCALES_PER_REGISTER)
+            for index in range(start, start + SCALES_PER_REGISTER)
         ]
         return vectors.bitcast(
             vectors.assemble([(source, index) for index in indices]), ir.Float8E8M0FNUType.get()
@@ -64,7 +64,7 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
             source, index = fragments[A_SCALE + position].find(coordinate(position, row, k // SCALE_BLOCK))
         else:
             source, index = unit_scale, 0
-        byte = index % _SCALES_PER_REGISTER
+        byte = index % SCALES_PER_REGISTER
         return scale_register(source, index - byte), _i32(byte)
 
     unit_scale = vectors.splat(constant(_UNIT_SCALE, types.integer(8)), 1)

@@ -54,7 +54,7 @@ class Thread:
 
 @functools.singledispatch
 def lower(op: Op, thread: Thread) -> Fragment | None:
-    """Emits one thread's part of a tile op, and gives its share of the result. Each op registers its own."""
+    """Emits one thread's code for a tile op, and gives its part of the result. Each op registers its own."""
     raise error_at(op.op, f"{op.op.name} has no lowering to threads")
 
 
