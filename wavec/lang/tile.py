@@ -259,7 +259,7 @@ def as_tile(value: Any, dtype: DType | None = None, shape: Shape | None = None) 
     """A value in registers, converted and broadcast if asked."""
     value = operand(value)
     if not isinstance(value, Tile):
-        value = tracer().constant(value, dtype or dtypes.of_number(value))
+        value = tracer().of_number(value, dtype or dtypes.of_number(value))
     if dtype is not None and dtype is not value.dtype:
         value = value.to(dtype)
     return value if shape is None or shape == value.shape else tracer().broadcast(value, shape)

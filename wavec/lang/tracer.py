@@ -19,6 +19,7 @@ class Tracer:
     float_op = staticmethod(arithmetic.float_op)
     bitcast = staticmethod(casts.bitcast)
     convert = staticmethod(casts.convert)
+    of_number = staticmethod(casts.constant)
     mma = staticmethod(matrix.mma)
     load = staticmethod(memory.load)
     store = staticmethod(memory.store)
