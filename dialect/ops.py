@@ -610,10 +610,3 @@ class Barrier(Op, name="barrier"):
 
     memory: str | None = None
     effects = Effect.ORDERS
-
-
-def __getattr__(name: str) -> Callable[..., ir.Value]:
-    """`ops.load(...)` for `ops.Load(...).emit()`, until the callers have been converted."""
-    if not isinstance(kind := globals().get(name.title().replace("_", "")), type):
-        raise AttributeError(name)
-    return lambda *operands, **attributes: kind(*operands, **attributes).emit()
