@@ -21,6 +21,8 @@ PEERS = {
     "gluon": "a checkout of ROCm/gfx950-gluon-tutorials",
     "flydsl": "a checkout of ROCm/FlyDSL",
     "moonmath": "a folder of MoonMath's code objects",
+    "vllm": "a checkout of vLLM 0.33, or its wheel unzipped",
+    "tritonblas": "a checkout of ROCm/tritonBLAS",
 }
 MODEL_ERROR = 0.08
 
