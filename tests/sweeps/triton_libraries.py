@@ -42,7 +42,9 @@ def sweep(options, journal, target, source):
     def is_due(workload):
         known = journal.results.get(workload.name)
         is_chosen = (
-            workload.source == source and target in workload.targets and fnmatch(workload.name, options.k)
+            workload.source == source
+            and target in workload.targets
+            and any(fnmatch(workload.name, pattern) for pattern in options.workloads)
         )
         return is_chosen and (not known or (options.retry and known["outcome"] != "passed"))
 
@@ -67,7 +69,7 @@ def main():
     parser.add_argument("--timeout", type=int, default=300, help="CPU seconds for one workload")
     parser.add_argument("--retry", action="store_true", help="run again the workloads that did not pass")
     parser.add_argument("--journals", type=Path, default=CACHE / "sweeps", help="the folder for the results")
-    parser.add_argument("-k", default="*", help="only the workloads that match this shell pattern")
+    parser.add_argument("workloads", nargs="*", default=["*"], help="names or shell patterns")
     options = parser.parse_args()
     torch.set_num_threads(1)  # its thread pool does not survive a fork
     failures = 0

@@ -1,6 +1,7 @@
 """Puts launches through the timing model, and collects those of a `with wavec.profile()` block."""
 
 import ctypes
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,12 +10,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from wavec.emulator.timing import gpu
 from wavec.errors import LaunchError
 from wavec.files import write_atomically
 from wavec.profiler import page, report, text
 from wavec.runtime import selection
 from wavec.runtime.launch import Launch, observer
+
+_COMPARED_BYTES = 1 << 18
 
 
 def sample(launch: Launch) -> gpu.Samples:
@@ -94,10 +100,14 @@ class _Recording(NamedTuple):
     lists: tuple[ModelledLaunches, ...] = ()  # of the blocks that are open
     runs: bool = True
     is_trial: bool = False
+    seen: dict[object, ModelledLaunch] | None = None
 
     def observe(self, launch: Launch) -> bool:
-        if self.lists:
+        if self.seen is not None:
             modelled = model(launch)
+            # A loop's launches share one result, since each holds megabytes of traces.
+            key = launch.kernel, launch.geometry, modelled.cycles, modelled.microseconds
+            modelled = self.seen.setdefault(key, modelled)
             for launches in self.lists:
                 launches.append(modelled)
         return self.runs
@@ -123,7 +133,10 @@ def profile(target: str | None = None, *, run: bool = False) -> Iterator[Modelle
     `target` is as in `wavec.use`.
     """
     launches, outer = ModelledLaunches(), _recording.get()
-    with selection.use("emulator", target), outer._replace(lists=(*outer.lists, launches), runs=run).active():
+    inner = _Recording(
+        (*outer.lists, launches), run, outer.is_trial, {} if outer.seen is None else outer.seen
+    )
+    with selection.use("emulator", target), inner.active():
         yield launches
 
 
@@ -146,13 +159,17 @@ def is_running() -> bool:
 def model(launch: Launch) -> ModelledLaunch:
     """Leaves the launch's arrays as they were."""
     written = {(region.address, region.size) for region in launch.regions() if region.writable}
-    saved = {region: bytes(_memory(*region)) for region in written}
+    saved = [(memory, memory.copy()) for memory in itertools.starmap(_memory, written)]
     try:
         return ModelledLaunch(gpu.estimate(sample(launch)))
     finally:
-        for region, contents in saved.items():
-            _memory(*region)[:] = contents
+        for memory, original in saved:
+            # Only what changed is written back: an input may be a file that is mapped read-only.
+            for start in range(0, len(memory), _COMPARED_BYTES):
+                part = slice(start, start + _COMPARED_BYTES)
+                if not np.array_equal(memory[part], original[part]):
+                    memory[part] = original[part]
 
 
-def _memory(address: int, size: int) -> memoryview:
-    return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
+def _memory(address: int, size: int) -> NDArray[np.uint8]:
+    return np.frombuffer((ctypes.c_ubyte * size).from_address(address), np.uint8)

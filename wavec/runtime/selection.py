@@ -46,11 +46,7 @@ class Selection(NamedTuple):
             _chosen.reset(token)
 
     def emulator_settings(self) -> "Settings":
-        if self.settings is not None:
-            return self.settings
-        from wavec.emulator.settings import Settings
-
-        return _changed(Settings(), parse_assignments(os.environ.get("WAVEC_EMULATOR", "")))
+        return self.settings or _parse_settings(os.environ.get("WAVEC_EMULATOR", ""))
 
 
 _chosen: ContextVar[Selection | None] = ContextVar("wavec.selection", default=None)
@@ -99,6 +95,13 @@ def _from_environment(backend: bytes | None, target: bytes | None) -> Selection:
         _one_of(BACKENDS, os.fsdecode(backend or ""), "WAVEC_BACKEND"),
         _one_of(TARGET_NAMES, os.fsdecode(target or ""), "WAVEC_TARGET"),
     )
+
+
+@cache
+def _parse_settings(assignments: str) -> "Settings":
+    from wavec.emulator.settings import Settings
+
+    return _changed(Settings(), parse_assignments(assignments))
 
 
 def _one_of(names: tuple[str, ...], name: str | None, what: str) -> str | None:

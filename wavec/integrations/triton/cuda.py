@@ -79,7 +79,8 @@ def _answering(module: object, answers: Mapping[str, object]) -> dict[str, Calla
 
     def answering(answer: object, original: Callable[..., object]) -> Callable[..., object]:
         def function(*args: object, **kwargs: object) -> object:
-            return original(*args, **kwargs) if sees_the_host(sys._getframe(1)) else answer
+            is_outside = torch.Generator is not _HostGenerator  # a name imported in the block outlives it
+            return original(*args, **kwargs) if is_outside or sees_the_host(sys._getframe(1)) else answer
 
         return function
 
