@@ -8,7 +8,7 @@ from wavec.ops.attention import (
 )
 from wavec.ops.execution import last_plan
 from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul, shuffle_scales, shuffle_weights
-from wavec.ops.norms import rms_norm, rms_norm_backward
+from wavec.ops.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 
 __all__ = [
     "attention_backward",
@@ -16,6 +16,8 @@ __all__ = [
     "flash_attn_func",
     "flash_attn_varlen_func",
     "last_plan",
+    "layer_norm",
+    "layer_norm_backward",
     "quantize_mx",
     "rms_norm",
     "rms_norm_backward",

@@ -1,4 +1,4 @@
-"""RMSNorm."""
+"""RMSNorm and LayerNorm."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,14 @@ from typing import Any
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call, number, shape_of
 from wavec.plans.buffers import Tensor
-from wavec.plans.records.norms import NormOptions, RMSNormBackward, RMSNormForward, spanned_axes
+from wavec.plans.records.norms import (
+    LayerNormBackward,
+    LayerNormForward,
+    NormOptions,
+    RMSNormBackward,
+    RMSNormForward,
+    spanned_axes,
+)
 
 
 def rms_norm(
@@ -24,10 +31,7 @@ def rms_norm(
     With `residual`, this normalises `total = x + residual` and returns `(y, total)`. With `return_inv_rms`,
     the last result is what `rms_norm_backward` needs.
     """
-    axes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
-    if not axes or shape_of(x)[-len(axes) :] != axes:
-        raise Unsupported(f"rms_norm: the shape of x, {tuple(x.shape)}, does not end with {axes}")
-    options = NormOptions(len(axes), None if eps is None else number("eps", eps))
+    options = _options("rms_norm", x, normalized_shape, eps)
     inputs = {"x": x, "scale": weight, "bias": bias, "residual": residual}
     y, inv_rms, *total = call(RMSNormForward, options, inputs)
     if return_inv_rms:
@@ -40,3 +44,44 @@ def rms_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_rms: Tensor) -> 
     inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
     dx, dscale, dbias = call(RMSNormBackward, NormOptions(spanned_axes(shape_of(scale))), inputs)
     return dx, dscale, dbias
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+    return_statistics: bool = False,
+) -> Any:
+    """As `torch.nn.functional.layer_norm`.
+
+    With `residual`, this normalises `total = input + residual` and returns `(y, total)`. With
+    `return_statistics`, the last two results are the `mean` and `inv_std` that `layer_norm_backward` needs.
+    """
+    options = _options("layer_norm", input, normalized_shape, eps)
+    inputs = {"x": input, "scale": weight, "bias": bias, "residual": residual}
+    y, mean, inv_std, *total = call(LayerNormForward, options, inputs)
+    if return_statistics:
+        return y, *total, mean, inv_std
+    return (y, *total) if total else y
+
+
+def layer_norm_backward(
+    dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_std: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`dx, dscale, dbias`. The normalised axes are the trailing ones that `scale` spans."""
+    inputs = {"dy": dy, "x": x, "scale": scale, "mean": mean, "inv_std": inv_std}
+    dx, dscale, dbias = call(LayerNormBackward, NormOptions(spanned_axes(shape_of(scale))), inputs)
+    return dx, dscale, dbias
+
+
+def _options(
+    function: str, x: Tensor, normalized_shape: int | Sequence[int], eps: float | None
+) -> NormOptions:
+    axes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
+    if not axes or shape_of(x)[-len(axes) :] != axes:
+        raise Unsupported(f"{function}: the shape of the input, {tuple(x.shape)}, does not end with {axes}")
+    return NormOptions(len(axes), None if eps is None else number("eps", eps))

@@ -1,4 +1,4 @@
-"""RMSNorm over trailing axes, forward and backward."""
+"""RMSNorm and LayerNorm over trailing axes, forward and backward."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -11,7 +11,7 @@ from wavec.plans.launches import GPU_FLOATS, REGISTRY_DTYPES, Request, StageList
 from wavec.plans.op import FLOATS, Call, Choices, Op, Tensors, as_matrix, store
 from wavec.plans.registry import WORKGROUPS, Column, Registry, tile_column, waves_column
 from wavec.plans.stages import KernelStage
-from wavec.plans.views import TensorSpec, View
+from wavec.plans.views import TensorSpec
 
 _EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
 _VECTORS = ("scale", "bias", "dscale", "dbias")
@@ -43,6 +43,7 @@ def spanned_axes(scale_shape: tuple[int, ...]) -> int:
 
 class NormOp(Op[NormOptions]):
     options_type, module, sizes = NormOptions, "rmsnorm", ("rows",)
+    statistics: tuple[str, ...] = ("inv_rms",)  # of each row, which the forward leaves for the backward
 
     @classmethod
     def graph_options(cls, inputs: Mapping[str, TensorSpec], **keywords: Any) -> Any:
@@ -67,60 +68,6 @@ class NormOp(Op[NormOptions]):
         return {"x": x, "scale": TensorSpec((columns,), chosen.dtype("scale_dtype", x.dtype))}
 
 
-class RMSNormForward(NormOp):
-    """`y, inv_rms`. With a residual also `total`, the sum that is normalised, in the type of x."""
-
-    name, input_names = "rmsnorm_fwd", ("x", "scale", "bias", "residual")
-    method, positional = "rms_norm", ("x", "scale")
-    registries = (Registry(name, _KEY, _TUNING),)
-    unsaved = ("y", "residual")
-
-    def check(self) -> dict[str, TensorSpec]:
-        x, (axes, eps, _) = self.check_shared(), self.options
-        statistic = TensorSpec(
-            (*x.shape[:-axes], *(1,) * axes), "float64" if x.dtype == "float64" else "float32"
-        )
-        self.eps = _EPSILONS[statistic.dtype] if eps is None else eps
-        self.require(self.eps >= 0, f"eps must be 0 or positive, not {self.eps}")
-        outputs = {"y": x, "inv_rms": statistic}
-        if "residual" in self.inputs:
-            self.expect("residual", x.shape, (x.dtype,))
-            outputs["total"] = x
-        return outputs
-
-    def gpu_stages(self, request: Request) -> list[KernelStage]:
-        launches = _Launches(self, request)
-        arguments = launches.named("x", "scale", "bias", "residual", "y", "total", "inv_rms")
-        launches.main(launches.grid, arguments | {"sums": launches.sums("x", "residual"), "eps": self.eps})
-        return launches.stages
-
-    def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
-        x = np.add(arrays["x"], arrays["residual"], out=arrays["total"]) if "total" in arrays else arrays["x"]
-        scale, bias = (arrays[name].ravel() if name in arrays else None for name in ("scale", "bias"))
-        y, inv_rms = module.forward(as_matrix(x, self.options.axes), scale, bias, self.eps)
-        store(arrays, y=y, inv_rms=inv_rms)
-
-    def gradients(self, saved: Tensors, upstream: Tensors, wanted: Collection[str], call: Call) -> Tensors:
-        x, inv_rms, bias = saved.get("total", saved["x"]), saved["inv_rms"], saved.get("bias")
-        scale = saved["scale"] if "scale" in saved else x.new_ones(x.shape[-self.options.axes :])
-        if bias is not None:  # both gradients come in the type of the scale
-            scale = scale.to(library_of(x).promote_types(scale.dtype, bias.dtype))
-        dy = x.new_zeros(x.shape) if upstream["y"] is None else upstream["y"]
-        inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
-        dx, dscale, *dbias = call(RMSNormBackward, self.options._replace(dbias="bias" in wanted), inputs)
-        if upstream["inv_rms"] is not None:
-            dx = dx - upstream["inv_rms"] * inv_rms**3 / self.columns * x
-        if upstream.get("total") is not None:
-            dx = dx + upstream["total"]
-        return {"x": dx, "residual": dx, "scale": dscale, "bias": dbias[0].view_as(bias) if dbias else None}
-
-    @classmethod
-    def sample(cls, chosen: Choices) -> Self:
-        specs, like = cls.sample_specs(chosen), {"bias": "scale", "residual": "x"}
-        specs |= {name: specs[like[name]] for name in like if chosen.take(name, False)}
-        return cls(NormOptions(eps=chosen.take("eps", 1e-6)), specs)
-
-
 class RMSNormBackward(NormOp):
     """`dx, dscale`, and `dbias` unless it is declined."""
 
@@ -131,10 +78,11 @@ class RMSNormBackward(NormOp):
     def check(self) -> dict[str, TensorSpec]:
         x, scale = self.check_shared(), self.given("scale")
         self.expect("dy", x.shape, (x.dtype,))
-        found = self.given("inv_rms", ("float32", "float64")).shape
-        self.require(
-            math.prod(found) == self.rows, f"inv_rms {found} must have one value for each of {self.rows} rows"
-        )
+        for name in self.statistics:
+            found = self.given(name, ("float32", "float64")).shape
+            self.require(
+                math.prod(found) == self.rows, f"{name} {found} needs a value for each of {self.rows} rows"
+            )
         return {"dx": x, "dscale": scale} | ({"dbias": scale} if self.options.dbias else {})
 
     def gpu_stages(self, request: Request) -> list[KernelStage]:
@@ -146,12 +94,14 @@ class RMSNormBackward(NormOp):
         for name in list(self.outputs)[1:]:
             padded = launches.allocate((count, round_up(columns, 4)), "float32")
             parts[f"{name}_parts"] = padded._replace(shape=(count, columns))
-        arguments = launches.named(*self.input_names, "dx") | parts
-        launches.main((count, across), arguments | {"sums": launches.sums(*self.input_names)})
+        inputs = "dy", "x", "scale", "mean", "inv_rms"
+        launches.main(
+            (count, across), launches.named(*inputs, "dx") | parts | launches.sums("backward_sums", *inputs)
+        )
         height = min(1 << (most - 1).bit_length(), _MOST_PARTS_AT_ONCE)
         block = {"ROWS": height, "COLUMNS": max(_REDUCED_AT_ONCE // height, 8 if columns <= 1024 else 32)}
         grid, arguments = (cdiv(columns, block["COLUMNS"]),), parts | launches.named("dscale", "dbias")
-        launches.launch("reduce", "rmsnorm:rmsnorm_bwd_reduce", grid, arguments, block)
+        launches.launch("reduce", "norms:backward_reduce", grid, arguments, block)
         return launches.stages
 
     def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
@@ -162,12 +112,90 @@ class RMSNormBackward(NormOp):
     @classmethod
     def sample(cls, chosen: Choices) -> Self:
         specs = cls.sample_specs(chosen)
-        specs |= dict.fromkeys(cls.input_names[3:], TensorSpec(specs["x"].shape[:1], "float32"))
+        specs |= dict.fromkeys(cls.statistics, TensorSpec(specs["x"].shape[:1], "float32"))
         return cls(NormOptions(dbias=chosen.take("dbias", True)), {**specs, "dy": specs["x"]})
 
     def sample_input(self, name: str, seed: int) -> Any:
         values = super().sample_input(name, seed)
-        return 1 + values / 8 if name == "inv_rms" else values
+        return 1 + values / 8 if name == self.statistics[-1] else values
+
+
+class RMSNormForward(NormOp):
+    """`y, inv_rms`. With a residual also `total`, the sum that is normalised, in the type of x."""
+
+    name, input_names = "rmsnorm_fwd", ("x", "scale", "bias", "residual")
+    method, positional = "rms_norm", ("x", "scale")
+    registries = (Registry(name, _KEY, _TUNING),)
+    unsaved = ("y", "residual")
+    backward: type[NormOp] = RMSNormBackward
+
+    def check(self) -> dict[str, TensorSpec]:
+        x, (axes, eps, _) = self.check_shared(), self.options
+        statistic = TensorSpec(
+            (*x.shape[:-axes], *(1,) * axes), "float64" if x.dtype == "float64" else "float32"
+        )
+        self.eps = _EPSILONS[statistic.dtype] if eps is None else eps
+        self.require(self.eps >= 0, f"eps must be 0 or positive, not {self.eps}")
+        outputs = {"y": x, **dict.fromkeys(self.statistics, statistic)}
+        if "residual" in self.inputs:
+            self.expect("residual", x.shape, (x.dtype,))
+            outputs["total"] = x
+        return outputs
+
+    def gpu_stages(self, request: Request) -> list[KernelStage]:
+        launches = _Launches(self, request)
+        arguments = launches.named("x", "scale", "bias", "residual", "y", "total", "mean", "inv_rms")
+        launches.main(
+            launches.grid, arguments | launches.sums("forward_sums", "x", "residual") | {"eps": self.eps}
+        )
+        return launches.stages
+
+    def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
+        x = np.add(arrays["x"], arrays["residual"], out=arrays["total"]) if "total" in arrays else arrays["x"]
+        scale, bias = (arrays[name].ravel() if name in arrays else None for name in ("scale", "bias"))
+        y, *statistics = module.forward(as_matrix(x, self.options.axes), scale, bias, self.eps)
+        store(arrays, y=y, **dict(zip(self.statistics, statistics, strict=True)))
+
+    def gradients(self, saved: Tensors, upstream: Tensors, wanted: Collection[str], call: Call) -> Tensors:
+        x, bias, inverse = saved.get("total", saved["x"]), saved.get("bias"), self.statistics[-1]
+        scale = saved["scale"] if "scale" in saved else x.new_ones(x.shape[-self.options.axes :])
+        if bias is not None:  # both gradients come in the type of the scale
+            scale = scale.to(library_of(x).promote_types(scale.dtype, bias.dtype))
+        dy = x.new_zeros(x.shape) if upstream["y"] is None else upstream["y"]
+        inputs = {"dy": dy, "x": x, "scale": scale, **{name: saved[name] for name in self.statistics}}
+        dx, dscale, *dbias = call(self.backward, self.options._replace(dbias="bias" in wanted), inputs)
+        if upstream[inverse] is not None:
+            dx = dx - upstream[inverse] * saved[inverse] ** 3 / self.columns * (x - saved.get("mean", 0))
+        if upstream.get("mean") is not None:
+            dx = dx + upstream["mean"] / self.columns
+        if upstream.get("total") is not None:
+            dx = dx + upstream["total"]
+        return {"x": dx, "residual": dx, "scale": dscale, "bias": dbias[0].view_as(bias) if dbias else None}
+
+    @classmethod
+    def sample(cls, chosen: Choices) -> Self:
+        specs, like = cls.sample_specs(chosen), {"bias": "scale", "residual": "x"}
+        specs |= {name: specs[like[name]] for name in like if chosen.take(name, False)}
+        return cls(NormOptions(eps=chosen.take("eps", 1e-6)), specs)
+
+
+class LayerNormBackward(RMSNormBackward):
+    """`dx, dscale`, and `dbias` unless it is declined."""
+
+    name, input_names = "layernorm_bwd", ("dy", "x", "scale", "mean", "inv_std")
+    method, positional = "layer_norm_backward", (*input_names, "dbias")
+    module, statistics = "layernorm", ("mean", "inv_std")
+
+
+class LayerNormForward(RMSNormForward):
+    """`y, mean, inv_std`. With a residual also `total`."""
+
+    name, method, backward = "layernorm_fwd", "layer_norm", LayerNormBackward
+    module, statistics = "layernorm", ("mean", "inv_std")
+
+    @classmethod
+    def graph_options(cls, inputs: Mapping[str, TensorSpec], **keywords: Any) -> Any:
+        return super().graph_options(inputs, **{"eps": 1e-5, **keywords})
 
 
 class _Launches(StageList):
@@ -182,25 +210,24 @@ class _Launches(StageList):
             op.registries[0], {"dtype": REGISTRY_DTYPES[op.inputs["x"].dtype], "columns": columns}
         )
         self.grid = cdiv(op.rows, self.tiles["ts_rows"]), cdiv(columns, self.tiles["ts_columns"])
-        shapes = {"inv_rms": (op.rows,), **dict.fromkeys(_VECTORS, (op.columns,))}
+        shapes = {**dict.fromkeys(op.statistics, (op.rows,)), **dict.fromkeys(_VECTORS, (op.columns,))}
         self.tensors = {
             name: self.reshape(view, *shapes.get(name, (op.rows, op.columns)))
             for name, view in request.tensors.items()
         }
+        self.tensors["inv_rms"] = self.tensors[op.statistics[-1]]
 
     def main(self, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
-        self.launch(
-            self.op.name, f"{self.op.module}:{self.op.name}", grid, arguments, {}, self.tiles, main=True
-        )
+        self.launch(self.op.name, f"norms:{self.op.name}", grid, arguments, {}, self.tiles, main=True)
 
-    def sums(self, *inputs: str) -> View | None:
-        """Each block's part of its row's sum, if a row has several blocks."""
+    def sums(self, kernel: str, *inputs: str) -> dict[str, Any]:
+        """Each block's part of its row's sums, if a row has several blocks."""
         if self.grid[1] == 1:
-            return None
-        sums = self.allocate((self.op.rows, self.grid[1]), "float32")
-        kernel = f"{self.op.module}:{self.op.name}_sums"
-        self.launch("sums", kernel, self.grid, self.named(*inputs) | {"sums": sums}, self.tiles.constants)
+            return {"sums": None}
+        names = ("sums", "block_means") if "mean" in self.tensors else ("sums",)
+        sums = {name: self.allocate((self.op.rows, self.grid[1]), "float32") for name in names}
+        self.launch("sums", f"norms:{kernel}", self.grid, self.named(*inputs) | sums, self.tiles.constants)
         return sums
 
 
-OPS = (RMSNormForward, RMSNormBackward)
+OPS = (RMSNormForward, RMSNormBackward, LayerNormForward, LayerNormBackward)
