@@ -167,7 +167,7 @@ def chained(x: wl.Tensor, out: wl.Tensor, FETCH: wl.Const):
     for row in range(x.shape[0] // 16):
         block, view = FETCH(x.tile(0, 0, (16, 16))), out
         for _ in wl.unroll(1001):
-            block, view = block.T, view[row:].T if FETCH is wl.load else view.T
+            block, view = block.T, view[None][row].T if FETCH is wl.load else view.T
         wl.store(view.tile(0, 0, (16, 16)), block)
 
 

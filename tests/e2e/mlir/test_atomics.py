@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.e2e.mlir.harness import BUFFER, DTYPES, LDS, run
+from tests.e2e.mlir.harness import BUFFER, DTYPES, LDS, build, kernel, run
 
 INTEGER = {
     "addi": np.add,
@@ -64,6 +64,13 @@ def test_many_threads_update_few_places(target, space, kind):
         target, in_space(space, f"{len(operations)}x4x{kind}", updates), block=(128, 1, 1), x=x, totals=totals
     )
     np.testing.assert_array_equal(totals, expected)
+
+
+@pytest.mark.parametrize(("attributes", "opcode"), [("", "cmpswap"), ("{wavec.may_flush}", "add_f32")])
+def test_gfx90a_adds_floats_natively_only_if_it_may_flush_denormals(attributes, opcode):
+    body = f"memref.atomic_rmw addf %v, %sums[%t] {attributes} : (f32, memref<64xf32>) -> f32"
+    text = kernel("%sums: memref<64xf32>, %v: f32", body, (64, 1, 1), "")
+    assert f"global_atomic_{opcode}" in build(text, "gfx90a").asm
 
 
 @pytest.mark.parametrize("space", ["global", "buffer", "lds"])
