@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from wavec.lang.interpreter import Interpreter
 
 MAX_STEPS = 200_000
+_MAX_INTEGER_BITS = 1 << 20
 
 Outer = tuple[Mapping[str, Any], ...]  # a function's closure, its globals and the built-ins
 
@@ -35,6 +36,12 @@ OPERATORS: dict[type, str] = {
     ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
 }  # fmt: skip
 _BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in OPERATORS.items()}
+_GROWTH: dict[Any, Any] = {
+    operator.pow: operator.mul,
+    operator.ipow: operator.mul,
+    operator.lshift: operator.add,
+    operator.ilshift: operator.add,
+}
 _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.UAdd: operator.pos, ast.USub: operator.neg, ast.Invert: operator.invert,
 }  # fmt: skip
@@ -46,7 +53,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotIn: lambda item, items: negation(builtins.contains(items, item)),
 }  # fmt: skip
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-_NEVER_EMIT = (ast.Tuple, ast.List, ast.Slice, ast.Attribute, ast.Expr)  # ops of their own
+_NEVER_EMIT = (ast.Tuple, ast.List, ast.Slice, ast.Attribute, ast.Expr, ast.Return)  # ops of their own
 _NAMESPACES = (ModuleType, type, FunctionType, enum.Enum)
 
 
@@ -217,6 +224,9 @@ class Expressions:
         return result
 
     def operate(self, apply: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        is_growing = apply in _GROWTH and type(left) is int is type(right)
+        if is_growing and _GROWTH[apply](left.bit_length() - 1, right) > _MAX_INTEGER_BITS:
+            raise CompileError(f"an integer is limited to {_MAX_INTEGER_BITS} bits at compile time")
         shown = tracer().tiles_shown
         try:
             return self.interpreter.checked_text(apply(left, right), shown)
@@ -254,9 +264,7 @@ class Expressions:
 
     def Attribute(self, node: ast.Attribute) -> Any:
         holder = self.visit(node.value)
-        if isinstance(holder, ModuleType) or (
-            isinstance(holder, RunTime) and node.attr not in ("T", "inside")
-        ):
+        if not isinstance(getattr(type(holder), node.attr, None), (property, functools.cached_property)):
             return self.attribute(holder, node.attr)
         return self.visit(node, lambda _: self.attribute(holder, node.attr))
 
@@ -382,7 +390,9 @@ def _explained(node: ast.AST, error: Exception) -> str:
     if isinstance(node, ast.Raise):
         return f"the kernel raised {type(error).__name__}: {error}"
     reason = f"there is no key {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
-    reason = "an operand is of the wrong kind" if re.search("mlir|iree", reason) else reason
+    reason = (
+        "an operand is of the wrong kind" if re.search("mlir|iree|OpResult|BlockArgument", reason) else reason
+    )
     text = ast.unparse(node).partition("\n")[0]
     return f"cannot run `{text if len(text) < 60 else text[:56] + ' ...'}`: {reason}"
 

@@ -86,12 +86,10 @@ def complete_fingerprint(*roots: Any) -> str | None:
 
 def _chunks(roots: Iterable[Any]) -> Iterator[bytes | None]:
     seen: dict[int, tuple[int, Any]] = {}
-    pending = list(roots)
+    pending: list[Any] = [tuple(roots)]
     while pending and len(seen) < _MAX_OBJECTS:
         item = pending.pop()
-        if type(item) in _MARSHALLED:  # version 2 of the format shows nothing but the value
-            yield None if type(item) is str and item in _REFLECTIVE else marshal.dumps(item, 2)
-        elif item is _UNKNOWN:
+        if item is _UNKNOWN:
             yield None
         elif id(item) in seen and type(item) is not tuple:
             yield b"again %d;" % seen[id(item)][0]
@@ -101,8 +99,9 @@ def _chunks(roots: Iterable[Any]) -> Iterator[bytes | None]:
                 parts = list(_parts(item))
             except Exception:  # it cannot say what it holds, as a file or a generator cannot
                 parts = [_UNKNOWN]
-            yield b"%d parts;" % len(parts)
-            pending += parts
+            # Version 2 of the format shows nothing but values. An empty list marks each part that follows.
+            yield marshal.dumps([part if type(part) in _MARSHALLED else [] for part in parts], 2)
+            pending += [part for part in parts if type(part) not in _MARSHALLED]
     if pending:
         yield None
 
@@ -113,7 +112,7 @@ def _parts(item: Any) -> Iterable[Any]:
     if kind in (tuple, list):
         return kind.__name__, *item
     if kind in (dict, MappingProxyType):
-        return "dict", *(part for pair in item.items() for part in pair)
+        return "dict", *item, *item.values()
     if kind is DType:
         return "element type", item.name
     if kind is FunctionType:
@@ -194,12 +193,18 @@ def _numpy_parts(item: Any, numpy: Any) -> tuple[Any, ...] | None:
 
 def _function_parts(function: FunctionType) -> Iterable[Any]:
     code, module = function.__code__, function.__globals__.get("__name__") or ""
-    captured = closure_of(function), vars(function)
+    captured = closure_of(function) or None, vars(function) or None
     if _is_outside(module):
-        return *_named(module, code.co_qualname), *(captured if any(captured) else ())
+        return *_named(module, code.co_qualname), *captured
     used = {path: _resolved(function, path) for path in _global_paths(code)}
     labels = function.__name__, function.__qualname__, function.__doc__
-    return text_of(function), code, labels, function.__defaults__, function.__kwdefaults__, captured, used
+    defaults = function.__defaults__, function.__kwdefaults__
+    return _text_digest(text_of(function)), code, *labels, *defaults, *captured, used
+
+
+@functools.lru_cache(maxsize=64)
+def _text_digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -19,7 +19,7 @@ from wavec.lang.liveness import liveness_of
 from wavec.lang.source import Definition
 from wavec.lang.state import Closure, Scope
 from wavec.lang.statements import Statements
-from wavec.lang.tile import describe
+from wavec.lang.tile import RunTime, describe
 
 MAX_CALL_DEPTH = 32
 
@@ -89,7 +89,13 @@ class Interpreter:
                     f"Python itself runs {inner.__name__}, so `{test[0]}` cannot test a run-time value"
                 )
         shown = tracer().tiles_shown
-        result = builtins.BY_ID.get(id(function), function)(*arguments, **keywords)
+        try:
+            result = builtins.BY_ID.get(id(function), function)(*arguments, **keywords)
+        except TypeError as error:
+            if not any(isinstance(each, RunTime) for each in arguments) or isinstance(inner, FunctionType):
+                raise
+            name = getattr(function, "__name__", describe(function))
+            raise CompileError(f"{name} cannot take {_listed(arguments, keywords)}") from error
         if refusal := tracer().refusal:  # which the function has caught
             raise refusal
         return self.checked_text(result, shown)
@@ -173,10 +179,16 @@ def _call_own(function: FunctionType, arguments: Sequence[Any], keywords: Mappin
     try:
         return function(*arguments, **keywords)
     except (TypeError, AttributeError, ValueError, OverflowError) as error:
-        given = [*map(describe, arguments), *(f"{name}={describe(each)}" for name, each in keywords.items())]
         declared = inspect.signature(function).parameters.values()
         usage = inspect.Signature([each.replace(annotation=each.empty) for each in declared])
-        raise CompileError(f"{function.__name__}{usage} cannot take ({', '.join(given)})") from error
+        raise CompileError(
+            f"{function.__name__}{usage} cannot take {_listed(arguments, keywords)}"
+        ) from error
+
+
+def _listed(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str:
+    named = (f"{name}={describe(each)}" for name, each in keywords.items())
+    return f"({', '.join([*map(describe, arguments), *named])})"
 
 
 def _outer(function: FunctionType) -> Outer:

@@ -3,7 +3,7 @@
 import ast
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from wavec.lang.source import Definition
 
@@ -36,56 +36,93 @@ def links_of(node: ast.If | ast.IfExp) -> list[Any]:
         links += rest
 
 
+class _Summary(NamedTuple):
+    reads: Names
+    binds: Names  # in its own scope
+    nodes: list[ast.AST]  # all but the leaves
+
+
 def names_in(nodes: Iterable[ast.AST], context: type) -> Names:
     """The variables that code reads (`ast.Load`) or binds (`ast.Store`) in its own scope."""
-    return Names().union(*(_names(node, context) for node in nodes))
+    return Names().union(*[_summary(node)[context is ast.Store] for node in nodes])
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _names(root: ast.AST, context: type) -> Names:
-    binding, found, pending = context is ast.Store, set(), [root]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Name):
-            if isinstance(node.ctx, context):
-                found.add(node.id)
-        elif node is not root and isinstance(node, ast.stmt) and not isinstance(node, ast.If):
-            found |= _names(node, context)
-        elif not binding and isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            found.add(node.target.id)
-            pending.append(node.value)
-        elif not binding and isinstance(node, ast.Nonlocal):
-            found.update(node.names)
-        elif binding and isinstance(node, ast.FunctionDef):
-            found.add(node.name)
-        elif not (binding and isinstance(node, ast.Lambda | ast.comprehension)):
-            pending += ast.iter_child_nodes(node)
-    return frozenset(found)
+def _summary(root: ast.AST) -> _Summary:
+    """One walk finds all that is needed, in a quarter of the time that `ast.walk` alone takes."""
+    reads: set[str] = set()
+    binds: set[str] = set()
+    nodes: list[ast.AST] = []
+    pending: list[Any] = [root]
+    for node in pending:
+        kind = type(node)
+        if kind is ast.Name:
+            (reads if type(node.ctx) is ast.Load else binds).add(node.id)
+        elif kind is list:
+            pending += node
+        elif kind is ast.Constant or not getattr(node, "_fields", None):
+            continue
+        elif node is not root and isinstance(node, (ast.stmt, ast.Lambda)) and kind is not ast.If:
+            inner = _summary(node)
+            reads |= inner.reads
+            binds |= inner.binds
+            nodes += inner.nodes
+        else:
+            nodes.append(node)
+            pending += [getattr(node, name) for name in node._fields[kind is ast.comprehension :]]
+            if kind is ast.Nonlocal:
+                reads.update(node.names)
+            elif kind is ast.AugAssign and type(node.target) is ast.Name:
+                reads.add(node.target.id)
+    if isinstance(root, Definition):
+        binds = {root.name} if isinstance(root, ast.FunctionDef) else set()
+    return _Summary(Names(reads), Names(binds), nodes)
 
 
 class Liveness:
     def __init__(self, function: Definition) -> None:
-        body = function.body if isinstance(function.body, list) else [function.body]
-        nodes = [node for statement in body for node in ast.walk(statement)]
-        inner = [liveness_of(node) for node in nodes if isinstance(node, Definition)]
-        self.nonlocals: set[ast.Nonlocal] = {node for node in nodes if isinstance(node, ast.Nonlocal)}
-        own = self.nonlocals.difference(*(other.nonlocals for other in inner))
-        declared = {name for node in own for name in node.names}
-        parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-        self.locals: Names = (names_in(body, ast.Store) | parameters) - declared
+        self._body = body = function.body if isinstance(function.body, list) else [function.body]
+        self._nodes = [node for statement in body for node in _summary(statement).nodes]
+        self.kinds = frozenset(map(type, self._nodes))  # of the syntax in it
+        self._inner = [liveness_of(node) for node in self._nodes if isinstance(node, Definition)]
+        self.nonlocals: set[ast.Nonlocal] = {node for node in self._nodes if type(node) is ast.Nonlocal}
+        own = self.nonlocals.difference(*(other.nonlocals for other in self._inner))
+        declared = function.args
+        parameters = (
+            *declared.posonlyargs,
+            *declared.args,
+            declared.vararg,
+            *declared.kwonlyargs,
+            declared.kwarg,
+        )
+        bound = names_in(body, ast.Store) | {each.arg for each in parameters if each}
+        self.locals: Names = bound - {name for node in own for name in node.names}
         self.reads: Names = names_in(body, ast.Load)
-        self.kinds = frozenset(map(type, nodes))  # of the syntax in it
-        captured = Names().union(*(other.reads - other.locals for other in inner), _read_lazily(nodes))
-        self.forgettable = sorted(self.locals - captured)
-        self.after: dict[ast.stmt, Names] = {}
-        self.at_head: dict[ast.stmt, Names] = {}  # of a loop: before an iteration, and so also after the loop
-        if isinstance(function.body, list):
-            self._block(function.body, Names(), Names())
+        self._after: dict[ast.stmt, Names] = {}
+        self._at_head: dict[ast.stmt, Names] = {}
+
+    @functools.cached_property
+    def forgettable(self) -> list[str]:
+        captured = [other.reads - other.locals for other in self._inner]
+        return sorted(self.locals.difference(*captured, _read_lazily(self._nodes)))
+
+    def after(self, statement: ast.stmt) -> Names:
+        return self._solution[0][statement]
+
+    def at_head(self, loop: ast.stmt) -> Names:
+        """What is live before an iteration, and so also after the loop."""
+        return self._solution[1][loop]
+
+    @functools.cached_property
+    def _solution(self) -> tuple[dict[ast.stmt, Names], dict[ast.stmt, Names]]:
+        """Most helpers have no run-time control flow, and never need it."""
+        self._block(cast(list[ast.stmt], self._body), Names(), Names())
+        return self._after, self._at_head
 
     def _block(self, statements: Sequence[ast.stmt], live: Names, on_leaving: Names) -> Names:
         """What is live before statements. `on_leaving` is what `break` and `continue` need."""
         for statement in reversed(statements):
-            self.after[statement] = live
+            self._after[statement] = live
             match statement:
                 case ast.If():
                     links = links_of(statement)
@@ -106,10 +143,10 @@ class Liveness:
     def _loop(self, loop: ast.For | ast.While, after: Names) -> Names:
         header = names_in([loop.iter if isinstance(loop, ast.For) else loop.test], ast.Load)
         bound = names_in([loop.target], ast.Store) if isinstance(loop, ast.For) else Names()
-        head = self.at_head.get(loop, Names()) | after | (header if isinstance(loop, ast.While) else Names())
+        head = self._at_head.get(loop, Names()) | after | (header if isinstance(loop, ast.While) else Names())
         while not (entry := self._block(loop.body, head, head) - bound) <= head:
             head |= entry
-        self.at_head[loop] = head
+        self._at_head[loop] = head
         return head | header
 
 

@@ -45,7 +45,7 @@ def mma(
         blocks = k // ops.SCALE_BLOCK
         scales = _scale(a_scale, (m, blocks)).value, _scale(b_scale, (blocks, n)).value
     instruction = instruction and static_integer(instruction, "`instruction`")
-    if waves is not None and len(waves := static_shape(waves)) != 2:
+    if waves is not None and (len(waves := static_shape(waves)) != 2 or min(waves) < 1):
         raise CompileError(f"`waves` has a count for M and one for N, not {waves}")
     start = as_tile(0 if acc is None else acc, total, (m, n))
     value = ops.Mma(

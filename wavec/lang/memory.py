@@ -38,13 +38,15 @@ def load(
     With `prefetch`, a pipelined loop loads a window one trip ahead.
     """
     if isinstance(source, Tile) and source.shared:
+        if cache or prefetch:
+            raise CompileError("a tile in LDS is read with neither `cache` nor `prefetch`")
         return as_tile(source) if mask is None else _masked(source, mask, other)
     place = _place(source)
     ops, stored = tracer().ops, in_memory(place.dtype)
     if cache == "coherent":
         ops.fence()  # else MLIR would merge it with a load like it, or drop a loop that only waits on it
     if isinstance(place, Window):
-        value = ops.Load(place.emit(), cache, prefetch).emit()
+        value = ops.Load(place.emit(), cache, bool(prefetch)).emit()
     else:
         value = ops.Gather(*place.emit(mask), tracer().type(stored), cache).emit()
     tile = Tile(value, stored, place.extent).reshape(place.shape).to(place.dtype)

@@ -43,32 +43,41 @@ def location_of(function: FunctionType) -> Location:
 
 
 def definition_of(function: FunctionType) -> Definition | None:
-    """A function's syntax tree, or None if it has no source or is one of several lambdas on a line."""
+    """A function's syntax tree, or None if it has no source."""
     code, text = function.__code__, text_of(function)
     if not text or code.co_filename == "<string>":
         return None
-    tree, line = _parsed(text), code.co_firstlineno
-    found = [
-        node for node in _definitions_at(tree, line) if getattr(node, "name", "<lambda>") == code.co_name
-    ]
-    if not found and code.co_name != "<lambda>":
-        message = f"the source of {code.co_name} has changed since it was imported: import it again"
-        raise CompileError(message, location_of(function))
-    return found[0] if len(found) == 1 else None
+    if code.co_name == "<lambda>":
+        return _lambda_of(code, _parsed(text))
+    if found := _functions(_parsed(text)).get((code.co_firstlineno, code.co_name)):
+        return found
+    message = f"the source of {code.co_name} has changed since it was imported: import it again"
+    raise CompileError(message, location_of(function))
 
 
 _parsed = functools.lru_cache(maxsize=64)(ast.parse)
 
 
-@functools.lru_cache(maxsize=1024)
-def _definitions_at(tree: ast.AST, line: int) -> list[Definition]:
-    """The functions whose first line, decorators included, is `line`."""
-    found, pending = [], [tree]
-    while pending:
-        node = pending.pop()
-        first = getattr((getattr(node, "decorator_list", None) or [node])[0], "lineno", 0)
-        if isinstance(node, Definition) and first == line:
-            found.append(node)
-        if first <= line <= getattr(node, "end_lineno", line):
-            pending += ast.iter_child_nodes(node)
-    return found
+@functools.lru_cache(maxsize=64)
+def _functions(tree: ast.Module) -> dict[tuple[int, str], ast.FunctionDef]:
+    """By first line, decorators included, and name."""
+    statements: list[Any] = list(tree.body)
+    for statement in statements:
+        for block in ("body", "orelse", "handlers", "finalbody", "cases"):
+            statements += getattr(statement, block, ())
+    found = [each for each in statements if isinstance(each, ast.FunctionDef)]
+    return {((each.decorator_list or [each])[0].lineno, each.name): each for each in found}
+
+
+@functools.lru_cache(maxsize=64)
+def _lambdas(tree: ast.Module) -> list[ast.Lambda]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Lambda)]
+
+
+def _lambda_of(code: CodeType, tree: ast.Module) -> ast.Lambda | None:
+    """Of several on a line, it is the one whose body ends where the code does."""
+    found = [node for node in _lambdas(tree) if node.lineno == code.co_firstlineno]
+    ends = [(line, column) for _, line, _, column in code.co_positions() if line and column]
+    if len(found) > 1 and ends:
+        found = [each for each in found if (each.body.end_lineno, each.body.end_col_offset) == max(ends)]
+    return found[0] if len(found) == 1 else None

@@ -14,6 +14,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import debugging
+from wavec.lang.active import tracer
 from wavec.lang.builtins import any_, negation
 from wavec.lang.control import NESTED_LINKS, Action
 from wavec.lang.dtypes import DType
@@ -22,7 +23,7 @@ from wavec.lang.liveness import Liveness, Names, links_of, liveness_of, names_in
 from wavec.lang.ranges import MAX_UNROLLED, Range, Unrolled, limited
 from wavec.lang.source import Definition
 from wavec.lang.state import IGNORED, UNBOUND, Undefined, parts_of, reach
-from wavec.lang.tile import Tile, as_tile
+from wavec.lang.tile import Region, Tile, as_tile
 
 BREAK, CONTINUE, RETURN, RESULT, COUNTER = "<break>", "<continue>", "<return>", "<result>", "<counter>"
 
@@ -75,8 +76,8 @@ class Statements(Expressions):
         while done < len(statements) and not self._has_left():
             if guards < NESTED_LINKS:
                 rest = functools.partial(self._block, statements[done:], guards + 1)
-                return self._unless_left(rest, lambda: self.liveness.after[statements[-1]])
-            self._unless_left(run, lambda: self.liveness.after[statements[done - 1]])
+                return self._unless_left(rest, lambda: self.liveness.after(statements[-1]))
+            self._unless_left(run, lambda: self.liveness.after(statements[done - 1]))
         return None
 
     def _unless_left(self, action: Action, live: Callable[[], Names]) -> None:
@@ -103,7 +104,7 @@ class Statements(Expressions):
         if self._has_left():
             live = Names()
         if BREAK in exits or CONTINUE in exits:
-            live |= self.liveness.at_head[self.loops[-1]]
+            live |= self.liveness.at_head(self.loops[-1])
         self._set({name: IGNORED for name in self.liveness.forgettable if name not in live})
 
     def Expr(self, node: ast.Expr) -> None:
@@ -164,11 +165,14 @@ class Statements(Expressions):
     def If(self, node: ast.If) -> None:
         links = links_of(node)
         blocks = [*(link.body for link in links), links[-1].orelse]
-        self.choose_first(links, [functools.partial(self._side, node, block) for block in blocks])
+        self.choose_first(
+            links, [functools.partial(self._side, node, block, tracer().region) for block in blocks]
+        )
 
-    def _side(self, node: ast.stmt, statements: Sequence[ast.stmt]) -> None:
+    def _side(self, node: ast.stmt, statements: Sequence[ast.stmt], outside: Region | None = None) -> None:
         self._block(statements)
-        self._forget_all_but(self.liveness.after[node])
+        if tracer().region is not outside:
+            self._forget_all_but(self.liveness.after(node))
 
     def For(self, node: ast.For) -> None:
         items = self.visit(node.iter)
@@ -192,10 +196,10 @@ class Statements(Expressions):
                 break
             self.loops.append(node)
             self._unless_left(
-                functools.partial(self._iteration, node, item), lambda: self.liveness.at_head[node]
+                functools.partial(self._iteration, node, item), lambda: self.liveness.at_head(node)
             )
             self.loops.pop()
-        self._set({key: IGNORED})
+        self.scope.variables.pop(key, None)
 
     def While(self, node: ast.While) -> None:
         if self._is_plain_python(node):
@@ -254,7 +258,7 @@ class Statements(Expressions):
 
         self._set({key: as_tile(counts.start, counts.dtype)})
         self._run_time_while(node, lambda: self.scope.variables[key] < counts.stop, step, key)
-        self._set({key: IGNORED})
+        self.scope.variables.pop(key, None)
 
     def _leaves_early(self, statements: Sequence[ast.stmt], exits: Any = ast.Break | ast.Return) -> bool:
         """Whether a loop's body can reach a `break` or a `return`."""
@@ -284,7 +288,7 @@ class Statements(Expressions):
 
     def _keep_for_next_iteration(self, node: Loop) -> None:
         self.loops.append(node)
-        self._forget_all_but(self.liveness.at_head[node])
+        self._forget_all_but(self.liveness.at_head(node))
         self.loops.pop()
 
     def _guess(self, node: Loop, *hidden: str) -> None:

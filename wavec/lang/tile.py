@@ -251,7 +251,9 @@ def operand(value: Any) -> Operand:
         )
     if type(value) in (int, float, bool) or isinstance(value := as_python(value), Number):
         return value  # type: ignore[no-any-return]
-    hint = ": load it first" if hasattr(value, "shape") else ""
+    hint = (
+        ": load it first" if isinstance(value, RunTime) else ": pass it as a tensor" * hasattr(value, "shape")
+    )
     raise CompileError(f"expected a tile, a scalar or a number, not {describe(value)}{hint}")
 
 
