@@ -55,7 +55,7 @@ def argument_attribute(value: ir.Value, name: str) -> ir.Attribute | None:
     """An attribute of a kernel argument. Other values have none."""
     block = value.owner
     everyone = block.owner.attributes.get("arg_attrs") if isinstance(block, ir.Block) else None
-    own = () if everyone is None else everyone[ir.BlockArgument(value).arg_number]
+    own: ir.DictAttr = () if everyone is None else everyone[ir.BlockArgument(value).arg_number]
     return own[name] if name in own else None  # noqa: SIM401 (it has no `get`)
 
 
