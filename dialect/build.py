@@ -139,31 +139,6 @@ def set_attributes(op: ir.Operation, **attributes: Any) -> None:
         op.attributes[name] = to_attribute(item)
 
 
-def carry_more(loop: ir.Operation, initial: Sequence[ir.Value]) -> ir.Operation:
-    """An `scf.for` in place of `loop` that carries these values too. `yield_more` completes it.
-
-    The body moves whole, so its arguments and ops stay valid.
-    """
-    attributes = {name: loop.attributes[name] for name in loop.attributes}
-    results = [each.type for each in (*loop.results, *initial)]
-    with before(loop):
-        new = create(loop.name, [*loop.operands, *initial], results, attributes, regions=1)
-    blocks(loop)[0].append_to(new.regions[0])
-    for start in initial:
-        blocks(new)[0].add_argument(start.type, new.location)
-    for old, now in zip(loop.results, new.results, strict=False):
-        old.replace_all_uses_with(now)
-    loop.erase()
-    return new
-
-
-def yield_more(loop: ir.Operation, values: Sequence[ir.Value]) -> None:
-    end = children(blocks(loop)[0])[-1]
-    with before(end):
-        create("scf.yield", [*end.operands, *values])
-    end.erase()
-
-
 def rehouse(
     op: ir.Operation,
     operands: Sequence[ir.Value],

@@ -62,13 +62,11 @@ def attention_fwd(
         first, stop = split_of(first, stop, BLOCK_K)
 
     peak, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
-    sums, pending = wl.zeros((BLOCK_Q, features.VALUE_DIM)), wl.zeros((BLOCK_Q, BLOCK_K), v.dtype)
-    # A tile's weights meet their values on the next trip, while that trip's scores are exponentiated.
+    sums = wl.zeros((BLOCK_Q, features.VALUE_DIM))
     for column in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):
         keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
-        values = wl.stage(v.tile(column - BLOCK_K, 0, value_shape))
+        values = wl.stage(v.tile(column, 0, value_shape))
         scores = rules.scores(wl.mma(queries, keys.T), row, column)
-        sums = wl.mma(pending, values, sums)
         if WAVES_PER_SIMD > 1 and products_dominate:
             wl.fence()  # one wave's products then overlap another's softmax
 
@@ -89,7 +87,7 @@ def attention_fwd(
         )
         if dropout is not None:
             pending = wl.where(dropout.keeps(row, column, pending.shape), pending, 0.0)
-    sums = wl.mma(pending, wl.stage(v.tile((stop - 1) // BLOCK_K * BLOCK_K, 0, value_shape)), sums)
+        sums = wl.mma(pending, values, sums)
 
     gain = descale(v_descale, batch, kv_head) * features.keep_scale
     result = sums * wl.where(total == 0, 0.0, gain / total)

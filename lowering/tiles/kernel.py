@@ -12,17 +12,6 @@ from wavec.targets import WAVE_SIZE
 LOOPS = ("scf.for", "scf.while")
 _USES = operator.attrgetter("uses")
 _LASTING = Effect.WRITES_GLOBAL | Effect.WRITES_LDS | Effect.ORDERS
-VIEWS = ("tile.transpose", "tile.reshape", "tile.slice")
-GLOBAL_WRITES = ("tile.store", "tile.scatter", "tile.atomic", "tile.atomic_scatter")
-is_elementwise = Elementwise.matches
-
-
-def alias_class(access: ir.Operation) -> ir.Value | None:
-    return next(iter(alias_classes(access)))
-
-
-def is_coherent(access: ir.Operation) -> bool:
-    return ops.GlobalAccess.of(access).coherent
 
 
 def tile_kernels(module: ir.Operation) -> Iterator[ir.Operation]:

@@ -19,9 +19,8 @@ from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.allocation import extent
 from wavec.lowering.tiles.distribute import elements, global_memory, mma, vectors  # noqa: F401 (they register)
 from wavec.lowering.tiles.distribute.fragments import of_chunks
+from wavec.lowering.tiles.distribute.pipelining import overlap_barriers
 from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
-from wavec.lowering.tiles.distribute.read_ahead import read_ahead
-from wavec.lowering.tiles.distribute.rotation import rotate_products
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
 from wavec.lowering.tiles.kernel import has_tiles
 from wavec.lowering.tiles.numbering import scope
@@ -33,8 +32,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
     distribution.lower_block(blocks(kernel)[0])
     for op in reversed(distribution.replaced):
         op.erase()
-    rotate_products(kernel)
-    read_ahead(kernel)
+    overlap_barriers(distribution.control)
     kernel.verify()  # MLIR's own passes may crash on invalid input
 
 
@@ -64,6 +62,7 @@ class _Distribution:
         self.thread = thread
         self.fragments = thread.fragments
         self.replaced: list[ir.Operation] = []
+        self.control: list[ir.Operation] = []  # the new loops and branches, each before those inside it
 
     @scope()
     def lower_block(self, block: ir.Block) -> None:
@@ -116,21 +115,24 @@ class _Distribution:
             op, operands, _chunk_types(op.results), [_chunk_types(block.arguments) for block in blocks(op)]
         )
         self.replaced.append(op)
+        self.control.append(new)
         self._bind(op.results, new.results)
         for old_block, new_block in zip(blocks(op), blocks(new), strict=True):
             self._bind(old_block.arguments, new_block.arguments)
             self.lower_block(new_block)
 
-    def _lower_rare(self, group: RareGroup) -> None:
-        """A wave in which no element makes the first choice skips the work that leads to it."""
-        conditions = [select.operands[0] for select in group.selects]
+    def _holds_in_wave(self, conditions: Iterable[ir.Value]) -> ir.Value:
         places = dict.fromkeys(
             self.fragments[tile].find(at)
             for tile in conditions
             for at in layout_of(tile).with_vector([]).chunks
         )
         anywhere = scalars.any_of(vectors.extract(*place) for place in places)
-        needed = scalars.compare("ne", value("gpu.ballot", [anywhere], types.integer(64)), 0)
+        return scalars.compare("ne", value("gpu.ballot", [anywhere], types.integer(64)), 0)
+
+    def _lower_rare(self, group: RareGroup) -> None:
+        """A wave in which no element makes the first choice skips the work that leads to it."""
+        needed = group.scalar_test() or self._holds_in_wave(select.operands[0] for select in group.selects)
         results = [select.result for select in group.selects]
         usual = self._chunks(select.operands[2] for select in group.selects)
 

@@ -4,9 +4,30 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, users
+from wavec.dialect.build import attribute, definition, users
 from wavec.dialect.definition import has_effect
 from wavec.dialect.mlir import ir
+from wavec.lowering.tiles import scalars
+
+_MOST_STEPS = 64  # through the ops behind a condition
+
+
+class _Index(NamedTuple):
+    """A tile of i32 whose elements are a signed sum of scalars, plus a number from `low` to `high`."""
+
+    splats: list[tuple[str, ir.Operation]]  # with "addi" or "subi"
+    low: int
+    high: int
+
+    def ends(self) -> list[ir.Value]:
+        """Its least and its greatest element, unless they come out the wrong way round: then it wraps."""
+        total: scalars.Number = 0
+        for name, splat in self.splats:
+            total = scalars.binary(name, total, splat.operands[0])
+        return [scalars.materialize(scalars.add(total, end)) for end in (self.low, self.high)]
+
+
+_Comparison = tuple[str, _Index, _Index]  # "slt" or "sle"
 
 
 class RareGroup(NamedTuple):
@@ -14,6 +35,16 @@ class RareGroup(NamedTuple):
 
     selects: list[ir.Operation]
     feeders: list[ir.Operation]
+    comparisons: list[_Comparison]  # if the condition only asks whether any of these holds
+
+    def scalar_test(self) -> ir.Value | None:
+        """Range analysis at run time: it is true if the condition may hold for any element."""
+        tests = []
+        for predicate, *sides in self.comparisons:
+            (least, most), (low, high) = (side.ends() for side in sides)
+            wraps = scalars.compare("slt", most, least), scalars.compare("slt", high, low)
+            tests += [scalars.compare(predicate, least, high), *wraps]
+        return scalars.any_of(tests) if tests else None
 
 
 def rare_groups(body: Sequence[ir.Operation]) -> list[RareGroup]:
@@ -29,7 +60,52 @@ def rare_groups(body: Sequence[ir.Operation]) -> list[RareGroup]:
                 groups.append([])
             groups[-1].append(op)
             is_open = True
-    return [RareGroup(selects, _feeders(selects, body)) for selects in groups]
+    tests = [_comparisons(selects[0].operands[0]) for selects in groups]
+    return [
+        RareGroup(selects, _feeders(selects, body, (2,) if test else (0, 2)), test)
+        for selects, test in zip(groups, tests, strict=True)
+    ]
+
+
+def _terms(tile: ir.Value, joins: Sequence[str]) -> list[tuple[bool, ir.Operation]]:
+    """The ops whose elements some `arith` ops join into a tile, and whether each is subtracted."""
+    found, pending = [], [(False, tile)]
+    for _ in range(_MOST_STEPS):
+        negated, tile = pending.pop()
+        if (op := definition(tile)) is None:
+            break
+        if op.name in joins:
+            pending += [(negated, op.operands[0]), (negated != (op.name == "arith.subi"), op.operands[1])]
+        elif ops.Rearrangement.matches(op) and len(op.operands) == 1:
+            pending.append((negated, op.operands[0]))
+        else:
+            found.append((negated, op))
+        if not pending:
+            return found
+    return []
+
+
+def _index(tile: ir.Value) -> _Index | None:
+    terms = _terms(tile, ("arith.addi", "arith.subi")) if types.bits_of(tile) == 32 else []
+    splats = [("subi" if negated else "addi", op) for negated, op in terms if ops.Splat.matches(op)]
+    iotas = [(negated, ops.Iota.of(op)) for negated, op in terms if ops.Iota.matches(op)]
+    if not terms or len(splats) + len(iotas) < len(terms):
+        return None
+    up, down = (
+        sum(iota.shape[iota.axis] - 1 for sign, iota in iotas if sign == side) for side in (False, True)
+    )
+    return _Index(splats, -down, up)
+
+
+def _comparisons(condition: ir.Value) -> list[_Comparison]:
+    found = []
+    for _, op in _terms(condition, ("arith.ori",)):
+        predicate = scalars.predicate_name(attribute(op, "predicate")) if op.name == "arith.cmpi" else ""
+        if not predicate.startswith("s") or not all(sides := list(map(_index, op.operands))):
+            return []
+        left, right = filter(None, sides[::-1] if "g" in predicate else sides)
+        found.append((predicate.replace("g", "l"), left, right))
+    return found
 
 
 def before_broadcasts(tile: ir.Value) -> ir.Value:
@@ -38,8 +114,10 @@ def before_broadcasts(tile: ir.Value) -> ir.Value:
     return tile
 
 
-def _feeders(selects: Sequence[ir.Operation], body: Sequence[ir.Operation]) -> list[ir.Operation]:
-    always_needed = {select.operands[position] for select in selects for position in (0, 2)}
+def _feeders(
+    selects: Sequence[ir.Operation], body: Sequence[ir.Operation], needed: Sequence[int]
+) -> list[ir.Operation]:
+    always_needed = {select.operands[position] for select in selects for position in needed}
     inside = set(selects)
     for op in reversed(body):
         # By now, no pure op reaches beyond its wave.

@@ -1,4 +1,4 @@
-"""Pipelined loops of products, whose last trip is peeled, and the stores of their results."""
+"""Pipelined loops of MMAs, with their prologues and epilogues, and the stores of their results."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def partial_products(
     ("target", "stages", "prefetch"),
     [("gfx950", 2, False), ("gfx950", 3, True), ("gfx942", 2, True), ("gfx90a", 1, False)],
 )
-def test_any_number_of_trips(target, stages, prefetch):
+def test_any_number_of_iterations(target, stages, prefetch):
     a, b = (small_integers((SIDE, 6 * DEPTH), seed) for seed in (1, 2))
     bounds = np.int32([(0, 0), (2, 5), (1, 65), (0, 128), (1, 6 * DEPTH - 1), (0, 3 * DEPTH)])
     out = np.zeros((len(bounds), SIDE, SIDE), np.float32)
@@ -43,7 +43,7 @@ def test_any_number_of_trips(target, stages, prefetch):
 
 
 @pytest.mark.parametrize(("target", "depth"), [("gfx950", 32), ("gfx942", 16)])
-def test_large_sums_take_their_last_two_trips_together(target, depth):
+def test_two_peeled_iterations_of_large_sums(target, depth):
     @wl.kernel(grid=5)
     def kernel(a: wl.Tensor, b: wl.Tensor, out: wl.Tensor):
         total = wl.full((256, 256), 7.0)
@@ -55,11 +55,11 @@ def test_large_sums_take_their_last_two_trips_together(target, depth):
     a, b = (small_integers((256, 6 * depth), seed) for seed in (1, 2))
     out = np.zeros((5, 256, 256), np.float16)
     wavec.compile(kernel, target=target).launch(a, b, out)
-    for trips, found in enumerate(out):
-        np.testing.assert_array_equal(found, 7 + np.float32(a[:, : trips * depth]) @ b[:, : trips * depth].T)
+    for count, found in enumerate(out):
+        np.testing.assert_array_equal(found, 7 + np.float32(a[:, : count * depth]) @ b[:, : count * depth].T)
 
 
-def test_a_loop_with_no_trips_multiplies_no_infinity_by_zero():
+def test_a_loop_with_no_iterations_multiplies_no_infinity_by_zero():
     @wl.kernel(grid=1)
     def kernel(a: wl.Tensor, out: wl.Tensor, stop: wl.i32):
         total, huge = wl.full((SIDE, SIDE), 7.0), wl.full((DEPTH, SIDE), float("inf"), wl.f16)
@@ -137,3 +137,70 @@ def test_bounds_near_the_ends_of_their_type(target, stages, step, dtype):
     wavec.compile(kernel, target=target).launch(a.reshape(-1, 16), bounds, out)
     for each, found in zip(ranges, out, strict=True):
         np.testing.assert_array_equal(found, sum(a[k % 7] @ a[k % 7].T for k in each), str(each))
+
+
+@pytest.mark.parametrize(("target", "stages"), [("gfx90a", 1), ("gfx942", 2), ("gfx950", 2), ("gfx950", 3)])
+def test_side_work_counts_only_the_iterations_that_exist(target, stages):
+    @wl.kernel(grid=5)
+    def kernel(a: wl.Tensor, scales: wl.Tensor, out: wl.Tensor):
+        total, sums, count, k = wl.full((SIDE, SIDE), 7.0), wl.full((SIDE, 1), 3.0), 5, 32
+        for i in wl.pipeline(2, 2 + wl.workgroup(0), stages=stages):
+            tile = wl.stage(a.tile(0, k, (SIDE, 32)))
+            total += wl.mma(tile, tile.T) * scales[i] + 1
+            sums, count, k = sums + tile.sum(1), count + i, k + 32
+        wl.store(out[wl.workgroup(0)].tile(0, 0, (SIDE, SIDE)), total + sums + count)
+
+    a, scales = small_integers((SIDE, 8, 32), 1), np.arange(8, dtype=np.float32)
+    out = np.zeros((5, SIDE, SIDE), np.float32)
+    wavec.compile(kernel, target=target).launch(a.reshape(SIDE, -1), scales, out)
+    expected = 7 + 3 + 5
+    for i, found in enumerate(out, 2):
+        np.testing.assert_array_equal(found, expected)
+        tile = np.float32(a[:, i - 1])
+        expected += tile @ tile.T * i + 1 + tile.sum(1, keepdims=True) + i
+
+
+@pytest.mark.parametrize(("target", "stages"), [("gfx90a", 1), ("gfx942", 2), ("gfx950", 2), ("gfx950", 3)])
+def test_a_lagging_mma_and_its_rescaling(target, stages):
+    @wl.kernel(waves=2, grid=4)
+    def kernel(q: wl.Tensor, k: wl.Tensor, v: wl.Tensor, out: wl.Tensor):
+        queries, total, seen = (
+            wl.load(q.tile(0, 0, (SIDE, 32))),
+            wl.full((SIDE, 32), 7.0),
+            wl.zeros((SIDE, 1)),
+        )
+        for row in wl.pipeline(32, 32 + wl.workgroup(0) * 32, 32, stages=stages):
+            keys, values = (wl.stage(each.tile(row, 0, (32, 32))) for each in (k, v))
+            scores = wl.mma(queries, keys.T)
+            seen += total.sum(1)
+            total = wl.mma(scores.to(wl.f16), values, total * wl.where(scores.max(1) > 20, 0.5, 2.0))
+        wl.store(out[wl.workgroup(0)].tile(0, 0, (SIDE, 32)), total + seen)
+
+    q, k, v = (small_integers(shape, seed) for seed, shape in enumerate([(SIDE, 32), *[(5, 32, 32)] * 2]))
+    v[0] = np.inf  # before the first iteration
+    out = np.zeros((4, SIDE, 32), np.float32)
+    wavec.compile(kernel, target=target).launch(q, k.reshape(-1, 32), v.reshape(-1, 32), out)
+    total, seen = np.full((SIDE, 32), 7.0), 0
+    for found, keys, values in zip(out, k[1:], v[1:], strict=True):
+        np.testing.assert_array_equal(found, total + seen)
+        scores, seen = np.float32(q) @ keys.T, seen + total.sum(1, keepdims=True)
+        total = scores @ values + total * np.where(scores.max(1, keepdims=True) > 20, 0.5, 2.0)
+
+
+def test_a_rare_mask_on_coordinates_is_tested_on_scalars():
+    @wl.kernel(waves=1, grid=1)
+    def kernel(cases: wl.Tensor, out: wl.Tensor):
+        for case in range(cases.shape[0]):
+            first, stop = cases[case, 0], cases[case, 1]
+            columns, rows = first + wl.iota((1, 32), 1), wl.iota((4, 1), 0)
+            hidden = (columns >= stop) | (columns - rows < -5)
+            wl.store(out[case].tile(0, 0, (4, 32)), wl.where(hidden, 1.0, wl.zeros((4, 32)), rare=True))
+
+    low, high = -(2**31), 2**31 - 1
+    firsts, stops = (low, -3, -2, 0, high - 31, high - 30), (low, 0, 31, 32, high)
+    cases = np.int32([(first, stop) for first in firsts for stop in stops])
+    out = np.zeros((len(cases), 4, 32), np.float32)
+    compiled = wavec.compile(kernel, target="gfx942")
+    compiled.launch(cases, out)
+    columns, rows = cases[:, :1, None] + np.arange(32, dtype=np.int32), np.int32([[0], [1], [2], [3]])
+    np.testing.assert_array_equal(out, (columns >= cases[:, 1:, None]) | (columns - rows < -5))

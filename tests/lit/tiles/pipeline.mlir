@@ -18,7 +18,7 @@
 // DIRECT-NOT: tile.barrier
 // DIRECT: "tile.mma"
 // DIRECT: scf.yield
-// The last trip stands after the loop, and fetches nothing.
+// The last iteration stands after the loop, and fetches nothing.
 // DIRECT: "tile.barrier"()
 // DIRECT-NOT: tile.copy
 // DIRECT: "tile.mma"
@@ -37,7 +37,7 @@
 // STAGED: "tile.barrier"()
 // STAGED-NEXT: scf.yield
 
-// With one stage, a trip refills its lone slot once it has read it.
+// With one stage, an iteration refills its lone slot once it has read it.
 // LONE: "tile.buffer"() {{.*}}slots = 1
 // LONE: scf.for
 // LONE: "tile.load"
@@ -46,7 +46,7 @@
 // LONE: "tile.write"
 // LONE: scf.yield
 
-// A trip's last product waits until the next trip's barrier has passed.
+// An iteration's last MFMAs wait until the next one's barrier has passed.
 // THREAD-NOT: tile.
 // THREAD: scf.for
 // THREAD: rocdl.wait.asyncmark 0
