@@ -11,16 +11,27 @@ from wavec.emulator.native import SYMBOL_PREFIX, host_machine
 
 
 def _alu() -> Any:
-    from wavec.emulator.alu import codegen, matrix, tables
-    from wavec.emulator.mfma import PRODUCTS
+    from wavec.emulator.alu import codegen, fp4, helpers, matrix, tables, transfers
+    from wavec.emulator.mfma import FP4_PRODUCTS, PRODUCTS
 
-    source = ir.Module()
+    source, features = ir.Module(), binding.get_host_cpu_features()
     for name, op in tables.ONE_LANE_OPS.items():
         codegen.define_one_lane(source, SYMBOL_PREFIX + name, op)
     for name, op in tables.VECTOR_OPS.items():
         codegen.define_vector(source, SYMBOL_PREFIX + name, op)
     for product in PRODUCTS:
-        matrix.define_product(source, SYMBOL_PREFIX + product.routine, product)
+        matrix.define_product(
+            source, SYMBOL_PREFIX + product.routine, product, features.get("avx512f", False)
+        )
+    for product in FP4_PRODUCTS:
+        fp4.define_fp4_product(
+            source, f"{SYMBOL_PREFIX}{product.routine}_fp4", product, features.get("avx512vnni", False)
+        )
+    for name, op in helpers.UNPACKING_OPS.items():
+        codegen.define_unpacking(source, SYMBOL_PREFIX + name, op)
+    for size in transfers.READ_SIZES:
+        transfers.define_read(source, f"{SYMBOL_PREFIX}read_lds_{size}", size)
+    transfers.define_transposing_read(source, SYMBOL_PREFIX + "read_lds_transposed")
     codegen.define_splat(source, SYMBOL_PREFIX + "splat")
     module = binding.parse_assembly(str(source))
     module.verify()
@@ -34,7 +45,7 @@ def _alu() -> Any:
 def _core() -> Any:
     from wavec.emulator.core.jit import EXPORTS
 
-    for name in "addresses", "control", "lanes", "scheduler", "transfers":
+    for name in "addresses", "control", "global_races", "lanes", "lds", "scheduler", "transfers":
         import_module(f"wavec.emulator.core.{name}")
     linked = binding.parse_assembly("")
     for name, (function, signature) in EXPORTS.items():

@@ -77,7 +77,7 @@ class Dispatcher:
             stalled.add(worker)
         else:
             self._stalled = set()
-        if worker.record["fault"]:
+        if worker.has_failed:
             self._stop.set()
         return going
 

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from wavec.emulator import hazards, layout
 from wavec.emulator.descriptor import Descriptor
+from wavec.emulator.errata import find_errata, is_compared
 from wavec.emulator.image import CALLS, decode_with_callees, load_image
 from wavec.emulator.instruction import Instruction, Unit
 from wavec.emulator.layout import Fault, Step
 from wavec.emulator.native import routine_address
+from wavec.emulator.ordering import ordering_uses, synchronises
+from wavec.emulator.origin import is_from_dsl
 from wavec.emulator.translate.indexing import indexed_instructions, translate_indexed
 from wavec.emulator.translate.matrix import translate_matrix
 from wavec.emulator.translate.memory import translate_lds, translate_memory, translate_scalar_memory
@@ -35,6 +38,7 @@ _TRANSLATORS: dict[Unit, Callable[[Translation, Instruction], None]] = {
     "vmem": translate_memory,
 }
 _NO_CHAIN = -1
+_ENDS_BLOCK = ("s_branch", "s_cbranch", "s_endpgm", "s_setpc", "s_setvskip", "s_setreg", *CALLS)
 _NEVER_SKIPPED = ("s_endpgm", "")
 
 
@@ -42,7 +46,6 @@ class Variant(NamedTuple):
     """The settings that change a program's tables."""
 
     checks: bool
-    strict: bool
     traces: bool
     stops_on_nan: bool
     only: frozenset[int] | None
@@ -51,16 +54,16 @@ class Variant(NamedTuple):
 
 @cache
 def _mark_numbers(target: str) -> dict[hazards.Mark, int]:
-    return {mark: number for number, mark in enumerate(hazards.rules(target, True))}
+    return {mark: number for number, mark in enumerate(hazards.rules(target, hazards.Level.STRICT))}
 
 
 @cache
-def wait_state_table(target: str, strict: bool) -> NDArray[np.int64]:
+def wait_state_table(target: str, level: hazards.Level) -> NDArray[np.int64]:
     """A row for each mark, and two columns for each probe: apart, and chained."""
     table = np.zeros((len(_mark_numbers(target)), layout.ROLES), np.int64)
     for mark, row in _mark_numbers(target).items():
         counts = [
-            hazards.wait_states(target, strict, mark, probe, chained)
+            hazards.wait_states(target, level, mark, probe, chained)
             for probe in hazards.Probe
             for chained in (False, True)
         ]
@@ -73,6 +76,14 @@ def _rounding_field(instruction: Instruction) -> int:
     if op is None or instruction.is_transcendental:
         return -1
     return {"f32": 0, "f16": 2, "f16x2": 2, "f64": 2}.get(op.results[0].kind, -1)
+
+
+def _marks_outlive_block(table: NDArray[Any]) -> NDArray[np.bool_]:
+    """Those of a load do, and those of the last instructions before a block's end."""
+    clock = np.cumsum(table["wait_states"])
+    ends = np.append(np.flatnonzero(table["ends_block"]), len(table) - 1)
+    next_end = ends[np.searchsorted(ends, np.arange(len(table)))]
+    return np.asarray((table["queue"] >= 0) | (clock[next_end] - clock <= layout.LONGEST_HAZARD))
 
 
 class Executable:
@@ -97,8 +108,17 @@ class Executable:
         self.refusals: dict[str, Refusal] = {}  # by the instruction's text
 
         self._translation = Translation(
-            kernel.target, self.descriptor, self.image.ctypes.data, variant.traces
+            kernel.target,
+            self.descriptor,
+            self.image.ctypes.data,
+            variant.traces,
+            variant.checks,
+            is_from_dsl(kernel),
         )
+        self._errata = find_errata(kernel, code) if variant.checks else {}
+        swaps = (line for line in code if line.opcode.startswith("buffer_atomic_cmpswap") and variant.checks)
+        self._translation.compared_swaps = {line.index for line in swaps if is_compared(line, code)}
+        self.warned: set[object] = set()  # the places of the warnings given so far
         self._indexed = indexed_instructions(code)
         self._steps: list[int] = []
         self._uses: list[int] = []
@@ -113,17 +133,22 @@ class Executable:
     def _lay_out(self) -> NDArray[Any]:
         """Equal instructions share their steps and uses, unless these depend on their place."""
         shared: dict[object, tuple[int, ...]] = {}
-        only, special, rows = self.variant.only, self._indexed | self.variant.address_only, []
+        only, special, rows = (
+            self.variant.only,
+            self._indexed | self.variant.address_only | set(self._errata),
+            [],
+        )
         for line in self.code:
-            is_placed = line.target is not None or "pc_" in line.opcode or line.index in special
+            is_placed = (
+                line.target is not None or "pc_" in line.opcode or line.index in special or synchronises(line)
+            )
             key = line.index if is_placed else line.text
             if only is not None and line.index not in only and line.opcode not in _NEVER_SKIPPED:
                 rows.append((self.image.ctypes.data + line.address, *[0] * (len(layout.INSTRUCTION) - 1)))
                 continue
             if key not in shared:
-                timing = hazards.duration(line), queue_of(line), _rounding_field(line), line.is_vector
-                shared[key] = (*self._add_steps(line), *self._add_uses(line), *timing)
-            rows.append((self.image.ctypes.data + line.address, *shared[key], 0))
+                shared[key] = (*self._add_steps(line), *self._add_uses(line), *self._traits(line))
+            rows.append((self.image.ctypes.data + line.address, *shared[key], 0, 0))
         table = np.array(rows, np.int64).view(layout.INSTRUCTION)[:, 0]
 
         self._step_table = np.array(self._steps, np.int64).astype(np.uint32)
@@ -132,6 +157,7 @@ class Executable:
             table[field] = self._step_table.ctypes.data + 4 * table[field]
         for field in "probes", "marks", "marks_end":
             table[field] = self._use_table.ctypes.data + 8 * table[field]
+        table["marks_outlive_block"] = _marks_outlive_block(table)
         if only is not None:
             kept = np.array(
                 [line.index for line in self.code if line.index in only or line.opcode in _NEVER_SKIPPED]
@@ -140,12 +166,21 @@ class Executable:
             table["skip"] = kept[np.searchsorted(kept, indices)] - indices
         return table
 
+    def _traits(self, line: Instruction) -> tuple[int, ...]:
+        """The fields of an INSTRUCTION from `wait_states` to `is_vector`."""
+        timing = hazards.duration(line), queue_of(line), _rounding_field(line)
+        passes = hazards.passes_of(line, self.kernel.target)
+        ends_block = self.variant.checks and line.opcode.startswith(_ENDS_BLOCK)
+        return *timing, passes, hazards.pauses(line), ends_block, line.is_vector
+
     def _translate(self, line: Instruction) -> list[Step]:
         translation = self._translation
         translation.start()
         try:
             if not line.opcode:
                 raise Refusal("the wave ran past the kernel's last instruction", "jump")
+            if line.index in self._errata:
+                raise Refusal(self._errata[line.index], "erratum")
             (translate_indexed if line.index in self._indexed else _TRANSLATORS[line.unit])(translation, line)
             if line.opcode in CALLS and 0 <= line.address - self.kernel.entry < len(self.kernel.code):
                 translation.emit("note_call")
@@ -171,12 +206,22 @@ class Executable:
 
     def _add_uses(self, line: Instruction) -> tuple[int, int, int]:
         target = self.kernel.target
-        probes, marks = hazards.uses(line, target) if self.variant.checks else ((), ())
+        probes, marks = hazards.uses(line, target) if self.variant.checks else ([], [])
+        if self.variant.checks and synchronises(line):
+            more = ordering_uses(line, self.kernel, self._translation.is_dsl)
+            probes, marks = probes + more[0], marks + more[1]
         start = len(self._uses)
         for probe in probes:
-            leeway = 0 if self.variant.strict else hazards.leeway(probe)
             registers, role = probe.registers, 2 * probe.kind
-            self._uses += (registers.start, registers.stop, role, probe.chain, probe.queue, leeway, 0)
+            self._uses += (
+                registers.start,
+                registers.stop,
+                role,
+                probe.chain,
+                probe.queue,
+                hazards.leeway(probe),
+                0,
+            )
         middle = len(self._uses)
         for mark in marks:
             registers, role = mark.registers, _mark_numbers(target)[mark.kind]

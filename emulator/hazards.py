@@ -52,6 +52,14 @@ class Probe(IntEnum):
     HARDWARE_REGISTER = auto()
 
 
+class Level(IntEnum):
+    """How many wait states to ask for."""
+
+    TOLERATED = 0  # as few as AITER's kernels work with
+    MANUAL = 1  # what the manuals ask, or hardware has been seen to need
+    STRICT = 2  # and what only LLVM waits for
+
+
 class Mark(NamedTuple):
     kind: str
     passes: int = 0
@@ -74,7 +82,7 @@ class MarkUse(NamedTuple):
 Use = ProbeUse | MarkUse
 Rule = dict[Probe, int]
 
-_PLAIN = Mark("plain")
+PLAIN = Mark("plain")
 _VALU_READS = (
     Probe.VALU_READ,
     Probe.TRANSCENDENTAL_READ,
@@ -99,8 +107,9 @@ def _each(probes: tuple[Probe, ...], count: int) -> Rule:
     return dict.fromkeys(probes, count)
 
 
-def _alu_rules(target: str, strict: bool) -> dict[Mark, Rule]:
+def _alu_rules(target: str, level: Level) -> dict[Mark, Rule]:
     """Section 4.5 of each manual, and the first rows of its table of matrix dependencies."""
+    strict, tolerant = int(level == Level.STRICT), int(level == Level.TOLERATED and target != "gfx90a")
     vector = {Probe.DPP_READ: 2, **_each(_MATRIX_READS, 2)}
     scalar = {
         **_each((Probe.MEMORY_SCALAR, Probe.ZERO_FLAG, Probe.DPP_EXEC), 5),
@@ -110,19 +119,21 @@ def _alu_rules(target: str, strict: bool) -> dict[Mark, Rule]:
     if forwards_less:
         vector |= {Probe.LANE_READ: 1, Probe.PERMLANE_READ: 2}
         scalar |= {Probe.CONSTANT: 2, Probe.LANE_EXEC: 4}
-        # LLVM takes these for constants. The manuals exempt a carry, and AITER gives a mask one state.
-        scalar |= {Probe.CARRY_IN: 2 * strict, Probe.SELECTION_MASK: 1 + strict}
+        # LLVM takes these for constants. The manuals exempt a carry, and AITER treats a mask as one.
+        scalar |= {Probe.CARRY_IN: 2 * strict, Probe.SELECTION_MASK: 2 - 2 * tolerant}
     one_late = _each(_VALU_READS, int(forwards_less)) | vector
     overwrites = Probe.VALU_OVERWRITE, Probe.MATRIX_OVERWRITE
     return {
-        _PLAIN: {},
-        Mark("valu"): vector,
+        PLAIN: {},
+        Mark("valu"): vector | {Probe.DPP_READ: 2 - tolerant},
         # A swap of lanes takes two cycles, and AITER counts the second as a wait state.
-        Mark("permlane"): {probe: count - (not strict) for probe, count in vector.items()},
-        Mark("partial"): one_late,
+        Mark("permlane"): {probe: count - tolerant for probe, count in vector.items()},
+        # LLVM also waits before a write of the whole register.
+        Mark("partial"): one_late | {Probe.VALU_WRITE: strict * forwards_less},
         Mark("transcendental"): one_late | {Probe.TRANSCENDENTAL_READ: 0},
         Mark("dot"): _each((*_RESULT_USES, *_MATRIX_READS), 3),
         Mark("valu scalar"): scalar,
+        Mark("readlane"): scalar | ({Probe.CONSTANT: 0, Probe.MEMORY_SCALAR: 2} if tolerant else {}),
         # LLVM also waits before a buffer load to LDS. The manuals do not list it, and AITER does not wait.
         Mark("salu m0"): {Probe.M0: 1, Probe.BUFFER_LOAD_M0: int(strict and forwards_less)},
         Mark("setreg"): {Probe.HARDWARE_REGISTER: 2},
@@ -130,7 +141,7 @@ def _alu_rules(target: str, strict: bool) -> dict[Mark, Rule]:
         Mark("wide store"): _each(overwrites, 1 + forwards_less),
         Mark("wide store with offset"): _each(overwrites, int(forwards_less)),
         # AITER overwrites this dword at once. Where the hazard was measured, it was stored right.
-        Mark("first dword of indexed store"): _each(overwrites, int(forwards_less and strict)),
+        Mark("first dword of indexed store"): _each(overwrites, forwards_less - tolerant),
     }
 
 
@@ -158,19 +169,19 @@ def _matrix_rules(target: str) -> Iterator[tuple[Mark, Rule]]:
 
 
 @cache
-def rules(target: str, strict: bool) -> dict[Mark, Rule]:
-    return _alu_rules(target, strict) | dict(_matrix_rules(target))
+def rules(target: str, level: Level) -> dict[Mark, Rule]:
+    return _alu_rules(target, level) | dict(_matrix_rules(target))
 
 
 @cache
 def lifetime(target: str, mark: Mark) -> int:
     """The wait states after which a mark delays nothing."""
-    return max(rules(target, True)[mark].values(), default=0)
+    return max(rules(target, Level.STRICT)[mark].values(), default=0)
 
 
-def wait_states(target: str, strict: bool, mark: Mark, probe: Probe, chained: bool) -> int:
+def wait_states(target: str, level: Level, mark: Mark, probe: Probe, chained: bool) -> int:
     if not chained:
-        return rules(target, strict)[mark].get(probe, 0)
+        return rules(target, level)[mark].get(probe, 0)
     if mark == Mark("dgemm", 4):
         return 4
     return 2 if mark.passes == 2 and target != "gfx90a" else 0
@@ -179,12 +190,22 @@ def wait_states(target: str, strict: bool, mark: Mark, probe: Probe, chained: bo
 def leeway(use: Use) -> int:
     """Not zero for both ends of a dependency on which AITER waits less than the manuals ask.
 
-    It does so only across a branch or a barrier, from an MFMA to the VALU, and never by more than if the
-    MFMA wrote its result in order, an equal part in each pass. For a mark, this is the number of passes.
+    It does so from an MFMA to the VALU, across an instruction that `pauses`, and as if the MFMA wrote its
+    result in order, an equal part in each pass. For a mark, this is the number of passes.
     """
     if isinstance(use, MarkUse):
         return use.kind.passes if use.kind.kind == "xdl" else 0
     return int(use.kind in (*_VALU_READS, Probe.VALU_WRITE))
+
+
+def pauses(instruction: Instruction) -> bool:
+    """Whether it takes longer than one wait state. MFMAs and packed ops wait for the MFMA before them."""
+    is_slow = instruction.unit == "mfma" or instruction.opcode.startswith(("s_barrier", "v_pk_"))
+    return is_slow or instruction.target is not None
+
+
+def passes_of(instruction: Instruction, target: str) -> int:
+    return _matrix_mark(instruction, target).passes if instruction.unit == "mfma" else 0
 
 
 def duration(instruction: Instruction) -> int:
@@ -254,8 +275,8 @@ def _vector_mark(instruction: Instruction) -> Mark:
         return Mark("permlane")
     if instruction.is_transcendental:
         return Mark("transcendental")
-    selects_byte = re.match(r"v_cvt_\w*(fp4|sr_[bf][fp]8)_", opcode) and instruction.bit("op_sel", 2)
-    moves_result = selects_byte or instruction.bit("op_sel", 3) or "mixhi" in opcode
+    selects_byte = re.match(r"v_cvt_\w*(pk_fp4|sr_[bf][fp]8)_", opcode) and instruction.bit("op_sel", 2)
+    moves_result = "sr_pk_fp4" in opcode or selects_byte or instruction.bit("op_sel", 3) or "mixhi" in opcode
     return Mark("partial" if moves_result or instruction.number("dst_sel", 6) != 6 else "valu")
 
 
@@ -274,7 +295,9 @@ def _vector_uses(instruction: Instruction) -> Iterator[Use]:
             yield MarkUse(operand.ids, mark, chain)
         elif position < instruction.results:
             yield ProbeUse(operand.ids, Probe.HARMLESS)
-            yield MarkUse(operand.ids, Mark("valu scalar"))
+            yield MarkUse(operand.ids, Mark("readlane" if opcode == "v_readlane_b32" else "valu scalar"))
+        elif operand.is_vector and read == Probe.DPP_READ and position > instruction.results:
+            yield ProbeUse(operand.ids, Probe.VALU_READ)  # DPP moves only the first source
         elif operand.is_vector:
             yield (
                 ProbeUse(operand.ids, Probe.DOT_ACCUMULATOR, chain)
@@ -297,7 +320,7 @@ def _memory_uses(instruction: Instruction) -> Iterator[Use]:
     opcode, operands, queue = instruction.opcode, instruction.operands, queue_of(instruction)
     for operand in operands[: instruction.results]:
         yield ProbeUse(operand.ids, Probe.HARMLESS, queue=queue if queue in IN_ORDER else Queue.NONE)
-        yield MarkUse(operand.ids, _PLAIN, queue=queue)
+        yield MarkUse(operand.ids, PLAIN, queue=queue)
     scalar_read = Probe.MEMORY_SCALAR if instruction.unit == "vmem" else Probe.HARMLESS
     for operand in operands[0 if reads_result(opcode, instruction.modifiers) else instruction.results :]:
         yield ProbeUse(operand.ids, Probe.MEMORY_READ if operand.is_vector else scalar_read)
@@ -319,7 +342,7 @@ def _scalar_uses(instruction: Instruction) -> Iterator[Use]:
     for position, operand in enumerate(instruction.operands):
         yield ProbeUse(operand.ids, Probe.HARMLESS)
         if position < instruction.results:
-            yield MarkUse(operand.ids, Mark("salu m0") if operand.value == ids.M0 else _PLAIN)
+            yield MarkUse(operand.ids, Mark("salu m0") if operand.value == ids.M0 else PLAIN)
     if opcode.startswith("s_cbranch_vcc"):
         yield ProbeUse(_VCC_PAIR, Probe.HARMLESS)
     if opcode.startswith(("s_setreg", "s_getreg")):

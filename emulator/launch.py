@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from wavec.emulator import layout
 from wavec.emulator.dispatch import Dispatcher
 from wavec.emulator.executable import Executable, Variant, prepare, wait_state_table
-from wavec.emulator.faults import describe_fault
+from wavec.emulator.faults import report_findings
+from wavec.emulator.hazards import Level
 from wavec.emulator.hostcall import ARGUMENT_KIND, Hostcalls
+from wavec.emulator.origin import is_from_wavec
 from wavec.emulator.settings import Region, Report, Settings, Triple
 from wavec.emulator.worker import Worker, aligned_zeros
 from wavec.errors import LaunchError
@@ -39,9 +41,7 @@ def launch(
 ) -> Report:
     """Runs `grid` workgroups of `block` threads. `lds_bytes` is added to the kernel's own."""
     checks = settings.checks and settings.only is None
-    variant = Variant(
-        checks, settings.strict, settings.trace, settings.stop_on_nan, settings.only, settings.address_only
-    )
+    variant = Variant(checks, settings.trace, settings.stop_on_nan, settings.only, settings.address_only)
     return _Launch(prepare(kernel, variant), kernarg, regions, grid, block, lds_bytes, settings).run()
 
 
@@ -89,13 +89,15 @@ class _Launch:
             self.shuffle, random = generator.permutation(self.count), int(generator.integers(1, 1 << 62))
             order = self.shuffle if chosen is None else chosen[self.shuffle]
         self.work = np.zeros(self.count, np.int64)
+        strict = is_from_wavec(executable.kernel) if settings.strict is None else settings.strict
         self.shared = {
             "instructions": executable.instructions.ctypes.data,
             "instruction_count": len(executable.instructions),
             "by_address": executable.by_address.ctypes.data,
             "loads_whole_words": executable.has_compare_and_swap,
             "entry": executable.entry,
-            "wait_states": wait_state_table(target, settings.strict).ctypes.data,
+            "wait_states": wait_state_table(target, Level.STRICT if strict else Level.MANUAL).ctypes.data,
+            "tolerated_wait_states": wait_state_table(target, Level.TOLERATED).ctypes.data,
             "vector_registers": descriptor.vector_registers,
             "workgroup_id_registers": descriptor.workgroup_id_registers,
             "grid": grid,
@@ -110,7 +112,7 @@ class _Launch:
             "lds_bytes": lds_bytes,
             "scratch_bytes": descriptor.scratch_bytes,
             "checks": executable.variant.checks,
-            "strict": settings.strict,
+            "strict": strict,
             "poisons": settings.only is None,
             "global_races": settings.global_races,
             "bounds_count_scalar_offset": settings.buffer_bounds == "silicon",
@@ -123,13 +125,18 @@ class _Launch:
         return array.ctypes.data
 
     def _region_table(self) -> NDArray[Any]:
-        """Regions that overlap share the shadow in which races are found."""
-        shadows = dict.fromkeys(self.regions, 0)
-        for group in _overlapping(self.regions) if self.settings.global_races else ():
+        """Regions that overlap share what races are found by: a bit, and on request a shadow."""
+        rows, unwatched = [], self.hostcalls.regions if self.hostcalls else []
+        for number, group in enumerate(_overlapping(self.regions)):
             start, end = group[0].address, max(region.address + region.size for region in group)
-            shadow = self._address(np.zeros(3 * (end - start), np.uint32))
-            shadows |= {region: shadow + 12 * (region.address - start) for region in group}
-        rows = [(r.address, r.address + r.size, r.writable, shadows[r]) for r in self.regions]
+            bit = any(region.writable and region not in unwatched for region in group) << number % 63
+            shadow = (
+                self._address(np.zeros(3 * (end - start), np.uint32)) if self.settings.global_races else 0
+            )
+            rows += [
+                (r.address, r.address + r.size, r.writable, shadow + 12 * (r.address - start), bit)
+                for r in group
+            ]
         return np.array(rows, layout.REGION)
 
     def run(self) -> Report:
@@ -144,15 +151,12 @@ class _Launch:
         threads = 1 if is_serial else settings.threads or len(os.sched_getaffinity(0))
         dispatcher.run(threads, f"emulating {self.executable.kernel.name}" if settings.progress else None)
         workers = dispatcher.workers
-        if faulted := [worker for worker in workers if worker.record["fault"]]:
-            earliest = min(faulted, key=lambda worker: int(worker.record["place"]))
-            raise describe_fault(
-                self.executable, earliest, self.regions, self.hostcalls.last_error if self.hostcalls else ""
-            )
+        complaint = self.hostcalls.last_error if self.hostcalls else ""
+        warned = report_findings(self.executable, workers, self.regions, complaint)
         counts = np.sum([worker.counts for worker in workers], axis=0)
         work = self.work if self.shuffle is None else self.work[np.argsort(self.shuffle)]
         traces = {workgroup: waves for worker in workers for workgroup, waves in worker.traces.items()}
-        return Report(int(counts.sum()), self.executable.count_opcodes(counts), work, traces)
+        return Report(int(counts.sum()), self.executable.count_opcodes(counts), work, traces, warned)
 
 
 def _check_limits(

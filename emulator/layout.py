@@ -17,12 +17,19 @@ LONGEST_HAZARD = 20  # wait states
 TURN = 4096  # instructions that a wave runs before the next one has its turn
 SAFE_LEAD = 256  # instructions: fewer than other waves run while one waits for a store
 POLLS = 61
+PAUSE_WAIT_STATES = 2  # what a branch, a barrier or a wait for the matrix unit is worth beyond its own one
+HIDING_PASSES = (32, 128)  # of MFMAs, at 4 cycles each: twice the latency of LDS, and that of HBM
+LDS_BACKLOG = 4  # LDS instructions behind a write, with which it is taken to have left the wave's queue
+STAGED_BYTES = 16  # of a lane
+PENDING_ACCESSES = 512
+LINE_BUCKET_BITS, LINE_USES, LOGGED_READS, CHECKED_PATHS = 13, 1 << 16, 1 << 10, 1 << 13
 BUDGET = 200_000  # instructions after which the core returns to Python
 
 # Scalar ids that the encoding leaves free.
 SCALAR_TEMPORARIES = 128
 HARDWARE_REGISTERS = 160
 MODE = HARDWARE_REGISTERS + 1
+FIRST_ORDERING_REGISTER = HARDWARE_REGISTERS + 64
 INDEXING_BIT, VSKIP_BIT = 27, 28  # of MODE
 
 TEMPORARY_ROWS = 192
@@ -79,9 +86,38 @@ class Fault(IntEnum):
     NAN = 14
     TRAP = 15
     INDEX = 16
+    WAVE_RACE = 17
+    UNDEFINED_SWAP = 18
+    NEGATIVE_OFFSET = 19
 
 
-def _record(*fields: str | tuple[str, str, int]) -> np.dtype[Any]:
+class Pattern(IntEnum):
+    """What breaks the rules, and yet works in AMD's or Triton's kernels."""
+
+    NONE = 0
+    FEW_WAIT_STATES = 1
+    EARLY_MFMA_RESULT = 2
+    LOAD_BEHIND_MFMAS = 3
+    READ_ACROSS_BARRIER = 4
+    WRITE_ACROSS_BARRIER = 5
+    EARLY_REFILL = 6
+    LOAD_PAST_LDS = 7
+    SHARED_READ = 8
+    COLLIDING_STORE = 9
+
+
+class Touch(IntEnum):
+    """How a wave uses global memory. Atomics that do not commute have different numbers, from ATOMIC on."""
+
+    COHERENT_READ = 0
+    READ = 1
+    SAME_WRITE = 2  # of the value that is there
+    WRITE = 3
+    COMPARE_AND_SWAP = 4
+    ATOMIC = 5
+
+
+def _record(*fields: str | tuple[Any, ...]) -> np.dtype[Any]:
     """A bare name is an int64."""
     return np.dtype([(field, "i8") if isinstance(field, str) else field for field in fields], align=True)
 
@@ -92,6 +128,9 @@ WAVE = _record(
     ("vectors", "u4", 512 * 64),
     ("addresses", "i8", 64),  # of the current access
     ("room", "i8", 64),  # bytes in range at each address, or -1 for a lane that is off
+    ("staged", "i8", 64 * STAGED_BYTES // 8),  # the data of a write to LDS, lane by lane
+    ("offsets", "u4", 64),  # of the current access to LDS
+    ("changed", "i8", 64),  # a bit for each byte that a lane's store or atomic changes
     ("outside", "i8", 64),  # if `overhangs`: the bits of each lane's word that lie in no argument
     ("words", "i8", 64),  # copies of such words, for loads
     ("polled", "i8", POLLS),  # a hash of the last address and value, by instruction modulo POLLS
@@ -99,14 +138,26 @@ WAVE = _record(
     ("done", "i8", 4),  # the newest stamp that has been waited for, by queue
     ("flat_done", "i8", 2),  # the same, as far as vmcnt and lgkmcnt each know
     ("loaded_by", "i8", 2 * REGISTER_IDS),  # a stamp
+    ("loaded_at", "i8", 2 * REGISTER_IDS),  # the time on `passes`
     ("marked_until", "i8", 2 * REGISTER_IDS),  # the time on `clock` from which the mark delays nothing
     ("marked_by", "i8", 2 * REGISTER_IDS),  # the address of a USE
     ("marked_in", "i8", 2 * REGISTER_IDS),  # an instruction
+    "lanes",  # that have `offsets`
+    "lowest",  # of `offsets`
+    "highest",
+    "low_bits",  # all of them, or-ed together
+    "lds",
+    "region",  # the address of the one that the current access is in, or 0
     "overhangs",
     "bias",  # turns `addresses` into host addresses
     "stamp",  # of the current access
     "clock",  # in wait states
-    "paused_at",  # the time of the last branch or barrier
+    "passes",  # of all MFMAs so far
+    "paused_at",  # the time of the last instruction that `pauses`
+    "path",  # a hash of the blocks that it has started
+    "is_on_checked_path",
+    "iteration",  # how often it has branched back
+    "nearly_done",  # the newest stamp in the LDS queue with a wait and LDS_BACKLOG accesses after it
     "worker",
     "number",
     "state",
@@ -121,6 +172,15 @@ WAVE = _record(
     "first_store",  # the stamp of its first store to global memory since then, or 0
     "scratch",
 )
+# Accesses to LDS that are not yet published, with their spans.
+PENDING = _record(
+    ("starts", "i4", PENDING_ACCESSES),
+    ("ends", "i4", PENDING_ACCESSES),
+    ("stamps", "i8", PENDING_ACCESSES),
+    "count",
+)
+# A fault or a warning. What the details mean depends on the fault.
+FINDING = _record("fault", "pattern", "instruction", "workgroup", "wave", "lane", ("details", "i8", 3))
 WORKER = _record(
     # The program.
     "instructions",
@@ -129,6 +189,7 @@ WORKER = _record(
     "loads_whole_words",  # as a compare-and-swap loop on a narrower value does
     "entry",
     "wait_states",  # by producer and consumer
+    "tolerated_wait_states",
     "vector_registers",
     ("workgroup_id_registers", "i8", 3),
     # The launch.
@@ -157,6 +218,18 @@ WORKER = _record(
     "shadow",
     "granule_shift",
     "planes_used",
+    ("reads", PENDING),
+    ("writes", PENDING),
+    ("read_sizes", "i8", PENDING_ACCESSES),
+    "read_offsets",
+    "buckets",  # of the hash table of `line_uses`
+    "bucket",  # the one last looked up
+    "line_uses",
+    "line_use_count",
+    "logged_reads",  # the first is room for the current access
+    "logged_read_count",
+    "written_groups",  # of regions
+    "checked_paths",
     "counts",  # by instruction
     "trace",  # for each instruction executed, its index and wave
     "trace_length",
@@ -171,12 +244,14 @@ WORKER = _record(
     "news",  # whether, since then, a poll has found something new
     "patience",  # how many idle polls end the call
     ("published", "i8", 4 * MAX_WAVES),  # every wave's `done` at the last barrier
-    "fault",
-    "fault_wave",
-    "fault_lane",
-    ("fault_details", "i8", 3),
+    ("nearly_published", "i8", 4 * MAX_WAVES),  # the same, with the accesses that are tolerated in flight
+    "warnings",  # a FINDING for each instruction
+    "warning_count",
+    ("failure", FINDING),
 )
-REGION = _record("start", "end", "writable", "shadow")
+REGION = _record("start", "end", "writable", "shadow", "group")  # a bit that overlapping regions share
+LINE_USE = _record("line", "bytes", "stamp", "iteration", ("touch", "i4"), ("bucket", "i4"), "next")
+LOGGED_READ = _record(("addresses", "i8", 64), ("bytes", "i8", 64), "touch", "stamp", "group")
 INSTRUCTION = _record(
     "address",
     "steps",  # three ranges of addresses
@@ -187,7 +262,11 @@ INSTRUCTION = _record(
     "wait_states",
     "queue",
     "rounding",  # where in MODE its rounding is set, or -1
+    "passes",  # of an MFMA
+    "pauses",  # it takes longer than its one wait state
+    "ends_block",
     "is_vector",  # so VSKIP passes over it
+    "marks_outlive_block",
     "skip",  # instructions to pass over, from this one on
 )
 # Registers that an instruction uses (a probe) or leaves a trace on (a mark).

@@ -44,15 +44,16 @@ def parse_mfma(opcode: str, target: str) -> Mfma | None:
     return Mfma(product, depth, (names[0], names[-1]))
 
 
+FP4_PRODUCTS = tuple(Product("f32", size, 1, 32, scaled=True) for size in (32, 16))
 PRODUCTS = (
     *(
         Product(kind, size, 64 // size, items)
         for kind, items in (("f32", 1), ("f32", 2), ("f32", 4), ("i32", 4))
         for size in (32, 16, 4)
     ),
-    *(Product("f32", size, 1, items) for size in (32, 16) for items in (1, 2, 4, 8, 32)),
-    *(Product("f32", size, 1, 32, scaled=True) for size in (32, 16)),
-    *(Product("i32", size, 1, items) for size in (32, 16) for items in (4, 8, 16)),
+    *(Product("f32", size, 1, items) for size in (32, 16) for items in (1, 2, 4, 8, 16, 32)),
+    *FP4_PRODUCTS,
+    *(Product("i32", size, 1, items) for size in (32, 16) for items in (4, 8, 16, 32)),
     Product("f64", 16, 1, 1),
     Product("f64", 4, 4, 1),
 )

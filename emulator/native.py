@@ -34,8 +34,8 @@ def host_machine() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     features = binding.get_host_cpu_features()
-    if not (features.get("f16c") and features.get("fma")):
-        raise LaunchError("the emulator needs an x86-64 processor with F16C and FMA")
+    if not (features.get("avx2") and features.get("f16c") and features.get("fma")):
+        raise LaunchError("the emulator needs an x86-64 processor with AVX2, F16C and FMA")
     return binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=features.flatten(), opt=2, jit=True
     )

@@ -9,6 +9,10 @@ from numpy.typing import NDArray
 Triple = tuple[int, int, int]
 
 
+class KernelWarning(UserWarning):
+    """A kernel breaks a rule of the hardware, in a way that is known to work."""
+
+
 class Region(NamedTuple):
     """A range of host memory that a kernel may touch. Pointers are host addresses."""
 
@@ -22,8 +26,8 @@ class Region(NamedTuple):
 class Settings:
     """How the emulator runs a kernel, and what it looks for."""
 
-    checks: bool = True  # waits, wait states and LDS races; bounds are always checked
-    strict: bool = False  # also refuse what the manuals or LLVM forbid but AMD's own kernels do
+    checks: bool = True  # waits, wait states, errata and races in a workgroup; bounds are always checked
+    strict: bool | None = None  # make faults of warnings; by default, in code that wavec compiled
     seed: int | None = None  # shuffles the order of waves and workgroups
     max_instructions: int = 10_000_000  # of one wave
     global_races: bool = False  # find races on global memory between workgroups
@@ -53,3 +57,4 @@ class Report:
     opcodes: dict[str, int]  # how often each was executed
     work: NDArray[np.int64] = field(repr=False)  # instructions of each workgroup, with those passed over
     traces: dict[Triple, list[WaveTrace]] = field(default_factory=dict)
+    warnings: dict[int, str] = field(default_factory=dict)  # the pattern at each address, said before or not

@@ -1,18 +1,21 @@
-"""Finds missing waits and wait states on every path through a kernel, without running it."""
+"""Finds missing waits, missing wait states and errata on every path through a kernel, without running it."""
 
 import heapq
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 from typing import TYPE_CHECKING, NamedTuple
 
 from wavec.emulator import hazards
 from wavec.emulator.decode import decode_kernel
 from wavec.emulator.descriptor import Descriptor
-from wavec.emulator.hazards import MarkUse, ProbeUse
+from wavec.emulator.errata import find_errata
+from wavec.emulator.hazards import Level, MarkUse, ProbeUse
 from wavec.emulator.image import CALLS, decode_with_callees
 from wavec.emulator.instruction import Instruction
-from wavec.emulator.layout import COUNTER_LIMITS, Queue
+from wavec.emulator.layout import COUNTER_LIMITS, HIDING_PASSES, PAUSE_WAIT_STATES, Pattern, Queue
 from wavec.emulator.messages import mention, missing_wait, missing_wait_states
+from wavec.emulator.ordering import ordering_uses, synchronises
+from wavec.emulator.origin import is_from_dsl, is_from_wavec
 from wavec.emulator.waits import IN_ORDER, counts, queue_of
 
 if TYPE_CHECKING:
@@ -22,10 +25,11 @@ _ENDS_PATH = ("s_endpgm", "s_branch", "s_setpc_b64", ".long")
 
 
 class Finding(NamedTuple):
-    kind: str  # wait, wait-states, or unchecked where the checker cannot follow the code
+    kind: str  # that of a fault, or unchecked where the checker cannot follow the code
     instruction: Instruction
     cause: Instruction
     message: str
+    pattern: Pattern = Pattern.NONE  # that makes it a warning
 
 
 class _Effects(NamedTuple):
@@ -36,6 +40,8 @@ class _Effects(NamedTuple):
     probed: int
     marked: int
     queue: Queue
+    passes: int
+    pauses: bool
 
 
 class _Trace(NamedTuple):
@@ -44,32 +50,39 @@ class _Trace(NamedTuple):
     instruction: int
     mark: int
     registers: int  # that nothing has overwritten since
-    paused: bool  # whether a branch or a barrier has come since
+    paused: bool  # whether an instruction that pauses has come since
 
 
 class _State(NamedTuple):
     """The worst case over the paths to a point."""
 
     loads: dict[tuple[int, Queue], int]  # by instruction and queue: the fewest accesses issued since
+    hidden: dict[tuple[int, Queue], int]  # for the same: the fewest passes of MFMAs since
     recent: dict[_Trace, int]  # the fewest wait states since
 
     def copy(self) -> "_State":
-        return _State(dict(self.loads), dict(self.recent))
+        return _State(dict(self.loads), dict(self.hidden), dict(self.recent))
 
     def absorb(self, other: "_State") -> bool:
         """Whether that made it worse."""
-        loads, recent = (
+        loads, hidden, recent = (
             {key: value for key, value in theirs.items() if value < ours.get(key, value + 1)}  # type: ignore[attr-defined]
             for ours, theirs in zip(self, other, strict=True)
         )
         self.loads.update(loads)
+        self.hidden.update(hidden)
         self.recent.update(recent)
-        return bool(loads or recent)
+        return bool(loads or hidden or recent)
 
 
-def check_kernel(kernel: "Kernel", *, strict: bool = False) -> list[Finding]:
-    """One finding for each instruction and kind, in order of address."""
-    return _Checker(kernel, strict).run()
+def review_kernel(kernel: "Kernel", *, strict: bool | None = None) -> list[Finding]:
+    """One finding for each instruction and kind, in order of address. By default, wavec's code is strict."""
+    return _Checker(kernel, is_from_wavec(kernel) if strict is None else strict).run()
+
+
+def check_kernel(kernel: "Kernel", *, strict: bool | None = None) -> list[Finding]:
+    """The findings that are no mere warnings."""
+    return [finding for finding in review_kernel(kernel, strict=strict) if not finding.pattern]
 
 
 def _bits(registers: range) -> int:
@@ -80,8 +93,11 @@ def _highest(registers: int) -> int:
     return registers.bit_length() - 1
 
 
-def _effects(instruction: Instruction, target: str) -> _Effects:
-    probes, marks = hazards.uses(instruction, target)
+def _effects(instruction: Instruction, kernel: "Kernel") -> _Effects:
+    probes, marks = hazards.uses(instruction, kernel.target)
+    if synchronises(instruction):
+        more = ordering_uses(instruction, kernel, is_from_dsl(kernel))
+        probes, marks = probes + more[0], marks + more[1]
     probed = marked = 0
     for probe in probes:
         probed |= _bits(probe.registers)
@@ -93,6 +109,8 @@ def _effects(instruction: Instruction, target: str) -> _Effects:
         probed,
         marked,
         queue_of(instruction),
+        hazards.passes_of(instruction, kernel.target),
+        hazards.pauses(instruction),
     )
 
 
@@ -127,13 +145,25 @@ def _jump_targets(code: Sequence[Instruction], own_count: int) -> dict[int, list
     return targets
 
 
+def _under_vskip(code: Sequence[Instruction]) -> set[int]:
+    """The instructions that follow an s_setvskip that may turn skipping on."""
+    found, is_on = set(), False
+    for line in code:
+        if line.opcode == "s_setvskip":
+            is_on = line.operands[0][:2] != ("const", 0)
+        elif is_on:
+            found.add(line.index)
+    return found
+
+
 class _Checker:
     def __init__(self, kernel: "Kernel", strict: bool) -> None:
         self.kernel, self.strict = kernel, strict
         self.code = code = decode_with_callees(kernel)
         by_text = {line.text: line for line in code}
-        shared = {text: _effects(line, kernel.target) for text, line in by_text.items()}
-        self.effects = [shared[line.text] for line in code]
+        shared = {text: _effects(line, kernel) for text, line in by_text.items()}
+        self.effects = [_effects(line, kernel) if synchronises(line) else shared[line.text] for line in code]
+        self.errata, self.skippable = find_errata(kernel, code), _under_vskip(code)
         self.targets = _jump_targets(code, len(decode_kernel(kernel)))
         self.joins = set(chain.from_iterable(self.targets.values()))
         self.findings: dict[tuple[int, str], Finding] = {}
@@ -143,7 +173,7 @@ class _Checker:
             self.kernel.entry,
             self.kernel.entry + Descriptor.parse(self.kernel.descriptor).entry_offset,
         }
-        states = {line.index: _State({}, {}) for line in self.code if line.address in entries}
+        states = {line.index: _State({}, {}, {}) for line in self.code if line.address in entries}
         waiting = sorted(states)
         while waiting:
             start = heapq.heappop(waiting)
@@ -165,8 +195,10 @@ class _Checker:
                 return
             self._check_loads(line, state)
             self._check_recent(line, state)
-            self._advance_loads(line, state.loads)
-            state = _State(state.loads, self._advance_recent(line, state))
+            if index in self.errata:
+                self._report("erratum", line, line, self.errata[index])
+            self._advance_loads(line, state.loads, state.hidden)
+            state = _State(state.loads, state.hidden, self._advance_recent(line, state))
             if index in self.targets:
                 yield from ((target, state) for target in self.targets[index])
             elif line.opcode.startswith((".long", "s_setpc", *CALLS, "s_branch", "s_cbranch")):
@@ -177,21 +209,29 @@ class _Checker:
             if line.opcode in _ENDS_PATH or (line.opcode in CALLS and index in self.targets):
                 return
 
-    def _report(self, kind: str, line: Instruction, cause: Instruction, message: str) -> None:
-        self.findings[line.index, kind] = Finding(kind, line, cause, message)
+    def _report(
+        self, kind: str, line: Instruction, cause: Instruction, message: str, pattern: Pattern = Pattern.NONE
+    ) -> None:
+        """A warning does not replace a fault."""
+        finding = Finding(kind, line, cause, message, Pattern.NONE if self.strict else pattern)
+        if not finding.pattern or (line.index, kind) not in self.findings:
+            self.findings[line.index, kind] = finding
 
     def _check_loads(self, line: Instruction, state: _State) -> None:
         own = self.effects[line.index]
-        for (index, _), newer in state.loads.items():
-            load = self.effects[index]
+        for key, newer in state.loads.items():
+            load, cause = self.effects[key[0]], self.code[key[0]]
             if not load.marked & own.probed:
                 continue
-            filled = sum(registers for registers, mark in load.marks if mark.queue != Queue.NONE)
-            for registers, probe in own.probes:
-                if registers & filled and probe.queue != load.queue:
-                    cause, register = self.code[index], _highest(registers & filled)
-                    message = missing_wait(line, register, mention(self.kernel, cause), load.queue, newer)
-                    self._report("wait", line, cause, message)
+            for (filled, mark), (registers, probe) in product(load.marks, own.probes):
+                is_chained = mark.chain != 0 and mark.chain == probe.chain
+                if registers & filled and mark.queue not in (Queue.NONE, probe.queue) and not is_chained:
+                    register, place = _highest(registers & filled), mention(self.kernel, cause)
+                    kind, message = missing_wait(line, register, place, load.queue, newer)
+                    is_hidden = load.queue in IN_ORDER and state.hidden[key] >= HIDING_PASSES[load.queue]
+                    self._report(
+                        kind, line, cause, message, Pattern.LOAD_BEHIND_MFMAS if is_hidden else Pattern.NONE
+                    )
 
     def _check_recent(self, line: Instruction, state: _State) -> None:
         own = self.effects[line.index]
@@ -204,40 +244,49 @@ class _Checker:
                     continue
                 register = _highest(registers & trace.registers)
                 chained = mark.chain != 0 and mark.chain == probe.chain
-                needed = hazards.wait_states(self.kernel.target, self.strict, mark.kind, probe.kind, chained)
-                if trace.paused and hazards.leeway(probe) and not self.strict:
-                    needed -= hazards.leeway(mark) * (mark.registers[-1] - register) // len(mark.registers)
-                if age < needed:
-                    cause = self.code[trace.instruction]
-                    message = missing_wait_states(register, mention(self.kernel, cause), needed, age)
-                    self._report("wait-states", line, cause, message)
+                needed, least = (
+                    hazards.wait_states(self.kernel.target, level, mark.kind, probe.kind, chained)
+                    for level in (Level.STRICT if self.strict else Level.MANUAL, Level.TOLERATED)
+                )
+                if age >= needed:
+                    continue
+                pattern, cause = Pattern.FEW_WAIT_STATES, self.code[trace.instruction]
+                if trace.paused and hazards.leeway(probe) and hazards.leeway(mark):
+                    early = hazards.leeway(mark) * (mark.registers[-1] - register) // len(mark.registers)
+                    pattern, least = Pattern.EARLY_MFMA_RESULT, least - early - PAUSE_WAIT_STATES
+                message = missing_wait_states(register, mention(self.kernel, cause), needed, age)
+                self._report("wait-states", line, cause, message, pattern if age >= least else Pattern.NONE)
 
-    def _advance_loads(self, line: Instruction, loads: dict[tuple[int, Queue], int]) -> None:
+    def _advance_loads(
+        self, line: Instruction, loads: dict[tuple[int, Queue], int], hidden: dict[tuple[int, Queue], int]
+    ) -> None:
         """A flat load is entered under both counters, and no newer access is sure to finish after it."""
-        queue = self.effects[line.index].queue
+        own = self.effects[line.index]
+        queue = own.queue
         if line.opcode == "s_waitcnt":
             vmcnt, lgkmcnt = counts(line)
             for key, newer in list(loads.items()):
                 count = vmcnt if key[1] == Queue.VMEM else lgkmcnt
                 if count is not None and count <= newer:
-                    del loads[key]
-        elif queue in IN_ORDER:
+                    del loads[key], hidden[key]
+        elif own.passes:
+            hidden |= {key: min(passes + own.passes, max(HIDING_PASSES)) for key, passes in hidden.items()}
+        elif queue in IN_ORDER and line.index not in self.skippable:
             for key, newer in list(loads.items()):
                 if self.effects[key[0]].queue != queue:
                     continue
-                if newer < COUNTER_LIMITS[queue]:
-                    loads[key] = newer + 1
-                elif not self.strict:  # a full counter holds the next access back
-                    del loads[key]
-        if queue != Queue.NONE and line.results:
-            loads |= {(line.index, counter): 0 for counter in (IN_ORDER if queue == Queue.FLAT else (queue,))}
+                loads[key] = newer + 1
+                if loads[key] == COUNTER_LIMITS[queue]:  # a full counter holds the next access back
+                    del loads[key], hidden[key]
+        if queue != Queue.NONE and any(mark.queue != Queue.NONE for _, mark in own.marks):
+            for counter in IN_ORDER if queue == Queue.FLAT else (queue,):
+                loads[line.index, counter] = hidden[line.index, counter] = 0
 
     def _advance_recent(self, line: Instruction, state: _State) -> dict[_Trace, int]:
         own, target, duration = self.effects[line.index], self.kernel.target, hazards.duration(line)
-        pauses = line.target is not None or line.opcode == "s_barrier"
         recent: dict[_Trace, int] = {}
         for (index, number, registers, paused), age in state.recent.items():
-            trace, age = _Trace(index, number, registers & ~own.marked, paused or pauses), age + duration
+            trace, age = _Trace(index, number, registers & ~own.marked, paused or own.pauses), age + duration
             if trace.registers and age < hazards.lifetime(target, self.effects[index].marks[number][1].kind):
                 recent[trace] = min(age, recent.get(trace, age))
         for number, (registers, mark) in enumerate(own.marks):

@@ -23,6 +23,12 @@ def aligned_zeros(size: int) -> NDArray[np.uint8]:
     return buffer[start : start + size]
 
 
+def _lazy_zeros(**sizes: int) -> dict[str, NDArray[np.uint8]]:
+    """Mapped, so that only the little of them that a kernel reaches ever takes memory."""
+    memory = np.frombuffer(mmap.mmap(-1, sum(sizes.values()), mmap.MAP_PRIVATE), np.uint8)
+    return dict(zip(sizes, np.split(memory, np.cumsum(list(sizes.values()))[:-1]), strict=True))
+
+
 class Worker:
     def __init__(self, executable: Executable, shared: Mapping[str, Any]) -> None:
         """`shared` has the fields of the core's record that all workers of a launch have in common."""
@@ -40,26 +46,42 @@ class Worker:
         self.waves["worker"], self.waves["number"] = self._storage.ctypes.data, np.arange(count)
         self.waves["scratch"] = self._scratch.ctypes.data + scratch_bytes * np.arange(count)
 
-        # Mapped, so that only the little of it that a kernel reaches ever takes memory.
-        shadow = mmap.mmap(-1, 8 * layout.SHADOW_PLANES * (shared["lds_bytes"] + 16), mmap.MAP_PRIVATE)
         self.counts = np.zeros(len(executable.code), np.int64)
+        self._warnings = np.zeros(len(executable.code), layout.FINDING)
         log_length = 2 * layout.TURN * executable.variant.traces
         self._entries = np.empty(log_length, np.int64)
         self._accesses = np.empty((log_length, layout.TRACE_ACCESS), np.uint64)
         self._owned: dict[str, NDArray[Any]] = {
             "waves": memory,
-            "lds": aligned_zeros(shared["lds_bytes"]),
-            "shadow": np.frombuffer(shadow, np.int64),
+            "lds": aligned_zeros(shared["lds_bytes"] + layout.STAGED_BYTES),
+            "warnings": self._warnings,
+            **_lazy_zeros(
+                shadow=8 * layout.SHADOW_PLANES * (shared["lds_bytes"] + 16),
+                read_offsets=4 * 64 * layout.PENDING_ACCESSES,
+                buckets=4 << layout.LINE_BUCKET_BITS,
+                line_uses=layout.LINE_USE.itemsize * layout.LINE_USES,
+                logged_reads=layout.LOGGED_READ.itemsize * layout.LOGGED_READS,
+                checked_paths=8 * layout.CHECKED_PATHS,
+            ),
             "counts": self.counts,
             "accesses": self._accesses,
         }
         for name, array in self._owned.items():
             record[name] = array.ctypes.data
+        self.waves["lds"] = record["lds"]
         record["trace"] = self._entries.ctypes.data if executable.variant.traces else 0
         record["wave_bytes"], record["place"], record["granule_shift"] = wave_bytes, -1, 4
         self._logs: list[tuple[NDArray[np.int64], NDArray[np.uint64]]] = []
         self.traces: dict[Triple, list[WaveTrace]] = {}
         self.is_spinning = False  # whether the workgroup was last seen polling memory in vain
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.record["failure"]["fault"])
+
+    @property
+    def warnings(self) -> list[np.void]:
+        return list(self._warnings[self._warnings["fault"] != 0]) if self.record["warning_count"] else []
 
     @property
     def unstarted_workgroups(self) -> int:
@@ -92,7 +114,7 @@ class Worker:
             record["trace_length"] = record["access_count"] = 0
         if self._logs and record["place"] < 0:
             self.traces[self.workgroup] = self._take_traces()
-        return not record["fault"] and before != (record["executed"], record["finished"])
+        return not self.has_failed and before != (record["executed"], record["finished"])
 
     def _take_traces(self) -> list[WaveTrace]:
         """What each wave has executed since the last call."""

@@ -35,6 +35,7 @@ _OPS = {
     **dict(_integer(64)),
     "add_f32": uniform("f32", lambda old, a: old + a),
     "add_f32.flush": uniform("u32", lambda old, a: (flush(old.view("f32")) + flush(a.view("f32"))).bits),
+    "add_f32.exact": uniform("u32", lambda old, a: (old.view("f32") + a.view("f32")).bits),
     "add_f64": uniform("u64", lambda old, a: (old.view("f64") + a.view("f64")).bits),
     "pk_add_f16": uniform("f16x2", _add_pairs),
     "pk_add_bf16": uniform("bf16x2", _add_pairs),

@@ -40,6 +40,10 @@ def high_product(a: Lanes, b: Lanes) -> Lanes:
     return (a.to(a.kind[0] + "64") * b) >> 32
 
 
+def next_random(a: Lanes) -> Lanes:
+    return (a << 1) ^ (a >> 31) * 197
+
+
 def with_carry(wide: Lanes) -> tuple[Lanes, Lanes]:
     """A 32-bit sum or difference that was formed in 64 bits, and whether it carried or borrowed."""
     return wide, wide >> 32 != 0

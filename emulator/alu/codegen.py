@@ -1,7 +1,7 @@
 """Writes the LLVM function that applies an op to the registers that a step names."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,12 @@ CHUNK = 16  # lanes in one pass of a vector routine: a row, in DPP's terms
 
 _BYTE, _INT = ir.IntType(8), ir.IntType(32)
 _EXPONENT_MASKS = {"f16": 0x7C00, "f32": 0x7F800000, "f64": 0x7FF << 52}
+
+
+def _dwords(slot: Lanes, value: Lanes, stride: int) -> list[tuple[Lanes, Lanes]]:
+    if value.size != 64:
+        return [(slot, value)]
+    return [(slot, value.bits.to("u32")), (slot + stride, (value.bits >> 32).to("u32"))]
 
 
 class Routine:
@@ -33,7 +39,7 @@ class Routine:
         return Lanes(self.builder, ir.Constant(vector_type("u32", 1), [value]), "u32")
 
     def argument(self, position: int) -> Lanes:
-        return self._load(self._step, self.number(8 + 4 * position), "u32", 1)
+        return self.load_from(self._step, self.number(8 + 4 * position), "u32", 1)
 
     def splat(self, scalar: Lanes, width: int) -> Lanes:
         return scalar.permute([0] * width)
@@ -41,18 +47,36 @@ class Routine:
     def load(self, slot: Lanes, kind: str, width: int, stride: int = ROW) -> Lanes:
         """A 64-bit value has its high dwords `stride` bytes after its low ones."""
         if not kind.endswith("64"):
-            return self._load(self._wave, slot, kind, width)
-        low, high = (self._load(self._wave, at, "u32", width).to("u64") for at in (slot, slot + stride))
+            return self.load_from(self._wave, slot, kind, width)
+        low, high = (self.load_from(self._wave, at, "u32", width).to("u64") for at in (slot, slot + stride))
         return (high << 32 | low).view(kind)
 
-    def store(self, slot: Lanes, value: Lanes, enabled: Lanes | None = None, stride: int = ROW) -> None:
-        if value.size == 64:
-            self.store(slot, value.bits.to("u32"), enabled)
-            self.store(slot + stride, (value.bits >> 32).to("u32"), enabled)
-            return
-        if enabled is not None:
-            value = where(enabled, value, self.load(slot, value.kind, value.width))
-        self.builder.store(value.value, self._pointer(self._wave, slot, value.value.type), align=1)
+    def load_qword(self, slot: int) -> Any:
+        """A field of the wave, as an LLVM integer."""
+        return self.builder.load(self._pointer(self._wave, self.number(slot), ir.IntType(64)))
+
+    def store(self, slot: Lanes, value: Lanes, stride: int = ROW) -> None:
+        for place, part in _dwords(slot, value, stride):
+            self.builder.store(part.value, self._pointer(self._wave, place, part.value.type), align=1)
+
+    def store_enabled(self, values: list[tuple[Lanes, Lanes]], mask: Lanes) -> None:
+        """Stores values at slots, in the lanes of a chunk's mask. AMD's masked stores are very slow."""
+
+        def store(is_whole: bool) -> None:
+            for place, part in (each for slot, value in values for each in _dwords(slot, value, ROW)):
+                old = None if is_whole else self.load(place, part.kind, CHUNK)
+                self.store(place, part if old is None else where(self.load_mask(mask), part, old))
+
+        self.choose(self.load(mask, "u16", 1) == -1, store)
+
+    def choose(self, condition: Lanes, write: Callable[[bool], None]) -> None:
+        """Writes code for both values of a condition, which is likely to hold."""
+        with self.builder.if_else(
+            self.builder.extract_element(condition.value, _INT(0)), likely=True
+        ) as branches:
+            for branch, value in zip(branches, (True, False), strict=True):
+                with branch:
+                    write(value)
 
     def load_mask(self, slot: Lanes) -> Lanes:
         bits = self.load(slot, "u16", 1)
@@ -62,7 +86,7 @@ class Routine:
         self.store(slot, mask.new(self.builder.bitcast(mask.value, vector_type("u16", 1)), "u16"))
 
     @contextmanager
-    def loop(self, count: int) -> Iterator[Lanes]:
+    def loop(self, count: int | Lanes) -> Iterator[Lanes]:
         builder = self.builder
         before, body = builder.block, builder.append_basic_block()
         start = self.number(0)
@@ -78,10 +102,10 @@ class Routine:
         builder.position_at_end(after)
 
     def _pointer(self, base: Any, offset: Lanes, pointee: Any) -> Any:
-        index = self.builder.extract_element(offset.to("u64").value, _INT(0))
+        index = self.builder.zext(self.builder.extract_element(offset.value, _INT(0)), ir.IntType(64))
         return self.builder.bitcast(self.builder.gep(base, [index]), pointee.as_pointer())
 
-    def _load(self, base: Any, offset: Lanes, kind: str, width: int) -> Lanes:
+    def load_from(self, base: Any, offset: Lanes, kind: str, width: int) -> Lanes:
         pointer = self._pointer(base, offset, vector_type(kind, width))
         return Lanes(self.builder, self.builder.load(pointer, align=1), kind)
 
@@ -103,9 +127,10 @@ class _Codec:
         ]
         return values if slot.repeat > 1 else values[0]
 
-    def write(self, slot: Slot, place: Lanes, result: Any, enabled: Lanes | None) -> None:
-        for n, value in enumerate(result if slot.repeat > 1 else [result]):
-            self.routine.store(place + self.stride * n, self._encode(slot.kind, value), enabled, self.stride)
+    def encode(self, slot: Slot, place: Lanes, result: Any) -> list[tuple[Lanes, Lanes]]:
+        """Each value of a result, with its slot."""
+        values = result if slot.repeat > 1 else [result]
+        return [(place + self.stride * n, self._encode(slot.kind, value)) for n, value in enumerate(values)]
 
     def _decode(self, kind: str, word: Lanes) -> Any:
         if kind.endswith("x2"):
@@ -155,7 +180,8 @@ def define_one_lane(module: Any, name: str, op: Op) -> None:
     codec = _Codec(routine, 1)
     values = [codec.read(slot, routine.argument(n)) for n, slot in enumerate(op.sources, len(op.results))]
     for n, (slot, result) in enumerate(zip(op.results, _apply(op, values), strict=True)):
-        codec.write(slot, routine.argument(n), result, None)
+        for place, value in codec.encode(slot, routine.argument(n), result):
+            routine.store(place, value, codec.stride)
     routine.finish()
 
 
@@ -174,11 +200,29 @@ def define_vector(module: Any, name: str, op: Op) -> None:
                 values.append(routine.load_mask(place + chunk * 2))
             else:
                 values.append(codec.read(slot, place + chunk * (4 * CHUNK)))
+        stores, masks = [], []
         for slot, place, result in zip(op.results, places, _apply(op, values), strict=False):
             if slot.kind == "mask":
-                routine.store_mask(place + chunk * 2, result & enabled)
+                masks.append((place + chunk * 2, result & enabled))
             else:
-                codec.write(slot, place + chunk * (4 * CHUNK), result, enabled)
+                stores += codec.encode(slot, place + chunk * (4 * CHUNK), result)
+        if stores:
+            routine.store_enabled(stores, mask + chunk * 2)
+        for place, bits in masks:
+            routine.store_mask(place, bits)
+    routine.finish()
+
+
+def define_unpacking(module: Any, name: str, op: Op) -> None:
+    """For every lane of a run of rows. The step has the slots of the result and the source, and a count."""
+    routine = Routine(module, name)
+    codec, (result,), (source,) = _Codec(routine, CHUNK), op.results, op.sources
+    target, origin = routine.argument(0), routine.argument(1)
+    with routine.loop(routine.argument(2) * (64 // CHUNK)) as counter:
+        part, lanes = counter >> 2, (counter & 3) * (4 * CHUNK)
+        items = op.function(codec.read(source, origin + part * (source.repeat * ROW) + lanes))
+        for place, item in codec.encode(result, target + part * (result.repeat * ROW) + lanes, items):
+            routine.store(place, item)
     routine.finish()
 
 

@@ -57,14 +57,24 @@ def _bf16(a: Lanes) -> Lanes:
     return (a << 16).view("f32")
 
 
+def _spread(values: list[Lanes], indices: Lanes, offset: Lanes) -> list[Lanes]:
+    """Puts two elements of a sparse matrix in their places among four."""
+    places = [indices.field(offset + 2 * number, 2) for number in range(2)]
+    cases = ([(place == k, value) for place, value in zip(places, values, strict=True)] for k in range(4))
+    return [first_of(*case, otherwise=indices.like(0)) for case in cases]
+
+
 HELPER_OPS: dict[str, Op] = {
+    "spread": Op("u32*4 <- u32*2 u32 u32", _spread),
     "set_sign": uniform("u32", lambda a, keep, flip: a & keep ^ flip),
     "zero_extend": uniform("u32", lambda a, left, right: a << left >> right),
     "sign_extend": uniform("i32", lambda a, left, right: a << left >> right),
     "insert": uniform("u32", lambda old, a, offset, mask: old & ~mask | a << offset & mask),
     "join_halves": uniform("u32", lambda low, high: pack([low, high], 16)),
     "flush_f32": uniform("u32", lambda a: flush(a.view("f32")).bits),
-    **{f"transpose_b{size}": _transpose(size, 3 if size == 6 else 2) for size in (16, 8, 6, 4)},
+    **{f"transpose_b{size}": _transpose(size, 3 if size == 6 else 2) for size in (8, 6, 4)},
+}
+UNPACKING_OPS: dict[str, Op] = {
     # These take and give u32, so that the float mode does not touch them.
     **{f"unpack_{name}": _unpack_minifloats(form) for name, form in FORMATS.items()},
     "unpack_f16": _unpack_halves(_f16),

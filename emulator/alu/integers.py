@@ -174,7 +174,7 @@ INTEGER_OPS: dict[str, Op] = {
     "v_alignbit_b32": uniform("u32", lambda high, low, n: high.call("fshr", low, n)),
     "v_alignbyte_b32": uniform("u32", lambda high, low, n: high.call("fshr", low, n * 8)),
     "v_perm_b32": uniform("u32", _permute_bytes),
-    "v_prng_b32": uniform("i32", lambda a: (a << 1) ^ (a >> 31 & 197)),
+    "v_prng_b32": uniform("u32", bits.next_random),
     "v_cvt_pk_u16_u32": uniform("u32", lambda a, b: pack([saturate(x, "u16") for x in (a, b)], 16)),
     "v_cvt_pk_i16_i32": uniform("i32", lambda a, b: pack([saturate(x, "i16") for x in (a, b)], 16)),
     "v_ashr_pk_i8_i32": Op(

@@ -77,6 +77,15 @@ class Lanes:
         """The same bits as another kind."""
         return self.new(self.builder.bitcast(self.value, vector_type(kind, self.width)), kind)
 
+    def recast(self, kind: str) -> "Lanes":
+        """The same bytes as more or fewer elements of another size."""
+        width = self.width * self.size // int(kind[1:])
+        return self.new(self.builder.bitcast(self.value, vector_type(kind, width)), kind)
+
+    def all(self) -> "Lanes":
+        """Of a mask, in a single lane."""
+        return self.recast(f"u{self.width}") == -1
+
     @property
     def bits(self) -> "Lanes":
         return self.view(f"u{self.size}")
@@ -95,10 +104,18 @@ class Lanes:
         arguments += [ir.Constant(ir.IntType(1), 0)] * flag
         overloads = [kind.replace("u", "i") for kind in (result, self.kind) if kind]
         name = ".".join(["llvm", intrinsic, *(f"v{self.width}{kind}" for kind in overloads)])
+        return self._call(name, arguments, result or self.kind, self.width)
+
+    def x86(self, intrinsic: str, *others: "Lanes", result: str = "") -> "Lanes":
+        """Calls one whose result has as many bits as its operands."""
+        kind, arguments = result or self.kind, [each.value for each in (self, *others)]
+        return self._call(f"llvm.x86.{intrinsic}", arguments, kind, self.width * self.size // int(kind[1:]))
+
+    def _call(self, name: str, arguments: list[Any], kind: str, width: int) -> "Lanes":
         module = self.builder.module
-        signature = ir.FunctionType(vector_type(result or self.kind, self.width), [a.type for a in arguments])
+        signature = ir.FunctionType(vector_type(kind, width), [argument.type for argument in arguments])
         function = module.globals.get(name) or ir.Function(module, signature, name)
-        return self.new(self.builder.call(function, arguments), result or self.kind)
+        return self.new(self.builder.call(function, arguments), kind)
 
     __add__, __radd__ = _binary("add", "fadd"), _binary("add", "fadd")
     __sub__, __rsub__ = _binary("sub", "fsub"), _binary("sub", "fsub", swapped=True)
@@ -134,6 +151,15 @@ def where(condition: Lanes, chosen: Number, otherwise: Number) -> Lanes:
     model = next((x for x in (chosen, otherwise) if isinstance(x, Lanes)), None) or condition.to("u32")
     values = model.like(chosen).value, model.like(otherwise).value
     return model.new(model.builder.select(condition.value, *values))
+
+
+def concatenate(parts: Sequence[Lanes]) -> Lanes:
+    """Of a power of two of them."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])
+    order = ir.Constant(vector_type("u32", 2 * low.width), list(range(2 * low.width)))
+    return low.new(low.builder.shuffle_vector(low.value, high.value, order))
 
 
 def first_of(*cases: tuple[Lanes, Number], otherwise: Lanes) -> Lanes:

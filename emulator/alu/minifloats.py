@@ -1,4 +1,4 @@
-"""The float formats of 8 bits and fewer."""
+"""The float formats of 8 bits and fewer, and float16 where it is rounded as they are."""
 
 import math
 from typing import Literal, NamedTuple
@@ -28,12 +28,13 @@ class Minifloat(NamedTuple):
             value = where(magnitude == self.largest + 1, math.inf, value)
         return (value.bits | sign << 31).view("f32")
 
-    def encode(self, value: Lanes, saturates: Lanes) -> Lanes:
-        """The code nearest to `value`, ties to even."""
+    def encode(self, value: Lanes, saturates: Lanes, random: Lanes | None = None) -> Lanes:
+        """The code nearest to `value`, ties to even; or with `random` added as a fraction, and cut off."""
         wide = value.to("f64")
         magnitude = minimum(abs(wide), 2.0**20)
         binade = maximum(exponent(magnitude) - 1023, 1 - self.bias)
-        steps = (magnitude * power_of_two(self.mantissa - binade)).call("roundeven").to("i32")
+        exact = magnitude * power_of_two(self.mantissa - binade)
+        steps = (exact.call("roundeven") if random is None else exact + random.to("f64") * 2.0**-32).to("i32")
         code = steps + ((binade + self.bias - 1) << self.mantissa)
         sign = wide.field(63, 1).to("i32") << (self.size - 1)
         if self.specials == "none":
@@ -41,11 +42,12 @@ class Minifloat(NamedTuple):
         code = minimum(code, where(saturates, self.largest, self.largest + 1))
         if self.specials == "fnuz":
             return where(is_nan(wide) | (code > self.largest), 0x80, where(code == 0, 0, code | sign))
-        return where(is_nan(wide), 0x7F, code) | sign
+        return where(is_nan(wide), (1 << self.size - 1) - 1, code) | sign
 
 
 FP8 = Minifloat(8, 3, 7, 0x7E, "nan")
 BF8 = Minifloat(8, 2, 15, 0x7B, "ieee")
+HALF = Minifloat(16, 10, 15, 0x7BFF, "ieee")
 FORMATS = {
     "fp8": FP8,
     "bf8": BF8,

@@ -1,5 +1,6 @@
 """Steps that find each lane's address, and steps that check it against its space's bounds."""
 
+from wavec.emulator.core.global_races import check_workgroup_races
 from wavec.emulator.core.jit import (
     Record,
     address_of,
@@ -13,14 +14,12 @@ from wavec.emulator.core.jit import (
     routine,
     worker_at,
 )
-from wavec.emulator.core.races import check_global_races, check_lds_races
+from wavec.emulator.core.lds import check_lds, stage
 from wavec.emulator.instruction import M0
 from wavec.emulator.layout import (
     EXEC_SLOT,
-    LARGEST_LDS,
     LDS_APERTURE,
     OUTSIDE,
-    POISON,
     REGION_BYTES,
     SCRATCH_APERTURE,
     TRACE_ACCESS,
@@ -33,7 +32,6 @@ from wavec.emulator.layout import (
 
 _DWORD = 0xFFFFFFFF
 _WORDS_SLOT = slot_of("words")
-LDS_OFFSET_MASK = 0x3FFFC  # of M0
 _SWIZZLED, _ADDS_LANE, _DATA_FORMAT = 1 << 31, 1 << 23, 15 << 15
 
 
@@ -46,14 +44,6 @@ def plain_addresses(wave: Record, step: Record) -> None:
     for lane in range(64):
         addresses[lane] = base + low[lane] + (high[lane] << 32)
         room[lane] = size if enabled >> lane & 1 else -1
-
-
-@routine("base mask stride size")
-def consecutive_addresses(wave: Record, step: Record) -> None:
-    base, enabled = dwords(wave, step.base)[0] & step.mask, qwords(wave, EXEC_SLOT)[0]
-    for lane in range(64):
-        wave.addresses[lane] = base + lane * step.stride
-        wave.room[lane] = step.size if enabled >> lane & 1 else -1
 
 
 @helper(WAVE, int, int)
@@ -101,6 +91,8 @@ def scalar_addresses(wave: Record, step: Record) -> None:
     """Makes a scalar access that of lane 0."""
     base, offset = qwords(wave, step.base)[0], (dwords(wave, step.scalar_offset)[0] & ~3) + (step.offset & ~3)
     size = step.size
+    if offset < 0:
+        fail(wave, Fault.NEGATIVE_OFFSET, -1, offset, 0, 0)
     if step.is_buffer:
         stride = max(base >> 48 & 0x3FFF, 1)
         size = min(max(dwords(wave, step.base)[2] * stride - offset, 0), size) & ~3
@@ -110,23 +102,11 @@ def scalar_addresses(wave: Record, step: Record) -> None:
     wave.addresses[0], wave.room[0] = (base & ~3) + offset, size
 
 
-@routine("offset")
-def mask_load_to_lds(wave: Record, step: Record) -> None:
-    """M0 beyond any LDS turns every lane off (CDNA4 manual, 9.1.9.1): Triton masks such a load so."""
-    control = wave.scalars[M0]
-    is_masked = control != POISON and (control & LDS_OFFSET_MASK) + step.offset >= LARGEST_LDS
-    for lane in range(64 * is_masked):
-        wave.room[lane] = -1
-
-
-@routine("size")
-def lds_destinations(wave: Record, step: Record) -> None:
-    """Where a load into LDS puts the data of the lanes that are still on."""
-    base, size = wave.scalars[M0] & LDS_OFFSET_MASK, step.size
-    addresses, room, stride = wave.addresses, wave.room, 16 if size > 4 else 4
+@routine()
+def require_swaps_in_range(wave: Record, step: Record) -> None:
     for lane in range(64):
-        addresses[lane] = base + lane * stride
-        room[lane] = size if room[lane] >= 0 else -1
+        if wave.room[lane] == 0:
+            fail(wave, Fault.UNDEFINED_SWAP, lane, 0, 0, 0)
 
 
 @routine()
@@ -171,24 +151,6 @@ def _allow_overhang(wave: Record, lane: int, access: int) -> bool:
     return True
 
 
-@routine("access size data offset")
-def check_lds(wave: Record, step: Record) -> None:
-    worker = worker_at(wave.worker)
-    addresses, room = wave.addresses, wave.room
-    offset, last = step.offset, worker.lds_bytes - step.size
-    wave.bias, wave.overhangs = worker.lds + offset, False
-    strays = False
-    for lane in range(64):
-        addresses[lane] = ((addresses[lane] + offset) & _DWORD) - offset
-        strays |= (room[lane] > 0) & (addresses[lane] + offset > last)
-    for lane in range(64 * strays):
-        if room[lane] > 0 and addresses[lane] + offset > last:
-            fail(wave, Fault.LDS_BOUNDS, lane, addresses[lane] + offset, step.size, 0)
-            return
-    if worker.checks:
-        check_lds_races(wave, step.access, step.size, step.data)
-
-
 @routine("access size data reaches_lds reaches_scratch")
 def check_memory(wave: Record, step: Record) -> None:
     """Checks flat addresses, and turns them into the host's."""
@@ -201,9 +163,10 @@ def check_memory(wave: Record, step: Record) -> None:
     for lane in range(64):
         lowest = min(lowest, addresses[lane] if room[lane] > 0 else 1 << 62)
         highest = max(highest, min(addresses[lane], 1 << 62) + room[lane] if room[lane] > 0 else 0)
-    if not worker.global_races and find_region(wave, lowest, highest, step.access):
+    wave.region = find_region(wave, lowest, highest, step.access)
+    if wave.region and not worker.global_races:
         return
-    touches_lds = False
+    lds_lanes = 0
     for lane in range(64):
         address, size = addresses[lane], room[lane]
         offset, wave.outside[lane] = address & _DWORD, 0
@@ -214,17 +177,21 @@ def check_memory(wave: Record, step: Record) -> None:
                 fail(wave, Fault.SCRATCH_BOUNDS, lane, offset, size, 0)
             addresses[lane] = wave.scratch + lane * worker.scratch_bytes + offset
         elif address >> 32 == LDS_APERTURE and step.reaches_lds:
-            if offset + size > worker.lds_bytes:
-                fail(wave, Fault.LDS_BOUNDS, lane, offset, size, 0)
-                return
-            addresses[lane], touches_lds = worker.lds + offset, True
+            addresses[lane], wave.offsets[lane], lds_lanes = (
+                worker.lds + offset,
+                offset,
+                lds_lanes | 1 << lane,
+            )
         else:
             found = find_region(wave, address, address + size, step.access)
+            wave.region = found or wave.region
             if not found:
                 if not _allow_overhang(wave, lane, step.access):
                     fail(wave, Fault.GLOBAL_BOUNDS, lane, address, size, step.access)
             elif worker.global_races:
                 shadow = region_at(found).shadow + 12 * (address - region_at(found).start)
-                check_global_races(wave, step.access, lane, address, size, shadow)
-    if touches_lds and worker.checks:
-        check_lds_races(wave, step.access, step.size, step.data)
+                check_workgroup_races(wave, step.access, lane, address, size, shadow)
+    if lds_lanes:
+        wave.lanes = lds_lanes
+        stage(wave, step.data, step.size)
+        check_lds(wave, step.access, step.size)

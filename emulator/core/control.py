@@ -10,12 +10,19 @@ from wavec.emulator.core.jit import (
     routine,
     worker_at,
 )
-from wavec.emulator.layout import INSTRUCTION_BYTES, POLLS, STAMP_NUMBER, STAMP_REST, Fault, Queue
+from wavec.emulator.layout import (
+    INSTRUCTION_BYTES,
+    LDS_BACKLOG,
+    POLLS,
+    STAMP_NUMBER,
+    STAMP_REST,
+    Fault,
+    Queue,
+)
 
 
 @routine("target condition dwords if_set")
 def branch(wave: Record, step: Record) -> None:
-    wave.paused_at = wave.clock
     condition = dwords(wave, step.condition)
     if ((condition[0] | condition[step.dwords - 1]) != 0) == step.if_set:
         wave.next = step.target
@@ -67,6 +74,8 @@ def wait(wave: Record, step: Record) -> None:
             done[queue] = max(done[queue], (issued[queue] - count) << STAMP_NUMBER | STAMP_REST)
         if count == 0:
             flat_done[queue] = issued[Queue.FLAT.value] << STAMP_NUMBER | STAMP_REST
+    if step.lgkmcnt >= 0:
+        wave.nearly_done = (issued[Queue.LDS.value] - LDS_BACKLOG) << STAMP_NUMBER | STAMP_REST
     if step.lgkmcnt == 0:
         done[Queue.SMEM.value] = issued[Queue.SMEM.value] << STAMP_NUMBER | STAMP_REST
     done[Queue.FLAT.value] = min(flat_done[0], flat_done[1])
@@ -76,7 +85,7 @@ def wait(wave: Record, step: Record) -> None:
 
 @routine("state")
 def suspend(wave: Record, step: Record) -> None:
-    wave.state, wave.paused_at = step.state, wave.clock
+    wave.state = step.state
 
 
 @routine("fault")

@@ -19,11 +19,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _INT, _POINTER = ir.IntType(32), ir.IntType(8).as_pointer()
 
+_FINDING_BYTES = layout.FINDING.itemsize
+
 EXPORTS: dict[str, tuple[Any, tuple[Any, ...]]] = {}
 
 
 def native(function: Function) -> Function:
     compiled: Function = numba.njit(**_OPTIONS)(function)
+    return compiled
+
+
+def inlined(function: Function) -> Function:
+    compiled: Function = numba.njit(forceinline=True, **_OPTIONS)(function)
     return compiled
 
 
@@ -81,6 +88,9 @@ wave_at, worker_at, instruction_at, use_at, region_at = (
     _view(numba.from_dtype(record))
     for record in (layout.WAVE, layout.WORKER, layout.INSTRUCTION, layout.USE, layout.REGION)
 )
+finding_at, line_use_at, logged_read_at = (
+    _view(numba.from_dtype(record)) for record in (layout.FINDING, layout.LINE_USE, layout.LOGGED_READ)
+)
 # Each takes a wave and a slot.
 dwords, qwords = _slots(types.uint32), _slots(types.int64)
 
@@ -103,6 +113,14 @@ def _call_step(typing_context: Any, wave: Any, step: Any) -> Any:
     return types.void(wave, types.int64), generate
 
 
+def _copy_bytes(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointers = (builder.inttoptr(address, _POINTER) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, *pointers, arguments[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
 def _exchange(bits: int) -> Any:
     def compare_and_swap(typing_context: Any, address: Any, expected: Any, new: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -116,17 +134,42 @@ def _exchange(bits: int) -> Any:
     return intrinsic(compare_and_swap)
 
 
-address_of, call_step = intrinsic(_address_of), intrinsic(_call_step)
+address_of, call_step, copy_bytes = map(intrinsic, (_address_of, _call_step, _copy_bytes))
 swap_dword, swap_qword = _exchange(32), _exchange(64)
 set_host_rounding = types.ExternalFunction("fesetround", types.int32(types.int32))
 
 
+@helper(layout.FINDING, layout.WAVE, int, int, int, int, int)
+def _describe(
+    finding: Record, wave: Record, fault: int, lane: int, first: int, second: int, third: int
+) -> None:
+    finding.fault, finding.instruction, finding.wave, finding.lane = fault, wave.current, wave.number, lane
+    finding.workgroup, details = worker_at(wave.worker).workgroup, finding.details
+    details[0], details[1], details[2] = first, second, third
+
+
 @helper(layout.WAVE, int, int, int, int, int)
 def fail(wave: Record, fault: int, lane: int, first: int, second: int, third: int) -> None:
-    """Stops the wave. What the three details mean depends on the fault."""
+    """Stops the wave."""
     if wave.state != layout.State.FAULTED:
         wave.state = layout.State.FAULTED
-        worker = worker_at(wave.worker)
-        worker.fault, worker.fault_wave, worker.fault_lane = fault, wave.number, lane
-        details = worker.fault_details
-        details[0], details[1], details[2] = first, second, third
+        _describe(worker_at(wave.worker).failure, wave, fault, lane, first, second, third)
+
+
+@helper(layout.WAVE, int, int, int, int, int, int)
+def warn(wave: Record, pattern: int, fault: int, lane: int, first: int, second: int, third: int) -> None:
+    """Keeps the first warning of each instruction."""
+    worker = worker_at(wave.worker)
+    finding = finding_at(worker.warnings + _FINDING_BYTES * wave.current)
+    if not finding.fault:
+        _describe(finding, wave, fault, lane, first, second, third)
+        finding.pattern = pattern
+        worker.warning_count += 1
+
+
+@helper(layout.WAVE, int, int, int, int, int, int)
+def tolerate(wave: Record, pattern: int, fault: int, lane: int, first: int, second: int, third: int) -> None:
+    if worker_at(wave.worker).strict:
+        fail(wave, fault, lane, first, second, third)
+    else:
+        warn(wave, pattern, fault, lane, first, second, third)

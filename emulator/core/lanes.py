@@ -73,14 +73,3 @@ def copy_indexed(wave: Record, step: Record) -> None:
     source, target = (step.copy, slot) if step.writes_back else (slot, step.copy)
     for index in range(64 * step.count):
         dwords(wave, target)[index] = dwords(wave, source)[index]
-
-
-@routine("alignment offset")
-def require_whole_wave(wave: Record, step: Record) -> None:
-    """What a transposing read asks of its lanes."""
-    for lane in range(64):
-        address = wave.addresses[lane] + step.offset
-        if wave.room[lane] < 0:
-            fail(wave, Fault.PARTIAL_EXEC, lane, 0, 0, 0)
-        elif address & (step.alignment - 1):
-            fail(wave, Fault.MISALIGNED, lane, address, step.alignment, 0)

@@ -1,4 +1,4 @@
-"""Runs workgroups: starts their waves, gives them turns, and checks each instruction's registers."""
+"""Runs workgroups: starts their waves, gives them turns, and releases their barriers."""
 
 from wavec.emulator.core.jit import (
     Record,
@@ -12,22 +12,19 @@ from wavec.emulator.core.jit import (
     qwords_at,
     set_host_rounding,
     swap_qword,
-    use_at,
     wave_at,
-    worker_at,
 )
-from wavec.emulator.core.races import has_waited_for_store
+from wavec.emulator.core.lds_races import drop_published, has_waited_for_store
+from wavec.emulator.core.registers import check_registers, end_block, follow_path
 from wavec.emulator.layout import (
     BUDGET,
     COUNTER_LIMITS,
-    INSTRUCTION,
     INSTRUCTION_BYTES,
     LDS_READ,
     LONGEST_HAZARD,
     MODE,
     POISON,
     POLLS,
-    ROLES,
     SAFE_LEAD,
     STAMP_INSTRUCTION,
     STAMP_NUMBER,
@@ -35,8 +32,6 @@ from wavec.emulator.layout import (
     STAMP_WAVE,
     STEP_BYTES,
     TURN,
-    USE,
-    USE_BYTES,
     VECTOR_SLOT,
     VSKIP_BIT,
     WAVE,
@@ -46,52 +41,6 @@ from wavec.emulator.layout import (
 )
 
 _HOST_ROUNDING = 0xC480  # fesetround's argument over 256, a nibble for each of MODE's codes
-
-
-@helper(WAVE, USE, int)
-def _check_wait_states(wave: Record, probe: Record, register: int) -> None:
-    mark = use_at(wave.marked_by[register])
-    column = probe.role + (mark.chain == probe.chain)
-    needed = qwords_at(worker_at(wave.worker).wait_states)[mark.role * ROLES + column]
-    marked_at = wave.marked_until[register] - mark.lifetime
-    if wave.clock - marked_at < needed and probe.leeway and marked_at < wave.paused_at:
-        needed -= mark.leeway * (mark.end - 1 - register) // (mark.end - mark.first)
-    if wave.clock - marked_at < needed:
-        fail(
-            wave,
-            Fault.WAIT_STATES,
-            -1,
-            register,
-            wave.marked_in[register],
-            needed << 8 | wave.clock - marked_at,
-        )
-
-
-@helper(WAVE, INSTRUCTION)
-def _check_registers(wave: Record, instruction: Record) -> None:
-    loaded_by, marked_until, marked_by, done = wave.loaded_by, wave.marked_until, wave.marked_by, wave.done
-    clock, place = wave.clock, instruction.probes
-    while place < instruction.marks:
-        probe, checked = use_at(place), 0
-        register = probe.end
-        while register > probe.first:  # downwards, since the last register of a mark is the last to be ready
-            register -= 1
-            stamp = loaded_by[register]
-            if stamp > done[stamp & 3] and stamp & 3 != probe.queue:
-                fail(wave, Fault.MISSING_WAIT, -1, register, stamp, 0)
-            if clock < marked_until[register] and marked_by[register] != checked:
-                checked = marked_by[register]
-                _check_wait_states(wave, probe, register)
-        place += USE_BYTES
-    wave.clock = clock = clock + instruction.wait_states
-    while place < instruction.marks_end:
-        mark = use_at(place)
-        stamp, until, register = wave.stamp if mark.queue >= 0 else 0, clock + mark.lifetime, mark.first
-        while register < mark.end:
-            loaded_by[register], marked_until[register], marked_by[register] = stamp, until, place
-            wave.marked_in[register] = wave.current
-            register += 1
-        place += USE_BYTES
 
 
 @helper(WAVE, WORKER)
@@ -114,11 +63,11 @@ def _run_wave(wave: Record, worker: Record) -> None:
             wave.issued[queue] += 1
             owner = wave.number << STAMP_WAVE | queue
             wave.stamp = wave.issued[queue] << STAMP_NUMBER | index << STAMP_INSTRUCTION | owner
-            if queue < 2 and not worker.strict:  # a full counter holds the next access back
-                completed = wave.issued[queue] - COUNTER_LIMITS[queue] - 1
+            if queue < 2:  # a full counter holds the next access back
+                completed = wave.issued[queue] - COUNTER_LIMITS[queue]
                 wave.done[queue] = max(wave.done[queue], completed << STAMP_NUMBER | STAMP_REST)
         if checks:
-            _check_registers(wave, instruction)
+            check_registers(wave, instruction)
         if trace:
             qwords_at(trace)[worker.trace_length] = index << 4 | wave.number
             worker.trace_length += 1
@@ -131,6 +80,8 @@ def _run_wave(wave: Record, worker: Record) -> None:
             step += STEP_BYTES
         if rounding:
             set_host_rounding(0)
+        if instruction.ends_block:
+            end_block(wave)
     if wave.executed > worker.max_instructions:
         fail(wave, Fault.INSTRUCTION_LIMIT, -1, 0, 0, 0)
 
@@ -167,6 +118,8 @@ def _start_workgroup(worker: Record) -> None:
             rest //= worker.grid[axis]
         wave.state, wave.next, wave.executed, wave.released_at = State.RUNNING, worker.entry, 0, 0
         wave.clock += LONGEST_HAZARD
+        wave.iteration = 0
+        follow_path(wave, 0)
         for index in range(POLLS):
             wave.polled[index] = 0
 
@@ -181,8 +134,10 @@ def _release_barrier(worker: Record) -> None:
             if wave.state == State.ENDED:
                 wave.done[queue] = wave.issued[queue] << STAMP_NUMBER | STAMP_REST
             worker.published[number << STAMP_WAVE | queue] = wave.done[queue]
-        reads = wave.done[0] if worker.strict else wave.issued[0] << STAMP_NUMBER | STAMP_REST
-        worker.published[number << STAMP_WAVE | LDS_READ] = reads
+        owner = number << STAMP_WAVE
+        worker.published[owner | LDS_READ] = wave.done[0]
+        worker.nearly_published[owner | LDS_READ] = wave.issued[0] << STAMP_NUMBER | STAMP_REST
+        worker.nearly_published[owner] = wave.nearly_done
         if wave.state == State.ENDED:
             wave.flat_done[0] = wave.flat_done[1] = wave.done[3]
             ended += 1
@@ -191,6 +146,8 @@ def _release_barrier(worker: Record) -> None:
         wave.released_at, wave.first_store = wave.executed, 0
         wave.released_with = wave.issued[1] << STAMP_NUMBER | STAMP_REST
         work += wave.executed
+    drop_published(worker)
+    worker.line_use_count = worker.logged_read_count = 0
     if ended == worker.wave_count:
         qwords_at(worker.work)[worker.place] = work
         worker.place = -1
@@ -218,7 +175,7 @@ def run(worker: Record) -> None:
     """Runs for a while. It returns early at a fault, at the end of the work or of a traced workgroup."""
     deadline = worker.executed + (TURN if worker.trace else BUDGET)
     worker.idle_polls = worker.news = 0
-    while worker.executed < deadline and worker.idle_polls < worker.patience and not worker.fault:
+    while worker.executed < deadline and worker.idle_polls < worker.patience and not worker.failure.fault:
         if worker.place < 0:
             _start_workgroup(worker)
             if worker.place < 0:

@@ -1,6 +1,7 @@
 """Steps that move data, once its addresses have been checked. An access takes effect when it is issued."""
 
 from wavec.emulator.core.addresses import find_region
+from wavec.emulator.core.global_races import check_workgroup_races
 from wavec.emulator.core.jit import (
     Record,
     address_of,
@@ -18,7 +19,6 @@ from wavec.emulator.core.jit import (
     words_at,
     worker_at,
 )
-from wavec.emulator.core.races import check_global_races
 from wavec.emulator.layout import ATOMIC_SLOT, OUTSIDE, Access, Fault
 
 
@@ -69,13 +69,14 @@ def store(wave: Record, step: Record) -> None:
             bytes_at(address)[0] = data[lane]
 
 
-@routine("result first second size combine")
+@routine("result first second size combine notes_changes")
 def atomic(wave: Record, step: Record) -> None:
     """`combine` is the slot of a step that computes the new value, among the qwords at ATOMIC_SLOT."""
     result, first, second = dwords(wave, step.result), dwords(wave, step.first), dwords(wave, step.second)
     cells, high = qwords(wave, ATOMIC_SLOT), 64 * (step.size == 8)
     for lane in range(64):
         address, old = wave.addresses[lane] + wave.bias, 0
+        wave.changed[lane] = 0
         if wave.room[lane] > 0:
             if address & (step.size - 1):
                 fail(wave, Fault.MISALIGNED, lane, address - wave.bias, step.size, 0)
@@ -93,6 +94,8 @@ def atomic(wave: Record, step: Record) -> None:
                 new = cells[0] & ~outside | found & outside
                 if swap_qword(address, found, new) if high else swap_dword(address, found, new):
                     break
+            for byte in range(step.size * step.notes_changes):
+                wave.changed[lane] |= ((new ^ found) >> 8 * byte & 255 != 0) << byte
         if wave.room[lane] >= 0:
             result[high + lane] = old >> 32
             result[lane] = old
@@ -109,6 +112,6 @@ def scalar_load(wave: Record, step: Record) -> None:
             return
         if worker_at(wave.worker).global_races:
             shadow = region_at(found).shadow + 12 * (address - region_at(found).start)
-            check_global_races(wave, Access.READ, -1, address, 4 * count - 3, shadow)
+            check_workgroup_races(wave, Access.READ, -1, address, 4 * count - 3, shadow)
     for dword in range(step.count):
         dwords(wave, step.result)[dword] = dwords_at(address)[dword] if dword < count else 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from wavec.emulator.alu.tables import VECTOR_OPS
+from wavec.emulator.alu.helpers import UNPACKING_OPS
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import ROW
 from wavec.emulator.mfma import PRODUCTS, SCALED_FORMATS, Mfma, parse_mfma
@@ -10,10 +10,10 @@ from wavec.emulator.translate.translation import (
     Refusal,
     Translation,
     allow_modifiers,
-    constant_bits,
     unknown_opcode,
 )
 
+_FP4 = SCALED_FORMATS.index("fp4")
 _B_LANES: tuple[Callable[[int], int], ...] = (  # by blgp
     lambda lane: lane,
     lambda lane: lane % 32,
@@ -28,25 +28,38 @@ _B_LANES: tuple[Callable[[int], int], ...] = (  # by blgp
 
 def translate_matrix(translation: Translation, instruction: Instruction) -> None:
     mfma = parse_mfma(instruction.opcode, translation.target)
-    if mfma is None or mfma.product not in PRODUCTS or "smfmac" in instruction.opcode:
+    if mfma is None or mfma.product not in PRODUCTS:
         raise unknown_opcode(instruction)
+    if "smfmac" in instruction.opcode:
+        _sparse(translation, instruction, mfma)
+        return
     product = mfma.product
     allow_modifiers(instruction, ("cbsz", "abid", "blgp", "neg", "op_sel", "op_sel_hi"))
     result, _, _, addend, *scales = instruction.operands
     d = translation.register(result)
     c = translation.vector(addend, product.accumulator)
+    is_fp4 = mfma.formats[0] == "f8f6f4" and instruction.number("cbsz") == instruction.number("blgp") == _FP4
     if product.accumulator == "f64":
         a, b = (translation.register(operand) for operand in instruction.operands[1:3])
         negated = [instruction.bit("neg", n) or instruction.number("blgp") >> n & 1 for n in range(3)]
         a = _negate(translation, a, 2) if negated[0] != negated[1] else a
         c = _negate(translation, c, result.count if addend.is_vector else 2) if negated[2] else c
+    elif is_fp4:
+        a, b = (translation.register(operand) for operand in instruction.operands[1:3])
     else:
         a, b = (_unpack(translation, instruction, mfma, side) for side in range(2))
     if c != d and abs(c - d) < result.count * ROW and addend.is_vector:
         c, original = translation.temporary(result.count), c
         translation.move(c, original, result.count, translation.all_lanes)
     scale_rows = [_scale(translation, instruction, side) for side in range(len(scales))]
-    translation.emit(product.routine, d, a, b, c, -1 if addend.is_vector else ROW - 1, *scale_rows)
+    slots = d, a, b, c, -1 if addend.is_vector else ROW - 1
+    if is_fp4:
+        routine = f"{product._replace(scaled=True).routine}_fp4"
+        translation.emit(
+            routine, *slots, *(scale_rows or [translation.row(127)] * 2), translation.temporary(20)
+        )
+    else:
+        translation.emit(product.routine, *slots, *scale_rows)
     if _flushes(translation, mfma.formats[0]):
         for row in range(d, d + result.count * ROW, ROW):
             translation.emit("flush_f32", translation.all_lanes, row, row)
@@ -80,14 +93,7 @@ def _unpack(translation: Translation, instruction: Instruction, mfma: Mfma, side
             raise Refusal(f"{control} is the code of no matrix format")
         form = SCALED_FORMATS[control]
         if form in ("fp8", "bf8"):
-            # Each half of a lane's registers has 16 consecutive k. We want a block of 32 in one lane.
-            groups = 64 // size
-            runs = [(row, lane, 2 * (lane // size) + row // 4) for row in range(8) for lane in range(64)]
-            table = [
-                64 * (4 * (run // groups) + row % 4) + run % groups * size + lane % size
-                for row, lane, run in runs
-            ]
-            source = _gather(translation, source, table)
+            source = _join_halves(translation, source, size)
     elif control:
         # As AMD's matrix instruction calculator has it, each run of 2^cbsz blocks takes A from one of them.
         run, chosen = size << control, size * instruction.number("abid")
@@ -98,22 +104,48 @@ def _unpack(translation: Translation, instruction: Instruction, mfma: Mfma, side
         source = _gather(
             translation, source, [64 * row + lane for row in range(operand.count) for lane in lanes]
         )
+    return _decode(translation, source, form, mfma.product.items)
+
+
+def _join_halves(translation: Translation, source: int, size: int) -> int:
+    """Each half of a lane's 8 registers has a run of k from one half of the matrix. We want a single run."""
+    groups = 64 // size
+    runs = [(row, lane, 2 * (lane // size) + row // 4) for row in range(8) for lane in range(64)]
+    table = [
+        64 * (4 * (run // groups) + row % 4) + run % groups * size + lane % size for row, lane, run in runs
+    ]
+    return _gather(translation, source, table)
+
+
+def _sparse(translation: Translation, instruction: Instruction, mfma: Mfma) -> None:
+    """A has two of every four elements, and two bits of an index register place each."""
+    allow_modifiers(instruction, ("cbsz", "abid"))
+    d, packed, b, indices = map(translation.register, instruction.operands)
+    items = mfma.product.items
+    first_bit = 0 if instruction.number("cbsz") & 3 else instruction.number("abid") * items % 32
+    pairs, a = _decode(translation, packed, mfma.formats[0], items // 2), translation.temporary(items)
+    for k in range(0, items, 4):
+        places = indices, translation.row(first_bit + k)
+        translation.emit("spread", translation.all_lanes, a + k * ROW, pairs + k // 2 * ROW, *places)
+    if instruction.operands[2].count == 8:
+        b = _join_halves(translation, b, mfma.product.size)
+    translation.emit(mfma.product.routine, d, a, _decode(translation, b, mfma.formats[1], items), d, -1)
+
+
+def _decode(translation: Translation, source: int, form: str, items: int) -> int:
     name = f"unpack_{form}"
     if translation.target == "gfx942" and form in ("fp8", "bf8"):
         name += ".fnuz"
     elif _flushes(translation, form):
         name += ".flush"
-    items, dwords = VECTOR_OPS[name].results[0].repeat, VECTOR_OPS[name].sources[0].repeat
-    parts = [
-        translation.compute(name, source + part * dwords * ROW, rows=items, lanes=translation.all_lanes)
-        for part in range(mfma.product.items // items)
-    ]
-    return parts[0]
+    result = translation.temporary(items)
+    translation.emit(name, result, source, items // UNPACKING_OPS[name].results[0].repeat)
+    return result
 
 
 def _scale(translation: Translation, instruction: Instruction, side: int) -> int:
     operand = instruction.operands[4 + side]
-    if operand.real is not None:
-        return translation.row(constant_bits(operand, "f32") >> 23 & 255)
+    if not operand.is_vector:  # hardware then takes the exponent of a float, whatever op_sel says
+        return translation.extract(translation.vector(operand, "f32"), 23, 8, lanes=translation.all_lanes)
     byte = instruction.bit("op_sel", side) + 2 * instruction.bit("op_sel_hi", side, 1)
     return translation.extract(translation.vector(operand), 8 * byte, 8, lanes=translation.all_lanes)

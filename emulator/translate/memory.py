@@ -6,7 +6,7 @@ import struct
 from wavec.emulator import instruction as ids
 from wavec.emulator.alu.atomics import ATOMIC_OPS
 from wavec.emulator.instruction import Instruction, Operand
-from wavec.emulator.layout import ATOMIC_SLOT, EXEC_SLOT, ROW, STEP_BYTES, Access
+from wavec.emulator.layout import ATOMIC_SLOT, EXEC_SLOT, ROW, STEP_BYTES, Access, Touch
 from wavec.emulator.native import routine_address
 from wavec.emulator.translate.lanes import swizzle_source
 from wavec.emulator.translate.translation import Translation, allow_modifiers, unknown_opcode
@@ -23,7 +23,6 @@ _ATOMIC_NAMES = {
     "smax": "max_i",
     "umin": "min_u",
     "umax": "max_u",
-    "add_f32": "add_f32.flush",
 }
 
 
@@ -35,7 +34,7 @@ def _record(translation: Translation) -> None:
 def _record_no_access(translation: Translation) -> None:
     """A trace has a row for each of these instructions, even one that has no addresses."""
     if translation.traces:
-        translation.emit("consecutive_addresses", translation.zero, 0, 0, 0)
+        translation.emit("plain_addresses", translation.row(0), translation.row(0), translation.zero, 0, 0)
         _record(translation)
 
 
@@ -54,6 +53,11 @@ def _stored(translation: Translation, instruction: Instruction, data: Operand) -
     return translation.extract(rows, 16, 16) if instruction.opcode.endswith("_hi") else rows
 
 
+def _is_partial(atomic: str) -> bool:
+    """Whether it may be meant to change only a part of its word."""
+    return "cmpswap" in atomic or "pk_add" in atomic
+
+
 def _atomic(
     translation: Translation, instruction: Instruction, name: str, first: int, second: int, result: int | None
 ) -> None:
@@ -63,7 +67,7 @@ def _atomic(
     step = struct.pack("<q4i", routine_address(name), *range(ATOMIC_SLOT, ATOMIC_SLOT + 32, 8))
     combine = translation.table(memoryview(step.ljust(STEP_BYTES, b"\0")).cast("I"))
     result = translation.temporary(2) if result is None else result
-    translation.emit("atomic", result, first, second, instruction.access_bytes, combine)
+    translation.emit("atomic", result, first, second, instruction.access_bytes, combine, _is_partial(name))
 
 
 def translate_lds(translation: Translation, instruction: Instruction) -> None:
@@ -84,44 +88,50 @@ def translate_lds(translation: Translation, instruction: Instruction) -> None:
         offsets = [
             instruction.number(f"offset{n}") * size * (64 if transfer[2] == "2st64" else 1) for n in (0, 1)
         ]
-    if "addtid" in opcode:
-        translation.emit("consecutive_addresses", 4 * ids.M0, 0xFFFF, 4, size)
-    else:
-        translation.emit(
-            "plain_addresses",
-            translation.register(data.pop(0)),
-            translation.row(0),
-            translation.zero,
-            0,
-            size,
-        )
-    _record(translation)
+    row = _lds_address_row(translation, data.pop(0) if "addtid" not in opcode else None)
+    if translation.traces:
+        translation.emit("plain_addresses", row, translation.row(0), translation.zero, 0, size)
+        _record(translation)
 
     if transfer is None:
         name = re.sub(r"_b(32|64)$", r"_u\1", opcode[3:].replace("_rtn", "").replace("wrxchg_", "swap_"))
-        translation.emit("check_lds", Access.ATOMIC, size, 0, offset)
         old = translation.register(instruction.operands[0]) if instruction.results else None
+        translation.emit("locate_in_lds", row, offset, Access.ATOMIC, size)
+        translation.emit("expose_lds", size)
         _atomic(
             translation, instruction, name, translation.register(data[0]), translation.register(data[-1]), old
         )
     elif transfer[1] == "write":
         for operand, offset in zip(data, offsets, strict=True):
-            _store_to_lds(translation, _stored(translation, instruction, operand), size, offset)
+            translation.emit("stage_rows", _stored(translation, instruction, operand), size)
+            translation.emit("locate_in_lds", row, offset, Access.WRITE, size)
+            translation.emit("write_lds", size)
     else:
-        result = translation.register(instruction.operands[0])
-        if transfer[6]:
-            translation.emit("require_whole_wave", 8 if size == 8 else 16, offset)
-        for part, offset in enumerate(offsets):
-            translation.emit("check_lds", Access.READ, size, 0, offset)
-            translation.emit("load", result + part * size // 4 * ROW, size)
-        if transfer[6]:
-            translation.emit(f"transpose_{transfer[6]}", EXEC_SLOT, result, result, 0)
-        _widen(translation, instruction, result)
+        _read_lds(translation, instruction, row, offsets, transfer[6])
 
 
-def _store_to_lds(translation: Translation, rows: int, size: int, offset: int) -> None:
-    translation.emit("check_lds", Access.WRITE, size, rows, offset)
-    translation.emit("store", rows)
+def _lds_address_row(translation: Translation, address: Operand | None) -> int:
+    """With no operand, lanes take consecutive dwords from M0 on."""
+    if address is not None:
+        return translation.register(address)
+    base = translation.extract(translation.splat(4 * ids.M0), 0, 16)
+    return translation.compute("v_add_u32", base, translation.table(range(0, ROW, 4)))
+
+
+def _read_lds(
+    translation: Translation, instruction: Instruction, row: int, offsets: list[int], transposed: str | None
+) -> None:
+    result, size = translation.register(instruction.operands[0]), instruction.access_bytes // len(offsets)
+    parts = [(result + part * size // 4 * ROW, offset) for part, offset in enumerate(offsets)]
+    # The part that overwrites the address comes last.
+    for rows, offset in sorted(parts, key=lambda part: 0 <= row - part[0] < size // 4 * ROW):
+        translation.emit("locate_in_lds", row, offset, Access.READ, size)
+        if transposed:
+            translation.emit("require_whole_wave", 8 if size == 8 else 16)
+        translation.emit("read_lds_transposed" if transposed == "b16" else f"read_lds_{size}", rows)
+    if transposed and transposed != "b16":
+        translation.emit(f"transpose_{transposed}", EXEC_SLOT, result, result, 0)
+    _widen(translation, instruction, result)
 
 
 def _cross_lanes(translation: Translation, instruction: Instruction) -> None:
@@ -154,7 +164,7 @@ def translate_memory(translation: Translation, instruction: Instruction) -> None
         data = instruction.operands[0] if action == "load" else rest.pop(0)
         _flat_addresses(translation, instruction, address, rest[0] if rest else Operand("off"))
     if "lds" in instruction.modifiers:
-        translation.emit("mask_load_to_lds", instruction.number("offset"))
+        translation.emit("aim_load_at_lds", instruction.number("offset"), max(size, 4))
     _record(translation)
 
     access = _ACCESSES[action]
@@ -163,18 +173,41 @@ def translate_memory(translation: Translation, instruction: Instruction) -> None
         rows = _stored(translation, instruction, data)
     translation.emit("check_memory", access, size, rows, space == "flat", space != "global")
     if action == "atomic":
+        if instruction.index in translation.compared_swaps:
+            translation.emit("require_swaps_in_range")
         result = translation.register(instruction.operands[0]) if instruction.results else None
         _memory_atomic(translation, instruction, name, rows, result)
-    elif action == "store":
+    if translation.checks and space != "scratch":
+        touch = _touch(translation, instruction, action, name)
+        translation.emit("check_wave_races", touch, rows if touch == Touch.WRITE else _is_partial(name))
+    if action == "store":
         translation.emit("store", rows)
-    else:
+    elif "lds" in instruction.modifiers and size >= 4:
+        translation.emit("stage_from_memory", size)
+    elif action == "load":
         translation.emit("load", rows, size)
         _widen(translation, instruction, rows)
     if "lds" in instruction.modifiers:
-        translation.emit("lds_destinations", max(size, 4))
-        _store_to_lds(translation, rows, max(size, 4), instruction.number("offset"))
+        if size < 4:
+            translation.emit("stage_rows", rows, 4)
+        translation.emit("check_load_to_lds", max(size, 4))
+        translation.emit("write_lds", max(size, 4))
     elif instruction.results and instruction.is_coherent:
         translation.poll(translation.register(instruction.operands[0]), lanes=64)
+
+
+def _touch(translation: Translation, instruction: Instruction, action: str, name: str) -> int:
+    """Outside the DSL, atomics and coherent accesses may come in any order, as in LLVM's memory model."""
+    if name.startswith("cmpswap"):
+        return Touch.COMPARE_AND_SWAP
+    if action == "atomic":
+        if not translation.is_dsl:
+            return Touch.ATOMIC
+        kinds = translation.atomic_kinds
+        return kinds.setdefault((name.replace("sub", "add"), instruction.results), Touch.ATOMIC + len(kinds))
+    if instruction.is_coherent and not translation.is_dsl:
+        return Touch.COHERENT_READ if action == "load" else Touch.ATOMIC
+    return Touch.READ if action == "load" else Touch.WRITE
 
 
 def _memory_atomic(
@@ -183,6 +216,8 @@ def _memory_atomic(
     size, name = instruction.access_bytes, name.removesuffix("_x2")
     name = _ATOMIC_NAMES.get(name, name if "_" in name else f"{name}_u")
     name += str(8 * size) if name.endswith(("_i", "_u")) else ""
+    if name == "add_f32":  # whatever the mode says
+        name += ".flush" if translation.target == "gfx90a" else ".exact"
     _atomic(translation, instruction, name, rows, rows + size // 4 * ROW * name.startswith("cmpswap"), result)
 
 

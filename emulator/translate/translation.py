@@ -55,7 +55,19 @@ def constant_bits(operand: Operand, kind: str) -> int:
 
 
 class Translation:
-    def __init__(self, target: str, descriptor: Descriptor, image_address: int, traces: bool) -> None:
+    def __init__(
+        self,
+        target: str,
+        descriptor: Descriptor,
+        image_address: int,
+        traces: bool,
+        checks: bool,
+        is_dsl: bool,
+    ) -> None:
+        self.checks = checks
+        self.is_dsl = is_dsl
+        self.compared_swaps: set[int] = set()  # by index
+        self.atomic_kinds: dict[tuple[str, int], int] = {}
         self.target = target
         self.descriptor = descriptor
         self.image_address = image_address

@@ -8,6 +8,7 @@ from wavec.emulator.alu.tables import VECTOR_OPS
 from wavec.emulator.instruction import Instruction, Operand
 from wavec.emulator.layout import EXEC_SLOT, MODE_SLOT, ROW
 from wavec.emulator.translate.lanes import DPP_MODIFIERS, LANE_OPCODES, apply_dpp, translate_lanes
+from wavec.emulator.translate.sixes import SIX_BIT_CONVERSION, translate_six_bit_conversion
 from wavec.emulator.translate.translation import Refusal, Translation, allow_modifiers, unknown_opcode
 
 _SYNONYMS = {
@@ -32,6 +33,7 @@ _PACKED_MODIFIERS = ("op_sel", "op_sel_hi", "neg_lo", "neg_hi", "clamp")
 # The older 16-bit opcodes clear the other half of their result.
 _KEEPS_OTHER_HALF = re.compile(
     r"v_(mad|fma|div_fixup|min3|max3|med3|bitop3)_[fiub]16|v_(add|sub)_i16|v_ashr_pk|v_cvt_scalef32_f16"
+    r"|v_cvt_sr_b?f16"
 )
 _IEEE_MODE = 1 << 9
 
@@ -49,6 +51,8 @@ def translate_vector(translation: Translation, instruction: Instruction) -> None
     opcode = instruction.opcode
     if opcode in LANE_OPCODES:
         translate_lanes(translation, instruction)
+    elif SIX_BIT_CONVERSION.fullmatch(opcode):
+        translate_six_bit_conversion(translation, instruction)
     elif re.match(r"v_(fma|mad)_mix", opcode):
         _mixed(translation, instruction)
     elif op_of(opcode):

@@ -1,8 +1,9 @@
-"""`wavec check`: finds missing waits and wait states in code from any compiler, without running it."""
+"""`wavec check`: finds missing waits, wait states and errata in any compiler's code, without running it."""
 
 import argparse
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,13 @@ from wavec.cli.arguments import add_target
 from wavec.errors import Error, Location
 
 if TYPE_CHECKING:
-    from wavec.runtime.codeobject import CodeObject
+    from wavec.runtime.codeobject import CodeObject, Kernel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help=".s, .hsaco or .co")
     parser.add_argument(
-        "--strict", action="store_true", help="also report what only AMD's own kernels show to be safe"
+        "--strict", action="store_true", default=None, help="make errors of warnings, as in wavec's own code"
     )
     add_target(parser)
 
@@ -52,17 +53,39 @@ def _read(path: str, target: str | None) -> "CodeObject":
             return read_code_object(path, target)
 
 
-def _check(path: str, code_object: "CodeObject", strict: bool) -> int:
+def _check(path: str, code_object: "CodeObject", strict: bool | None) -> int:
+    """Gives the number of errors. The places of a tolerated pattern share one warning."""
     from wavec.emulator.listing import OWN_FILE
-    from wavec.emulator.static import check_kernel
+    from wavec.emulator.messages import tolerated_note
+    from wavec.emulator.static import Finding, review_kernel
 
-    kernels, count = code_object.kernels.values(), 0
-    for kernel in kernels:
-        for finding in check_kernel(kernel, strict=strict):
-            line = finding.instruction
-            message = f"{finding.message}\n  at {line.address:#x} in {kernel.name}: {line.text}"
-            error = Error(message, kernel.location(line.address) or Location(path, 1))
-            print(str(error).replace(OWN_FILE, path), file=sys.stderr)
-            count += 1
-    print(f"{path}: {count} finding{'s' * (count != 1)} in {len(kernels)} kernel{'s' * (len(kernels) != 1)}")
-    return count
+    def show(kernel: "Kernel", finding: Finding, severity: str, note: str = "") -> None:
+        line = finding.instruction
+        place = kernel.location(line.address) or Location(path, 1)
+        text = f"{place}: {severity}: {finding.message}\n  at {line.address:#x} in {kernel.name}: {line.text}"
+        print((text + note).replace(OWN_FILE, path), file=sys.stderr)
+
+    errors = warnings = 0
+    for kernel in code_object.kernels.values():
+        tolerated = defaultdict(list)
+        for finding in review_kernel(kernel, strict=strict):
+            if finding.pattern:
+                tolerated[finding.pattern].append(finding)
+            else:
+                show(kernel, finding, "error")
+                errors += 1
+        for pattern, (first, *others) in tolerated.items():
+            show(
+                kernel,
+                first,
+                "warning",
+                tolerated_note(kernel, pattern, [each.instruction for each in others]),
+            )
+            warnings += 1 + len(others)
+    summary = f"{path}: {_counted(errors, 'finding')} in {_counted(len(code_object.kernels), 'kernel')}"
+    print(summary + (f", and {_counted(warnings, 'warning')}" if warnings else ""))
+    return errors
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -13,6 +13,7 @@ from benchmarks.peers.aiter_cases import Aiter
 from benchmarks.peers.aiter_files import binaries
 from benchmarks.peers.triton_cases import Triton
 from benchmarks.problems import Attention, Gemm, RmsNorm
+from tests.e2e.foreign import aiter_serving
 from tests.e2e.foreign.llvm import compile_ir, compile_with_llvm
 from tests.random_mlir import effects, generator
 from wavec.emulator.settings import Settings
@@ -40,6 +41,12 @@ def _opcodes(reports):
 
 def aiter(target, problem, seed=None):
     return _opcodes(verify(Aiter(target, binaries()), PROBLEMS[problem], Settings(seed=seed)))
+
+
+def serving(name):
+    folder = name.split("/")[1]
+    run = {"pa": aiter_serving.paged_attention, "mla": aiter_serving.mla, "fmoe": aiter_serving.moe}[folder]
+    return _opcodes([run(binaries() / f"{name}.co")])
 
 
 def triton(target, problem):
@@ -111,6 +118,12 @@ RUNS = [
     (aiter, "gfx942", "a16-backward"),
     (aiter, "gfx950", "gemm"),
     (aiter, "gfx950", "preshuffled-gemm"),
+    (serving, "gfx942/pa/pa_bf16_noquant_gqa8_1tg_4w"),
+    (serving, "gfx942/pa/pa_bf16_pertokenFp8_gqa8_2tg_4w"),
+    (serving, "gfx942/mla/mla_dec_stage1_bf16_a16w16_subQ16_mqa16"),
+    (serving, "gfx950/mla/mla_dec_stage1_bf16_a16w16_subQ128_mqa128"),
+    (serving, "gfx942/fmoe/silu/fmoe_bf16_pertokenInt8_g1u1_vs_silu_1tg_32x256"),
+    (serving, "gfx950/fmoe/silu/fmoe_bf16_pertokenFp8_g1u1_vs_silu_1tg_32x256"),
     *((triton, t, name) for t in TARGET_NAMES for name in (*_ATTENTION, "rmsnorm", "rmsnorm-backward")),
     (triton, "gfx950", "gemm"),
     *((sample, target) for sample in (five_buffers, lds_bytes, calls) for target in TARGET_NAMES),

@@ -9,6 +9,9 @@ from tests.e2e.foreign.runs import RUNS, execute, name_of
 from tests.unit.emulator import test_alu, test_lanes, test_matrix, test_memory
 from wavec.machine.opcodes import OPCODES
 
+# AITER's kernels have tolerated patterns. The others run strictly, where nothing is a mere warning.
+pytestmark = pytest.mark.filterwarnings("ignore::wavec.emulator.settings.KernelWarning")
+
 # They become other instructions, or nothing, before assembly.
 PSEUDO_OPCODES = {"fence", "lds_barrier", "barrier", "async_mark", "async_wait", "copy"}
 

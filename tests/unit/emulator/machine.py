@@ -30,7 +30,7 @@ _END = f"""
 {SETTLE}; s_cselect_b32 s14, 1, 0; s_mov_b32 s15, vcc_lo; s_mov_b64 exec, -1
 {";".join(f"global_store_dwordx4 v72, {registers}, {place}" for registers, place in _ROWS)}
 {";".join(f"v_writelane_b32 v73, s{n}, {n}" for n in range(SGPRS))}
-s_mov_b64 exec, 0xffff; v_and_b32 v71, 63, v71; global_store_dword v71, v73, s[22:23]
+v_cmpx_gt_u32 vcc, {SGPRS}, v70; v_and_b32 v71, 63, v71; global_store_dword v71, v73, s[22:23]
 """
 _DIRECTIVES = {
     "user_sgpr_kernarg_segment_ptr": 1,

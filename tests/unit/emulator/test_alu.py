@@ -151,7 +151,9 @@ def test_comparison_of_edge_values(opcode):
     ],
 )
 def test_every_byte_float_and_every_tie_between_two(target, name, dtype):
-    (kernel,) = build([f"v_cvt_f32_{name} v0, v1; v_cvt_pk_{name}_f32 v2, v3, v3"], target)
+    (kernel,) = build(
+        [f"v_cvt_f32_{name}_sdwa v0, v1 src0_sel:BYTE_0; v_cvt_pk_{name}_f32 v2, v3, v3"], target
+    )
     codes = np.arange(256, dtype=np.uint8)
     values = codes.view(dtype).astype(np.float32)
     ties = (values + np.roll(values, 1)) / 2

@@ -6,7 +6,8 @@ import pytest
 
 import wavec
 from tests.unit.emulator.machine import build, run
-from wavec.emulator.static import check_kernel
+from wavec.emulator.settings import KernelWarning
+from wavec.emulator.static import check_kernel, review_kernel
 from wavec.targets import TARGET_NAMES
 
 LOAD, LOAD_OTHER = (f"global_load_dword v{n}, v71, s[20:21]" for n in (0, 1))
@@ -27,6 +28,9 @@ WAITS = {
     f"{LOAD}; ds_write_b32 v71, v0": True,
     f"{READ}; {READ_OTHER}; s_waitcnt lgkmcnt(1); {USE}": False,
     f"{READ}; {SCALAR}; s_waitcnt lgkmcnt(1); {USE}": True,
+    f"{READ}; {f'{READ_OTHER};' * 14} {USE}": True,
+    f"{READ}; {f'{READ_OTHER};' * 15} {USE}": False,  # the counter cannot hold 16
+    f"{LOAD}; s_setvskip 1, 0; {LOAD_OTHER}; s_setvskip 0, 0; s_waitcnt vmcnt(1); {USE}": True,
     f"{SCALAR}; s_waitcnt lgkmcnt(1); s_mov_b32 s2, s0": True,
     f"{SCALAR}; s_load_dword s0, s[20:21], 8": True,
     f"{SCALAR}; s_waitcnt lgkmcnt(0); v_mov_b32 v0, s0": False,
@@ -65,6 +69,11 @@ WAIT_STATES = {
     ("v_rcp_f32 v0, v1", "v_exp_f32 v0, v0"): (0, 0, 0),
     ("v_mov_b32_sdwa v0, v1 dst_sel:WORD_1", USE): (0, 1, 1),
     ("v_mov_b32 v0, 0", "v_mov_b32_dpp v1, v0 row_mirror"): (2, 2, 2),
+    ("v_mov_b32 v0, 0", "v_add_u32_dpp v1, v2, v0 row_mirror"): (0, 0, 0),
+    ("v_mov_b32_sdwa v0, v1 dst_sel:WORD_1", "v_mov_b32 v0, 0"): (0, 1, 1),
+    ("v_cvt_scalef32_sr_pk_fp4_f32 v0, v[2:3], v4, v5", USE): (None, None, 1),
+    ("v_cvt_sr_fp8_f32 v0, v1, v2", USE): (None, 0, 0),
+    ("v_cvt_sr_fp8_f32 v0, v1, v2 op_sel:[0,0,1,0]", USE): (None, 1, 1),
     ("v_cmpx_eq_u32 vcc, v0, v0", "v_mov_b32_dpp v1, v0 row_mirror"): (5, 5, 5),
     ("v_mov_b32 v0, 0", "v_permlane32_swap_b32 v0, v1"): (None, None, 2),
     ("v_mov_b32 v0, 0", "v_readfirstlane_b32 s0, v0"): (0, 1, 1),
@@ -80,20 +89,27 @@ WAIT_STATES = {
     ("s_mov_b32 m0, 0", "global_load_lds_dword v71, s[20:21]"): (None, 1, 1),
     ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 0", "s_getreg_b32 s0, hwreg(HW_REG_MODE)"): (2, 2, 2),
 }
-# What AMD's own kernels do although the manuals or LLVM forbid it, and the nearest thing that they do not do.
+BUSY = ".rept {}; MFMA v[20:23], v[8:9], v[10:11], v[20:23]; .endr"  # 4 passes each
+# What AMD's own kernels do although the manuals forbid it, and the nearest thing that they do not do.
 TOLERATED = {
-    "v_cmp_eq_u32 vcc, v0, v0; v_nop; v_cndmask_b32 v0, 0, v0, vcc": (
-        "v_cmp_eq_u32 vcc, v0, v0; v_cndmask_b32 v0, 0, v0, vcc"
+    "v_cmp_eq_u32 vcc, v0, v0; v_cndmask_b32 v0, 0, v0, vcc": (
+        "v_cmp_eq_u32 vcc, v0, v0; v_mov_b32 v0, vcc_lo"
     ),
-    "s_mov_b32 m0, 0; buffer_load_dword v71, s[24:27], 0 offen lds": (
-        "s_mov_b32 m0, 0; global_load_lds_dword v71, s[20:21]"
+    "v_readlane_b32 s0, v0, 1; v_mov_b32 v1, s0": "v_readfirstlane_b32 s0, v0; v_mov_b32 v1, s0",
+    f"v_readlane_b32 s0, v0, 1; s_nop 1; {STORE.format('s0')}": (
+        f"v_readlane_b32 s0, v0, 1; s_nop 0; {STORE.format('s0')}"
     ),
+    "v_mov_b32 v0, 0; v_nop; v_mov_b32_dpp v1, v0 row_mirror": (
+        "v_mov_b32 v0, 0; v_mov_b32_dpp v1, v0 row_mirror"
+    ),
+    f"{READ}; {BUSY.format(8)}; {USE}": f"{READ}; {BUSY.format(7)}; .rept 300; v_nop; .endr; {USE}",
+    f"{LOAD}; {BUSY.format(32)}; {USE}": f"{LOAD}; {BUSY.format(31)}; {USE}",
+    f"{MFMA}; {BUSY.format(1)}; s_nop 1; {USE}": f"{MFMA}; {BUSY.format(1)}; s_nop 0; {USE}",
     f"{MFMA}; s_branch 0; s_nop 3; {USE}": f"{MFMA}; s_branch 0; s_nop 3; v_mov_b32 v9, v3",
     f"{MFMA}; s_barrier; s_nop 3; {USE}": f"{MFMA}; s_nop 4; {USE}",
     "v_permlane32_swap_b32 v0, v1; v_nop; v_permlane16_swap_b32 v0, v2": (
         "v_permlane32_swap_b32 v0, v1; v_permlane16_swap_b32 v0, v2"
     ),
-    f"{READ}; {f'{READ_OTHER};' * 16} {USE}": f"{READ}; {f'{READ_OTHER};' * 15} {USE}",
     f"{STORE.format('s0')}; v_mov_b32 v0, 1".replace("offen", "idxen"): (
         f"{STORE.format('s0')}; v_mov_b32 v1, 1".replace("offen", "idxen")
     ),
@@ -144,10 +160,35 @@ def test_wait_states(target, pair, count):
 
 
 @pytest.mark.parametrize("body", TOLERATED)
-def test_only_strict_mode_refuses_what_works_on_silicon(body):
-    assert verdict(body, strict=False) is None
+def test_what_works_on_silicon_is_a_warning_once_and_a_fault_if_strict(body):
+    with pytest.warns(KernelWarning, match="tolerated") as caught:
+        assert verdict(body, strict=False) is None
+        (pattern,) = run(kernels("gfx950")[body], strict=False).report.warnings.values()
+    assert len(caught) == 1
+    assert [finding.pattern.name.lower() for finding in review_kernel(kernels("gfx950")[body])] == [pattern]
     assert verdict(body, strict=True)
     assert verdict(TOLERATED[body], strict=False)
+
+
+def test_a_wait_that_only_llvm_makes_is_asked_for_only_if_strict():
+    (kernel,) = build(["s_mov_b32 m0, 0; buffer_load_dword v71, s[24:27], 0 offen lds"])
+    assert review_kernel(kernel) == [] and not run(kernel, strict=False).report.warnings
+    assert check_kernel(kernel, strict=True)
+
+
+def test_a_wave_that_leaves_a_path_already_checked_is_checked_again():
+    """The second wave alone reaches the use, from a block that the first has been through."""
+    fork = "v_readfirstlane_b32 s0, v70; s_cmp_eq_u32 s0, 0; {}; s_cbranch_scc1 1f; {}; 1:"
+    wait, wait_states = build(
+        [
+            fork.format(f"{LOAD}; .rept 30; v_nop; .endr", USE),
+            fork.format("v_mfma_f32_16x16x16f16 v[0:3], v[8:9], v[10:11], 0", USE),
+        ]
+    )
+    for kernel, kind in (wait, "wait"), (wait_states, "wait-states"):
+        with pytest.raises(wavec.KernelFault) as caught:
+            run(kernel, block=(128, 1, 1))
+        assert (caught.value.kind, caught.value.wave) == (kind, 1)
 
 
 def test_the_static_check_follows_paths_that_a_run_does_not_take():

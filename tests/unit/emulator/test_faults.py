@@ -7,6 +7,7 @@ import pytest
 
 import wavec
 from tests.unit.emulator.machine import SETTLE, build, run
+from wavec.emulator.settings import KernelWarning
 
 WAIT, SYNC = "s_waitcnt vmcnt(0) lgkmcnt(0)", "s_waitcnt lgkmcnt(0); s_barrier"
 # Two waves run. v1 is the LDS address of the other wave's thread, and m0 that of this wave's first.
@@ -16,6 +17,7 @@ READ_OWN, READ_OTHER = "ds_read_b32 v0, v71", "ds_read_b32 v0, v1"
 FILL = "buffer_load_dword v71, s[24:27], 0 offen lds"
 FILL_NEXT = f"{FILL.replace(' lds', '')} offset:512 lds"
 DRAIN = "global_store_dword v71, v70, s[20:21]; s_waitcnt vmcnt(0)"
+READS = ".rept {}; ds_read_b32 v4, v71 offset:2048; .endr"
 LONG_WORK = ".rept 300; v_nop; .endr"
 # Whether each has a race.
 RACES = {
@@ -40,9 +42,15 @@ RACES = {
     f"{FILL}; {FILL_NEXT}; s_waitcnt vmcnt(1); s_barrier; s_barrier; {READ_OTHER}": False,
     f"{FILL}; {FILL_NEXT}; s_waitcnt vmcnt(1); s_barrier; {READ_OTHER} offset:512": True,
     f"{WRITE}; {SYNC}; {READ_OWN}; {FILL}": True,
+    f"{WRITE}; {READS.format(3)}; s_waitcnt lgkmcnt(4); s_barrier; {READ_OTHER}": True,
+    f"{WRITE}; {READS.format(4)}; s_barrier; {READ_OTHER}": True,
+    # More accesses than the lists of pending ones hold.
+    f"{WRITE}; {SYNC}; {READ_OTHER}; {READS.format(600)}; {WAIT}; {REWRITE}": True,
+    f".rept 600; {WRITE} offset:1024; .endr; {WRITE}; {READ_OTHER}": True,
 }
 # AMD's own kernels do these, and only strict mode objects.
 TOLERATED = (
+    f"{WRITE}; {READS.format(4)}; s_waitcnt lgkmcnt(5); s_barrier; {READ_OTHER}",
     f"{WRITE}; {SYNC}; {READ_OTHER}; s_barrier; {REWRITE}",
     f"{WRITE}; {SYNC}; {READ_OTHER}; {WAIT}; {DRAIN}; {LONG_WORK}; {REWRITE}",
 )
@@ -71,7 +79,6 @@ FAULTS = {
     ),
     "s_mov_b32 s27, 0; buffer_load_dword v0, off, s[24:27], 0": ("descriptor", 0, None, "data format is 0"),
     "ds_read_b64 v[4:5], v71 offset:4084": ("lds-bounds", 0, 2, "4096 bytes of LDS"),
-    f"s_mov_b32 m0, 4000; {FILL}": ("lds-bounds", 0, 24, "at 4096"),
     f"s_mov_b32 m0, s40; {FILL}": ("lds-bounds", 0, 0, "LDS"),  # never written, which is no mask
     "scratch_store_dword v71, v0, off": ("scratch-bounds", 0, 0, "0 bytes of scratch"),
     "ds_read_b64_tr_b16 v[4:5], v71": ("alignment", 0, 1, "not a multiple of 8"),
@@ -128,9 +135,17 @@ def test_lds_races_are_found_in_any_order_of_waves(body):
 
 
 @pytest.mark.parametrize("body", TOLERATED)
-def test_only_strict_mode_refuses_what_works_on_silicon(body):
-    assert fault_of(kernels()[body]) is None
+def test_what_works_on_silicon_is_a_warning_and_a_fault_if_strict(body):
+    with pytest.warns(KernelWarning, match="race on LDS"):
+        assert fault_of(kernels()[body]) is None
     assert fault_of(kernels()[body], strict=True).kind == "lds-race"
+
+
+def test_lanes_of_a_load_that_would_land_past_lds_are_dropped():
+    (kernel,) = build([f"s_mov_b32 m0, 4000; s_nop 0; {FILL}"])
+    with pytest.warns(KernelWarning, match="at 4096"):
+        assert fault_of(kernel, block=(64, 1, 1)) is None
+    assert fault_of(kernel, strict=True).kind == "lds-bounds"
 
 
 @pytest.mark.parametrize("body", FAULTS)

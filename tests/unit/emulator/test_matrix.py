@@ -134,6 +134,49 @@ def test_scaled(size, a_format, b_format):
     problem.check(kernels("gfx950")[problem.body], problem.a * a_scale, problem.b * b_scale, scales)
 
 
+@pytest.mark.parametrize("size", [16, 32])
+def test_every_fp4_code_with_scales_near_and_far(size):
+    problem, random = scaled(size, 4, 4), np.random.default_rng(2)
+    a, b = random.integers(0, 16, (2, *problem.a.shape), np.uint8).view(SMALL_FORMATS[4])
+    a[0, 0], b[0, 0], a[0, 1] = 6, 6, -6  # the largest sums
+    registers = registers_of(A, operand(a, a.dtype)) | registers_of(B, operand(b, b.dtype))
+    for a_code, b_code in (127, 128), (78, 176), (1, 254), (250, 0):
+        scales = {SCALES: a_code << 8, SCALES + 1: b_code << 16}
+        scaled_a = a.astype(np.float64) * 2.0 ** (a_code + b_code - 254)
+        problem.check(kernels("gfx950")[problem.body], scaled_a, b.astype(np.float64), registers | scales)
+    outcome = run(kernels("gfx950")[problem.body], v=problem.registers | {SCALES: 0xFF00, SCALES + 1: 0})
+    assert np.isnan(outcome.v[C].copy().view(np.float32)).all()
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        ("gfx942", "f32_16x16x32_f16"),
+        ("gfx942", "i32_32x32x32_i8"),
+        ("gfx950", "f32_32x32x32_bf16"),
+        ("gfx950", "f32_16x16x128_fp8_fp8"),
+    ],
+)
+def test_sparse(target, name):
+    problem, dtype = dense(target, name), DTYPES[name.rpartition("_")[2]]
+    random, (_, size, depth) = np.random.default_rng(3), problem.a.shape
+    places = np.sort(np.argsort(random.random((size, depth // 4, 4)))[..., :2])
+    kept, a = random.integers(-4, 5, places.shape), np.zeros((size, depth // 4, 4))
+    np.put_along_axis(a, places, kept, 2)
+    fields = operand(places.reshape(1, size, -1), np.uint32)
+    packed = registers_of(A, operand(kept.reshape(1, size, -1), dtype))
+    # A B of 8 registers has the first half of k in the first 4.
+    halves = np.split(problem.b, len(packed) // 2, axis=2)
+    b = registers_of(B, np.hstack([operand(half, dtype) for half in halves]))
+    index_set = int(fields.shape[1] < 16)
+    indices = (fields << 2 * (np.arange(fields.shape[1]) + index_set * fields.shape[1])).sum(1)
+    result = problem.body.split()[4]
+    body = f"v_smfmac_{name} {result} {span(packed)}, {span(b)}, v{SCALES} abid:{index_set}"
+    problem.check(
+        *build([body], target), a.reshape(1, size, depth), problem.b, packed | b | {SCALES: indices}
+    )
+
+
 def test_broadcasts():
     problem = dense("gfx942", "f32_16x16x1_4b_f32", " cbsz:1 abid:1 blgp:3")
     problem.check(*build([problem.body], "gfx942"), problem.a[[1, 1, 3, 3]], problem.b[[1, 2, 3, 0]])

@@ -1,0 +1,56 @@
+"""The waits that make a release or an acquire, as marks and probes on registers that exist only for this."""
+
+from typing import TYPE_CHECKING
+
+from wavec.emulator.hazards import PLAIN, MarkUse, Probe, ProbeUse
+from wavec.emulator.instruction import Instruction
+from wavec.emulator.layout import FIRST_ORDERING_REGISTER, Queue
+
+if TYPE_CHECKING:
+    from wavec.runtime.codeobject import Kernel
+
+_WRITTEN_BACK, _OBSERVED, _ORDERED, _BLIND = (
+    range(register, register + 1) for register in range(FIRST_ORDERING_REGISTER, FIRST_ORDERING_REGISTER + 4)
+)
+_INVALIDATES = ("buffer_inv", "buffer_wbinv")
+
+
+def synchronises(instruction: Instruction) -> bool:
+    """Whether it is an atomic, a coherent access or an operation on a cache."""
+    opcode = instruction.opcode
+    if (
+        instruction.unit != "vmem"
+        or opcode.startswith(("scratch_", "flat_"))
+        or "lds" in instruction.modifiers
+    ):
+        return False
+    return "atomic" in opcode or instruction.is_coherent or not instruction.operands
+
+
+def ordering_uses(
+    instruction: Instruction, kernel: "Kernel", is_dsl: bool
+) -> tuple[list[ProbeUse], list[MarkUse]]:
+    """For an instruction that `synchronises`."""
+    probes, marks = _fence_uses(instruction)
+    if is_dsl and instruction.operands:
+        # One operation of the source becomes many instructions, which need no order among themselves.
+        operation = hash(str(kernel.location(instruction.address)))
+        is_blind = "atomic" in instruction.opcode and not instruction.results
+        # Atomics whose results are unused may overlap, and a compare-and-swap may be part of such a one.
+        earlier = [_ORDERED] if is_blind or "cmpswap" in instruction.opcode else [_ORDERED, _BLIND]
+        probes += [ProbeUse(registers, Probe.HARMLESS, operation) for registers in earlier]
+        marks.append(MarkUse(_BLIND if is_blind else _ORDERED, PLAIN, operation, Queue.VMEM))
+    return probes, marks
+
+
+def _fence_uses(instruction: Instruction) -> tuple[list[ProbeUse], list[MarkUse]]:
+    """LLVM's memory model waits after a release's write-back, and before an acquire's invalidation."""
+    if instruction.opcode == "buffer_wbl2":
+        return [], [MarkUse(_WRITTEN_BACK, PLAIN, queue=Queue.VMEM)]
+    if instruction.opcode.startswith(_INVALIDATES):
+        return [ProbeUse(_OBSERVED, Probe.HARMLESS)], []
+    announces = "load" not in instruction.opcode
+    return (
+        [ProbeUse(_WRITTEN_BACK, Probe.HARMLESS)] * announces,
+        [MarkUse(_OBSERVED, PLAIN, queue=Queue.VMEM)] * instruction.results,
+    )
