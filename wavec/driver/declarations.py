@@ -1,4 +1,4 @@
-"""Runs the Python that users write around a kernel, and turns its failures into errors with a line."""
+"""Runs the Python that users write around a kernel, such as `inputs=` and `grid=`."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

@@ -155,6 +155,8 @@ class Expressions:
             setattr(holder, name, value)
 
     def attribute(self, holder: Any, name: str) -> Any:
+        if name == "__class__":
+            return self.interpreter.call(type, [holder], {})
         member = getattr(type(holder), name, None)
         if isinstance(member, property):
             return self.interpreter.call(member.fget, [holder], {})
@@ -164,10 +166,12 @@ class Expressions:
         return value
 
     def key(self, container: Any, node: ast.expr) -> Any:
+        """A negative index is out of a tensor's range. One that is spelt or named so is meant otherwise."""
         if isinstance(container, View):
             for item in node.elts if isinstance(node, ast.Tuple) else [node]:
                 for part in (item.lower, item.upper) if isinstance(item, ast.Slice) else [item]:
-                    if isinstance(part, ast.UnaryOp) and isinstance(part.op, ast.USub):
+                    named = self.peek(part.id)[0] if isinstance(part, ast.Name) else None
+                    if isinstance(getattr(part, "op", None), ast.USub) or (type(named) is int and named < 0):
                         raise CompileError("a tensor's indices do not count from the end: use its shape")
         return self.visit(node)
 
@@ -227,6 +231,7 @@ class Expressions:
         is_growing = apply in _GROWTH and type(left) is int is type(right)
         if is_growing and _GROWTH[apply](left.bit_length() - 1, right) > _MAX_INTEGER_BITS:
             raise CompileError(f"an integer is limited to {_MAX_INTEGER_BITS} bits at compile time")
+        self.heap.check("an operand", left)  # evaluating the other may have made it stale
         shown = tracer().tiles_shown
         try:
             return self.interpreter.checked_text(apply(left, right), shown)
@@ -270,7 +275,9 @@ class Expressions:
 
     def Subscript(self, node: ast.Subscript) -> Any:
         container = self.visit(node.value)
-        return container[self.key(container, node.slice)]
+        key = self.key(container, node.slice)
+        self.heap.check("the container", container)
+        return container[key]
 
     def Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
@@ -284,6 +291,7 @@ class Expressions:
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             keywords = dict(**keywords, **({keyword.arg: value} if keyword.arg else value))
+        self.heap.check("the call", (function, arguments, keywords))
         try:
             if id(function) in _NEED_THE_FRAME:
                 return self._call_in_frame(function, arguments)

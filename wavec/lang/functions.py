@@ -143,17 +143,22 @@ def sigmoid(x: Any, fast: bool = False) -> Tile:
     return widely(lambda wide: divide(1.0, 1.0 + exp(-wide, fast), fast), x)
 
 
+def _whole(name: str, x: Any) -> Tile:
+    """An integer stays as it is, since f32 might round it."""
+    return x if isinstance(x, Tile) and x.dtype.kind in ("signed", "unsigned") else float_op(name, x)
+
+
 def floor(x: Any) -> Tile:
-    return float_op("math.floor", x)
+    return _whole("math.floor", x)
 
 
 def ceil(x: Any) -> Tile:
-    return float_op("math.ceil", x)
+    return _whole("math.ceil", x)
 
 
 def rint(x: Any) -> Tile:
     """The nearest whole number; ties go to the even one."""
-    return float_op("math.roundeven", x)
+    return _whole("math.roundeven", x)
 
 
 def isnan(x: Any) -> Tile:

@@ -121,7 +121,9 @@ class Heap:
 
     def check(self, name: str, value: Any) -> None:
         """Refuses a value that holds a stale object."""
-        objects = reach([value], scopes=False) if self._aliases or self._stale or self._spent else {}
+        if not (self._aliases or self._stale or self._spent):
+            return
+        objects = reach([value], scopes=False)
         if not self._aliases.keys().isdisjoint(objects):
             self._find_stale()
         for key, (item, _) in objects.items():

@@ -54,7 +54,7 @@ class Interpreter:
         if isinstance(function, MethodType):
             function, arguments = function.__func__, [function.__self__, *arguments]
         if isinstance(function, FunctionType):
-            if function.__module__.startswith("wavec.lang.") if function.__module__ else False:
+            if function.__globals__.get("__name__", "").startswith("wavec.lang."):
                 return _call_own(function, arguments, keywords)
             if helper := self._helper(function):
                 return helper(*arguments, **keywords)

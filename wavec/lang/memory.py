@@ -35,7 +35,7 @@ def load(
 ) -> Tile:
     """Reads into registers. Elements outside the tensor, or where `mask` is false, are `other`.
 
-    With `prefetch`, a pipelined loop loads a window one trip ahead.
+    With `prefetch`, a pipelined loop loads a window one iteration ahead.
     """
     if isinstance(source, Tile) and source.shared:
         if cache or prefetch:

@@ -151,7 +151,7 @@ class Merge:
         if type(item) is not Scope:
             if not same_keys(item, first, second):
                 raise Mismatch(
-                    "cannot grow or shrink, or change its keys, under run-time control flow "
+                    "cannot grow or shrink, or change its keys or attributes, under run-time control flow "
                     "(`wl.unroll` makes a loop run at compile time)"
                 )
             return {key: self._value(part, second[key]) for key, part in first.items()}

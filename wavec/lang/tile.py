@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any, NoReturn, Self
 
 from wavec.errors import CompileError
@@ -251,10 +252,10 @@ def operand(value: Any) -> Operand:
         )
     if type(value) in (int, float, bool) or isinstance(value := as_python(value), Number):
         return value  # type: ignore[no-any-return]
-    hint = (
-        ": load it first" if isinstance(value, RunTime) else ": pass it as a tensor" * hasattr(value, "shape")
+    hint = ": load it first" if isinstance(value, RunTime) else ": pass it as a tensor"
+    raise CompileError(
+        f"expected a tile, a scalar or a number, not {describe(value)}{hint * hasattr(value, 'shape')}"
     )
-    raise CompileError(f"expected a tile, a scalar or a number, not {describe(value)}{hint}")
 
 
 def as_tile(value: Any, dtype: DType | None = None, shape: Shape | None = None) -> Tile:
@@ -320,7 +321,7 @@ def in_memory(dtype: DType) -> DType:
 def describe(value: Any) -> str:
     if isinstance(value, Number):
         return dtypes.shortened(value)
-    if isinstance(value, RunTime | DType | None) or (isinstance(value, str) and len(value) < 40):
+    if isinstance(value, RunTime | DType | Enum | None) or (isinstance(value, str) and len(value) < 40):
         return repr(value)
     if isinstance(value, type):
         return f"the class {value.__name__}"

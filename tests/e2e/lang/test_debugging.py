@@ -59,8 +59,8 @@ def test_they_cost_nothing_when_off(capsys):
 
 @wl.kernel
 def flood(x: wl.Tensor[wl.f32, 1]):
-    for trip in range(3):
-        wl.print(trip, wl.arange(1024))
+    for iteration in range(3):
+        wl.print(iteration, wl.arange(1024))
 
 
 def test_output_that_does_not_fit_is_reported(monkeypatch, capsys):

@@ -72,6 +72,7 @@ def test_numbers_meet_narrow_tiles():
         lambda x, n: wl.sigmoid(x): np.float16(1 / (1 + np.exp(-np.float64(x)))),
         lambda x, n: x**3: np.float16(np.float64(x) ** 3),
         lambda x, n: x * wl.where(n > 100_000, 1, n): np.float16(x * np.where(n > 100_000, 1, n)),
+        lambda x, n: wl.floor(n) - 2**24: n - 2**24,
         lambda x, n: n < 1e9: n < 1e9,
         lambda x, n: n == 2.0**24: n == 2.0**24,
         lambda x, n: -0.5 < n: n > -0.5,  # noqa: SIM300

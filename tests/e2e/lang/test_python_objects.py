@@ -248,6 +248,17 @@ def the_original_changes(a, b):
     return chosen.value
 
 
+@refused("an operand is a list that may be")
+def changed_while_it_waits_as_an_operand(a, b):
+    first, second = [1], [2]
+
+    def change():
+        (first if a else second)[0] = 9
+        return [0]
+
+    return (first + change())[0]
+
+
 @refused("`items` is a list that cannot grow")
 def growing(a, b):
     items = []
@@ -375,13 +386,14 @@ REFUSED |= {
     lambda a, b: id(a) == id(b): "cannot be a key",
     lambda a, b: (a if b else 0) is a: "one object",
     lambda a, b: a is Level.LOW: "one object",
-    lambda a, b: ((x := [1]) if a else [1]) is [1] or x: "not defined",  # noqa: F632
     lambda a, b, x=Box(1), y=Box(1): (x if a else y) in [x]: "one object",  # noqa: B008
     lambda a, b: [1, a].index(b): "cannot test",
     lambda a, b: [1, 2].remove(a): "cannot test",
     lambda a, b: min((a, 0), (b, 1))[1]: "cannot test",
     lambda a, b: Point(a) == Point(b): "cannot test",
     lambda a, b: isinstance(a, int): "no Python number",
+    lambda a, b: a.__class__ is int: "no Python number",
+    lambda a, b: 1 if range(a) else 0: "run-time range",
     lambda a, b: type(a) is int: "no Python number",
     lambda a, b: len(str(a)): "cannot format",
     lambda a, b: "%s" % [a] == "[1]": "cannot format",

@@ -57,8 +57,24 @@ MISTAKES = {
     "1 if t.at(0, 0) else 0": "load it first",
     "wl.load(t.tile(0, 0, (4, 4)), cache='fast')": "cache hint",
     "wl.store(t.tile(0, 0, (4, 4)), x)": "cannot broadcast",
+    "wl.load(t.at(0, 0), masks=1)": r"load\(source, .*\) cannot take \(a window of f32\[\], masks=1\)",
+    "wl.cdiv(t, 'a')": r"cannot take \(a Tensor\[f32, 2\], 'a'\)",
+    "len(x)": r"len cannot take \(f32\[16, 32\]\)",
+    "x + None": "expected a tile, a scalar or a number, not None",
+    "fails()": r"cannot call fails\(tile\): missing",
+    "{}['a']": "there is no key 'a'",
+    "wl.zeros((16.0, 4))": "a size must be an integer, not 16.0",
+    "wl.mma(h, h.T, waves=(-2, -2))": "a count for M and one for N",
+    "x[True]": "would take a bool for a mask",
+    "x + wl.zeros((16, 1, 1))[:, 0].T": "do not match",
+    "wl.zeros((4, 1, 1)).broadcast_to(4, 4)": "cannot broadcast",
+    "n.to(wl.i64).to(wl.f64, rounding='toward_zero')": "only by nearest_even",
+    "x * 10**5000": "an integer of 16610 bits does not fit",
+    "x.sum(10**5000)": "an axis cannot be an integer of 16610 bits",
+    "10**10**10": "limited to 1048576 bits",
     "t[0.5, 0]": "index must be an integer",
     "t[-1]": "do not count from the end",
+    "for last in (0, -1): t[:last]": "do not count from the end",
     "t[0] = 1": "assign to single elements",
     "t.packed(wl.fp4)": "only bytes",
     "wl.atomic_or(t.at(0, 0), 1)": "no atomic or of f32",
@@ -128,6 +144,12 @@ def test_limit(tmp_path, body, cause):
     with pytest.raises(wavec.CompileError, match=cause) as caught:
         build(tmp_path, body)
     assert caught.value.location.file == str(tmp_path / "user.py")
+
+
+def test_a_thousand_elifs_and_views(tmp_path):
+    arms = "".join(f"elif n == {k}: r = {k * k}\n" for k in range(1, 1000))
+    body = f"for _ in wl.unroll(1000): t = t.T\nif n == 0: r = 5\n{arms}else: r = 0\nt[0, 0] = r"
+    assert str(999 * 999) in str(build(tmp_path, body))
 
 
 def test_variables_that_are_never_read_again_may_differ(tmp_path):

@@ -100,6 +100,9 @@ def test_the_fingerprint_is_the_same_in_every_process_and_needs_no_mlir(tmp_path
         ("wl.f32, 1", "wl.f16, 1", r"declared as Tensor\[f16, 1\], but is Tensor\[f32, 1\]"),
         ("@wl.kernel", "@wl.kernel(wave=2)", "no keyword 'wave'"),
         ("@wl.kernel", "@wl.kernel(waves=3)", "waves must be one of"),
+        ("@wl.kernel", "@wl.kernel(waves=4.0)", "`waves` must be an integer, not 4.0"),
+        ("@wl.kernel", "@wl.kernel(waves_per_simd=9)", "1 to 8 waves"),
+        ("@wl.kernel", "@wl.kernel(sizes={'N': 5})", "a small and a large value"),
         ("@wl.kernel", "@wl.kernel(waves=lambda W: W)", "takes 'W'"),
         ("n: int", "n: Settings", "annotate 'names'"),
         (
