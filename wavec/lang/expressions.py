@@ -62,7 +62,8 @@ class Expressions:
 
     def __init__(self, interpreter: "Interpreter", file: str, scope: Scope, outer: Outer) -> None:
         self.interpreter = interpreter
-        self.control = tracer().control
+        self.tracer = tracer()
+        self.control = self.tracer.control
         self.heap = self.control.heap
         self.file = file
         self.scope = scope
@@ -84,7 +85,10 @@ class Expressions:
                     return handler(node)
             location = ir.Location.file(self.file, node.lineno, node.col_offset + 1)
             with ir.Location.callsite(location, self._callers) if self._callers else location:
-                return handler(node)
+                result = handler(node)
+            if refusal := self.tracer.refusal:  # which Python's own code has caught
+                raise refusal
+            return result
         except CompileError as error:
             error.location = error.location or self.place(node)
             raise
@@ -232,7 +236,7 @@ class Expressions:
         if is_growing and _GROWTH[apply](left.bit_length() - 1, right) > _MAX_INTEGER_BITS:
             raise CompileError(f"an integer is limited to {_MAX_INTEGER_BITS} bits at compile time")
         self.heap.check("an operand", left)  # evaluating the other may have made it stale
-        shown = tracer().tiles_shown
+        shown = self.tracer.tiles_shown
         try:
             return self.interpreter.checked_text(apply(left, right), shown)
         except TypeError:

@@ -5,6 +5,7 @@ import gc
 import io
 import operator
 import pickle
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FunctionType, GeneratorType
 from typing import Any
@@ -98,6 +99,15 @@ class Heap:
 
     def _reset(self, stale: dict[int, tuple[Any, str]]) -> None:
         self._stale = stale
+        # Objects that only these tables hold are dropped, or a chain of choices would take quadratic time.
+        unheld = _holders((object(), {}))
+        for key in [
+            key for key, entry in self._last_seen.items() if _holders(entry) <= unheld + (key in stale)
+        ]:
+            del self._last_seen[key]
+            stale.pop(key, None)
+            for other in self._aliases.pop(key):
+                self._aliases[other].discard(key)
         self._last_seen = {key: (item, parts_of(item)) for key, (item, _) in self._last_seen.items()}
 
     def _find_stale(self) -> None:
@@ -181,6 +191,10 @@ class Heap:
                 check()
         finally:
             self._watches.pop()
+
+
+def _holders(entry: tuple[Any, Parts]) -> int:
+    return sys.getrefcount(entry[0])
 
 
 def _has_changed(item: Any, parts: Parts | None) -> bool:

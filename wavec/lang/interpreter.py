@@ -96,8 +96,6 @@ class Interpreter:
                 raise
             name = getattr(function, "__name__", describe(function))
             raise CompileError(f"{name} cannot take {_listed(arguments, keywords)}") from error
-        if refusal := tracer().refusal:  # which the function has caught
-            raise refusal
         return self.checked_text(result, shown)
 
     def checked_text(self, result: Any, shown: int) -> Any:

@@ -9,21 +9,9 @@ from wavec.lang.source import Definition
 
 Names = frozenset[str]
 
-_CONSUMERS = {
-    "all",
-    "any",
-    "concatenate",
-    "dict",
-    "join",
-    "list",
-    "max",
-    "min",
-    "prod",
-    "set",
-    "sorted",
-    "sum",
-    "tuple",
-}
+_CONSUMERS = {  # of a whole generator, at once
+    "all", "any", "concatenate", "dict", "join", "list", "max", "min", "set", "sorted", "sum", "tuple",
+}  # fmt: skip
 
 
 def links_of(node: ast.If | ast.IfExp) -> list[Any]:
@@ -44,7 +32,9 @@ class _Summary(NamedTuple):
 
 def names_in(nodes: Iterable[ast.AST], context: type) -> Names:
     """The variables that code reads (`ast.Load`) or binds (`ast.Store`) in its own scope."""
-    return Names().union(*[_summary(node)[context is ast.Store] for node in nodes])
+    return Names().union(
+        *[each.binds if context is ast.Store else each.reads for each in map(_summary, nodes)]
+    )
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -65,7 +65,7 @@ def _functions(tree: ast.Module) -> dict[tuple[int, str], ast.FunctionDef]:
     for statement in statements:
         for block in ("body", "orelse", "handlers", "finalbody", "cases"):
             statements += getattr(statement, block, ())
-    found = [each for each in statements if isinstance(each, ast.FunctionDef)]
+    found: list[Any] = [each for each in statements if isinstance(each, ast.FunctionDef)]
     return {((each.decorator_list or [each])[0].lineno, each.name): each for each in found}
 
 
