@@ -91,11 +91,9 @@ def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: i
     keys = wl.stage(k.tile(column, 0, (rows, dim)))
     if halves_in_lds == 2:
         return [keys], keys
-    if halves_in_lds and (kept := dim & -dim) < dim:  # 96 parts as 32 and 64, which take turns in LDS
-        for_dq, rest = wl.load(keys), wl.load(wl.stage(k.tile(column, kept, (rows, dim - kept))))
-        return [wl.stage(k.tile(column, 0, (rows, kept))), rest], for_dq
-    for_dq, rest = wl.load(keys), wl.load(keys[:, halves_in_lds * dim // 2 :])
-    return [wl.stage(k.tile(column, 0, (rows, dim // 2))), rest] if halves_in_lds else [rest], for_dq
+    kept = halves_in_lds << dim.bit_length() - 2  # a power of two, so that no MFMA's operand is cut
+    for_dq, rest = wl.load(keys), wl.load(keys[:, kept:])
+    return [wl.stage(k.tile(column, 0, (rows, kept))), rest] if kept else [rest], for_dq
 
 
 def gradients(

@@ -119,7 +119,8 @@ class _Planner:
         together = best(self.readers)
         apart = sum(self._read_cost(members, run) for run, members in groups.items())
         split = apart * _WORTH_A_SECOND_BUFFER <= self._read_cost(self.readers, together)
-        return dict(groups) if split else {together: self.readers}
+        fits = len(groups) * types.bytes_of(self.op.result) <= self.target.lds_bytes
+        return dict(groups) if split and fits else {together: self.readers}
 
     def _plan_direct(
         self, stage: ops.Stage, window: Window, natural: Run, waves: int, *, replicas: bool

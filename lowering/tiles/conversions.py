@@ -1,14 +1,17 @@
 """Rewrites whatever moves data between threads, but for shuffles within a wave, to go through LDS."""
 
 import dataclasses
+import math
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import before, clone, replace, walk
-from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit
+from wavec.dialect.build import before, clone, replace, users, walk
+from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, moved
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout
 from wavec.machine.targets import Target
+
+_MOST_PIECES = 64  # of a slice
 
 
 def expand_conversions(kernel: ir.Operation, target: Target) -> None:
@@ -85,12 +88,37 @@ def _cut(layout: Layout, wanted: Layout) -> tuple[Digit, int] | None:
 
 
 def isolate_odd_slices(kernel: ir.Operation, waves: int) -> None:
-    """An LDS slice that cuts through a digit needs a row-major buffer, which a view's source is not."""
+    """An LDS slice that cuts through a digit is read in pieces that cut none, where no thread's digit is cut.
+
+    Otherwise it needs a row-major buffer, which a view's source is not.
+    """
     for part in ops.Slice.among(walk(kernel)):
-        if types.is_shared(part.tile) and is_odd_slice(part) and ops.View.defining(view := part.tile):
+        if not (types.is_shared(part.tile) and is_odd_slice(part)):
+            continue
+        for read in ops.Read.among(users(part.result)):
+            layout, steps = layout_of(read.result), part.uncut_steps()
+            if part.nearest_layout(layout) == layout and math.prod(part.shape) <= _MOST_PIECES * math.prod(
+                steps
+            ):
+                with before(read.op):
+                    replace(read.op, _read_in_pieces(part, layout))
+        if users(part.result) and ops.View.defining(view := part.tile):
             layout = default_layout(types.shape_of(view), types.bits_of(view), waves)
             with before(part.op):
                 part.update(tile=ops.Share(ops.Read(view).emit(layout)).emit())
+
+
+def _read_in_pieces(part: ops.Slice, layout: Layout) -> ir.Value:
+    cuts = (each for each in enumerate(part.uncut_steps()) if each[1] < lowest_bit(part.shape[each[0]]))
+    if (cut := next(cuts, None)) is None:
+        return ops.Read(part.emit()).emit(layout)
+    axis, step = cut
+    shape = (*part.shape[:axis], step, *part.shape[axis + 1 :])
+    starts = (
+        moved(part.start, Digit(axis, at).coordinate(len(shape))) for at in range(0, part.shape[axis], step)
+    )
+    pieces = [_read_in_pieces(ops.Slice(part.tile, start, shape), layout.resized(shape)) for start in starts]
+    return ops.Concatenate(pieces, axis).emit(layout)
 
 
 def is_odd_slice(view: ops.View) -> bool:
