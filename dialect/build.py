@@ -19,12 +19,10 @@ def create(
     regions: int = 0,
 ) -> ir.Operation:
     """A new op. Attributes may be Python values; those that are None or False are left out."""
-    converted = {
-        key: to_attribute(item)
-        for key, item in (attributes or {}).items()
-        if item is not None and item is not False
+    given = attributes and {
+        key: to_attribute(item) for key, item in attributes.items() if item is not None and item is not False
     }
-    return ir.Operation.create(name, results, operands, converted, regions=regions).operation
+    return ir.Operation.create(name, results, operands, given, regions=regions).operation
 
 
 def value(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: Any) -> ir.Value:

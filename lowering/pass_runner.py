@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from wavec.dialect.mlir import ir, new_context, passmanager, source_location
+from wavec.dialect.verify import verify as verify_tile_ops
 from wavec.errors import CompileError, Location
 from wavec.machine.targets import Target
 
@@ -55,13 +56,15 @@ def print_module(module: ir.Module, locations: bool) -> str:
 
 
 def run(module: ir.Module, passes: Sequence[tuple[str, Pass]], target: Target, verify: bool = False) -> None:
-    """MLIR's verifier runs at the end, and with `verify` after every pass."""
+    """MLIR's verifier runs at the end, and with `verify` after every pass, as does that of tile ops."""
     raised: list[BaseException] = []
 
     def guarded(function: Callable[[ir.Operation, Target], None]) -> Callable[[ir.Operation, Any], None]:
         def run_pass(operation: ir.Operation, this_pass: Any) -> None:
             try:
                 function(operation, target)
+                if verify:
+                    verify_tile_ops(operation)
             except BaseException as error:  # it cannot unwind through the pass manager
                 raised.append(error)
                 this_pass.signal_pass_failure()

@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass, replace
 
-from wavec.dialect import types
+from wavec.dialect import ops, types
 from wavec.dialect.build import ancestors, attribute, error_at, set_attributes, walk
+from wavec.dialect.definition import Effect, has_effect
 from wavec.dialect.layout import SharedLayout
 from wavec.dialect.mlir import ir, source_location
 from wavec.lowering.tiles.kernel import LOOPS, wave_count
 from wavec.lowering.tiles.shared_access import SharedView, stored_bits
 from wavec.lowering.tiles.windows import WIDEST_ACCESS
+from wavec.machine.budget import MAX_WAVES, SIMDS
 from wavec.machine.targets import Target
 
-_SIMDS = 4
 _MOST_TRIES = 8
 _LISTED = 5  # buffers, in an error
 
 
 def buffer_of(tile: ir.Value) -> ir.Operation:
     """The `tile.buffer` behind a tile in LDS."""
-    root = SharedView(tile).root.owner.operation
-    return root.operands[0].owner.operation if root.name == "tile.slot" else root
+    root = SharedView(tile).root
+    return (slot.buffer if (slot := ops.Slot.defining(root)) else root).owner.operation
 
 
 def shared_layout(buffer: ir.Operation) -> SharedLayout:
@@ -54,47 +55,48 @@ class _Lifetime:
 
 
 def allocate_lds(kernel: ir.Operation, target: Target) -> None:
-    """Gives up padding, from the largest buffer down, as far as the occupancy asked for needs it."""
-    lifetimes = sorted(_lifetimes(kernel), key=lambda lifetime: -lifetime.size)
+    """Trades padding for swizzles, from the largest buffer down, until it costs no resident workgroup."""
+    if not (lifetimes := sorted(_lifetimes(kernel), key=lambda lifetime: -lifetime.size)):
+        return
     buffers = [lifetime.buffer for lifetime in lifetimes]
     padded = [shared_layout(buffer) for buffer in buffers]
-    swizzled = [attribute(buffer, "swizzled", layout) for buffer, layout in zip(buffers, padded, strict=True)]
-    # Bank conflicts are better than no kernel.
-    tight = [
-        attribute(buffer, "swizzled", SharedLayout.dense(layout.shape, layout.element_bits, layout.order))
-        if layout != SharedLayout.row_major(layout.shape, layout.element_bits)
-        else layout
-        for buffer, layout in zip(buffers, padded, strict=True)
-    ]
-    workgroups = max(attribute(kernel, "wavec.waves_per_simd", 0) * _SIMDS // wave_count(kernel), 1)
-    needed = 0
-    for budget, smaller in ((target.lds_bytes // workgroups, swizzled), (target.lds_bytes, tight)):
-        for count in range(min(len(buffers), _MOST_TRIES) + 1):
-            chosen = smaller if count == _MOST_TRIES else [*smaller[:count], *padded[count:]]
-            for buffer, layout in zip(buffers, chosen, strict=True):
-                set_attributes(buffer, layout=str(layout))
-            if (needed := _place(lifetimes)) <= budget:
-                _keep_apart_in_loops(lifetimes, target.lds_bytes // (target.lds_bytes // max(needed, 1)))
-                return
-    summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
-    raise error_at(buffers[0], "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
 
+    def place(layouts: list[SharedLayout]) -> int:
+        for buffer, layout in zip(buffers, layouts, strict=True):
+            set_attributes(buffer, layout=str(layout))
+        return _place(lifetimes)
 
-def _keep_apart_in_loops(lifetimes: list[_Lifetime], room: int) -> None:
-    """Buffers that share memory within a loop cost barriers on every trip, so spare room parts them."""
+    smaller = [attribute(buffer, "swizzled", layout) for buffer, layout in zip(buffers, padded, strict=True)]
+    if (needed := place(smaller)) > target.lds_bytes:  # bank conflicts are better than no kernel
+        smaller = [each if isinstance(each, str) else _without_padding(each) for each in smaller]
+        needed = place(smaller)
+    if needed > target.lds_bytes:
+        summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
+        raise error_at(buffers[0], "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
+    room = target.lds_bytes // min(target.lds_bytes // needed, MAX_WAVES * SIMDS // wave_count(kernel))
+    for count in [*range(min(len(buffers), _MOST_TRIES)), len(buffers)]:
+        if place([*smaller[:count], *padded[count:]]) <= room:
+            break
+    # Buffers that share memory within a loop cost barriers in every iteration, so spare room parts them.
     if _place([replace(each, last=max(each.last, each.loop_end)) for each in lifetimes]) > room:
         _place(lifetimes)
 
 
+def _without_padding(layout: SharedLayout) -> SharedLayout:
+    is_row_major = layout == SharedLayout.row_major(layout.shape, layout.element_bits)
+    return layout if is_row_major else SharedLayout.dense(layout.shape, layout.element_bits, layout.order)
+
+
 def _lifetimes(kernel: ir.Operation) -> list[_Lifetime]:
-    ops = list(walk(kernel))
-    ends = {holder: position for position, op in enumerate(ops) for holder in (op, *ancestors(op))}
+    in_lds = Effect.ALLOCATES | Effect.READS_LDS | Effect.WRITES_LDS
+    accesses = [op for op in walk(kernel) if has_effect(op, in_lds)]
+    ends = {holder: position for position, op in enumerate(accesses) for holder in (op, *ancestors(op))}
     lifetimes = {
         op: _Lifetime(op, at, at, ends[op.parent] if op.parent.name in LOOPS else at)
-        for at, op in enumerate(ops)
-        if op.name == "tile.buffer"
+        for at, op in enumerate(accesses)
+        if ops.Buffer.matches(op)
     }
-    for op in ops:
+    for op in accesses:
         for buffer in (buffer_of(operand) for operand in op.operands if types.is_shared(operand)):
             # A use inside a loop that the buffer is outside of lasts until that loop ends.
             outermost = next(holder for holder in (op, *ancestors(op)) if holder.parent == buffer.parent)

@@ -1,10 +1,10 @@
 """What every tile pass asks of the function around it."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, blocks, children, definition, walk
+from wavec.dialect.build import ancestors, blocks, children, definition, users, walk
 from wavec.dialect.definition import Effect, Elementwise, has_effect, is_tile_op
 from wavec.dialect.mlir import ir
 from wavec.targets import WAVE_SIZE
@@ -57,6 +57,16 @@ def pointers_of(op: ir.Operation) -> list[ir.Value]:
 def alias_classes(op: ir.Operation) -> set[ir.Value | None]:
     """Of the memory that an op can reach. Different classes are different memory."""
     return {None if argument_attribute(each, "llvm.noalias") is None else each for each in pointers_of(op)}
+
+
+def consumers(sources: Iterable[ir.Operation]) -> set[ir.Operation]:
+    """The ops that read the tiles that some ops give, however those are rearranged."""
+    seen, pending = set(), [user for source in sources for user in users(source.result)]
+    while pending:
+        if (op := pending.pop()) not in seen:
+            seen.add(op)
+            pending += users(op.result) if ops.Rearrangement.matches(op) else ()
+    return {op for op in seen if not ops.Rearrangement.matches(op)}
 
 
 def erase_dead_ops(kernel: ir.Operation) -> None:

@@ -22,7 +22,7 @@ from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.expansion import Pipeline, Stage
-from wavec.lowering.tiles.kernel import alias_classes, erase_dead_ops
+from wavec.lowering.tiles.kernel import alias_classes, consumers, erase_dead_ops
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
@@ -74,14 +74,6 @@ def _place_before(op: ir.Operation) -> ir.Operation:
         return constant(0, types.integer(1)).owner.operation
 
 
-def _consumers(tiles: Iterable[ir.Operation]) -> set[ir.Operation]:
-    """The ops that read some tiles, however rearranged."""
-    found = [user for tile in tiles for user in users(tile.result)]
-    for op in found:
-        found += set(users(op.result)).difference(found) if ops.Rearrangement.matches(op) else ()
-    return {op for op in found if not ops.Rearrangement.matches(op)}
-
-
 @dataclass
 class _Fetch:
     op: ir.Operation  # a `tile.stage` or a `tile.load`
@@ -101,7 +93,7 @@ class _Policy:
         if held + max(others, default=0) > target.lds_bytes:
             # Tiles that only pass through LDS, as to change their layout, can take turns in one place.
             for fetch in self.fetches:
-                if ops.Load.matches(fetch.op) and all(map(ops.Read.matches, _consumers(fetch.rings))):
+                if ops.Load.matches(fetch.op) and all(map(ops.Read.matches, consumers(fetch.rings))):
                     fetch.rings = []
 
     def _find_fetches(self) -> list[_Fetch]:
@@ -153,10 +145,10 @@ class _Policy:
             self._add(record, meeting, pipeline.end if barrier_is_last else first)
         # A lone slot is free once it has been read. After any other write of LDS, one barrier serves both.
         shares = (op for op in walk(pipeline.loop) if ops.Share.matches(op) and op not in rings)
-        refill = top if stages > 1 else self._after({top, *shares, *_consumers(rings)})
+        refill = top if stages > 1 else self._after({top, *shares, *consumers(rings)})
         for fetch in loads:
             if not fetch.rings:  # after its last use, the next tile can take the registers of this one
-                unused = self._after({fetch.op, *_consumers([fetch.op])})
+                unused = self._after({fetch.op, *consumers([fetch.op])})
                 pipeline.assign(fetch.op, Stage(1), unused if ops.Load.of(fetch.op).prefetch else first)
                 continue
             self._fill_rings(fetch, 1, refill)
@@ -206,7 +198,7 @@ class _Policy:
         if not feeders or not pipeline.can_lag(mma.op, mma.accumulator):
             return
         roots = {SharedView(each).root for each in operands if types.is_shared(each)}
-        own = [fetch for fetch in self.fetches if _consumers(fetch.rings) == {mma.op}]
+        own = [fetch for fetch in self.fetches if consumers(fetch.rings) == {mma.op}]
         is_packed = any(types.bits_of(each) < 8 for each in operands if types.is_tile(each))
         if not own or roots - {tile.result for fetch in own for tile in fetch.rings} or is_packed:
             return

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, create, users, value
+from wavec.dialect.build import attribute, create, value
 from wavec.dialect.layout import Coordinate, Layout, layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
@@ -14,7 +14,7 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.addresses import WindowAddresses
 from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
-from wavec.lowering.tiles.kernel import loop_depth
+from wavec.lowering.tiles.kernel import consumers, loop_depth
 from wavec.lowering.tiles.numbering import numbered
 from wavec.lowering.tiles.scalars import Number
 from wavec.lowering.tiles.shared_access import SharedView, plan_access
@@ -91,7 +91,7 @@ def _read(op: ops.Read, thread: Thread) -> Fragment:
     layout = layout_of(op.result)
     pieces = lazy_read(thread, op.tile, layout).emitted()
     # Narrow pieces take a register each until they are packed, which must not wait for a later loop.
-    if any(loop_depth(each) > loop_depth(op.result) for user in users(op.result) for each in user.results):
+    if any(loop_depth(each) > loop_depth(op.result) for user in consumers([op.op]) for each in user.results):
         return of_chunks(pieces.element, layout, pieces.chunks(layout))
     return pieces
 

@@ -204,3 +204,30 @@ def test_a_rare_mask_on_coordinates_is_tested_on_scalars():
     compiled.launch(cases, out)
     columns, rows = cases[:, :1, None] + np.arange(32, dtype=np.int32), np.int32([[0], [1], [2], [3]])
     np.testing.assert_array_equal(out, (columns >= cases[:, 1:, None]) | (columns - rows < -5))
+
+
+def test_padding_in_lds_costs_no_resident_workgroup():
+    @wl.kernel(grid=1)
+    def kernel(a: wl.Tensor, b: wl.Tensor, out: wl.Tensor):
+        total = wl.zeros((128, 128))
+        for k in wl.pipeline(0, a.shape[1], 64, stages=1):
+            total = wl.mma(wl.stage(a.tile(0, k, (128, 64))), wl.stage(b.tile(0, k, (128, 64))).T, total)
+        wl.store(out.tile(0, 0, (128, 128)), total)
+
+    a, b, out = small_integers((128, 128), 1), small_integers((128, 128), 2), np.zeros((128, 128), np.float16)
+    compiled = wavec.compile(kernel, target="gfx942")
+    compiled.launch(a, b, out)
+    np.testing.assert_array_equal(out, a @ b.T)
+    assert compiled.bind(a, b, out).binary.stats["lds_bytes"] == 32 * 1024
+
+
+@pytest.mark.parametrize(("start", "size"), [(32, 64), (16, 64), (8, 32)])
+def test_a_slice_of_lds_that_cuts_through_a_digit(start, size):
+    @wl.kernel(grid=1)
+    def kernel(a: wl.Tensor, out: wl.Tensor):
+        part = wl.load(wl.stage(a.tile(0, 0, (SIDE, 96)))[:, start : start + size])
+        wl.store(out.tile(0, 0, (SIDE, SIDE)), wl.mma(part, part.T))
+
+    a, out = small_integers((SIDE, 96), 1), np.zeros((SIDE, SIDE), np.float32)
+    wavec.compile(kernel, target="gfx942").launch(a, out)
+    np.testing.assert_array_equal(out, a[:, start : start + size] @ a[:, start : start + size].T)
