@@ -73,7 +73,9 @@ def allocate_lds(kernel: ir.Operation, target: Target) -> None:
     if needed > target.lds_bytes:
         summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
         raise error_at(buffers[0], "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
-    room = target.lds_bytes // min(target.lds_bytes // needed, MAX_WAVES * SIMDS // wave_count(kernel))
+    granules = target.lds_bytes // target.lds_granule
+    resident = min(granules // -(-needed // target.lds_granule), MAX_WAVES * SIMDS // wave_count(kernel))
+    room = granules // resident * target.lds_granule
     for count in [*range(min(len(buffers), _MOST_TRIES)), len(buffers)]:
         if place([*smaller[:count], *padded[count:]]) <= room:
             break
