@@ -173,7 +173,7 @@ def dqdkdv(
                     part = wl.mma(wl.share(ds), keys_for_dq) * scale
                     wl.atomic_add(own_dq.tile(queries.row, 0, part.shape), part)
     wl.store(dk.tile(column, 0, key_sums.shape), features.narrowed(key_sums * scale, dk))
-    value_sums *= features.keep_scale / probability_factor
+    value_sums *= features.keep_scale if scale_factors is None else scale_factors[batch, kv_head, 3]
     wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums, dv))
     # Clamping makes NaN probabilities 0, so a NaN row has missed dV. It has reached all of this tile's dK.
     if wl.isnan(key_sums[:1, :1]).item():

@@ -78,7 +78,8 @@ class Features(NamedTuple):
         return Dropout(seed, offset, self.keep_threshold, self.keep_scale)
 
     def narrowed(self, tile: Any, like: Any) -> Any:
-        return tile.to(like.dtype, rounding=self.ROUNDING if like.dtype is wl.bf16 else "nearest_even")
+        rounding = self.ROUNDING if like.dtype is wl.bf16 else "nearest_even"
+        return tile.to(like.dtype, rounding=rounding, saturate=False)  # only probabilities become FP8
 
 
 def descale(factors: wl.View | None, batch: Any, kv_head: Any) -> Any:

@@ -1,18 +1,20 @@
 """Keeping the backward's float16 operands in range, where the matrix cores flush their denormals.
 
 The probabilities and `ds` are multiplied by a scale factor before they are narrowed, and their sums are
-divided by it. `ds` is as large or as small as `do` makes it, so its factor follows from the data.
+divided by it. `ds` is as large or as small as `do` makes it, so its factor follows from the data. `do` is an
+operand too, so the kernels read a scaled copy of it.
 """
 
 from typing import Any
 
 import wavec.lang as wl
 from wavec.kernels.attention.features import Integers, Statistic, tokens_of
+from wavec.kernels.ordering import place_in_grid
 from wavec.kernels.splitting import split_of
 
 # For each batch and key head: the largest norms of `do`, `v` and `minus_delta`, in each split of the tokens.
 Extents: Any = wl.Tensor[wl.f32, 4, wl.unaligned]
-# For each batch and key head: the factor of `ds`, and the softmax's scale divided by that.
+# For each batch and key head: the factors of `ds`, of the sums over `ds`, of `do`, and of dV's sums.
 ScaleFactors: Any = wl.Tensor[wl.f32, 3, wl.unaligned]
 
 _MOST_SPLITS = 64
@@ -51,14 +53,43 @@ def measure(
 
 @wl.kernel(waves=1)
 def choose_scale_factors(extents: Extents, found: ScaleFactors, scale: wl.f32, keep_scale: wl.f32) -> None:
-    """The largest powers of two that no element of `ds` can overflow with."""
+    """The largest powers of two that no element of `ds` or `do` can overflow with."""
     batch, kv_head = wl.workgroup(0) // found.shape[1], wl.workgroup(0) % found.shape[1]
     upstream, value, delta = (
         wl.load(extents[batch, kv_head, place].tile(0, (_MOST_SPLITS,))).max() for place in range(3)
     )
-    exponent = _HIGHEST_EXPONENT - wl.floor(wl.log2(upstream * value * keep_scale + delta))
-    factor = wl.exp2(wl.clamp(exponent, -48.0, 48.0))
-    found[batch, kv_head, 0], found[batch, kv_head, 1] = factor, scale / factor
+    ds, do = (
+        _largest_factor(upstream * value * keep_scale + delta),
+        wl.maximum(_largest_factor(upstream), 1.0),
+    )
+    for place, factor in enumerate((ds / do, scale / ds, do, keep_scale / do * 2.0**-_HIGHEST_EXPONENT)):
+        found[batch, kv_head, place] = factor
+
+
+def _largest_factor(extent: Any) -> Any:
+    return wl.exp2(wl.clamp(_HIGHEST_EXPONENT - wl.floor(wl.log2(extent)), -48.0, 48.0))
+
+
+@wl.kernel
+def scale_upstream(
+    do: wl.Tensor[4],
+    scaled: wl.Tensor[4],
+    minus_delta: Statistic,
+    factors: ScaleFactors,
+    longest_q: wl.i32,
+    cu_seqlens_q: Integers | None = None,
+    VALUE_DIM: wl.Const = 128,
+    BLOCK_Q: wl.Const = 64,
+) -> None:
+    """Scales `do` into a copy, and `minus_delta` in place."""
+    batch, head, tile = place_in_grid(do.shape[1], wl.cdiv(longest_q, BLOCK_Q))
+    factor, row = factors[batch, head // (do.shape[1] // factors.shape[1]), 2], tile * BLOCK_Q
+    do, scaled, minus_delta = (
+        tokens_of(each, batch, head, cu_seqlens_q) for each in (do, scaled, minus_delta)
+    )
+    block = wl.load(do.tile(row, 0, (BLOCK_Q, VALUE_DIM))).to(wl.f32)
+    wl.store(scaled.tile(row, 0, block.shape), block * factor)
+    wl.store(minus_delta.tile(row, (BLOCK_Q,)), wl.load(minus_delta.tile(row, (BLOCK_Q,))) * factor)
 
 
 def scale_factors_of(factors: wl.View | None, batch: Any, kv_head: Any, scale: Any) -> tuple[float, Any, Any]:

@@ -169,6 +169,17 @@ def test_float16_gradients_follow_the_scale_of_the_loss(loss_scale, deterministi
         assert_allclose(actual, right, rtol=4e-3, atol=2.0**-24)
 
 
+@on("gfx90a")
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_float16_upstream_gradients_may_be_denormal(deterministic, backend):
+    q, k, v, do = (normal(77, seed).astype(np.float16) for seed in range(4))
+    found = gradients(do / 2**15 / 4, q, k, v * 64, deterministic=deterministic)[2:]
+    with wavec.use("reference"):
+        expected = gradients(do / 2**15 / 4, q, k, v * 64)[2:]
+    for actual, right in zip(found, expected, strict=True):
+        assert_allclose(actual, right, atol=2.0**-24 + 2e-3 * float(abs(right).max()))
+
+
 @on("gfx950")
 def test_the_query_heads_of_few_key_heads_are_split(backend):
     plans = []

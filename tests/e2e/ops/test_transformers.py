@@ -85,15 +85,25 @@ def t5_model(implementation):
     return t5.T5ForConditionalGeneration(config)
 
 
-@pytest.mark.parametrize("build", [gpt_oss_model])
-def test_sinks_windows_and_position_biases_are_honoured(build):
+def test_sinks_and_windows_are_honoured():
     batch, results = prompts(5), []
     for implementation in ("eager", "wavec"):
         torch.manual_seed(0)
         with wavec.use("cpu"):
-            results.append(example.training_step(build(implementation).eval(), batch))
+            results.append(example.training_step(gpt_oss_model(implementation).eval(), batch))
     assert wavec.ops.last_plan().stages[0].name == "attention_bwd"
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+def test_a_position_bias_is_honoured_and_its_gradient_refused():
+    batch, results = prompts(5), []
+    for implementation in ("eager", "wavec"):
+        torch.manual_seed(0)
+        with wavec.use("cpu"):
+            results.append(t5_model(implementation).eval()(**batch, labels=batch["input_ids"]))
+    torch.testing.assert_close(results[0].logits, results[1].logits, rtol=1e-3, atol=1e-4)
+    with pytest.raises(wavec.Unsupported, match="gradient of mask"):
+        results[1].loss.backward()
 
 
 @pytest.mark.parametrize("name", ["cu_seq_lens_q", "head_mask", "output_attentions"])

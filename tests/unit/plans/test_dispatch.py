@@ -32,11 +32,11 @@ def assert_served(target, dtype, **defines):
         stages = plan(name, target, dtype=dtype, **defines, **options).stages
         refines = name == "attention_bwd" and "alibi" in defines
         assert ("refine_lse" in [stage.name for stage in stages]) == refines
-        stages = [s for s in stages if s.name not in ("copy", "measure", "choose_lifts", "refine_lse")]
+        stages = [stage for stage in stages if stage.row]
         if name == "attention_bwd" and not stages[1].row["atomics"]:
             expected = ["odo", "dqdkdv", "dq"]
         assert [stage.name for stage in stages] == expected
-        assert all(stage.row and stage.constants["DIM"] >= defines["d"] for stage in stages)
+        assert all(stage.constants["DIM"] >= defines["d"] for stage in stages)
 
 
 def test_every_attention_key_resolves_to_rows(target):

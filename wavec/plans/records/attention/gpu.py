@@ -22,7 +22,7 @@ _COMPUTE_UNITS = {"gfx90a": 104, "gfx942": 304, "gfx950": 256}
 
 _DIM_STEP = 8  # rows of other lengths are copied into padded ones, for 16-byte accesses
 _TILE_DIM_STEP = 32
-_PROBABILITIES_TILE, _ADD_HEADS_TILE, _MEASURED_TOKENS = 64, 32, 256
+_ROW_TILE, _ADD_HEADS_TILE, _MEASURED_TOKENS = 64, 32, 256
 _LARGEST_SMALL_CAP = 256  # times the fast tanh's error of 2**-22, this is an eighth of a unit of float16
 _PADDED = ("q", "k", "v", "out", "do", "dq", "dk", "dv")
 _BANDS = ("none", "causal", "causal", "window")  # by the registries' `mask`
@@ -118,8 +118,8 @@ class _Launches(StageList):
         arguments = self.scoring() | {"lse": lse, "lse_high": high, "lse_low": low}
         arguments |= self.named("q_descale", "k_descale")
         arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
-        constants = self.dims | self.features | {"BLOCK_Q": _PROBABILITIES_TILE}
-        grid = (self.query_tiles(_PROBABILITIES_TILE),)
+        constants = self.dims | self.features | {"BLOCK_Q": _ROW_TILE}
+        grid = (self.query_tiles(_ROW_TILE),)
         self.launch("refine_lse", "attention.refining:refine_lse", grid, arguments, constants)
         return {"lse": high, "lse_low": low}
 
@@ -167,8 +167,8 @@ def forward(op: AttentionOp, request: Request) -> list[KernelStage]:
         arguments = (
             launches.scoring() | launches.refined_lse() | launches.named("probs", "q_descale", "k_descale")
         )
-        constants |= {"BLOCK": _PROBABILITIES_TILE}
-        grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, _PROBABILITIES_TILE),)
+        constants |= {"BLOCK": _ROW_TILE}
+        grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, _ROW_TILE),)
         launches.launch("probabilities", "attention.probabilities:probabilities", grid, arguments, constants)
     return launches.finish()
 
@@ -230,7 +230,8 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
 
     shared = launches.scoring() | launches.refined_lse() | launches.named("v", "do", "minus_delta")
-    shared["scale_factors"] = _scale_factors(launches)
+    if (request.target, key["dtype"]) == ("gfx90a", "fp16"):
+        shared |= _scaled_operands(launches)
     constants = launches.dims | launches.rounding | launches.features
     tiles = sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
     count, parts = _head_splits(launches, tiles), launches.named("dk", "dv")
@@ -254,23 +255,26 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     return launches.finish()
 
 
-def _scale_factors(launches: _Launches) -> View | None:
-    """The factors that keep float16 clear of the denormals, which gfx90a's matrix cores flush."""
-    if (launches.request.target, launches.key["dtype"]) != ("gfx90a", "fp16"):
-        return None
+def _scaled_operands(launches: _Launches) -> dict[str, View]:
+    """The arguments that keep float16 clear of the denormals, which gfx90a's matrix cores flush."""
     op, allocate = launches.op, launches.allocate
     batch, kv_heads = launches.sizes.batch, launches.sizes.kv_heads
     count = min(cdiv(max(launches.longest_q, launches.longest_k, 1), _MEASURED_TOKENS), _MOST_SPLITS)
-    extents, factors = (allocate((batch, kv_heads, *shape), "float32") for shape in ((3, count), (2,)))
+    extents, factors = (allocate((batch, kv_heads, *shape), "float32") for shape in ((3, count), (4,)))
     arguments = launches.named("v", "do", "minus_delta", "cu_seqlens_q", "cu_seqlens_k")
-    grid, constants = (batch * kv_heads, count), {"VALUE_DIM": launches.dims["VALUE_DIM"]}
+    grid: tuple[int, ...] = batch * kv_heads, count
+    constants = {"VALUE_DIM": launches.dims["VALUE_DIM"]}
     launches.launch(
         "measure", "attention.scale_factors:measure", grid, arguments | {"extents": extents}, constants
     )
     arguments = {"extents": extents, "found": factors, "scale": op.scale}
     arguments["keep_scale"] = dropout.keep_scale(op.options.dropout_p)
     launches.launch("choose_lifts", "attention.scale_factors:choose_scale_factors", grid[:1], arguments, {})
-    return factors
+    scaled, grid = allocate(*launches.tensors["do"].spec), (launches.query_tiles(_ROW_TILE),)
+    arguments = launches.named("do", "minus_delta", "cu_seqlens_q") | {"scaled": scaled, "factors": factors}
+    arguments, constants = arguments | {"longest_q": launches.longest_q}, constants | {"BLOCK_Q": _ROW_TILE}
+    launches.launch("scale_upstream", "attention.scale_factors:scale_upstream", grid, arguments, constants)
+    return {"scale_factors": factors, "do": scaled}
 
 
 def _head_splits(launches: _Launches, tiles: int) -> int:
