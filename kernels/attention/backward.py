@@ -100,10 +100,8 @@ def gradients(
     rules: Scoring, dropout: Dropout | None, queries: Queries, column: wl.Tile, k: Any, v: Any, masked: bool
 ) -> tuple[wl.Tile, wl.Tile]:
     """The probabilities that multiplied `v`, but for dropout's scale, and `ds`: the scores' gradient."""
-    products = wl.mma(queries.q, k.T)
-    probabilities = used = rules.probabilities(
-        products, queries.lse, queries.lse_low, queries.row, column, masked
-    )
+    qk = wl.mma(queries.q, k.T)
+    probabilities = used = rules.probabilities(qk, queries.lse, queries.lse_low, queries.row, column, masked)
     if dropout is None:
         excess = wl.mma(queries.do, v.T, queries.minus_delta)
     else:
@@ -112,7 +110,7 @@ def gradients(
         excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + queries.minus_delta
     if rules.cap is None:
         return used, probabilities * excess
-    squashed = rules.squashed(products)
+    squashed = rules.squashed(qk)
     return used, probabilities * excess * (1.0 - squashed * squashed)
 
 

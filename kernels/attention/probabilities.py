@@ -25,8 +25,8 @@ def probabilities(
     lse, lse_low = fetch_statistics(wl.load, row, BLOCK, lse, lse_low)
     inside = wl.iota((BLOCK, 1), 0) + row < q.shape[0]
     for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
-        products = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))).T)
-        signed = wl.where(inside, rules.probabilities(products, lse, lse_low, row, column), 0.0)
+        qk = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))).T)
+        signed = wl.where(inside, rules.probabilities(qk, lse, lse_low, row, column), 0.0)
         if dropout is not None:
             signed = wl.where(dropout.keeps(row, column, signed.shape), signed, -signed)
         wl.store(probs[batch, head].tile(row, column, signed.shape), signed)

@@ -36,8 +36,8 @@ def refine_lse(
         queries = wl.load(q.tile(row, 0, (BLOCK_Q, features.DIM)))
         row_maximum, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
         for column in range(*rules.band.key_span(row, BLOCK_Q, BLOCK_K), BLOCK_K):
-            products = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK_K, features.DIM))).T)
-            scores = rules.scores(products, row, column)
+            qk = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK_K, features.DIM))).T)
+            scores = rules.scores(qk, row, column)
             scores = wl.where(rules.band.sees(row, column, scores.shape), scores, -math.inf)
             before, row_maximum = row_maximum, wl.maximum(row_maximum, scores.max(1))
             total = total * rules.power(before - row_maximum) + rules.power(scores - row_maximum).sum(1)

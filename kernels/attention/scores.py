@@ -34,19 +34,19 @@ class Scoring(NamedTuple):
     def is_plain(self) -> bool:
         return self.cap is None and self.slope is None and self.mask is None
 
-    def squashed(self, products: wl.Tile) -> wl.Tile:
-        return wl.tanh(products * (self.scale / self.cap), fast=self.cap_is_small)
+    def squashed(self, qk: wl.Tile) -> wl.Tile:
+        return wl.tanh(qk * (self.scale / self.cap), fast=self.cap_is_small)
 
-    def scores(self, products: wl.Tile, row: wl.Tile, column: wl.Tile) -> Any:
+    def scores(self, qk: wl.Tile, row: wl.Tile, column: wl.Tile) -> Any:
         if self.is_plain:
-            return products
-        scores = products * self.scale if self.cap is None else self.squashed(products) * self.cap
+            return qk
+        scores = qk * self.scale if self.cap is None else self.squashed(qk) * self.cap
         if self.slope is not None:
-            rows, columns = products.shape
+            rows, columns = qk.shape
             diagonal = wl.iota((rows, 1), 0) + (row - column + self.band.keys - self.band.queries)
             scores -= self.slope * abs(diagonal.to(wl.f32) - wl.iota((1, columns), 1).to(wl.f32))
         if self.mask is not None:
-            mask = wl.load(self.mask.tile(row, column, products.shape))
+            mask = wl.load(self.mask.tile(row, column, qk.shape))
             scores = wl.where(mask, scores, -math.inf) if mask.dtype is wl.bool_ else scores + mask.to(wl.f32)
         return scores
 
@@ -67,7 +67,7 @@ class Scoring(NamedTuple):
 
     def probabilities(
         self,
-        products: wl.Tile,
+        qk: wl.Tile,
         lse: wl.Tile,
         lse_low: Any,
         row: wl.Tile,
@@ -80,7 +80,7 @@ class Scoring(NamedTuple):
         """
         if not self.is_plain:
             lse = wl.where(lse == -math.inf, math.inf, lse)
-        scores = self.scores(products, row, column)
+        scores = self.scores(qk, row, column)
         if lse_low is None:
             powers = self.unnormalised(scores, self.shift_of(lse))
         else:

@@ -47,9 +47,11 @@ def _needs_dispatcher(torch: Any, inputs: Mapping[str, Any]) -> bool:
         return True
     plain_types, records = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled()
     for value in inputs.values():
-        is_number = value is None or type(value) is int
-        if not is_number and (
-            type(value) not in plain_types or (records and value.requires_grad) or value.is_meta
-        ):
+        if value is None:
+            continue
+        if type(value) in plain_types:
+            if (records and value.requires_grad) or value.is_meta:
+                return True
+        elif type(value) is not int:
             return True
     return False

@@ -13,10 +13,14 @@ from wavec.plans.nodes import Dataflow
 from wavec.plans.stages import HostStage, KernelStage, Stage
 from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View
 from wavec.runtime.arrays import Array, as_numpy, describe, overlap
+from wavec.runtime.hip.dispatch import Dispatch
+from wavec.runtime.hip.streams import current_stream
 from wavec.runtime.launch import Launch
+from wavec.runtime.packing import Field, Packer
+from wavec.runtime.scalars import POINTER
 from wavec.runtime.selection import Selection
 
-Step = Callable[[list[int]], object]  # takes the address of each buffer
+Step = Callable[[list[int], int | None], object]  # takes the address of each buffer, and a GPU's stream
 
 
 class Binding:
@@ -32,7 +36,7 @@ class Binding:
     ) -> None:
         given = {name: each if type(each) is int else describe(each) for name, each in buffers.items()}
         like = next(each for each in buffers.values() if type(each) is not int)
-        device = describe(like).device
+        self._device = device = describe(like).device
         needed = {name: value.spec for name, value in dataflow.outputs.items()}
         if workspace_bytes:
             needed[WORKSPACE] = TensorSpec((workspace_bytes,), "uint8")
@@ -68,8 +72,9 @@ class Binding:
             addresses[index] %= 2**64
         new = [*map(operator.call, self._allocators)]
         addresses += map(self._address, new)
+        stream = None if self._device is None else current_stream(self._device)
         for step in self._steps:
-            step(addresses)
+            step(addresses, stream)
         return new[: self._new_outputs]
 
     def complete(self, buffers: list[Tensor]) -> dict[str, Tensor]:
@@ -89,7 +94,7 @@ class Binding:
     def _host_step(self, function: Callable[[Mapping[str, Any]], None], views: Mapping[str, View]) -> Step:
         sources = [(name, view, self._names.index(view.buffer)) for name, view in views.items()]
 
-        def step(addresses: list[int]) -> None:
+        def step(addresses: list[int], stream: int | None) -> None:
             with np.errstate(all="ignore"):  # infinities and NaNs are results, as on a GPU
                 function({name: _on_host(view, addresses[index]) for name, view, index in sources})
 
@@ -98,17 +103,29 @@ class Binding:
     def _kernel_step(self, stage: KernelStage, selection: Selection, arrays: Mapping[str, Any]) -> Step:
         assert selection.target
         launch = bind_stage(stage, selection.target, arrays)
-        views = [(slot, stage.arguments.get(name)) for slot, name in enumerate(launch.names)]
-        patches = [(slot, self._names.index(v.buffer), v.offset) for slot, v in views if isinstance(v, View)]
-        template = list(launch.values)
+        views = {name: view for name, view in stage.arguments.items() if isinstance(view, View)}
+        sources = {name: (self._names.index(view.buffer), view.offset) for name, view in views.items()}
+        if launch.on_device:
+            return _enqueuing_step(launch, sources)
+        patches = [(slot, *sources[name]) for slot, name in enumerate(launch.names) if name in sources]
 
-        def step(addresses: list[int]) -> None:
-            values = template.copy()
+        def step(addresses: list[int], stream: int | None) -> None:
+            values = list(launch.values)
             for slot, index, offset in patches:
                 values[slot] = addresses[index] + offset
             launch.run(values, selection)
 
         return step
+
+
+def _enqueuing_step(launch: Launch, sources: Mapping[str, tuple[int, int]]) -> Step:
+    """All but the addresses is packed once, here."""
+    assert launch.device is not None
+    fields = [Field(p.name, p.slot.offset, POINTER) for p in launch.binary.parameters if p.name in sources]
+    packer = Packer(launch.kernel, launch.kernarg(), fields)
+    enqueue = Dispatch(launch.kernel, launch.geometry, packer, launch.device).enqueue
+    places = [sources[field.name] for field in fields]
+    return lambda addresses, stream: enqueue([addresses[index] + offset for index, offset in places], stream)
 
 
 def bind_stage(stage: KernelStage, target: str, buffers: Mapping[str, Any]) -> Launch:

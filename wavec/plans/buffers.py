@@ -14,9 +14,10 @@ Tensor = Any  # a NumPy array or a torch tensor
 
 
 def library_of(tensor: Tensor) -> ModuleType:
-    for name, kind in (("torch", "Tensor"), ("numpy", "ndarray")):
-        if name in sys.modules and isinstance(tensor, getattr(sys.modules[name], kind, ())):
-            return sys.modules[name]
+    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
+        return torch
+    if isinstance(tensor, np.ndarray):
+        return sys.modules["numpy"]
     raise not_a_tensor(tensor)
 
 

@@ -12,11 +12,12 @@ from wavec.plans.nodes import Dataflow
 from wavec.plans.op import HOST_PACKAGES
 from wavec.plans.stages import KernelStage, Stage
 from wavec.plans.views import WORKSPACE, TensorSpec, View, Workspace
-from wavec.runtime.arrays import Array, describe, is_torch_tensor, mark_written, needs_derivative
+from wavec.runtime.arrays import Array, describe, is_torch_tensor, needs_derivative
 from wavec.runtime.hip import devices
 from wavec.runtime.launch import Launch
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection, default_target
+from wavec.runtime.torch_internals import mark_written
 from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
 
 DEFAULT_ORDER = ("hip", "cpu")

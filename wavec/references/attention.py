@@ -51,9 +51,9 @@ class Attention:
             scores, derivative = self.scores(q[head] @ k[kv_head].T, q.shape, head)
             probabilities, kept = self.softmax(scores, lse[head]), self.kept(scores, q.shape, head)
             dprobabilities = do[head] @ v[kv_head].T * kept
-            dproducts = probabilities * (dprobabilities - delta[head][:, None]) * derivative
-            dq[head] = dproducts @ k[kv_head]
-            dk[kv_head] += dproducts.T @ q[head]
+            dqk = probabilities * (dprobabilities - delta[head][:, None]) * derivative
+            dq[head] = dqk @ k[kv_head]
+            dk[kv_head] += dqk.T @ q[head]
             dv[kv_head] += (probabilities * kept).T @ do[head]
         return dq, dk, dv
 
@@ -67,11 +67,11 @@ class Attention:
             signed[head] = np.where(self.kept(scores, q.shape, head) > 0, probabilities, -probabilities)
         return signed
 
-    def scores(self, products: Array, q_shape: tuple[int, ...], head: Head) -> tuple[Array, Array | float]:
+    def scores(self, qk: Array, q_shape: tuple[int, ...], head: Head) -> tuple[Array, Array | float]:
         """What the softmax is taken of, from one head's Q·Kᵀ, and its derivative by that."""
-        queries, keys = products.shape
+        queries, keys = qk.shape
         scale = q_shape[3] ** -0.5 if self.scale is None else self.scale
-        scores, derivative = products * scale, scale
+        scores, derivative = qk * scale, scale
         if self.softcap:
             squashed = np.tanh(scores / self.softcap)
             scores, derivative = squashed * self.softcap, scale * (1 - squashed**2)

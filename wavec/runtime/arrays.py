@@ -1,7 +1,6 @@
 """One description for NumPy arrays, torch tensors and anything that speaks DLPack."""
 
 import sys
-from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -52,12 +51,6 @@ def needs_derivative(value: Any) -> bool:
     if not is_torch_tensor(value):
         return False
     return (value.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(value)
-
-
-def mark_written(tensors: Sequence[Any]) -> None:
-    """Bumps the versions of torch tensors, so that autograd refuses to use what it had saved of them."""
-    if tensors:
-        sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def describe(value: Any, stream: int | None = None) -> Array:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavec import debug
 from wavec.errors import LaunchError, Unsupported
-from wavec.runtime.arrays import Array, describe, is_torch_tensor, mark_written
+from wavec.runtime.arrays import Array, describe, is_torch_tensor
 from wavec.runtime.binary import Binary
 from wavec.runtime.codeobject import Triple
 from wavec.runtime.geometry import Geometry
@@ -20,6 +20,7 @@ from wavec.runtime.hip.streams import current_stream
 from wavec.runtime.packing import Packer, packer_for, raw_packer
 from wavec.runtime.parameters import forbidden_overlaps
 from wavec.runtime.selection import Selection, current
+from wavec.runtime.torch_internals import mark_written
 
 if TYPE_CHECKING:
     from wavec.emulator.settings import Region, WaveTrace

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from wavec.errors import LaunchError
 from wavec.lazy import np
-from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor, mark_written
+from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
 from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Dimensions, Geometry
 from wavec.runtime.guard import NUMBER_TYPES
@@ -15,6 +15,7 @@ from wavec.runtime.hip.streams import stream_handle
 from wavec.runtime.launch import Launch, Report
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection, current
+from wavec.runtime.torch_internals import mark_written
 from wavec.usage import LaunchUsageError
 
 if TYPE_CHECKING:

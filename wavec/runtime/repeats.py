@@ -44,10 +44,11 @@ class Repeats(Generic[Prepared]):
                 entry = self._latest[kind] = self._entries[key]
         except (KeyError, TypeError, RuntimeError):  # new, or so odd that the full checks must word the error
             return None, []
-        for i, j, low, high in entry.pairs:
+        _, pairs, by_overlap = entry
+        for i, j, low, high in pairs:
             if low < values[j] - values[i] < high:
-                return entry.by_overlap.get(_overlaps(entry.pairs, values)), values
-        return entry.by_overlap.get(()), values
+                return by_overlap.get(_overlaps(pairs, values)), values
+        return by_overlap.get(()), values
 
     def remember(
         self, kind: Any, args: Sequence[Any], prepared: Prepared, written: Collection[int] = ()

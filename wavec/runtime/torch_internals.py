@@ -19,6 +19,12 @@ def current_raw_stream(device: int) -> int:
     return _modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
 
 
+def mark_written(tensors: Sequence[Any]) -> None:
+    """Bumps the versions of tensors, so that autograd refuses to use what it had saved of them."""
+    if tensors:  # the public `increment_version` costs twice as much
+        _modules["torch"]._C._increment_version(tensors)
+
+
 def is_intercepting() -> bool:
     """Whether a compiler, a mode, a transform, autocast or a tracer wants to see each op."""
     torch = _modules["torch"]

@@ -103,7 +103,7 @@ def test_a_foreign_manifest_is_refused(bundle, change, message):
 
 def test_the_code_of_another_release_is_not_served(bundle, caplog):
     manifest = json.loads((path := bundle / "manifest.json").read_text())
-    manifest["sources"]["plans/gpu/gemm.py"] = "older"
+    manifest["sources"]["plans/records/gemm.py"] = "older"
     path.write_text(json.dumps(manifest))
     shutil.rmtree(bundle / "gfx950")
     assert multiply() == multiply(offset=16) == [1024]
