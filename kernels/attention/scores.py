@@ -9,11 +9,11 @@ from wavec.kernels.attention.bands import Band
 LOG2_E = math.log2(math.e)
 LOWEST = -3.4028234663852886e38
 # Where one key has all the probability, LSE errs low: the backward then finds 1 or more, and clamps that.
-_LSE_MARGIN = 2.0**-20
+LSE_MARGIN = 2.0**-20
 
 
 def log_sum_exp(row_maximum: Any, row_sum: Any) -> wl.Tile:
-    lowered = wl.maximum(row_maximum - _LSE_MARGIN * abs(row_maximum), LOWEST)
+    lowered = wl.maximum(row_maximum - LSE_MARGIN * abs(row_maximum), LOWEST)
     return wl.where(row_sum == 1, lowered, row_maximum + wl.log(row_sum))
 
 

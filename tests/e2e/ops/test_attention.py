@@ -110,14 +110,17 @@ def test_a_late_row_maximum_rescales_all_before_it(backend):
     assert (ops.flash_attn_func(rows([1]), k, v) == 5).all()
 
 
-@pytest.mark.parametrize(("target", "dtype"), [("gfx950", "bfloat16"), ("gfx90a", "float16")])
+@pytest.mark.parametrize(
+    ("target", "dtype", "mask"),
+    [("gfx950", "bfloat16", None), ("gfx90a", "float16", None), ("gfx942", "bfloat16", np.zeros((), "f"))],
+)
 @pytest.mark.parametrize("size", [100, 10_000])
-def test_huge_scores_give_all_the_weight_to_one_key(dtype, size, backend):
+def test_huge_scores_give_all_the_weight_to_one_key(dtype, mask, size, backend):
     q, k, v, do = (normal(150, seed).astype(dtype) for seed in range(4))
     q, k = (x * x.dtype.type(size) for x in (q, k))
     products = q[0, :, 0].astype(float) @ k[0, :, 0].astype(float).T
     weights = products == products.max(axis=1, keepdims=True)
-    out, _, dq, dk, dv = gradients(do, q, k, v, softmax_scale=1.1)
+    out, _, dq, dk, dv = gradients(do, q, k, v, softmax_scale=1.1, attn_mask=mask)
     assert_array_equal(out, v[:, weights.argmax(axis=1)])
     assert_allclose(dv[0, :, 0].astype(float), weights.T @ do[0, :, 0].astype(float), 2.0**-8, 2.0**-20)
     assert np.isfinite(dq).all() and np.isfinite(dk).all()
@@ -128,6 +131,10 @@ def test_huge_scores_give_all_the_weight_to_one_key(dtype, size, backend):
 def test_huge_scores_that_tie_share_the_weight(size, backend):
     out = ops.flash_attn_func(rows([abs(size)]), rows([size] * 256), rows([1] * 64 + [5] * 192), 0, 0.3)
     assert (out == 4).all()
+    given = rows([256]), rows([abs(size)]), rows([size] * 256), rows([1] * 256)
+    for name, mask in ((backend, np.zeros((), "f")), ("cpu", None), ("reference", None)):
+        with wavec.use(name):
+            assert (gradients(*given, softmax_scale=0.3, attn_mask=mask)[-1] == 1).all()
 
 
 @on("gfx950")
@@ -256,6 +263,7 @@ def assert_is_torchs_math(q, k, v, do, mask, causal=False, **options):
 )
 def test_rows_masked_wholly_by_a_finite_number_are_torchs(dtype, mask_type, options, backend):
     q, k, v, do = (normal(77, seed).astype(dtype) for seed in range(4))
+    q[0, 35:] *= 16  # so that some scores outlast the rounding of the sum with -1e9
     lowest, mask = float(ml_dtypes.finfo(mask_type).min), np.zeros((77, 77), mask_type)
     for row, value in enumerate([lowest, -1e4, -1e6, -1e9, -1e30, 1e9]):
         mask[row::7] = np.clip(value, lowest, -lowest)
