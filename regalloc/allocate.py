@@ -3,6 +3,7 @@
 from wavec.machine.abi import USER_SGPRS, WORKGROUP_IDS, initialises_scratch, scratch_prologue
 from wavec.machine.budget import Budget
 from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Function, Value
+from wavec.machine.registers import ADDRESSABLE
 from wavec.machine.snapshot import Snapshot
 from wavec.options import Options
 from wavec.regalloc.checker import check_allocation
@@ -59,6 +60,8 @@ def _spill(function: Function, budget: Budget) -> Liveness:
         function.spills += spill(liveness, bank, limit, budget.banks()[AGPR] - budget.slack[AGPR])
         if refusal and function.spills:
             raise refusal
+        if bank is SGPR and function.spills:  # their lanes will need a VGPR
+            budget.spares[VGPR] = budget.spares[VGPR] or 1
         liveness = Liveness(function)
     return liveness
 
@@ -71,7 +74,8 @@ def _expect_spills(budget: Budget, bank: Bank, peak: int) -> None:
     if peak > 2 * size:
         budget.slack[bank] = size // 4
     elif peak > size and bank is SGPR and not budget.function.no_spills:
-        budget.slack[bank] = size * budget.gaps[bank] // 102
+        budget.slack[bank] = size * budget.gaps[bank] // ADDRESSABLE[bank]
+        budget.split.add(bank)
 
 
 def _assign(liveness: Liveness, budget: Budget) -> Shortage | None:

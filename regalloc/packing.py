@@ -1,18 +1,22 @@
-"""Gives each group its registers: first fit, with the groups that did not fit going first next time."""
+"""Gives each group its registers: first fit, in a few orders, with what did not fit going first next time."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from heapq import heappop, heappush
 from operator import or_
+from typing import NamedTuple
 
+from wavec.machine.budget import WIDEST_LOAD
 from wavec.machine.ir import Bank, Value
 from wavec.machine.registers import VCC_NUMBER
 from wavec.regalloc.groups import Groups
 from wavec.regalloc.liveness import Interval, Liveness
 
 _CHUNK = 32
-_PATIENCE = 5  # attempts that do not halve what is left over
+_PATIENCE = 3  # attempts in one order that do not halve what is left over
+_EVEN = sum(1 << number for number in range(0, 256, 2))
 _VCC = 1 << VCC_NUMBER
 
 
@@ -64,6 +68,20 @@ class _Piece:
     end: int
 
 
+class _Fit(NamedTuple):
+    placed: list[tuple[_Piece, int]]  # each with its first register
+    left_over: list[_Piece]
+    registers: int
+
+
+# For groups within a block. The first wastes least as a rule, but each fits some banks that no other does.
+_LOCAL_ORDERS: tuple[Callable[[_Piece], tuple[int, int]], ...] = (
+    lambda piece: (-piece.width, piece.start),
+    lambda piece: (piece.start, -piece.width),
+    lambda piece: (-piece.width, piece.start - piece.end),
+)
+
+
 def _pieces(groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> list[_Piece]:
     every = {step: sum(1 << base for base in range(0, limit, step)) for step in (1, 2, 4)}
     pieces = []
@@ -102,26 +120,45 @@ def _pieces(groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> 
 def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> int | None:
     """Sets the register of each value of a bank. Returns how many it took, or None if they do not fit."""
     pieces = _pieces(groups, bank, limit, hints)
-    starts = liveness.starts
-
-    def rank(piece: _Piece) -> tuple[int, int, int]:
-        if piece.hint and piece.start == 0:  # an input
-            return -1, 0, 0
-        local = piece.end <= starts[bisect_right(starts, piece.start)]
-        return local, -piece.width, piece.start if local else piece.start - piece.end
-
-    pieces.sort(key=rank)
-    fewest, patience = len(pieces) + 1, _PATIENCE
-    while patience:
-        placed, left_over, count = _first_fit(pieces, starts[-1])
-        if not left_over:
-            return count
-        if len(left_over) > limit:  # no order will mend so much
+    best: _Fit | None = None
+    for local_order in _LOCAL_ORDERS:
+        pieces.sort(key=partial(_rank, liveness.starts, local_order))
+        fit = _fit_with_retries(pieces, liveness.starts[-1], limit, local_order is not _LOCAL_ORDERS[0])
+        if len(fit.left_over) > limit:  # no order will mend so much
             break
-        pieces = left_over + placed
-        patience = patience if len(left_over) <= fewest // 2 else patience - 1
-        fewest = min(fewest, len(left_over))
-    return None
+        if not fit.left_over and (best is None or fit.registers < best.registers):
+            best = fit
+        # A bank that is nearly full is worth another order, if this one left wide gaps.
+        if best and (
+            best.registers <= limit - WIDEST_LOAD or best.registers <= liveness.peak(bank) + WIDEST_LOAD
+        ):
+            break
+    for piece, base in best.placed if best else ():
+        for value, offset in piece.members:
+            value.register = base + offset
+    return best.registers if best else None
+
+
+def _fit_with_retries(pieces: list[_Piece], points: int, limit: int, spares_pairs: bool) -> _Fit:
+    fewest, patience = len(pieces) + 1, _PATIENCE
+    while True:
+        fit = _first_fit(pieces, points, spares_pairs)
+        patience -= len(fit.left_over) > fewest // 2
+        fewest = min(fewest, len(fit.left_over))
+        if not (patience and 0 < len(fit.left_over) <= limit):
+            return fit
+        pieces = fit.left_over + [piece for piece, _ in fit.placed]
+
+
+def _rank(
+    starts: list[int], local_order: Callable[[_Piece], tuple[int, int]], piece: _Piece
+) -> tuple[int, ...]:
+    """Inputs, then the groups that outlive a block, the widest and longest first, then the others."""
+    if piece.hint and piece.start == 0:
+        return (0,)
+    if piece.end > starts[bisect_right(starts, piece.start)]:
+        return 1, -piece.width, piece.start - piece.end
+    return 2, *local_order(piece)
 
 
 def number_slots(groups: Groups, bank: Bank) -> int:
@@ -142,7 +179,8 @@ def number_slots(groups: Groups, bank: Bank) -> int:
     return len(slots)
 
 
-def _first_fit(pieces: list[_Piece], points: int) -> tuple[list[_Piece], list[_Piece], int]:
+def _first_fit(pieces: list[_Piece], points: int, spares_pairs: bool) -> _Fit:
+    """With `spares_pairs`, a single register goes beside a taken one, which leaves aligned pairs whole."""
     timeline = _Timeline(points)
     placed, left_over = [], []
     count = 0
@@ -158,12 +196,12 @@ def _first_fit(pieces: list[_Piece], points: int) -> tuple[list[_Piece], list[_P
         if not free:
             left_over.append(piece)
             continue
+        if spares_pairs and piece.width == 1:
+            free = free & (blocked >> 1 & _EVEN | (blocked & _EVEN) << 1) or free
         base = (free & -free).bit_length() - 1
         for (start, end), offsets in piece.shape:
             timeline.take(start, end, offsets << base)
-        for value, offset in piece.members:
-            value.register = base + offset
         if base + piece.width > count and free & piece.bases:
             count = base + piece.width
-        placed.append(piece)
-    return placed, left_over, count
+        placed.append((piece, base))
+    return _Fit(placed, left_over, count)

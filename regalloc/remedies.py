@@ -28,10 +28,10 @@ def _split_scalar_tuples(budget: Budget, shortage: Shortage) -> bool:
 
 
 def widen_gaps(budget: Budget, shortage: Shortage) -> bool:
-    """The scheduler must then run again. At the last, it may not raise the pressure at all."""
-    gaps = budget.gaps[shortage.bank]
-    if applies := not shortage.spilled and gaps < budget.vectors:
-        budget.gaps[shortage.bank] = 2 * gaps if gaps < HEADROOM // 2 else budget.vectors
+    """The scheduler must then run again. To hide no latency at all costs far more than a few spills do."""
+    gaps, most = budget.gaps[shortage.bank], budget.vectors if budget.function.no_spills else HEADROOM // 2
+    if applies := not shortage.spilled and gaps < most:
+        budget.gaps[shortage.bank] = gaps + WIDEST_LOAD if gaps < HEADROOM // 2 else most
     return applies
 
 

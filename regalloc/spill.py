@@ -12,15 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wavec.machine.budget import WIDEST_LOAD
 from wavec.machine.flow import Loop, writes_exec
 from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Instruction, Registers, Spill, Value
+from wavec.machine.latencies import ISSUE, MEMORY_LATENCY
+from wavec.machine.opcodes import VMEM
 from wavec.regalloc.edits import copy, insert_before, renamed
 from wavec.regalloc.liveness import SLOT, Liveness
 from wavec.regalloc.moves import constant_of
 
 _BRIEF = 16 * SLOT
 _STRETCH = 4096
-_REMATERIALISED_COST = 0.1  # beside a reload's
+_REMATERIALISED_COST, _STALLING_COST = 0.1, 16  # beside that of a reload whose latency is hidden
+_RELOAD_LATENCY = SLOT * MEMORY_LATENCY[VMEM] // ISSUE  # in points
 
 
 class _Use(NamedTuple):
@@ -128,11 +132,14 @@ class _Spiller:
             if type(operand) is tuple and len(operand) > 1 and operand[0] not in self.tuples:
                 self.tuples.update(dict.fromkeys(operand, operand))
 
-    def _priority(self, value: Value) -> float:
-        """Values that are long-lived and seldom used go first."""
+    def _priority(self, value: Value, point: int) -> float:
+        """Values that are long-lived and seldom used go first, if a reload after `point` has time to land."""
         length = sum(end - start for start, end in self.liveness.intervals[value])
         cheap = value in self.definitions and constant_of(self.definitions[value][0]) is not None
-        return self.cost[value] * (_REMATERIALISED_COST if cheap else 1) / length
+        if cheap or self.bank is SGPR:
+            return self.cost[value] * (_REMATERIALISED_COST if cheap else 1) / length
+        following = next((use.slot for use in self.uses[value] if use.slot > point), point)
+        return self.cost[value] * (_STALLING_COST if following - point < _RELOAD_LATENCY else 1) / length
 
     def choose(self) -> list[Value]:
         """Picks victims at each point that is over the limit. The costliest come first in the result."""
@@ -150,7 +157,7 @@ class _Spiller:
             while waiting and waiting[-1][0] <= point:
                 _, end, number = waiting.pop()
                 if end > point:
-                    heappush(candidates, (self._priority(values[number]), number, end))
+                    heappush(candidates, (self._priority(values[number], point), number, end))
             needed = self.needed_at.get(point // SLOT, ())
             passed_over = []
             while relief.here < excess[point] and candidates:
@@ -229,7 +236,9 @@ class _Spiller:
                 held = max(held, reach, use.slot + SLOT)
             if not usable:
                 current, held = Value(self.bank), use.slot + SLOT
-                scope, before = self._reload_site(use, defined)
+                scope, before = self._reload_site(
+                    use, defined, home is not None and home.bank is Bank.SCRATCH
+                )
                 if home:
                     reload = copy(current, home, use.instruction)
                 else:
@@ -240,13 +249,22 @@ class _Spiller:
             assert current
             use.instruction.uses = renamed(use.instruction.uses, {value: current})
 
-    def _reload_site(self, use: _Use, defined: int) -> tuple[Loop | int, Instruction]:
+    def _reload_site(self, use: _Use, defined: int, is_slow: bool) -> tuple[Loop | int, Instruction]:
+        """Before the loop if there is room. Else, if it is slow, as early in its block as there is room."""
         loop = self.liveness.flow.loop_of[use.block]
         if loop and loop.preheader is not None:
             start, end = self.liveness.hoisted(loop)
             if defined < start and self._hold(start, end):
                 return loop, self.function.blocks[loop.preheader].instructions[-1]
-        return use.epoch, use.instruction
+        instructions = self.function.blocks[use.block].instructions
+        position = (use.slot - self.liveness.slot(use.block, 0)) // SLOT
+        slot = use.slot
+        while is_slow and position and slot > max(defined + SLOT, use.slot - 2 * _RELOAD_LATENCY):
+            if writes_exec(instructions[position - 1]) or self.pressure[slot - 1] >= self.limit - WIDEST_LOAD:
+                break
+            position, slot = position - 1, slot - SLOT
+        self.pressure[slot : use.slot] += 1
+        return use.epoch, instructions[position]
 
     def _home(self, value: Value) -> Value:
         home = self.homes.get(value, value)

@@ -48,7 +48,10 @@ def schedule_instructions(function: Function, budget: Budget) -> None:
         limits = _limits(budget, {bank: max(each.peak[bank] for each in pressures) for bank in BANKS})
         for (block, graph), pressure in zip(blocks.outer.items(), pressures, strict=True):
             if len(graph.nodes) > 1:
-                scheduler = _Scheduler(graph, pressure, limits, function.target)
+                # Up to a block's own peak, registers are needed anyway, unless many must be spilled.
+                own, most = pressure.peak[VGPR], limits[VGPR]
+                vgprs = own if most < own <= most + HEADROOM else most
+                scheduler = _Scheduler(graph, pressure, limits | {VGPR: vgprs}, function.target)
                 block.instructions = graph.instructions(scheduler.run())
 
 

@@ -156,3 +156,19 @@ def test_printed_machine_ir_compiles_to_the_same_code(seed):
 def test_bad_machine_ir_is_an_error_with_its_line(old, new, message):
     with pytest.raises(CompileError, match=message):
         parse_function(SWAP.replace(old, new), "k.mir")
+
+
+def test_a_loop_reloads_early_what_it_needs_late():
+    """Of 24 addresses that a loop reads, those of its last stores are spilled, and return in good time."""
+    addresses = [f"%va{n} = v_add_u32 {4 * n}, %v0" for n in range(24)]
+    loads = [f"%vx{n} = ds_read_b32 %va{n}" for n in range(12)]
+    sums = [f"%vs{n + 1} = v_add_u32 %vx{n}, %vs{n}" for n in range(12)]
+    work = [f"%vs{n + 1} = v_mul_lo_u32 %vs{n}, %vs{n}" for n in range(12, 200)]
+    stores = [f"ds_write_b32 %va{n}, %vs200" for n in range(12, 24)]
+    body = [*loads, "fence", *sums, *work, *stores, "s_cbranch_execnz bb1(%vs200), bb2"]
+    lines = ['kernel "k"', "input workitem %v0", "bb0:", *addresses, "s_branch bb1(%v0)", "bb1(%vs0):", *body]
+    function = parse_function("\n".join([*lines, "bb2:", "s_endpgm"]))
+    asm = compile_function(function, Options(max_vgprs=34, check_allocation=True)).asm
+    loop = asm.partition(".Lblock1:")[2]
+    assert 0 < loop.count("scratch_load") <= 4
+    assert loop[loop.rindex("scratch_load") : loop.index("vmcnt")].count("v_mul_lo_u32") >= 150
