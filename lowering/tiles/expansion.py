@@ -246,10 +246,10 @@ class _SteadyState(_Part):
         return scalars.compare("slt", self.pipeline.counter, self.pipeline.earlier_stop(iteration))
 
     def given(self, wanted: ir.Value, iteration: int) -> "scalars.Number | None":
-        """Data from an earlier iteration of the loop is carried. Scalars and views of LDS are made again."""
+        """Data from an earlier iteration of the loop is carried. A view of LDS is made again."""
         pipeline, op = self.pipeline, self.pipeline.producer(wanted)
         is_past = iteration < pipeline.stage(op).ahead and pipeline.varies(wanted)
-        if is_past and isinstance(wanted.type, ir.RankedTensorType | ir.VectorType):
+        if is_past and not types.is_shared(wanted):
             self.carried.append((wanted, iteration))
             return pipeline.body.add_argument(wanted.type, pipeline.loop.location)
         stays = not iteration and op not in pipeline.stages

@@ -11,6 +11,7 @@ from wavec.dialect.build import (
     before,
     children,
     constant,
+    definition,
     error_at,
     replace,
     set_attributes,
@@ -20,7 +21,6 @@ from wavec.dialect.build import (
 from wavec.dialect.definition import Effect, has_effect
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.expansion import Pipeline, Stage
 from wavec.lowering.tiles.kernel import alias_classes, consumers, erase_dead_ops
 from wavec.lowering.tiles.shared_access import SharedView
@@ -86,7 +86,7 @@ class _Policy:
     def __init__(self, pipeline: Pipeline, stages: int, target: Target) -> None:
         self.pipeline, self.stages = pipeline, stages
         self.fetches = self._find_fetches()
-        self.scales: list[ir.Value] = []  # of accumulators that are rescaled an iteration late
+        self.ones: list[ir.Value] = []  # the operands of lagging ops for which zero is not neutral
         ringed = {tile: fetch.slots for fetch in self.fetches for tile in fetch.rings}
         others = (types.bytes_of(op.result) for op in _lds_tiles(walk(pipeline.loop)) if op not in ringed)
         held = sum(slots * types.bytes_of(tile.result) for tile, slots in ringed.items())
@@ -132,12 +132,14 @@ class _Policy:
         is_gemm = bool(rings and mmas) and not any(feeders)  # no MMA waits for another's result
         # Peeled iterations share a block with what follows the loop, so that they overlap the stores.
         peels = is_gemm and all(map(_can_speculate, pipeline.ops))
-        # Copies into a ring of two have one iteration to land in, which an earlier barrier would cut short.
-        barrier_is_last = peels and stages > (2 if copies else 1)
         unaffected = self._sums_of_fetched() if peels else []
         for mma, before_it in reversed(list(zip(mmas, feeders, strict=True))):
             self._lag(mma, before_it)
         lags = bool(pipeline.assigned)
+        for total in pipeline.yielded.values() if is_gemm else ():  # vector work that would end an iteration
+            self._lag_update(total, "arith.addf", children(pipeline.body)[0])
+        # Copies into a ring of two have one iteration to land in, which an earlier barrier would cut short.
+        barrier_is_last = peels and stages > (2 if copies else 1) and not pipeline.assigned
 
         first, top = _place_before(start := children(pipeline.body)[0]), _place_before(start)
         meeting = Stage(1) if barrier_is_last else Stage().lagged(lags)
@@ -175,10 +177,10 @@ class _Policy:
     def _fill_rings(self, fetch: _Fetch, ahead: int, place: ir.Operation) -> None:
         for tile in fetch.rings:
             with before(self.pipeline.loop), tile.location:
-                ring = _new_buffer(tile, fetch.slots)
+                ring = _new_buffer(tile, slots := fetch.slots)
+                number = self.pipeline.modulo_counter(slots) if slots > 1 else constant(0, types.integer(32))
             with before(tile):
-                number = self.pipeline.modulo_counter(fetch.slots) if fetch.slots > 1 else 0
-                tile.result.replace_all_uses_with(slot := ops.Slot(ring, scalars.materialize(number)).emit())
+                tile.result.replace_all_uses_with(slot := ops.Slot(ring, number).emit())
                 self._add(_fill(tile, slot), Stage(ahead).lagged(fetch.lag), place)
 
     def _holders(self, inside: Iterable[ir.Operation]) -> list[ir.Operation]:
@@ -207,18 +209,27 @@ class _Policy:
         needs = {*users(pipeline.carrier(mma.result)), *users(mma.result), self._after(feeders)}
         pipeline.lag(mma.op, mma.accumulator, self._holders(needs - {mma.op})[0])
         # A rescaling of the accumulator, as in online softmax, lags too: it then overlaps the first MMA.
-        if (scaling := pipeline.producer(mma.accumulator)) and scaling.name == "arith.mulf":
-            running, scale = sorted(scaling.operands, key=lambda each: bool(ops.Broadcast.defining(each)))
-            spread = ops.Broadcast.defining(scale)
-            is_own = len(users(scale)) == 1 and pipeline.can_lag(scaling, running)
-            if spread and is_own and pipeline.varies(spread.tile):
-                pipeline.lag(scaling, running, self._holders({mma.op, *feeders})[0])
-                pipeline.assign(spread.op, Stage().lagged(), scaling)
-                self.scales.append(spread.tile)
+        self._lag_update(mma.accumulator, "arith.mulf", self._holders({mma.op, *feeders})[0])
 
-    def _neutral(self, tile: ir.Value) -> ir.Value:
-        number = constant(tile in self.scales, types.element_of(tile))
-        return ops.Splat(number, types.shape_of(tile)).emit(layout_of(tile))
+    def _lag_update(self, updated: ir.Value, name: str, place: ir.Operation) -> None:
+        """Lags `carried * scale` or `carried + term * scale`, which a one or a zero leaves as it is."""
+        pipeline, op = self.pipeline, self.pipeline.producer(updated)
+        running = pipeline.carrier(updated)
+        if op and op.name == name and running in set(op.operands) and pipeline.can_lag(op, running):
+            pipeline.lag(op, running, place)
+            operands = [(each, op) for each in op.operands if each != running]
+            for operand, user in operands:  # so that it stays one FMA, and a scale is carried unspread
+                self.ones += [operand] * (name == "arith.mulf")
+                source = definition(operand) if len(users(operand)) == 1 else None
+                if source and _scales(source) and all(map(pipeline.varies, source.operands)):
+                    pipeline.assign(source, Stage().lagged(), user)
+                    operands += [(each, source) for each in source.operands]
+
+    def _neutral(self, like: ir.Value) -> ir.Value:
+        number = constant(like in self.ones, types.element_of(like))
+        return (
+            ops.Splat(number, types.shape_of(like)).emit(layout_of(like)) if types.is_tile(like) else number
+        )
 
     def _sums_of_fetched(self) -> list[ir.Value]:
         """The carried sums that an iteration would leave as they are, if its windows were empty."""
@@ -235,6 +246,10 @@ class _Policy:
             return total
 
         return [argument for argument, total in self.pipeline.yielded.items() if start(total) == argument]
+
+
+def _scales(op: ir.Operation) -> bool:
+    return op.name == "arith.mulf" or ops.Broadcast.matches(op) or ops.Splat.matches(op)
 
 
 def _is_small(tile: ir.Value) -> bool:

@@ -146,11 +146,12 @@ def test_side_work_counts_only_the_iterations_that_exist(target, stages):
         total, sums, count, k = wl.full((SIDE, SIDE), 7.0), wl.full((SIDE, 1), 3.0), 5, 32
         for i in wl.pipeline(2, 2 + wl.workgroup(0), stages=stages):
             tile = wl.stage(a.tile(0, k, (SIDE, 32)))
-            total += wl.mma(tile, tile.T) * scales[i] + 1
-            sums, count, k = sums + tile.sum(1), count + i, k + 32
+            total += wl.mma(tile, tile.T) * scales[i]
+            sums, count, k = sums + (tile.sum(1) + 1), count + i, k + 32
         wl.store(out[wl.workgroup(0)].tile(0, 0, (SIDE, SIDE)), total + sums + count)
 
     a, scales = small_integers((SIDE, 8, 32), 1), np.arange(8, dtype=np.float32)
+    scales[:2] = np.inf  # before the first iteration
     out = np.zeros((5, SIDE, SIDE), np.float32)
     wavec.compile(kernel, target=target).launch(a.reshape(SIDE, -1), scales, out)
     expected = 7 + 3 + 5

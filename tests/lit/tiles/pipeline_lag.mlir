@@ -30,6 +30,17 @@
 // CHECK: "tile.mma"
 // CHECK: scf.yield
 // CHECK-NOT: tile.mma
+
+// In a GEMM, the scaled sum that would end an iteration follows the next one's barrier. The scalar is carried.
+// CHECK-LABEL: @scaled
+// CHECK: scf.for
+// CHECK: "tile.barrier"
+// CHECK: %[[SCALE:[0-9]+]] = "tile.splat"(%arg
+// CHECK: %[[TERM:[0-9]+]] = arith.mulf %arg{{[0-9]+}}, %[[SCALE]]
+// CHECK: arith.addf %arg{{[0-9]+}}, %[[TERM]]
+// CHECK: "tile.mma"
+// CHECK-NOT: arith.addf
+// CHECK: scf.yield
 !shared = memref<32x32xbf16, #gpu.address_space<workgroup>>
 !window = memref<32x32xbf16>
 !sums = tensor<32x32xf32>
@@ -83,6 +94,29 @@ gpu.module @kernels {
       %p = math.exp2 %scores : !sums
       %narrow = arith.truncf %p : !sums to !narrow
       %more = "tile.mma"(%narrow, %keys, %sum) : (!narrow, !shared, !sums) -> !sums
+      scf.yield %more : !sums
+    } {tile.stages = 2}
+    gpu.return
+  }
+
+  gpu.func @scaled(%a: memref<1xi8> {wavec.type = "bfloat16[ru]@16", llvm.noalias}, %n: i32)
+      kernel attributes {known_block_size = array<i32: 64, 1, 1>} {
+    %zero = arith.constant 0 : i32
+    %step = arith.constant 32 : i32
+    %size = arith.constant 1024 : i32
+    %start = arith.constant 0 : i64
+    %stride = arith.constant 4096 : i64
+    %nothing = arith.constant 0.0 : f32
+    %empty = "tile.splat"(%nothing) : (f32) -> !sums
+    %total = scf.for %row = %zero to %n step %step iter_args(%sum = %empty) -> !sums : i32 {
+      %k = "tile.window"(%a, %start, %row, %zero, %size, %size, %stride, %stride) {axes = "ru"}
+          : (memref<1xi8>, i64, i32, i32, i32, i32, i64, i64) -> !window
+      %tile = "tile.stage"(%k) : (!window) -> !shared
+      %term = "tile.mma"(%tile, %tile, %empty) : (!shared, !shared, !sums) -> !sums
+      %scale = arith.sitofp %row : i32 to f32
+      %spread = "tile.splat"(%scale) : (f32) -> !sums
+      %scaled = arith.mulf %term, %spread : !sums
+      %more = arith.addf %sum, %scaled : !sums
       scf.yield %more : !sums
     } {tile.stages = 2}
     gpu.return
