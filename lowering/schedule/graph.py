@@ -45,10 +45,15 @@ def first_users(nodes: list[DagNode]) -> set[DagNode]:
     return {min(node.anti_inputs, key=lambda reader: reader.index) for node in nodes if is_prefetch(node)}
 
 
+def prefetch_readers(nodes: list[DagNode]) -> set[DagNode]:
+    return {reader for node in nodes if is_prefetch(node) for reader in node.anti_inputs}
+
+
 def staging_writes(nodes: list[DagNode]) -> set[DagNode]:
     """The LDS writes of prefetched data. Each must issue before the next prefetch can take its registers."""
-    readers = (reader for node in nodes if is_prefetch(node) for reader in node.anti_inputs)
-    return {reader for reader in readers if reader.unit is LDS and reader.instructions[0].opcode.stores}
+    return {
+        each for each in prefetch_readers(nodes) if each.unit is LDS and each.instructions[0].opcode.stores
+    }
 
 
 class Graph:

@@ -14,7 +14,7 @@ from wavec.lowering.schedule.costs import (
     timed_edges,
 )
 from wavec.lowering.schedule.deadlines import find_deadlines
-from wavec.lowering.schedule.graph import DagNode, Graph, first_users, staging_writes
+from wavec.lowering.schedule.graph import DagNode, Graph, first_users, prefetch_readers, staging_writes
 from wavec.lowering.schedule.pressure import BANKS, Pressure
 from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.machine.budget import HEADROOM, Budget
@@ -87,6 +87,8 @@ class _Scheduler:
                     reader.successors.append(node)
         self.matrix_bound = _is_matrix_bound(nodes, self.costs)
         self.staging = staging_writes(nodes) if self.matrix_bound else set()
+        # As fillers, these would wait for loads that the iteration before has only just issued.
+        self.unhurried = self.staging | {node for node in prefetch_readers(nodes) if node.unit is VALU}
         for node in self.staging:
             self.costs[node.index] = replace(self.costs[node.index], issue=sending_cycles(node, target))
         self.edges = timed_edges(nodes, self.costs)
@@ -182,7 +184,7 @@ class _Scheduler:
         if not is_due and len(self.milestones) > 1:
             if node.unit is CONTROL and opcode.name != "async_mark":
                 return False  # to wait sooner than needed is to wait longer
-            if (opcode.loads and node.unit is VMEM) or node in self.staging:
+            if (opcode.loads and node.unit is VMEM) or node in self.unhurried:
                 return False
             if node.unit is LDS and opcode.loads and early > _FARTHEST_READ:
                 return False
