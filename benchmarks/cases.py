@@ -20,7 +20,7 @@ class Case(NamedTuple):
     prepare: Callable[[], None] = lambda: None  # does the work of those stages before the launches
 
 
-Builder = Callable[[Problem, Arrays], Case]
+CaseMaker = Callable[[Problem, Arrays], Case]
 
 
 class Unavailable(Exception):
@@ -35,7 +35,7 @@ def foreign_launch(path: Path, arguments: Sequence[Any], grid: Triple, threads: 
     return wavec.load(path).bind(*arguments, grid=grid, block=(threads, 1, 1), lds_bytes=lds)
 
 
-def verify(build: Builder, problem: Problem, settings: Settings | None = None) -> list[Report]:
+def verify(build: CaseMaker, problem: Problem, settings: Settings | None = None) -> list[Report]:
     """Run a case on the emulator and compare it with the reference. Returns each launch's report."""
     inputs, expected = problem.example()
     case = build(problem, inputs)

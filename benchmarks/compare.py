@@ -11,7 +11,7 @@ from rich.console import Console
 
 import wavec
 from benchmarks import compile_times, figures, rows, tables
-from benchmarks.cases import Builder, Unavailable, WrongResult
+from benchmarks.cases import CaseMaker, Unavailable, WrongResult
 from benchmarks.library_cases import Wavec
 from benchmarks.peers import triton_cases, triton_search
 from benchmarks.peers.aiter_cases import Aiter
@@ -92,7 +92,7 @@ def _result(row: Row, contender: str, args: argparse.Namespace) -> dict[str, Any
     return result
 
 
-def _builder(row: Row, contender: str, args: argparse.Namespace) -> Builder:
+def _builder(row: Row, contender: str, args: argparse.Namespace) -> CaseMaker:
     if contender == "wavec":
         return Wavec(row.target, dict(args.overrides))
     if contender == "triton":
@@ -104,7 +104,7 @@ def _builder(row: Row, contender: str, args: argparse.Namespace) -> Builder:
     return FlyDsl(row.target, args.flydsl)
 
 
-def _compile_command(build: Builder, row: Row) -> Callable[[Path], Sequence[str]] | None:
+def _compile_command(build: CaseMaker, row: Row) -> Callable[[Path], Sequence[str]] | None:
     if isinstance(build, FlyDsl):
         return lambda scratch: build.command(row.problem, scratch / "kernel.hsaco")
     if isinstance(build, Triton):

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from benchmarks.cache import CACHE, ROOT, write_whole
-from benchmarks.cases import Builder, Case, verify
+from benchmarks.cases import Case, CaseMaker, verify
 from benchmarks.rows import Row
 from wavec.emulator.settings import Settings
 from wavec.emulator.timing import gpu
@@ -30,7 +30,7 @@ class Figures(NamedTuple):
     same_code: bool  # whether the very code objects that were modelled were checked, or other builds
 
 
-def measure(build: Builder, row: Row, checks: bool = False) -> Figures:
+def measure(build: CaseMaker, row: Row, checks: bool = False) -> Figures:
     """Raises if the result on the emulator is wrong, or with `checks` if it finds a hazard or a race."""
     case, small = build(row.problem, row.problem.inputs()), build(row.small, row.small.inputs())
     key = ("right", checks, row.small, *map(_identity, small.launches))

@@ -29,6 +29,7 @@ _KERNELS = {  # source, targets and `-D` values
     "backward-d96": ("attention_bwd", ["gfx942"], _ATTENTION | {"D": 96, "S": 1024}),
     "rmsnorm": ("rmsnorm_fwd", ["gfx950"], {"ROWS": 4096, "COLUMNS": 5120, "residual": True}),
     "rmsnorm-backward": ("rmsnorm_bwd", ["gfx942"], {"ROWS": 4096}),
+    "layernorm": ("layernorm_fwd", ["gfx942"], {"ROWS": 4096, "COLUMNS": 5120}),
     "example-gemm": (_example("gemm"), _CDNA3_AND_4, _GEMM),
     "example-swiglu": (_example("swiglu"), _CDNA3_AND_4, _GEMM),
     "example-softmax": (_example("softmax"), ["gfx942"], {"ROWS": 4096}),

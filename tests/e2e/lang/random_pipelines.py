@@ -27,6 +27,7 @@ class PipelineWriter(Writer):
         work = [self.pick(*self.side_work) for _ in range(self.pick(0, 1, 1, 2, 3))]
         work = [prepare(self, total, shapes) for prepare in work]
 
+        self.lines.append("cursor = 0")
         indent = ""
         if self.chance(0.1):
             self.lines.append(self.pick(f"if {self.condition(0)}:", "for _ in range(n % 3):"))
@@ -45,6 +46,10 @@ class PipelineWriter(Writer):
         self.random.shuffle(work)
         for write in work:
             write(indent, fresh)
+        if any("cursor *" in line for line in self.lines):
+            self.lines.append(
+                f"{indent}cursor = {self.pick('cursor + 1', 'i % 2', 'int(c[0, 1, cursor]) % 3')}"
+            )
         for name, carried in outside.items():
             if self.chance(0.6):
                 loaded = f"wl.load({fresh[name].code})" if fresh[name].shared else fresh[name].code
@@ -65,9 +70,8 @@ class PipelineWriter(Writer):
         origin = [self.pick("0", "0", "0", "n"), "0"]
         if self.counters:
             axis = self.random.randrange(2)
-            origin[axis] = (
-                f"{self.pick('i', 'i', 'i', '(int(c[0, 0, i + 0]) % 3)', '(2 - i)')} * {stored[axis]}"
-            )
+            block = self.pick("i", "i", "i", "(int(c[0, 0, i + 0]) % 3)", "(2 - i)", "cursor")
+            origin[axis] = f"{block} * {stored[axis]}"
         function = function or self.pick("stage", "stage", "load")
         prefetch = ", prefetch=True" * (function == "load" and self.chance(0.8))
         code = f"wl.{function}({name}[group].tile({', '.join(origin)}, {stored}){prefetch}){'.T' * flipped}"
@@ -106,6 +110,9 @@ class PipelineWriter(Writer):
         def write(indent, fresh):
             scores = self.name("x")
             self.lines.append(f"{indent}{scores} = wl.mma({fresh['left'].code}, {fresh['right'].code})")
+            if self.chance(0.4):
+                hidden = f"i * {columns} + wl.iota({total.shape}, 1) >= n * 20"
+                self.lines.append(f"{indent}{scores} = wl.where({hidden}, -3, {scores}, rare=True)")
             self.lines.append(f"{indent}{row_max.code} = wl.maximum({row_max.code}, {scores}.max(1))")
             shifted = small(Value(f"({scores} - {row_max.code})", total.dtype, total.shape), dtype)
             values = small(self.fetched((columns, width)), dtype)
