@@ -3,8 +3,9 @@
 An op's hash follows its operands and attributes, so a table that outlives changes is keyed by value.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cmp_to_key
 from typing import Any
 
 from wavec.dialect.mlir import ir, source_location
@@ -90,6 +91,12 @@ def walk(op: ir.Operation) -> Iterator[ir.Operation]:
             yield child
             if len(child.regions):
                 yield from walk(child)
+
+
+def in_order(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
+    """Ops of one block, as they stand in it."""
+    is_before = ir.Operation.is_before_in_block
+    return sorted(ops, key=cmp_to_key(lambda op, other: -1 if is_before(op, other) else 1))
 
 
 def users(result: ir.Value) -> list[ir.Operation]:

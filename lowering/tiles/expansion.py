@@ -9,7 +9,18 @@ from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import before, blocks, children, clone, create, definition, users, value, walk
+from wavec.dialect.build import (
+    before,
+    blocks,
+    children,
+    clone,
+    create,
+    definition,
+    in_order,
+    users,
+    value,
+    walk,
+)
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 
@@ -32,7 +43,7 @@ class Pipeline:
 
     def __init__(self, loop: ir.Operation) -> None:
         self.loop, self.body = loop, blocks(loop)[0]
-        *self.ops, self.end = children(self.body)
+        self.end = self.body.operations[-1].operation
         self.counter, *self.arguments = self.body.arguments
         self.start, stop, self.step, *initial = loop.operands
         self.initial = dict(zip(self.arguments, initial, strict=True))
@@ -79,15 +90,13 @@ class Pipeline:
 
     def sources(self, values: Iterable[ir.Value], *, carried: bool = False) -> set[ir.Operation]:
         """The backward slice of some values: within one iteration, or with `carried` across them."""
-        seen, pending = set(), list(values)
-        while pending:
-            if (each := pending.pop()) not in seen and self.varies(each):
-                seen.add(each)
-                if op := definition(each):
-                    pending += (operand for inner in (op, *walk(op)) for operand in inner.operands)
-                elif carried:
-                    pending.append(self.yielded[each])
-        return set(filter(None, map(definition, seen)))
+        found: dict[ir.Value, ir.Operation | None] = {}
+        for each in (pending := list(values)):
+            if each not in found:
+                found[each] = op = self.producer(each)
+                pending += (operand for inner in (op, *walk(op)) for operand in inner.operands) if op else ()
+                pending += [self.yielded[each]] if carried and each in self.yielded else []
+        return set(filter(None, found.values()))
 
     def earlier_stop(self, iterations: int) -> ir.Value:
         """The bound at which the loop would stop so many iterations sooner. It saturates."""
@@ -106,8 +115,8 @@ class Pipeline:
         `neutral` makes a stand-in for an operand of a lagging op. The last `peeled` iterations go in the
         epilogue, and the rings must hold them all. One with empty windows keeps the `unaffected` arguments.
         """
-        self.stages, body = dict(self.assigned), children(self.body)[:-1]
-        staged = [op for op in body if op in self.stages]
+        self.stages, body = dict(self.assigned), children(self.body)[:-1] if peeled else []
+        staged = in_order(op for op, _ in self.assigned)
         lagging = [each for each in self.arguments if self.unfinished[each] != self.yielded[each]]
 
         starts = {**self.initial, **dict.fromkeys(self.periods, 0), self.counter: self.start}
@@ -137,7 +146,7 @@ class Pipeline:
 
             epilogue = _Part(self, dict(zip(steady.carried, new.results, strict=True)))
             epilogue.known[self.counter, 0] = _final_counter(*bounds) if peeled else 0
-            runs = self._runs(body if peeled else staged, lambda stage: range(stage.ahead, peeled))
+            runs = self._runs(body or staged, lambda stage: range(stage.ahead, peeled))
             # Fetches and barriers go first, so that nothing parts the work of the peeled iterations.
             for op, iteration in sorted(runs, key=lambda run: self.stage(run[0]).ahead <= 0):
                 epilogue.repeat(op, iteration)
@@ -150,16 +159,15 @@ class Pipeline:
 
         for old, now in renamed.items():
             old.replace_all_uses_with(now)
-        for op in (self.end, *staged):  # they stand in any order, so their uses of each other go first
-            for position in range(len(op.operands)):
-                op.operands[position] = self.start
-        for op in (self.end, *staged):
-            assert not any(map(users, op.results))
-            op.erase()
-        for argument in lagging:
-            self.body.erase_argument(ir.BlockArgument(argument).arg_number)
         self.body.append_to(new.regions[0])
+        discarded = self.loop.regions[0].blocks.append()
+        for op in (*staged, self.end):
+            discarded.append(op)
+        old_values = [*lagging, *(result for op in staged for result in op.results)]
+        assert all(user.parent == self.loop for each in old_values for user in users(each))
         self.loop.erase()
+        for argument in lagging:
+            blocks(new)[0].erase_argument(ir.BlockArgument(argument).arg_number)
 
     def stage(self, op: ir.Operation | None) -> Stage:
         return self.stages.get(op, Stage())
@@ -182,12 +190,13 @@ class _Part:
 
     def __init__(self, pipeline: Pipeline, known: dict[_Version, scalars.Number]) -> None:
         self.pipeline, self.known = pipeline, known
+        self.counter, self.last_sure = pipeline.start, -1
 
     def exists(self, iteration: int) -> ir.Value | None:
         """None if it is sure to. In the epilogue, it does if the whole loop has that many."""
-        if iteration < 0:
-            return scalars.materialize(0, bits=1)
-        return scalars.compare("slt", self.pipeline.start, self.pipeline.earlier_stop(iteration))
+        if iteration <= self.last_sure:
+            return scalars.materialize(0, bits=1) if iteration < 0 else None
+        return scalars.compare("slt", self.counter, self.pipeline.earlier_stop(iteration))
 
     def given(self, wanted: ir.Value, iteration: int) -> "scalars.Number | None":
         """A version that is not computed from operands."""
@@ -238,21 +247,15 @@ class _SteadyState(_Part):
     def __init__(self, pipeline: Pipeline, peeled: int, lagging: list[ir.Value]) -> None:
         versions = [(each, 0) for each in pipeline.body.arguments if each not in lagging]
         super().__init__(pipeline, {version: version[0] for version in versions})
-        self.peeled, self.carried = peeled, versions[1:]  # what the new loop carries, after its counter
-
-    def exists(self, iteration: int) -> ir.Value | None:
-        if iteration <= self.peeled:
-            return None
-        return scalars.compare("slt", self.pipeline.counter, self.pipeline.earlier_stop(iteration))
+        self.counter, self.last_sure = pipeline.counter, peeled
+        self.carried = versions[1:]  # what the new loop carries, after its counter
 
     def given(self, wanted: ir.Value, iteration: int) -> "scalars.Number | None":
         """Data from an earlier iteration of the loop is carried. A view of LDS is made again."""
         pipeline, op = self.pipeline, self.pipeline.producer(wanted)
-        is_past = iteration < pipeline.stage(op).ahead and pipeline.varies(wanted)
-        if is_past and not types.is_shared(wanted):
+        if iteration < pipeline.stage(op).ahead and pipeline.varies(wanted) and not types.is_shared(wanted):
             self.carried.append((wanted, iteration))
             return pipeline.body.add_argument(wanted.type, pipeline.loop.location)
-        stays = not iteration and op not in pipeline.stages
-        if op and stays and op.is_before_in_block(ir.InsertionPoint.current.ref_operation):
-            return wanted
-        return super().given(wanted, iteration)
+        if op and not iteration and op not in pipeline.stages:
+            return wanted if op.is_before_in_block(ir.InsertionPoint.current.ref_operation) else None
+        return None if op else super().given(wanted, iteration)

@@ -11,14 +11,13 @@ from wavec.dialect.build import (
     before,
     children,
     constant,
-    definition,
     error_at,
     replace,
     set_attributes,
     users,
     walk,
 )
-from wavec.dialect.definition import Effect, has_effect
+from wavec.dialect.definition import Effect, Op, has_effect
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.expansion import Pipeline, Stage
@@ -62,7 +61,7 @@ def _new_buffer(tile: ir.Operation, slots: int) -> ir.Value:
     return ops.Buffer(types.shape_of(tile.result), types.element_of(tile.result), slots, *layouts).emit()
 
 
-def _fill(tile: ir.Operation, destination: ir.Value) -> ops.Op:
+def _fill(tile: ir.Operation, destination: ir.Value) -> Op:
     if ops.Stage.matches(tile):
         return ops.Copy(tile.operands[0], destination, attribute(tile, "loader"), attribute(tile, "cache"))
     return ops.Write(tile.operands[0], destination, attribute(tile, "first_replica"))
@@ -84,7 +83,7 @@ class _Fetch:
 
 class _Policy:
     def __init__(self, pipeline: Pipeline, stages: int, target: Target) -> None:
-        self.pipeline, self.stages = pipeline, stages
+        self.pipeline, self.stages, self.ops = pipeline, stages, children(pipeline.body)[:-1]
         self.fetches = self._find_fetches()
         self.ones: list[ir.Value] = []  # the operands of lagging ops for which zero is not neutral
         ringed = {tile: fetch.slots for fetch in self.fetches for tile in fetch.rings}
@@ -108,13 +107,15 @@ class _Policy:
         def is_repeatable(op: ir.Operation) -> bool:
             return is_steady(op) if ops.Load.matches(op) else not (has_effect(op) or ops.Reduce.matches(op))
 
-        accesses = [op for op in pipeline.ops if ops.Stage.matches(op) or ops.Load.matches(op)]
+        accesses = [op for op in self.ops if ops.Stage.matches(op) or ops.Load.matches(op)]
         recipes = {op: pipeline.sources(op.operands, carried=True) for op in accesses}
         fetches, behind_windows = [], set[ir.Operation]().union(*recipes.values())
         for op in (op for op in accesses if is_steady(op) and all(map(is_repeatable, recipes[op]))):
             if ops.Stage.matches(op):
                 fetches.append(_Fetch(op, [op], self.stages))
-            elif ops.Load.of(op).prefetch or (_is_small(op.result) and op not in behind_windows):
+                continue
+            is_small = layout_of(op.result).elements_per_thread <= widest_run(types.bits_of(op.result))
+            if ops.Load.of(op).prefetch or (is_small and op not in behind_windows):
                 shares = users(op.result)
                 ringed = all(ops.Share.matches(user) and user.parent == op.parent for user in shares)
                 fetches.append(_Fetch(op, shares if ringed else [], min(self.stages, _REGISTER_RING_SLOTS)))
@@ -127,21 +128,21 @@ class _Policy:
         copies = [fetch for fetch in self.fetches if ops.Stage.matches(fetch.op)]
         loads = [fetch for fetch in self.fetches if fetch not in copies]
         rings = [tile for fetch in self.fetches for tile in fetch.rings]
-        mmas = ops.Mma.among(pipeline.ops)
+        mmas = ops.Mma.among(self.ops)
         feeders = [set(filter(ops.Mma.matches, pipeline.sources(factors(mma.op)))) for mma in mmas]
         is_gemm = bool(rings and mmas) and not any(feeders)  # no MMA waits for another's result
         # Peeled iterations share a block with what follows the loop, so that they overlap the stores.
-        peels = is_gemm and all(map(_can_speculate, pipeline.ops))
+        peels = is_gemm and all(map(_can_speculate, self.ops))
         unaffected = self._sums_of_fetched() if peels else []
+        first, top, late = (_place_before(self.ops[0]) for _ in range(3))
         for mma, before_it in reversed(list(zip(mmas, feeders, strict=True))):
             self._lag(mma, before_it)
         lags = bool(pipeline.assigned)
-        for total in pipeline.yielded.values() if is_gemm else ():  # vector work that would end an iteration
-            self._lag_update(total, "arith.addf", children(pipeline.body)[0])
+        for total in filter(types.is_tile, pipeline.yielded.values() if is_gemm else ()):
+            self._lag_update(total, "arith.addf", late)  # vector work that would end an iteration
         # Copies into a ring of two have one iteration to land in, which an earlier barrier would cut short.
         barrier_is_last = peels and stages > (2 if copies else 1) and not pipeline.assigned
 
-        first, top = _place_before(start := children(pipeline.body)[0]), _place_before(start)
         meeting = Stage(1) if barrier_is_last else Stage().lagged(lags)
         for record in [ops.Wait(stages - 2)] * bool(copies) + [ops.Barrier()] * bool(rings):
             self._add(record, meeting, pipeline.end if barrier_is_last else first)
@@ -169,7 +170,7 @@ class _Policy:
             set_attributes(pipeline.loop, **{OVERLAP: "reads" if barrier_is_last else "mfmas"})
         pipeline.expand(self._neutral, peels + barrier_is_last, unaffected)
 
-    def _add(self, record: ops.Op, stage: Stage, place: ir.Operation) -> None:
+    def _add(self, record: Op, stage: Stage, place: ir.Operation) -> None:
         with ir.InsertionPoint(place):
             record.emit()
         self.pipeline.assign(record.op, stage, place)
@@ -220,8 +221,9 @@ class _Policy:
             operands = [(each, op) for each in op.operands if each != running]
             for operand, user in operands:  # so that it stays one FMA, and a scale is carried unspread
                 self.ones += [operand] * (name == "arith.mulf")
-                source = definition(operand) if len(users(operand)) == 1 else None
-                if source and _scales(source) and all(map(pipeline.varies, source.operands)):
+                source = pipeline.producer(operand) if len(users(operand)) == 1 else None
+                scales = source and source.name in ("arith.mulf", ops.Broadcast.name, ops.Splat.name)
+                if source and scales and all(map(pipeline.varies, source.operands)):
                     pipeline.assign(source, Stage().lagged(), user)
                     operands += [(each, source) for each in source.operands]
 
@@ -234,7 +236,7 @@ class _Policy:
     def _sums_of_fetched(self) -> list[ir.Value]:
         """The carried sums that an iteration would leave as they are, if its windows were empty."""
         zeros: set[ir.Value] = set()
-        for op in self.pipeline.ops:
+        for op in self.ops:
             moves = any(kind.matches(op) for kind in (ops.Rearrangement, ops.Share, ops.Read))
             keeps_zeros = moves or op.name in ("arith.extf", "arith.truncf")
             if (keeps_zeros and zeros.issuperset(op.operands)) or has_effect(op, Effect.READS_GLOBAL):
@@ -246,14 +248,6 @@ class _Policy:
             return total
 
         return [argument for argument, total in self.pipeline.yielded.items() if start(total) == argument]
-
-
-def _scales(op: ir.Operation) -> bool:
-    return op.name == "arith.mulf" or ops.Broadcast.matches(op) or ops.Splat.matches(op)
-
-
-def _is_small(tile: ir.Value) -> bool:
-    return layout_of(tile).elements_per_thread <= widest_run(types.bits_of(tile))
 
 
 def _can_speculate(op: ir.Operation) -> bool:
