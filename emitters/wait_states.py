@@ -80,7 +80,7 @@ class _Clause:
         opcode = issued.instruction.opcode
         if opcode.unit is not VMEM and opcode.unit is not SMEM:
             if opcode.name == "s_branch":  # it may fall through into a block that goes on with the run
-                return self.unit is not None and self.writes != 0
+                return self.unit is not None
             if opcode.name not in _SILENT:
                 self.unit = None
             return False

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.unit.backend.test_known_faults import from_mlir, lines, run
+from wavec.pipeline import run_passes
 
 
 @pytest.mark.parametrize(
@@ -50,3 +51,16 @@ def test_no_64_bit_shift_counts_from_the_last_vgpr_of_a_block(target, op, dtype,
     by, out = random.integers(0, 64, (64, 16), np.int32), np.zeros((16, 64), dtype)
     run(compiled, source, by, out)
     np.testing.assert_array_equal(out, shift(source, by.T.astype(dtype)))
+
+
+def test_a_run_of_memory_instructions_ends_with_its_block():
+    """The branch falls through, and a replay of all three would store what the first load returned."""
+    text = """kernel "k"
+    bb0:
+      scratch_store_dword off, v1, off
+      s_branch bb1
+    bb1:
+      v1 = scratch_load_dword off, off "offset:4"
+      v2 = scratch_load_dword off, off "offset:8"
+      s_endpgm"""
+    assert re.search(r"scratch_store.*\n  s_nop 0\n", run_passes(text, "k.mir", ["wait-states"], "gfx950"))
