@@ -52,7 +52,7 @@ def power(x: Real, y: Real) -> Real:
 
 
 def remainder(x: Real, y: Real) -> Real:
-    """Exact, as `fmod` is: each turn takes up to 48 bits off the dividend."""
+    """Exact, as `fmod` is: each iteration takes up to 48 bits off the dividend."""
     b, dividend, divisor = x.b, abs(x).widened(), abs(y).widened()
 
     def reduce_once(words: Words) -> tuple[tuple[Dword, ...], Bool]:

@@ -42,12 +42,12 @@ def test_affine_loops_conditions_and_accesses():
         }
         affine.store %sum, %out[symbol(%t)] : !out"""
     run("gfx942", body, x=x, out=out)
-    turns = [range(max((t - 9) // 4 + 3, 1), min(-(-t // 3), 17), 2) for t in range(64)]
-    assert list(out) == [sum(i + t for i in turns[t] if i % 3) for t in range(64)]
+    iterations = [range(max((t - 9) // 4 + 3, 1), min(-(-t // 3), 17), 2) for t in range(64)]
+    assert list(out) == [sum(i + t for i in iterations[t] if i % 3) for t in range(64)]
 
 
 @pytest.mark.parametrize(
-    ("kind", "first", "end", "step", "turns"),
+    ("kind", "first", "end", "step", "iterations"),
     [
         ("i32", 2**31 - 10, 2**31 - 1, 3, 3),
         ("i32", 2**31 - 10, 2**31 - 1, 4, 3),
@@ -59,7 +59,7 @@ def test_affine_loops_conditions_and_accesses():
         ("i64", 5, -5, 1, 0),
     ],
 )
-def test_counters_near_the_ends_of_their_range(kind, first, end, step, turns):
+def test_counters_near_the_ends_of_their_range(kind, first, end, step, iterations):
     body = f"""
         %count = scf.for %i = %first to %end step %step iter_args(%n = %t) -> index : {kind} {{
           %next = arith.addi %n, %c1 : index
@@ -71,7 +71,7 @@ def test_counters_near_the_ends_of_their_range(kind, first, end, step, turns):
         f"%first: {kind}, %end: {kind}, %step: {kind}, %out: memref<64xindex>",
     )
     launch(build(kernel(arguments, body), "gfx90a"), first, end, step, out)
-    np.testing.assert_array_equal(out, np.arange(64) + turns)
+    np.testing.assert_array_equal(out, np.arange(64) + iterations)
 
 
 def test_memrefs_swap_in_a_loop_and_are_selected(target):
@@ -80,8 +80,8 @@ def test_memrefs_swap_in_a_loop_and_are_selected(target):
         %first = memref.load %x[%t] : !x
         memref.store %first, %p[%t] : {staged}
         %mirror = affine.apply affine_map<(t) -> (63 - t)>(%t)
-        %turns = arith.constant 21 : index
-        %r:2 = scf.for %i = %c0 to %turns step %c1 iter_args(%from = %p, %to = %q) -> ({staged}, {staged}) {{
+        %iterations = arith.constant 21 : index
+        %r:2 = scf.for %i = %c0 to %iterations step %c1 iter_args(%from = %p, %to = %q) -> ({staged}, {staged}) {{
           gpu.barrier
           %v = memref.load %from[%mirror] : {staged}
           %w = arith.addi %v, %first : i32
