@@ -80,8 +80,8 @@ def test_memrefs_swap_in_a_loop_and_are_selected(target):
         %first = memref.load %x[%t] : !x
         memref.store %first, %p[%t] : {staged}
         %mirror = affine.apply affine_map<(t) -> (63 - t)>(%t)
-        %iterations = arith.constant 21 : index
-        %r:2 = scf.for %i = %c0 to %iterations step %c1 iter_args(%from = %p, %to = %q) -> ({staged}, {staged}) {{
+        %count = arith.constant 21 : index
+        %r:2 = scf.for %i = %c0 to %count step %c1 iter_args(%from = %p, %to = %q) -> ({staged}, {staged}) {{
           gpu.barrier
           %v = memref.load %from[%mirror] : {staged}
           %w = arith.addi %v, %first : i32
