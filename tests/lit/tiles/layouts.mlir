@@ -1,5 +1,5 @@
 // RUN: wavec opt %s --passes layouts --target gfx950 | FileCheck %s
-// One product's result feeds the next from registers: its lanes and waves stay as they are.
+// One MMA's result feeds the next from registers: its lanes and waves stay as they are.
 // CHECK: "tile.mma"{{.*}} -> tensor<128x32xf32, "vector(1:1 1:2 1:8 1:16) lanes(0:1 0:2 0:4 0:8 0:16 1:4) waves(0:32 0:64)">
 // CHECK: "tile.convert"{{.*}} -> tensor<128x32xbf16, "vector(1:1 1:2 1:8) lanes(0:1 0:2 0:4 0:8 0:16 1:4) waves(0:32 0:64)">
 // CHECK: "tile.mma"{{.*}} {depth = 8 : i64, k_lanes = array<i64: 4>}
