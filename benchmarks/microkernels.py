@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.cases import foreign_launch
-from wavec.emulator.timing.gpu import Estimate
 from wavec.profiler import launches
 from wavec.runtime.launch import Launch
 
@@ -74,18 +73,16 @@ class Fact(NamedTuple):
     waves: int = 1
     stride: int = 0
     slack: int = 0  # for latencies: the published ones leave out the issue of the wait that follows
-
-    def estimate(self) -> Estimate:
-        text = assembly(self.target, f".rept {_REPEATS}; {self.body}; .endr", self.stride)
-        return launches.estimate([bind(text, self.waves)])[0]
+    misaligned: bool = False
 
     def modelled(self) -> float:
         """The cycles of one repeat, once the queues have filled."""
+        start = "s_nop 0; .p2align 3" + "; s_nop 0" * self.misaligned
+        text = assembly(self.target, f"{start}; .rept {_REPEATS}; {self.body}; .endr", self.stride)
+        (estimate,) = launches.estimate([bind(text, self.waves)])
+        repeated = slice(-2 - _REPEATS * len(self.body.split("; ")), -2)
         times = (
-            self.estimate()
-            .run.issue_times[0]
-            .reshape(self.waves, -1)[:, 4:-2]
-            .reshape(self.waves, _REPEATS, -1)
+            estimate.run.issue_times[0].reshape(self.waves, -1)[:, repeated].reshape(self.waves, _REPEATS, -1)
         )
         first, last = _REPEATS // 4, 3 * _REPEATS // 4
         return float((times[:, last, 0] - times[:, first, 0]).mean() / (last - first))
@@ -102,6 +99,7 @@ def _scaled(shape: str, results: int, fp8: bool) -> str:
 
 
 _ADD, _EXP = "; v_add_f32 v2, v3, v3", "; v_exp_f32 v2, v3"
+_FMA = "v_fma_f32 v2, v3, v3, v3"
 _PACKED = "; v_pk_add_f32 v[2:3], v[4:5], v[4:5]"
 _SMALL, _LARGE = _mfma("v_mfma_f32_16x16x16_bf16", 2, 4), _mfma("v_mfma_f32_32x32x8_bf16", 2, 16)
 _DEEP = _mfma("v_mfma_f32_32x32x16_bf16", 4, 16)
@@ -125,11 +123,21 @@ FACTS = (
     Fact("gfx942", "16-cycle MFMA, packed add", _SMALL + _PACKED, 28, "pyhip"),
     Fact("gfx942", "MFMA, 3 adds, MFMA, exp", f"{_SMALL}{3 * _ADD}; {_SMALL}{_EXP}", 36, "pyhip"),
     Fact("gfx942", "MFMA, MFMA, 3 adds, exp", f"{_SMALL}; {_SMALL}{3 * _ADD}{_EXP}", 48, "pyhip"),
+    Fact("gfx942", "8-byte FMA, aligned", _FMA, 4, "pyhip"),
+    Fact("gfx942", "8-byte FMA, misaligned", _FMA, 5, "pyhip", misaligned=True),
     Fact("gfx942", "32-cycle MFMA, 7 adds", _LARGE + 7 * _ADD, 32, "calc"),
     Fact("gfx950", "32-cycle MFMA, 6 adds", _DEEP + 6 * _ADD, 32, "gluon"),
     Fact("gfx950", "32-cycle MFMA, 7 adds", _DEEP + 7 * _ADD, 36, "gluon"),
     Fact("gfx950", "32-cycle MFMA, 3 exp", _DEEP + 3 * _EXP, 32, "gluon"),
     Fact("gfx950", "32-cycle MFMA, packed add", _DEEP + _PACKED, 48, "gluon"),
+    Fact(
+        "gfx950",
+        "scaled 16-cycle MFMA, LDS read",
+        f"{_scaled('16x16x128', 4, False)}; {_READ}",
+        16,
+        "gluon",
+        stride=16,
+    ),
     Fact("gfx942", "16-byte LDS read, one wave", _READ, 16, "pyhip", stride=16),
     Fact("gfx942", "16-byte LDS read, four waves", _READ, 32, "gluon", 4, 16),
     Fact("gfx942", "4-byte LDS read, all in one bank", "ds_read_b32 v2, v1", 64, "pyhip", stride=128),

@@ -1,71 +1,112 @@
-"""Sets the cycle model beside published timings: `python -m benchmarks.validate_model`."""
+"""Refits the model to published timings, and prints its errors on those that the fit never saw."""
 
-from typing import NamedTuple
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from benchmarks import figures
+from rich.console import Console
+from rich.progress import track
+
+from benchmarks.cache import ROOT, write_whole
+from benchmarks.cases import Unavailable
 from benchmarks.microkernels import FACTS
-from benchmarks.peers import triton_search
-from benchmarks.peers.aiter_cases import Aiter
-from benchmarks.peers.aiter_files import binaries
-from benchmarks.problems import Attention, Gemm, Problem
-from benchmarks.rows import Row
+from benchmarks.silicon import points as published
+from benchmarks.silicon import validation
+from benchmarks.silicon.fit import TARGETS, Values, calibrated, fit, linearize
+from benchmarks.silicon.modelled import microseconds, simulated
+from benchmarks.silicon.points import Point
 from benchmarks.tables import markdown
-from wavec.emulator.timing.parameters import HARDWARE
+from wavec.emulator.timing.fitted import FITTED
 
 
-class Point(NamedTuple):
-    target: str
-    problem: Problem
-    published: float  # TFLOPS
-    contender: str = "aiter"
-
-    def speed(self) -> float:
-        """Modelled FLOPs in a nanosecond, at the nominal clock."""
-        row = Row("", self.target, self.problem)
-        build = Aiter(self.target, binaries()) if self.contender == "aiter" else triton_search.best(row)
-        return self.problem.flops * HARDWARE[self.target].gigahertz / figures.measure(build, row).cycles[0]
-
-
-# The attention figures are from AITER's op_tests/cpp/mha/README.md, whose examples round toward zero.
-_FORWARD_942 = Point("gfx942", Attention(rounding="rtz"), 577)
-_FORWARD_950 = Point("gfx950", Attention(), 1323)
-_A32_942 = Point("gfx942", Attention(backward=True, rounding="rtz"), 475)
-_A32_950 = Point("gfx950", Attention(backward=True), 807)
-_GEMM = Point("gfx950", Gemm(8192, 8192, 8192, preshuffled=True), 5090)
-
-RATIOS = {
-    "forward, gfx950 over gfx942": (_FORWARD_950, _FORWARD_942),
-    "forward on gfx950, AITER over Triton": (_FORWARD_950, Point("gfx950", Attention(), 994, "triton")),
-    "forward on gfx942, causal over not": (
-        Point("gfx942", Attention(causal=True, rounding="rtz"), 551),
-        _FORWARD_942,
-    ),
-    "forward on gfx950, causal over not": (Point("gfx950", Attention(causal=True), 1312), _FORWARD_950),
-    "backward on gfx942, A16 over A32": (
-        Point("gfx942", Attention(backward=True, rounding="rtz", atomic32=False), 537),
-        _A32_942,
-    ),
-    "backward on gfx950, A16 over A32": (
-        Point("gfx950", Attention(backward=True, atomic32=False), 1183),
-        _A32_950,
-    ),
-    "gfx942, A32 backward over forward": (_A32_942, _FORWARD_942),
-    "gfx950, A32 backward over forward": (_A32_950, _FORWARD_950),
-    "FP4 GEMM, 8,192³ over 4,096³": (_GEMM, Point("gfx950", Gemm(4096, 4096, 4096, preshuffled=True), 3624)),
-    "FP4 GEMM, 16,384³ over 8,192³": (Point("gfx950", Gemm(16384, 16384, 16384, True), 5627), _GEMM),
-}
-
-
-def main() -> None:
-    facts = [[f.target, f.name, f.source, str(f.published), f"{f.modelled():.3g}"] for f in FACTS]
-    print(
-        *markdown(["target", "microkernel", "source", "published cycles", "modelled"], facts, 3), "", sep="\n"
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.validate_model", description=__doc__)
+    parser.add_argument(
+        "--aiter", type=Path, metavar="DIR", help="a checkout of ROCm/aiter; needed for a fit"
     )
-    ratios = [
-        [name, f"{above.published / below.published:.2f}", f"{above.speed() / below.speed():.2f}"]
-        for name, (above, below) in RATIOS.items()
+    parser.add_argument("--moonmath", type=Path, metavar="DIR", help="a checkout of moonmath-ai/amd-kernels")
+    parser.add_argument("--gluon", type=Path, metavar="DIR", help="a checkout of ROCm/gfx950-gluon-tutorials")
+    parser.add_argument("--write", action="store_true", help="make the fit the model's, and redraw the plot")
+    args = parser.parse_args(arguments)
+    if not args.aiter and (args.moonmath or args.gluon or args.write):
+        parser.error("a fit needs --aiter")
+    facts = [[f.target, f.name, f.source, str(f.published), f"{f.modelled():.3g}"] for f in FACTS]
+    print(*markdown(["target", "microkernel", "source", "published cycles", "modelled"], facts, 3), sep="\n")
+    if not args.aiter:
+        return
+    try:
+        points = published.aiter_gemms(args.aiter) + published.aiter_attention(args.aiter)
+        points += published.moonmath_attention(args.moonmath, args.aiter) if args.moonmath else ()
+        points += published.gluon_gemms(args.gluon) if args.gluon else ()
+    except Unavailable as reason:
+        parser.error(str(reason))
+    _fit_and_validate(list(_launchable(points)), args.write)
+
+
+def _launchable(points: Sequence[Point]) -> Iterator[Point]:
+    for point in track(points, "Sampling", console=Console(stderr=True), transient=True):
+        try:
+            simulated(point, "can be sampled", bool) if point.is_held_out else linearize(point)
+            yield point
+        except Unavailable as reason:
+            print(f"Left out {point.shape}: {reason}")
+
+
+def _fit_and_validate(points: Sequence[Point], write: bool) -> None:
+    seen = [point for point in points if not point.is_held_out]
+    unseen = [point for point in points if point.is_held_out]
+    values = fit(seen)
+    held_out, left_out = _predict(unseen, values), {}
+    for family in sorted({point.family for point in unseen}):
+        without = fit([point for point in seen if point.family != family])
+        left_out |= _predict([point for point in unseen if point.family == family], without)
+    compared = {
+        points[place] for places in published.pairs(points).values() for pair in places for place in pair
+    }
+
+    print(f"\nFitted to {len(seen)} points, and validated on {len(unseen)} others.\n")
+    print(
+        *markdown(["parameter", "value"], [[name, f"{value:g}"] for name, value in values.items()], 1),
+        "",
+        sep="\n",
+    )
+    print(*validation.error_table(held_out, left_out), "", sep="\n")
+    print(*validation.comparison_table(_predict([p for p in points if p in compared], values)), "", sep="\n")
+    for least, most in (0.03, 0.1), (0.1, 0.25):
+        wrong, count = validation.ranking(held_out, least, most)
+        print(f"Of {count:,} pairs modelled {least:.0%} to {most:.0%} apart, {wrong:.0%} are ranked wrongly.")
+    if write:
+        write_whole(ROOT / "emulator" / "timing" / "fitted.py", _source(values, held_out).encode())
+        write_whole(ROOT / "docs" / "model.svg", validation.plot(held_out).encode())
+    elif any(calibrated(target, values).calibration != FITTED[target] for target in TARGETS):
+        print("This fit differs from the model's. --write replaces that.")
+
+
+def _predict(points: Sequence[Point], values: Values) -> dict[Point, float]:
+    return {point: microseconds(point, calibrated(point.target, values)) for point in points}
+
+
+def _source(values: Values, held_out: validation.Predictions) -> str:
+    lines = ['"""Written by `python -m benchmarks.validate_model --write`."""', ""]
+    lines += ["from wavec.emulator.timing.calibration import Calibration", "", "FITTED = {"]
+    errors = {}
+    for target in TARGETS:
+        fields = calibrated(target, values).calibration._asdict().items()
+        lines += [
+            f'    "{target}": Calibration(',
+            *(f"        {name}={value}," for name, value in fields),
+            "    ),",
+        ]
+        median, most = validation.errors(
+            {point: time for point, time in held_out.items() if point.target == target}
+        )
+        errors[target] = round(median, 3), round(most, 3)
+    lines += [
+        "}",
+        "",
+        "# On points that the fit never saw: the median relative error, and that of nine in ten.",
     ]
-    print(*markdown(["ratio of speeds", "published", "modelled"], ratios, 1), sep="\n")
+    return "\n".join([*lines, f"ERRORS = {errors}\n".replace("'", '"')])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_COMPILED_FROM = ("accesses", "caches", "compute_unit", "costs", "memory", "parameters", "placement")
+_SOURCES = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in _COMPILED_FROM)
 _VERSION = hashlib.sha256(_SOURCES).hexdigest()[:12]
 
 

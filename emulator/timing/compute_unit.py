@@ -42,7 +42,13 @@ _WAVE = np.dtype(
         ("lgkm", np.int64, LGKM_COUNTER),
     ]
 )
-_SIMD = np.dtype([("vector_free", np.int64), ("matrix_free", np.int64)])
+_SIMD = np.dtype(
+    [
+        *((name, np.int64) for name in ("vector_free", "matrix_free")),
+        ("operands_read", np.int64),  # when the latest MFMA has read them, and lets LDS accesses issue
+        ("scaling_wave", np.int64),  # one more than the number of the wave whose scaled MFMA is running, or 0
+    ]
+)
 _GROUP = np.dtype([("running", np.int64), ("waiting", np.int64)])
 
 
@@ -52,6 +58,8 @@ class Timing(NamedTuple):
     packed_delay: int
     taken_branch: int
     scalar_latency: int
+    coherent_latency: int
+    turnover: int  # from the end of a workgroup to the start of the next in its place
 
 
 class Run(NamedTuple):
@@ -59,6 +67,7 @@ class Run(NamedTuple):
     workgroups: int
     spent: Integers  # [instructions, causes]: the waves' cycles
     busy: dict[str, float]  # the cycles for which each queue's stage worked
+    moved: dict[str, float]  # the bytes that passed each stage behind L1
     issue_times: Integers  # [resident workgroups, the stream's instructions], of the first round
     progress: Integers  # as each workgroup ends: the cycle, and the instructions issued so far
 
@@ -73,10 +82,12 @@ def simulate(
     waves = np.zeros(resident * (len(stream.instruction_starts) - 1), _WAVE)
     unit = waves, np.zeros(SIMDS, _SIMD), np.zeros(resident, _GROUP), memory
     l1 = empty_cache(hardware.l1_bytes, hardware.l1_line)
-    timing = Timing(hardware.packed_delay, hardware.taken_branch, hardware.scalar_latency)
+    latencies = hardware.scalar_latency, hardware.last_level_latency
+    timing = Timing(hardware.packed_delay, hardware.taken_branch, *latencies, hardware.turnover)
     records = spent, issue_times, np.zeros((count, 2), np.int64)
     cycles = _run(stream, costs, reuse.missed_bytes, timing, count, *unit, l1, *records)
-    return Run(cycles, count, spent, dict(zip(queues.STAGES, memory["busy"][0], strict=True)), *records[1:])
+    busy = dict(zip(queues.STAGES, memory["busy"][0].tolist(), strict=True))
+    return Run(cycles, count, spent, busy, queues.moved_bytes(memory[0]), *records[1:])
 
 
 @compiled
@@ -102,7 +113,7 @@ def _run(
     order = _arbitrate(waves)
     now, finish, first_simd, issued, ended = 0, 0, 0, 0, 0
     while now < _NEVER:
-        rotation, reorder = first_simd, False
+        rotation, reorder, lds_buses = first_simd, False, 0
         for turn in range(SIMDS):
             simd, ports = (rotation + turn) % SIMDS, 0
             for place in range(simd, len(waves), SIMDS):
@@ -112,7 +123,11 @@ def _run(
                 index = instructions[wave["position"]]
                 cost, port = costs[index], _port(costs[index]["kind"])
                 until, cause = _earliest(wave, simds[simd], simd, memory, cost)
-                if until <= now and ports & port:
+                is_lds = Kind.LDS_READ <= cost["kind"] <= Kind.LDS_SHUFFLE
+                lacks_slot = is_lds and (
+                    lds_buses >> simd // 2 & 1 or _is_matrix_turn(simds[simd], order[place], now)
+                )
+                if until <= now and (ports & port or lacks_slot):
                     until, cause = now + TURN, Cause.ISSUE_PORT
                 if until > now:
                     wave["ready"] = _next_turn(until)
@@ -125,10 +140,14 @@ def _run(
                 wave["position"] += 1
                 kind, until, cause = cost["kind"], now + cost["hold"], Cause.ISSUE
                 if kind <= Kind.MATRIX:
-                    _issue_vector(wave, simds[simd], now, cost, timing.packed_delay)
+                    _issue_vector(wave, order[place], simds[simd], now, cost, timing.packed_delay)
                 elif kind == Kind.SCALAR_LOAD:
-                    _expect_lgkm(wave, now + timing.scalar_latency)
-                elif Kind.LDS_READ <= kind <= Kind.LDS_SHUFFLE:
+                    _expect_lgkm(
+                        wave,
+                        now + (timing.coherent_latency if cost["is_coherent"] else timing.scalar_latency),
+                    )
+                elif is_lds:
+                    lds_buses |= 1 << simd // 2
                     sent, done = queues.access_lds(memory, simd, now, cost, accesses[wave["access"]])
                     _expect_lgkm(wave, done)
                     until, cause, first_simd = max(until, sent), Cause.LDS_QUEUE, simd + 1
@@ -146,12 +165,12 @@ def _run(
                 elif kind == Kind.PRIORITY:
                     wave["priority"], reorder = cost["priority"], True
                 wave["access"] += cost["traced"]
-                wave["ready"] = _next_turn(until)
-                if kind == Kind.IDLE:
-                    spent[index, Cause.NOP.value] += wave["ready"] - now
-                else:
-                    spent[index, Cause.ISSUE.value] += TURN
-                    spent[index, cause.value] += wave["ready"] - now - TURN
+                issuing = cost["delay"] + (0 if kind == Kind.IDLE else TURN)
+                wave["ready"] = _next_turn(until) + cost["delay"]
+                spent[index, Cause.ISSUE.value] += issuing
+                spent[index, Cause.NOP.value if kind == Kind.IDLE else cause.value] += (
+                    wave["ready"] - now - issuing
+                )
 
                 if kind == Kind.BARRIER or kind == Kind.END:
                     _arrive(
@@ -161,7 +180,7 @@ def _run(
                         finish = now + TURN
                         progress[ended, 0], progress[ended, 1], ended = finish, issued, ended + 1
                         if started < count:
-                            _start(stream, waves, groups, slot, started, finish)
+                            _start(stream, waves, groups, slot, started, finish + timing.turnover)
                             started, reorder = started + 1, True
         if reorder:
             order = _arbitrate(waves)
@@ -232,10 +251,21 @@ def _earliest(wave: Record, pipes: Record, simd: int, memory: Record, cost: Reco
 
 
 @compiled
-def _issue_vector(wave: Record, pipes: Record, now: int, cost: Record, packed_delay: int) -> None:
+def _is_matrix_turn(pipes: Record, number: int, now: int) -> bool:
+    """Whether the SIMD is reading an MFMA's operands, or loading the scales of another wave's next one."""
+    is_scaling = pipes["scaling_wave"] != 0 and pipes["scaling_wave"] != number + 1
+    return bool(now < pipes["operands_read"] or (is_scaling and 0 <= pipes["matrix_free"] - now <= TURN))
+
+
+@compiled
+def _issue_vector(
+    wave: Record, number: int, pipes: Record, now: int, cost: Record, packed_delay: int
+) -> None:
     pipes["vector_free"] = now + cost["hold"]
     if cost["matrix_cycles"]:
         pipes["matrix_free"] = now + cost["matrix_cycles"]
+        pipes["operands_read"] = now + 2 * TURN * (cost["hold"] == 2 * TURN)
+        pipes["scaling_wave"] = (number + 1) * cost["is_scaled"]
         wave["packed_ready"] = pipes["matrix_free"] + packed_delay
 
 

@@ -1,16 +1,21 @@
 """What each instruction asks of the hardware, as a table for the compiled simulation."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wavec.emulator.image import decode_with_callees
 from wavec.emulator.instruction import Instruction
-from wavec.emulator.timing.parameters import TURN, Hardware
+from wavec.emulator.timing.parameters import HARDWARE, MISALIGNED_RUN, TURN, Hardware
+
+if TYPE_CHECKING:
+    from wavec.runtime.codeobject import Kernel
 
 Records = NDArray[Any]
 
@@ -39,8 +44,14 @@ class Kind(IntEnum):
 COST = np.dtype(
     [
         ("kind", np.int32),
-        ("hold", np.int32),  # cycles until the wave may issue again
+        ("hold", np.int32),  # cycles for which it occupies the wave, and the vector ALU if it uses that
+        ("delay", np.int32),  # further cycles before the wave's next instruction
         ("matrix_cycles", np.int32),
+        ("input_bits", np.int32),  # of an MFMA's elements
+        ("is_wide", np.bool_),  # an MFMA of 32 x 32
+        ("is_scaled", np.bool_),
+        ("is_coherent", np.bool_),  # a scalar access that passes by the caches
+        ("fills_lds", np.bool_),
         ("bytes", np.int32),  # that a lane moves in one access
         ("accesses", np.int32),  # two for ds_read2 and ds_write2
         ("offsets", np.int32, 2),
@@ -83,13 +94,26 @@ def kind_of(instruction: Instruction) -> Kind:
     return next(kinds, _UNIT_KINDS.get(instruction.unit, Kind.IDLE))
 
 
+@functools.lru_cache(maxsize=256)
+def kernel_costs(kernel: "Kernel") -> Records:
+    return tabulate(decode_with_callees(kernel), HARDWARE[kernel.target])
+
+
 def tabulate(program: Sequence[Instruction], hardware: Hardware) -> Records:
     """A `COST` for each instruction."""
     rows = {}
     for instruction in program:
         if instruction.text not in rows:
             rows[instruction.text] = _cost(instruction, hardware)
-    return np.array([rows[instruction.text] for instruction in program], COST)
+    costs = np.array([rows[instruction.text] for instruction in program], COST)
+    costs["delay"][:-1] = TURN * costs["is_scaled"][1:]  # the scales are loaded in a turn of their own
+    run = 0
+    for instruction in program:
+        run = run + instruction.size // 8 if instruction.size >= 8 and instruction.address % 8 else 0
+        if run >= MISALIGNED_RUN:
+            costs["delay"][instruction.index] += TURN
+            run -= MISALIGNED_RUN
+    return costs
 
 
 def matrix_work(instruction: Instruction) -> tuple[int, str]:
@@ -128,11 +152,12 @@ def _matrix_cycles(instruction: Instruction, hardware: Hardware) -> int:
 def _cost(instruction: Instruction, hardware: Hardware) -> tuple[Any, ...]:
     kind, opcode = kind_of(instruction), instruction.opcode
     immediate = instruction.operands[0].value if instruction.operands else 0
-    hold, matrix_cycles = TURN, 0
+    hold, matrix_cycles, input_bits = TURN, 0, 0
     if kind == Kind.MATRIX:
         matrix_cycles = _matrix_cycles(instruction, hardware)
-        exclusive = matrix_work(instruction)[1] in hardware.exclusive_types
-        hold = matrix_cycles if exclusive else hardware.matrix_issue
+        _, input_type = matrix_work(instruction)
+        hold = matrix_cycles if input_type in hardware.exclusive_types else hardware.matrix_issue
+        input_bits = int(input_type.lstrip("bfipx"))
     elif instruction.is_transcendental:
         hold = hardware.transcendental
     elif opcode == "s_nop":
@@ -152,7 +177,13 @@ def _cost(instruction: Instruction, hardware: Hardware) -> tuple[Any, ...]:
     return (
         kind,
         hold,
+        0,
         matrix_cycles,
+        input_bits,
+        "_32x32x" in opcode,
+        opcode.startswith("v_mfma_scale"),
+        instruction.unit == "smem" and "glc" in instruction.modifiers,
+        instruction.unit == "vmem" and ("lds" in instruction.modifiers or "_lds_" in opcode),
         size,
         accesses,
         offsets,

@@ -1,73 +1,39 @@
-"""Scales the model from one compute unit to a whole launch, by sampling its workgroups."""
+"""Scales the model from one compute unit to a whole launch, and finds the clock that its power allows."""
 
 import heapq
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from wavec.emulator.decode import decode_kernel
-from wavec.emulator.instruction import Instruction
-from wavec.emulator.launch import launch
-from wavec.emulator.settings import Region, Report, Settings, Triple
-from wavec.emulator.timing import slices
-from wavec.emulator.timing.accesses import Stream, digest
-from wavec.emulator.timing.caches import Reuse, measure_reuse
+from wavec.emulator.timing import power
+from wavec.emulator.timing.accesses import Stream
 from wavec.emulator.timing.compute_unit import Run, simulate
-from wavec.emulator.timing.costs import Records, tabulate
-from wavec.emulator.timing.occupancy import Occupancy, occupancy
+from wavec.emulator.timing.costs import Records
 from wavec.emulator.timing.parameters import HARDWARE, SIMDS, Hardware
-from wavec.emulator.timing.placement import Integers, place
-from wavec.errors import LaunchError
-from wavec.runtime.codeobject import Kernel
-from wavec.targets import WAVE_SIZE
+from wavec.emulator.timing.placement import Integers
+from wavec.emulator.timing.sampling import Dispatch, Samples, sample
 
-_PROBES = 128  # workgroups whose lengths decide whether all are alike
-_SURVEY_LIMIT = 1 << 16  # of a larger grid, only a sample is measured
-_ALIKE = 1.02
-_LONGEST_WAVE = 4_000_000  # instructions; the trace of a workgroup then takes a few gigabytes
-_SIMULATED_INSTRUCTIONS = 3_000_000  # workgroups are repeated up to this
+__all__ = ["Dispatch", "Estimate", "Samples", "at_one_clock", "estimate", "sample"]
+
+_SIMULATED_INSTRUCTIONS = 300_000  # workgroups are repeated up to this
 _FEWEST_ROUNDS = 3
-_REPLAYED_LINES = 40_000_000  # bounds time and memory; with fewer neighbours, L2 seems to miss more
-_TRACED_ACCESSES = 200_000  # in one run of neighbours: each takes half a kilobyte
+_LONG_WORKGROUP = 100_000  # instructions; alone on a compute unit, it hardly feels the one before it
 
 
-class Dispatch(NamedTuple):
-    """A launch with its arguments packed."""
+class Course(NamedTuple):
+    """A whole launch at one clock."""
 
-    kernel: Kernel
-    kernarg: bytes
-    regions: Sequence[Region]
-    grid: Triple
-    block: Triple
-    lds_bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Samples:
-    """What the emulator tells of a launch. None of it depends on a latency."""
-
-    dispatch: Dispatch
-    program: Sequence[Instruction]
-    costs: Records
-    occupancy: Occupancy
-    lengths: Integers | None  # of the workgroups in their order, unless all are alike
-    streams: dict[int, Stream]  # by length: the typical workgroup first, then the extremes
-    reuse: Reuse
-
-    @property
-    def typical(self) -> Stream:
-        return next(iter(self.streams.values()))
-
-    @property
-    def workgroups(self) -> int:
-        return math.prod(self.dispatch.grid)
+    cycles: float
+    run: Run  # of the typical workgroup
+    typical_workgroups: float  # the work of the whole launch, in those
+    activity: power.Activity
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """Cycles are counted at the nominal clock."""
+
     samples: Samples
     hardware: Hardware
     cycles: float
@@ -75,131 +41,62 @@ class Estimate:
     memory_bound: float
     run: Run  # of the typical workgroup
     typical_workgroups: float  # the work of the whole launch, in those
+    microseconds: float  # with the launch cost
+    gigahertz: float
+    microjoules: dict[str, float]  # by what takes them
 
     @property
     def bound(self) -> float:
         return max(self.matrix_bound, self.memory_bound)
 
     @property
-    def gigahertz(self) -> float:
-        return self.hardware.gigahertz
-
-    @property
-    def microseconds(self) -> float:
-        return self.hardware.launch_microseconds + self.cycles / self.gigahertz / 1000
-
-    @property
     def bound_microseconds(self) -> float:
         return self.bound / self.hardware.gigahertz / 1000
 
 
-def sample(dispatch: Dispatch) -> Samples:
-    """Run a few workgroups, which write to the launch's arrays, and the branches and addresses of more."""
-    hardware, count = HARDWARE[dispatch.kernel.target], math.prod(dispatch.grid)
-    program = decode_kernel(dispatch.kernel)
-    costs, placement = tabulate(program, hardware), place(dispatch.regions)
-    waves, offered = -(-math.prod(dispatch.block) // WAVE_SIZE), -(-count // hardware.compute_units)
-    fit = occupancy(dispatch.kernel.descriptor, waves, dispatch.lds_bytes, hardware, offered)
-
-    control = slices.control_slice(program)
-    surveyed, lengths = _survey(dispatch, control)
-    if lengths.max() > _LONGEST_WAVE * (waves if control.reads_lds else 1):
-        raise LaunchError(f"a wave runs over {_LONGEST_WAVE:,} instructions: profile a smaller problem")
-    alike = lengths.max() <= _ALIKE * lengths.min()
-    typical = len(lengths) // 2 if alike else np.abs(lengths - lengths.mean()).argmin()
-    streams = {}
-    for chosen in [typical] if alike else [typical, lengths.argmin(), lengths.argmax()]:
-        if lengths[chosen] not in streams:
-            (traces,) = _emulate(dispatch, surveyed[chosen : chosen + 1], trace=True).traces.values()
-            streams[int(lengths[chosen])] = digest(traces, costs, placement, hardware)
-
-    typical_lines = len(next(iter(streams.values())).lines)
-    neighbours = _neighbours(count, hardware, fit.workgroups)[: _REPLAYED_LINES // (typical_lines + 1) + 1]
-    share = len(neighbours) / count
-    if not alike:
-        share *= np.interp(neighbours, surveyed, lengths).mean() / lengths.mean()
-    accesses = max(int(np.count_nonzero(stream.accesses["line_count"])) for stream in streams.values())
-    replayed = _trace_addresses(dispatch, program, costs, neighbours, _TRACED_ACCESSES // (accesses + 1) + 1)
-    reuse = measure_reuse(replayed, share, costs, placement, hardware)
-    return Samples(dispatch, program, costs, fit, None if alike else lengths, streams, reuse)
+def estimate(samples: Samples, latency_scale: float = 1.0, hardware: Hardware | None = None) -> Estimate:
+    hardware = (hardware or HARDWARE[samples.dispatch.kernel.target]).with_latencies(latency_scale)
+    cycles, run, typical_workgroups, activity = at_one_clock(samples, hardware)
+    energy = power.microjoules(activity, hardware)
+    share, microseconds = power.settle(energy, [cycles] * len(power.CLOCKS), hardware)
+    if share < 1:
+        slower = [at_one_clock(samples, hardware.throttled(each)).cycles for each in power.CLOCKS[1:]]
+        share, microseconds = power.settle(energy, [cycles, *slower], hardware)
+    return Estimate(
+        samples,
+        hardware,
+        cycles,
+        matrix_bound=float(activity.matrix_cycles) / SIMDS / hardware.compute_units,
+        memory_bound=hardware.memory_bound(samples.reuse.necessary_bytes),
+        run=run,
+        typical_workgroups=typical_workgroups,
+        microseconds=float(microseconds),
+        gigahertz=float(share) * hardware.gigahertz,
+        microjoules={name: float(amount) for name, amount in power.at_clock(energy, share, hardware).items()},
+    )
 
 
-def estimate(samples: Samples, latency_scale: float = 1.0) -> Estimate:
-    hardware = HARDWARE[samples.dispatch.kernel.target].with_latencies(latency_scale)
-    count, resident = samples.workgroups, samples.occupancy.workgroups
-    matrix_cycles = {length: _matrix_cycles(samples, stream) for length, stream in samples.streams.items()}
+def at_one_clock(samples: Samples, hardware: Hardware) -> Course:
+    count, resident, units = samples.workgroups, samples.occupancy.workgroups, hardware.compute_units
     if samples.lengths is None:
-        busiest = -(-count // hardware.compute_units)
+        busiest = -(-count // units)
         run, pace = _steady_state(samples, samples.typical, hardware, busiest, busiest / count)
-        cycles = run.cycles + (busiest - run.workgroups) * pace
-        matrix, typical_workgroups = count * _matrix_cycles(samples, samples.typical), float(count)
+        cycles, typical_workgroups = run.cycles + (busiest - run.workgroups) * pace, float(count)
+        mean_counts = power.count(samples.typical, samples.costs, run)
     else:
-        share = resident / min(count, resident * hardware.compute_units)
-        most = resident if count <= resident * hardware.compute_units else count
+        share = resident / min(count, resident * units)
+        most = resident if count <= resident * units else count
         runs = {n: _steady_state(samples, s, hardware, most, share) for n, s in samples.streams.items()}
         run, pace = next(iter(runs.values()))
         durations = _interpolate(samples.lengths, {n: resident * pace for n, (_, pace) in runs.items()})
         start_and_end = max(0, run.cycles - run.workgroups * pace)
         cycles = start_and_end + _schedule(durations, hardware, resident) * count / len(durations)
-        matrix = count * float(_interpolate(samples.lengths, matrix_cycles).mean())
         typical_workgroups = count * float(samples.lengths.mean()) / next(iter(runs))
-    bounds = matrix / SIMDS / hardware.compute_units, hardware.memory_bound(samples.reuse.necessary_bytes)
-    return Estimate(samples, hardware, cycles, *bounds, run, typical_workgroups)
-
-
-def _emulate(
-    dispatch: Dispatch, numbers: Integers, part: slices.Slice | None = None, *, trace: bool
-) -> Report:
-    """Run the workgroups that are dispatched at these places in the order."""
-    z, y, x = (axis.tolist() for axis in np.unravel_index(numbers, dispatch.grid[::-1]))
-    settings = Settings(
-        checks=False,
-        progress=False,
-        workgroups=tuple(zip(x, y, z, strict=True)),
-        trace=trace,
-        only=part.kept if part else None,
-        address_only=part.address_only if part else frozenset(),
-    )
-    return launch(*dispatch, settings)
-
-
-def _survey(dispatch: Dispatch, control: slices.Slice) -> tuple[Integers, Integers]:
-    """Some workgroups, and the instructions that each executes: in its first wave, if that can run alone."""
-    count = math.prod(dispatch.grid)
-    if not control.reads_lds and dispatch.block[0] > WAVE_SIZE:
-        dispatch = dispatch._replace(block=(WAVE_SIZE, 1, 1))
-    probes = _spread(count, _PROBES)
-    lengths = _emulate(dispatch, probes, control, trace=False).work
-    if len(probes) == count or lengths.max() <= _ALIKE * lengths.min():
-        return probes, lengths
-    surveyed = _spread(count, _SURVEY_LIMIT)
-    return surveyed, _emulate(dispatch, surveyed, control, trace=False).work
-
-
-def _spread(count: int, most: int) -> Integers:
-    """The first, the last, and others at random: an even stride could fall in step with the grid."""
-    if count <= most:
-        return np.arange(count)
-    return np.union1d(np.random.default_rng(0).integers(count, size=most), [0, count - 1])
-
-
-def _neighbours(count: int, hardware: Hardware, resident: int) -> Integers:
-    """The workgroups that share the first chiplet's L2, in a round from the middle of the launch."""
-    a_round = resident * hardware.compute_units
-    first = count // a_round // 2 * a_round
-    return np.arange(first, min(count, first + a_round), hardware.chiplets)
-
-
-def _trace_addresses(
-    dispatch: Dispatch, program: Sequence[Instruction], costs: Records, numbers: Integers, at_once: int
-) -> list[Stream]:
-    part, streams = slices.address_slice(program), []
-    for start in range(0, len(numbers), at_once):
-        report = _emulate(dispatch, numbers[start : start + at_once], part, trace=True)
-        waves = [wave for workgroup in sorted(report.traces) for wave in report.traces[workgroup]]
-        stream = digest(waves, costs, place(dispatch.regions), HARDWARE[dispatch.kernel.target])
-        streams.append(stream._replace(instructions=stream.instructions[:0].copy()))
-    return streams
+        weights = [_interpolate(samples.lengths, {m: m == n for m in runs}).mean() for n in runs]
+        counts = [power.count(samples.streams[n], samples.costs, each) for n, (each, _) in runs.items()]
+        mean_counts = np.dot(weights, counts)
+    busy_units = count / -(-count // units)  # on average: the last round may leave some idle
+    return Course(cycles, run, typical_workgroups, power.Activity(busy_units * cycles, *count * mean_counts))
 
 
 def _steady_state(
@@ -208,8 +105,11 @@ def _steady_state(
     """A run of up to `most` workgroups on a compute unit, and the cycles that each further one adds."""
     resident, length = samples.occupancy.workgroups, len(stream.instructions)
     rounds = max(_FEWEST_ROUNDS, _SIMULATED_INSTRUCTIONS // (resident * length))
-    count = min(most, rounds * resident)
+    is_long = resident == 1 and length > _LONG_WORKGROUP
+    count = 1 if is_long else min(most, rounds * resident)
     run = simulate(stream, samples.costs, samples.reuse, hardware, resident, count, share)
+    if is_long and most > 1:
+        return run, max(int(run.progress[0, 0]) + hardware.turnover, *run.busy.values())
     if count < _FEWEST_ROUNDS * resident:
         return run, run.cycles / count
     # From the end of the first round until a place is left empty, counting unfinished workgroups' work too.

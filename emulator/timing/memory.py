@@ -30,7 +30,7 @@ STAGES = ("lds", "l1", "l2", "fabric", "hbm", "atomics")
 _LDS, _L1, _L2, _FABRIC, _HBM, _ATOMICS = range(len(STAGES))
 _FLIGHTS = 1024  # more than fit in L1
 _ADDRESS_BYTES = 4
-_SIZES = ("lds_port", "l1_bytes", "l1_line")
+_SIZES = ("lds_port", "l1_line")
 _LATENCIES = ("lds_latency", "l1_latency", "l2_latency", "last_level_latency", "hbm_latency")
 
 MEMORY = np.dtype(
@@ -52,6 +52,7 @@ MEMORY = np.dtype(
         ("in_flight", np.int64),
         ("last_load", np.float64),
         ("hbm_share", np.float64),
+        ("flight_limit", np.float64),
         ("owed_misses", np.float64),  # misses are averages: an access misses once enough bytes are owed
         ("owed_hbm", np.float64),
         ("dirty", np.float64),  # bytes that L2 has yet to write back
@@ -66,14 +67,26 @@ def idle_memory(hardware: Hardware, reuse: Reuse, share: float) -> Records:
     memory = np.zeros(1, MEMORY)
     for name in _SIZES + _LATENCIES:
         memory[name] = getattr(hardware, name)
-    fabric, hbm = hardware.per_cycle(hardware.fabric_terabytes), hardware.per_cycle(hardware.hbm_terabytes)
-    requests = hardware.l2_channels * hardware.chiplets
-    atomics = hardware.atomic_rate * hardware.compute_units
+    fitted = hardware.calibration
+    requests = hardware.l2_channels * hardware.chiplets * fitted.l2_efficiency
+    fabric = hardware.per_cycle(hardware.fabric_terabytes * fitted.fabric_efficiency)
+    hbm = hardware.per_cycle(hardware.hbm_terabytes * fitted.hbm_efficiency)
+    atomics = hardware.per_cycle(hardware.hbm_terabytes * fitted.atomic_efficiency)
+    memory["flight_limit"] = hardware.l1_bytes * fitted.l1_in_flight
     share = min(share, 1 / hardware.chiplets)
     memory["rate"] = (1, 1, *(share * rate for rate in (requests, fabric, hbm, atomics)))
     memory["hbm_share"] = reuse.hbm_share
     memory["dirty_limit"] = share * hardware.l2_bytes * hardware.chiplets
     return memory
+
+
+def moved_bytes(memory: Record) -> dict[str, float]:
+    amounts = memory["busy"] * memory["rate"]
+    return {
+        "l2": L2_LINE * amounts[_L2],
+        "fabric": amounts[_FABRIC] + amounts[_ATOMICS],
+        "hbm": amounts[_HBM],
+    }
 
 
 @compiled
@@ -174,7 +187,7 @@ def _serve(memory: Record, stage: int, now: float, amount: float) -> float:
 @compiled
 def _room_in_flight(memory: Record, size: int) -> float:
     when = 0.0
-    while memory["in_flight"] and memory["in_flight"] + size > memory["l1_bytes"]:
+    while memory["in_flight"] and memory["in_flight"] + size > memory["flight_limit"]:
         slot = memory["oldest_flight"] % _FLIGHTS
         when = max(when, memory["flight_ends"][slot])
         memory["in_flight"] -= memory["flight_bytes"][slot]

@@ -1,4 +1,6 @@
-"""Every number of the cycle model, with its source. A number changes only for an outside source.
+"""The numbers of the model that others have published, each with its source.
+
+A number changes only for an outside source. Those that are fitted to timings are in `calibration.py`.
 
   isa       AMD's CDNA2, CDNA3 and CDNA4 instruction set manuals
   calc      ROCm/amd_matrix_instruction_calculator
@@ -7,10 +9,10 @@
   guide     nod-ai/amd-shark-ai: the kernel optimization guide and the empirical LDS measurements
   gluon     ROCm/gfx950-gluon-tutorials: lds_throughput.md, memory_bandwidth_model.md,
             mfma_coissue_scheduling.md, and the READMEs of the attention, v8_sliceMN and gfx942 kernels
+            and of the inter-wave FP4 GEMM
   pyhip     tingqli/pyhip: mem_latency.md, vm_cnt.md and mfma-valu-coissue.md, measured on gfx942
   mt4g      caps-tum/mt4g: pointer chases on an MI210 and an MI300X
   origami   the measured bandwidths in AMD's Origami GEMM model
-  aiter     the table of TFLOPS in ROCm/aiter, op_tests/cpp/mha/README.md
   spec      the products' published specifications
 
 Where a target has no source of its own, it inherits gfx942's number.
@@ -19,6 +21,9 @@ Where a target has no source of its own, it inherits gfx942's number.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
+
+from wavec.emulator.timing.calibration import Calibration
+from wavec.emulator.timing.fitted import FITTED
 
 SIMDS = 4  # of a compute unit (rocprof)
 TURN = 4  # cycles between a SIMD's turns to issue; a wait state lasts one turn (rocprof, isa)
@@ -30,6 +35,7 @@ LDS_WRITE_BANKS = 32  # gfx950 doubles only the rate of reads (guide)
 MEMORY_QUEUE = 12  # instructions that wait for a compute unit's address unit (gluon)
 VM_COUNTER = 64  # a wave stalls with this many accesses under way (isa, pyhip)
 LGKM_COUNTER = 16
+MISALIGNED_RUN = 4  # 8-byte instructions in a row that lose a turn if each crosses an 8-byte boundary (pyhip)
 L1_BYTES_PER_CYCLE = 64  # gluon: 16 cycles for the 8 lines of a 16-byte load, and twice that for 16 lines
 NARROW_ACCESS, WIDE_ACCESS = 4, 16  # least cycles in the address unit: up to a dword, and wider (gluon)
 L2_LINE = 128  # bytes; a channel reads a line a cycle (guide, mt4g)
@@ -42,6 +48,7 @@ class Hardware:
     compute_units: int
     chiplets: int  # each has its own L2, and takes every n-th workgroup
     gigahertz: float
+    watts: float  # the board's limit
 
     # Multiply-adds of one SIMD's matrix core in a cycle, by input type.
     matrix_rates: Mapping[str, int]
@@ -58,7 +65,7 @@ class Hardware:
     lds_latency: int  # beyond the time in the banks and the port
     scalar_latency: int
 
-    l1_bytes: int  # also the most that may be in flight
+    l1_bytes: int  # also limits what may be in flight
     l1_line: int
     l1_latency: int
     l2_bytes: int
@@ -69,12 +76,17 @@ class Hardware:
     fabric_terabytes: float  # a second, between all the L2s and whatever lies behind them
     hbm_latency: int
     hbm_terabytes: float
-    atomic_rate: float  # bytes a cycle, for each compute unit of the GPU
-    launch_microseconds: float = 1.5
+    calibration: Calibration
+
+    @property
+    def turnover(self) -> int:
+        """Cycles from the end of a workgroup to the start of the next in its place."""
+        return TURN * round(1000 * self.gigahertz * self.calibration.turnover_microseconds / TURN)
 
     def streaming_microseconds(self, hbm_bytes: float) -> float:
         """Of a launch that only moves bytes, such as a fill with zeros."""
-        return self.launch_microseconds + hbm_bytes / self.hbm_terabytes / 1e6 if hbm_bytes else 0.0
+        terabytes = self.hbm_terabytes * self.calibration.hbm_efficiency
+        return self.calibration.launch_microseconds + hbm_bytes / terabytes / 1e6 if hbm_bytes else 0.0
 
     def per_cycle(self, terabytes: float) -> float:
         return 1000 * terabytes / self.gigahertz
@@ -91,12 +103,21 @@ class Hardware:
         scaled = {f"{name}_latency": round(scale * getattr(self, f"{name}_latency")) for name in names}
         return replace(self, **scaled)
 
+    def throttled(self, share: float) -> Self:
+        """At this share of the clock. What lies past L2 has a clock of its own, so it takes fewer cycles."""
+        outside = ("last_level_latency", "hbm_latency")
+        scaled = {
+            name: self.l2_latency + round(share * (getattr(self, name) - self.l2_latency)) for name in outside
+        }
+        return replace(self, gigahertz=share * self.gigahertz, **scaled)
+
 
 _GFX942 = Hardware(
     product="MI300X",
     compute_units=304,  # guide
     chiplets=8,  # guide
     gigahertz=2.1,  # spec
+    watts=750,  # spec
     matrix_rates={"f64": 32, "f32": 32, "xf32": 128, "f16": 256, "bf16": 256, "i8": 512, "fp8": 512},  # isa
     exclusive_types=("f32", "f64"),  # isa: they do not run on the XDL unit
     matrix_issue=4,  # pyhip: three vector instructions hide behind a 16-cycle MFMA
@@ -120,7 +141,7 @@ _GFX942 = Hardware(
     fabric_terabytes=7.3,  # origami
     hbm_latency=800,  # pyhip: 500 to 800; mt4g: 900
     hbm_terabytes=5.3,  # spec
-    atomic_rate=3.2,  # gfx950's 1.3 TB/s, at the 1.33 GHz that an MI300X keeps under matrix load (gluon)
+    calibration=FITTED["gfx942"],
 )
 
 _GFX950 = replace(
@@ -128,6 +149,7 @@ _GFX950 = replace(
     product="MI355X",
     compute_units=256,  # guide
     gigahertz=2.4,  # spec
+    watts=1400,  # spec
     matrix_rates={"f64": 16, "f32": 32, "f16": 512, "bf16": 512, "i8": 1024, "fp8": 1024, "fp4": 2048},  # isa
     matrix_issue=8,  # gluon
     packed_delay=12,  # gluon
@@ -138,9 +160,7 @@ _GFX950 = replace(
     lds_port=128,  # gluon
     fabric_terabytes=8.5,  # origami
     hbm_terabytes=8.0,  # guide
-    # aiter: the A32 backward adds a byte for 640 FLOPs and reaches 834 TFLOPS, against 1,185 with half
-    # the atomics. We take its 1.3 TB/s for the limit: we know of no direct measurement.
-    atomic_rate=2.12,
+    calibration=FITTED["gfx950"],
 )
 
 _GFX90A = replace(
@@ -149,6 +169,7 @@ _GFX90A = replace(
     compute_units=104,  # mt4g
     chiplets=1,
     gigahertz=1.7,  # mt4g
+    watts=300,  # spec
     matrix_rates={"f64": 32, "f32": 32, "f16": 128, "bf16": 128, "i8": 128},  # calc
     exclusive_types=("f64",),  # calc
     l1_bytes=16 << 10,  # mt4g, as are the sizes and latencies below

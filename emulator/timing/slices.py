@@ -1,5 +1,6 @@
 """The few instructions that decide a kernel's branches or addresses, and so are cheap to run widely."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ from wavec.emulator.instruction import EXEC, FIRST_VGPR, Instruction, Operand
 
 _EXEC = 3 << EXEC
 _SCALARS = (1 << FIRST_VGPR) - 1
-_CONTROL = ("s_branch", "s_cbranch", "s_endpgm")
+_CONTROL = ("s_branch", "s_cbranch", "s_endpgm", "s_setvskip")
+_CARRIES_FLOATS = re.compile(r"v_(\w+_f(16|32|64)$|accvgpr|mov|cndmask|permlane)|ds_(swizzle|bpermute)")
 _UNKNOWN_JUMPS = ("s_setpc", "s_swappc", "s_call")
 
 
@@ -38,14 +40,14 @@ def bits(registers: Iterable[int]) -> int:
 
 
 def _slice(program: Sequence[Instruction], accesses: frozenset[int]) -> Slice:
-    """Results of MFMAs are left undefined: they steer short cuts, such as a skipped rescale, and no more."""
+    """Results of MFMAs, and of floats from them, are left undefined: they steer short cuts, and no more."""
     if any(i.opcode.startswith(_UNKNOWN_JUMPS) for i in program):
         return Slice(frozenset(range(len(program))), frozenset(), reads_lds=True)
-    whole = _under_full_mask(program)
+    following = [successors(program, i) for i in program]
+    whole = _under_full_mask(program, following)
     writes = [bits(i.writes) for i in program]
     kills = [written if whole[i] else written & _SCALARS for i, written in enumerate(writes)]
-    following = [successors(program, i) for i in program]
-    reads = {index: bits(_address_registers(program[index])) for index in accesses}
+    reads = {index: bits(address_registers(program[index])) for index in accesses}
     kept: set[int] = set()
 
     def keep(instructions: Iterable[Instruction]) -> None:
@@ -54,6 +56,7 @@ def _slice(program: Sequence[Instruction], accesses: frozenset[int]) -> Slice:
                 kept.add(instruction.index)
                 reads[instruction.index] = bits(instruction.reads)
 
+    undefined = _on_mfma_results(program, following)
     keep(i for i in program if i.opcode.startswith(_CONTROL))
     needed, reads_lds, changed = [0] * len(program), False, True
     while changed:
@@ -62,7 +65,7 @@ def _slice(program: Sequence[Instruction], accesses: frozenset[int]) -> Slice:
             index, live = instruction.index, 0
             for successor in following[index]:
                 live |= needed[successor]
-            if live & writes[index] and index not in kept and instruction.unit != "mfma":
+            if live & writes[index] and index not in kept and index not in undefined:
                 keep([instruction, *_producers(program, instruction)])
                 reads_lds |= instruction.opcode.startswith("ds_read")
                 changed = True
@@ -71,6 +74,30 @@ def _slice(program: Sequence[Instruction], accesses: frozenset[int]) -> Slice:
             changed |= live != needed[index]
             needed[index] = live
     return Slice(frozenset(kept | accesses), accesses - kept, reads_lds)
+
+
+def _on_mfma_results(program: Sequence[Instruction], following: Sequence[list[int]]) -> set[int]:
+    """The MFMAs, and the arithmetic and comparisons of floats that may have come from one."""
+    found = {i.index for i in program if i.unit == "mfma"}
+    carriers = {i.index: bits(i.reads) for i in program if _CARRIES_FLOATS.match(i.opcode)}
+    writes = [bits(i.writes) & ~_SCALARS for i in program]
+    derived, pending = (
+        [0] * len(program),
+        set(found),
+    )  # the registers that may hold one, before each instruction
+    while pending:
+        for index in range(min(pending), len(program)):
+            if index not in pending:
+                continue
+            pending.remove(index)
+            if derived[index] & carriers.get(index, 0):
+                found.add(index)
+            after = derived[index] | writes[index] if index in found else derived[index] & ~writes[index]
+            for successor in following[index]:
+                if after & ~derived[successor]:
+                    derived[successor] |= after
+                    pending.add(successor)
+    return {index for index in found if program[index].unit == "mfma" or "_f" in program[index].opcode}
 
 
 def _producers(program: Sequence[Instruction], load: Instruction) -> list[Instruction]:
@@ -89,16 +116,16 @@ def _may_alias(store: Instruction, load: Instruction) -> bool:
     return -load.access_bytes < load.number("offset") - store.number("offset") < store.access_bytes
 
 
-def _address_registers(access: Instruction) -> frozenset[int]:
+def address_registers(access: Instruction) -> frozenset[int]:
     """All that it reads but the data."""
     if "load" in access.opcode or not access.operands:
         return access.reads
-    data = 0 if "buffer" in access.opcode else access.results + 1
+    data = 0 if "buffer" in access.opcode or access.unit == "smem" else access.results + 1
     others = (operand.ids for place, operand in enumerate(access.operands) if place != data)
     return access.reads.difference(access.operands[data].ids).union(*others)
 
 
-def _under_full_mask(program: Sequence[Instruction]) -> list[bool]:
+def _under_full_mask(program: Sequence[Instruction], following: Sequence[list[int]]) -> list[bool]:
     """Where EXEC is certainly as the wave began, so that a vector result replaces all of a register."""
     full = [-1] * len(program)  # the registers that hold such a mask, before each instruction
     full[0], pending = _EXEC, [0]
@@ -108,10 +135,10 @@ def _under_full_mask(program: Sequence[Instruction]) -> list[bool]:
         after = before & ~bits(register for register in instruction.writes if register < FIRST_VGPR)
         if instruction.opcode.endswith("saveexec_b64"):
             after |= bits(instruction.operands[0].ids) if before & _EXEC == _EXEC else 0
-        elif instruction.opcode in ("s_mov_b64", "s_or_b64"):
+        elif instruction.opcode in ("s_mov_b32", "s_mov_b64", "s_or_b64"):
             result, *sources = instruction.operands
             after |= bits(result.ids) if any(_is_full(source, before) for source in sources) else 0
-        for successor in successors(program, instruction):
+        for successor in following[instruction.index]:
             if full[successor] & after != full[successor]:
                 full[successor] &= after
                 pending.append(successor)

@@ -1,4 +1,4 @@
-"""Models a kernel's cycles, and shows where they go."""
+"""Models a kernel's time, and shows where its cycles and its energy go."""
 
 import argparse
 import json

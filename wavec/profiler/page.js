@@ -14,6 +14,7 @@ let stage, timeline, assemblyRows, sourceRows;
 const byId = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const whole = (number) => Math.round(number).toLocaleString("en");
+const tenths = (number) => number.toLocaleString("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const spaced = (name) => name.replaceAll("_", " ");
 const sum = (amounts) => Object.values(amounts).reduce((total, amount) => total + amount, 0);
@@ -65,11 +66,18 @@ function againstBound({ cycles, bound_cycles: bound }) {
   return `${whole(cycles)} modelled cycles; the bound is ${whole(bound)} (${percent(bound / cycles)} reached)`;
 }
 
+function timeOf({ microseconds, bound_microseconds: bound }) {
+  return `${tenths(microseconds)} modelled µs, against a bound of ${tenths(bound)}`;
+}
+
 function showFacts() {
   const list = (counts) => Object.entries(counts).map(([name, count]) => `${whole(count)} ${spaced(name)}`).join(", ");
   const loop = stage.main_loop;
   const facts = {
-    Time: againstBound(stage),
+    Time: timeOf(stage),
+    Cycles: againstBound(stage),
+    Clock: `${stage.gigahertz.toFixed(2)} GHz`
+      + (stage.gigahertz < stage.nominal_gigahertz ? `, held below ${stage.nominal_gigahertz} by power` : ""),
     Bounds: `matrix ${whole(stage.matrix_bound_cycles)}, memory ${whole(stage.memory_bound_cycles)}`,
     Grid: stage.grid.join(" × "),
     Resources: list(stage.resources),
@@ -243,6 +251,7 @@ function showStage(chosen) {
   showFacts();
   showBars("pipes", stage.pipes);
   showBars("stalls", stage.stalls);
+  showBars("energy", stage.energy);
   showConflicts();
   showCode();
   showPressure();
@@ -251,7 +260,8 @@ function showStage(chosen) {
 
 document.title = `${profile.name}: wavec profile`;
 byId("name").textContent = `${profile.name} on ${profile.target}`;
-byId("total").textContent = `${againstBound(profile)}. A model of the ${profile.modelled_product}: nothing here was measured.`;
+byId("total").textContent = `${timeOf(profile)}; ${profile.error_text}. ${againstBound(profile)}. `
+  + `A model of the ${profile.modelled_product}: nothing here was measured.`;
 byId("legend").append(...Object.keys(GROUPS).flatMap((group) =>
   [element("i", { style: `background: ${colour(group)}` }), group === "barrier" ? "wait, barrier" : group]));
 byId("zoom").oninput = showTimeline;

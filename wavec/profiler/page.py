@@ -14,13 +14,14 @@ from wavec.emulator.timing.parameters import SIMDS
 from wavec.profiler.loops import iteration_starts
 from wavec.profiler.pressure import live_registers
 from wavec.profiler.report import Profile, Stage, source_lines
+from wavec.profiler.text import describe_error
 
 _WINDOW = 4096  # cycles
 _LONGEST_WINDOW = 20_000
 
 
 def render(profile: Profile, estimates: Sequence[Estimate]) -> str:
-    data = asdict(profile)
+    data = asdict(profile) | {"error_text": describe_error(profile)}
     for entry, stage, estimate in zip(data["stages"], profile.stages, estimates, strict=True):
         costs = estimate.samples.costs
         entry["sources"] = _sources(stage)

@@ -11,6 +11,7 @@ import numpy as np
 
 from wavec.emulator.timing.compute_unit import Cause
 from wavec.emulator.timing.costs import Kind
+from wavec.emulator.timing.fitted import ERRORS
 from wavec.emulator.timing.gpu import Estimate
 from wavec.emulator.timing.parameters import SIMDS, TURN
 from wavec.profiler.loops import MainLoop, main_loop
@@ -51,7 +52,9 @@ class Stage:
     grid: tuple[int, int, int]
     microseconds: float
     bound_microseconds: float
-    gigahertz: float
+    gigahertz: float  # what the board's power allows
+    nominal_gigahertz: float  # at which cycles are counted
+    energy: dict[str, float]  # its shares, by what takes it
     cycles: int
     bound_cycles: int
     matrix_bound_cycles: int
@@ -78,6 +81,7 @@ class Profile:
     microseconds: float
     bound_microseconds: float
     error: float | None  # the model's median relative error on this target; None if it is unvalidated
+    error_nine_in_ten: float | None
     cycles: int
     bound_cycles: int
     lds_conflict_cycles: int
@@ -86,13 +90,14 @@ class Profile:
 
 def summarize(name: str, estimates: Sequence[Estimate]) -> Profile:
     stages = [_stage(estimate) for estimate in estimates]
+    target = estimates[0].samples.dispatch.kernel.target
     return Profile(
         name,
-        estimates[0].samples.dispatch.kernel.target,
+        target,
         estimates[0].hardware.product,
         round(sum(stage.microseconds for stage in stages), 3),
         round(sum(stage.bound_microseconds for stage in stages), 3),
-        None,
+        *ERRORS.get(target, (None, None)),
         sum(stage.cycles for stage in stages),
         sum(stage.bound_cycles for stage in stages),
         sum(stage.lds_conflict_cycles for stage in stages),
@@ -120,6 +125,7 @@ def _stage(estimate: Estimate) -> Stage:
     instructions = _instructions(estimate)
     conflicts = sum(instruction.lds_conflict_cycles for instruction in instructions)
     workgroups = max(1.0, estimate.typical_workgroups / estimate.hardware.compute_units)
+    energy = sum(estimate.microjoules.values())
     share = workgroups / run.workgroups / estimate.cycles
     return Stage(
         kernel=samples.dispatch.kernel.name,
@@ -127,6 +133,8 @@ def _stage(estimate: Estimate) -> Stage:
         microseconds=round(estimate.microseconds, 3),
         bound_microseconds=round(estimate.bound_microseconds, 3),
         gigahertz=round(estimate.gigahertz, 3),
+        nominal_gigahertz=estimate.hardware.gigahertz,
+        energy={name: round(amount / energy, 4) for name, amount in estimate.microjoules.items()},
         cycles=round(estimate.cycles),
         bound_cycles=round(estimate.bound),
         matrix_bound_cycles=round(estimate.matrix_bound),

@@ -14,10 +14,22 @@ def render(profile: Profile, listing: bool = False) -> str:
     lines = [
         f"{profile.name} on {profile.target} (modelled {profile.modelled_product}; not measured)",
         _against_bound(profile.cycles, profile.bound_cycles, "bound"),
+        f"{_time(profile)}; {describe_error(profile)}",
     ]
     for stage in profile.stages:
         lines += ["", *_summary(stage), *_source(stage), *_assembly(stage, listing)]
     return "\n".join(map(_printable, lines))
+
+
+def describe_error(profile: Profile) -> str:
+    if profile.error is None:
+        return f"unvalidated, since no timings of {profile.target} are public"
+    most = f"nine in ten are within {profile.error_nine_in_ten:.0%}"
+    return f"the model's median error is {profile.error:.0%}, and {most}"
+
+
+def _time(launch: Profile | Stage) -> str:
+    return f"{launch.microseconds:,.1f} modelled µs, against a bound of {launch.bound_microseconds:,.1f}"
 
 
 def _against_bound(cycles: int, bound: int, name: str) -> str:
@@ -27,7 +39,11 @@ def _against_bound(cycles: int, bound: int, name: str) -> str:
 def _summary(stage: Stage) -> Iterator[str]:
     limit = "matrix" if stage.matrix_bound_cycles > stage.memory_bound_cycles else "memory"
     rows = {
-        "time": _against_bound(stage.cycles, stage.bound_cycles, f"{limit} bound"),
+        "time": _time(stage),
+        "cycles": _against_bound(stage.cycles, stage.bound_cycles, f"{limit} bound"),
+        "clock": f"{stage.gigahertz:.2f} GHz"
+        + f", held below {stage.nominal_gigahertz:g} by power" * (stage.gigahertz < stage.nominal_gigahertz),
+        "energy": _shares(_largest_first(stage.energy), 1),
         "resources": ", ".join(
             f"{count:,} {name.replace('_', ' ')}" for name, count in stage.resources.items()
         ),

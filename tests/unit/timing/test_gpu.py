@@ -6,10 +6,12 @@ import pytest
 import wavec
 from benchmarks.microkernels import assembly, bind
 from wavec import samples
+from wavec.emulator.timing.parameters import HARDWARE
 from wavec.profiler import launches
 
 MFMA = "v_mfma_f32_32x32x16_bf16 v[32:47], v[8:11], v[8:11], v[32:47]"
-UNITS = 256  # of gfx950
+GPU = HARDWARE["gfx950"]
+UNITS = GPU.compute_units
 WHOLE_LDS = 160 << 10
 
 
@@ -54,7 +56,8 @@ def test_a_partial_round_costs_a_whole_one():
     code = loop(f"{MFMA}; {MFMA}", count=100)
     one, also_one, two, many = (estimate(code, n, lds=WHOLE_LDS) for n in (1, UNITS, UNITS + 1, 4000 * UNITS))
     assert one.cycles == also_one.cycles
-    assert (two.cycles, many.cycles) == pytest.approx((2 * one.cycles, 4000 * one.cycles), rel=0.01)
+    further = one.cycles + GPU.turnover
+    assert (two.cycles, many.cycles) == pytest.approx((one.cycles + further, 4000 * further), rel=0.01)
     assert many.matrix_bound == 4000 * 200 * 32 < many.cycles
 
 
@@ -65,7 +68,7 @@ def test_unequal_workgroups_are_scheduled_chiplet_by_chiplet(shift, rounds):
     body = "; ".join([MFMA] * 4)
     unit = estimate(loop(body, count=400), 1).cycles / 8
     result = estimate(f"{length}; {loop(body)}", 64 * UNITS, lds=WHOLE_LDS)
-    assert result.cycles == pytest.approx(64 * rounds * unit, rel=0.04)
+    assert result.cycles == pytest.approx(64 * (rounds * unit + GPU.turnover), rel=0.04)
     assert result.matrix_bound == pytest.approx(64 * 4.5 * 50 * 4 * 32)
 
 
@@ -82,10 +85,11 @@ def test_a_length_that_passes_through_lanes_and_lds_is_found():
 @pytest.mark.parametrize(
     "access", ["global_load_dwordx4 v[4:7], v1, s[4:5]", "global_store_dwordx4 v1, v[4:7], s[4:5]"]
 )
-def test_a_stream_runs_at_the_speed_of_hbm(access):
+def test_a_stream_runs_at_the_sustained_rate_of_hbm(access):
     result = stream("s_mov_b32 s6, s2", access)
     assert result.memory_bound == pytest.approx((2 * UNITS << 18) / 8e12 * 2.4e9, rel=0.002)
-    assert result.memory_bound <= result.cycles <= 1.1 * result.memory_bound
+    sustained = result.memory_bound / GPU.calibration.hbm_efficiency
+    assert sustained <= result.cycles <= 1.1 * sustained
 
 
 def test_only_workgroups_on_one_chiplet_share_its_l2():
@@ -98,7 +102,8 @@ def test_only_workgroups_on_one_chiplet_share_its_l2():
 def test_atomics_have_a_throughput_of_their_own():
     code = "v_lshlrev_b32 v1, 2, v0; " + loop("global_atomic_add_f32 v1, v2, s[4:5]", 400)
     result = estimate(code, UNITS)
-    assert result.cycles == pytest.approx(400 * 1024 / 2.12, rel=0.01)
+    bytes_a_cycle = GPU.per_cycle(GPU.hbm_terabytes * GPU.calibration.atomic_efficiency)
+    assert result.cycles == pytest.approx(400 * 1024 * UNITS / bytes_a_cycle, rel=0.01)
 
 
 def test_large_samples_are_random_writable_and_private():
@@ -124,5 +129,5 @@ def test_loads_that_hit_l1_still_pay_for_the_misses_of_their_instruction():
     start = "s_lshl_b32 s6, s2, 18; v_add_u32 v1, s6, v1"
     code = f"{start}; " + loop("global_load_dwordx4 v[4:7], v1, s[4:5]; v_add_u32 v1, 1024, v1", count=256)
     result = estimate(code, UNITS, data_bytes=UNITS << 18, stride=16)
-    assert result.run.busy["hbm"] == pytest.approx(result.memory_bound, rel=0.005)
+    assert result.run.moved["hbm"] == pytest.approx(1 << 18, rel=0.005)
     assert result.cycles >= result.memory_bound

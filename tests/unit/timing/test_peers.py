@@ -43,13 +43,13 @@ def test_aiters_a16_backward_is_faster_than_a32(target, rounding):
     """With the rounding of AITER's own benchmark commands."""
     problems = (Attention(True, tokens=TOKENS, rounding=rounding, atomic32=wide) for wide in (False, True))
     a16, a32 = (profile("aiter", target, problem) for problem in problems)
-    assert a16.cycles < a32.cycles
+    assert a16.microseconds < a32.microseconds
 
 
 def test_aiters_gfx942_forward_is_fastest_toward_zero_and_slowest_to_nearest_even():
     modes = ("rtz", "rtna", "rtne")
     zero, away, even = (
-        profile("aiter", "gfx942", Attention(tokens=TOKENS, rounding=m)).cycles for m in modes
+        profile("aiter", "gfx942", Attention(tokens=TOKENS, rounding=m)).microseconds for m in modes
     )
     assert zero < away < even
 

@@ -123,7 +123,7 @@ def test_a_gpu_times_the_candidates(source, tmp_path, monkeypatch):
 
 def test_the_command_uses_local_processes(source, tmp_path, capsys):
     assert main(["tune", str(source), "--try", "TILE=256", "-o", str(tmp_path), "-j", "1"]) == 0
-    assert "modelled cycles  TILE=256" in capsys.readouterr().out
+    assert "modelled microseconds  TILE=256" in capsys.readouterr().out
     assert json.loads((tmp_path / "trials.jsonl").read_text())["candidate"] == "TILE=256"
 
 

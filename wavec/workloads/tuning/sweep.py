@@ -49,7 +49,7 @@ def tune(
 ) -> Sweep:
     """Writes the best right configuration as a row below `folder`. `space` adds to the declared one.
 
-    Candidates are timed on a GPU of the target's kind if there is one, else on the cycle model.
+    Candidates are timed on a GPU of the target's kind if there is one, else on the timing model.
     """
     request, folder = Request(request) if isinstance(request, str) else request, Path(folder)
     target = checked_target(request.target)
@@ -57,7 +57,8 @@ def tune(
     candidates = _candidates(subject.searched(space or {}))
     gpu = _gpu(target)
     make_folder(folder)
-    measure = identity().digest, split_options({})[0], gpu and gpu[1:]
+    unit = "microseconds" if gpu else "modelled microseconds"
+    measure = identity().digest, split_options({})[0], gpu and gpu[1:], unit
     journal = Journal(folder / JOURNAL, sha256(ascii((subject.timed, subject.contents, measure)).encode()))
     jobs = [
         _Job(candidate, subject.checked, subject.timed, candidates[0], modelled=gpu is None)
@@ -70,7 +71,6 @@ def tune(
     if trials[0].fault:
         faults = [f"  {describe(trial.candidate)}: {trial.fault}" for trial in trials[:5]]
         raise Error("\n".join([f"none of the {len(trials)} candidates is right; the first are", *faults]))
-    unit = "microseconds" if gpu else "modelled cycles"
     return Sweep(trials, unit, len(candidates) - len(jobs), subject.write_row(folder, trials[0].candidate))
 
 
@@ -105,7 +105,7 @@ def _try(job: _Job) -> Trial:
             if mismatches := _mismatches(job):
                 return Trial(job.candidate, fault=f"wrong result in {mismatches[0]}")
             launches = _open(job.timed, job.candidate).launches()
-            cost = round(sum(each.cycles for each in estimate(launches))) if job.modelled else None
+            cost = round(sum(each.microseconds for each in estimate(launches)), 3) if job.modelled else None
     except UsageError:
         raise
     except (CompileError, KernelFault, Unsupported) as error:
