@@ -72,10 +72,6 @@ Registers = tuple[Value, ...]
 Operand = Registers | Special | int | float
 
 
-def new_values(bank: Bank, count: int = 1) -> Registers:
-    return tuple([Value(bank) for _ in range(count)])
-
-
 class Access(NamedTuple):
     """What a memory instruction may touch. Different names never overlap; no name overlaps all."""
 

@@ -66,6 +66,9 @@ def _move_webs(liveness: Liveness, vgprs: np.ndarray, limit: int) -> None:
     webs = [web for web in _webs(liveness) if web.frequency and web.pin is not VGPR]
     webs.sort(key=lambda web: (not web.pin, web.cost() / len(web.values), not web.accumulates))
     for web in webs:
+        is_optional = not web.pin and (web.cost() or not web.accumulates)
+        if is_optional and agprs[liveness.intervals[web.values[0]][0][0]] >= limit - GRANULE:
+            continue
         intervals = np.array([each for value in web.values for each in liveness.intervals[value]])
         start, end = intervals.min(), intervals.max()
         starts, ends = (np.bincount(each - start, minlength=end - start + 1) for each in intervals.T)

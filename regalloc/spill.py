@@ -5,6 +5,7 @@ under an EXEC that covers its user's. These copies are ordinary instructions, so
 for any load or MFMA that is still in flight.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -133,10 +134,11 @@ class _Spiller:
                 self.tuples.update(dict.fromkeys(operand, operand))
 
     def _priority(self, value: Value, point: int) -> float:
-        """Values that are long-lived and seldom used go first, if a reload after `point` has time to land."""
+        """Values that are long-lived and seldom used go first; in a loop, if a reload has time to land."""
         length = sum(end - start for start, end in self.liveness.intervals[value])
         cheap = value in self.definitions and constant_of(self.definitions[value][0]) is not None
-        if cheap or self.bank is SGPR:
+        in_loop = self.liveness.flow.depth(bisect_right(self.liveness.starts, point) - 1)
+        if cheap or self.bank is SGPR or not in_loop:
             return self.cost[value] * (_REMATERIALISED_COST if cheap else 1) / length
         following = next((use.slot for use in self.uses[value] if use.slot > point), point)
         return self.cost[value] * (_STALLING_COST if following - point < _RELOAD_LATENCY else 1) / length

@@ -24,16 +24,18 @@ def _members(op: ir.Operation) -> Iterator[ir.Operation]:
         yield from _members(child) if child.name in _CONTAINERS else [child]
 
 
+def _name(function: ir.Operation) -> str:
+    return str(function.attributes["sym_name"].value)
+
+
 def _is_kernel(op: ir.Operation) -> bool:
     return op.name == "gpu.func" and ("kernel" in op.attributes or "gpu.kernel" in op.attributes)
 
 
-def _find_dispatches(members: list[ir.Operation]) -> list[ir.Operation]:
+def _find_dispatches(members: list[ir.Operation], called: set[str]) -> list[ir.Operation]:
     """In a file with no marked kernel, each function that nothing calls and that returns nothing is one."""
     functions = [op for op in members if op.name == "func.func" and len(op.regions[0].blocks)]
-    calls = [op for function in functions for op in descendants(function) if op.name == "func.call"]
-    called = {call.attributes["callee"].value for call in calls}
-    functions = [op for op in functions if op.attributes["sym_name"].value not in called]
+    functions = [op for op in functions if _name(op) not in called]
     marked = [op for op in functions if any(mark in op.attributes for mark in _DISPATCH_MARKS)]
     if marked or any(map(_is_kernel, members)):
         return marked
@@ -44,13 +46,16 @@ def _find_dispatches(members: list[ir.Operation]) -> list[ir.Operation]:
 def unwrap_dispatches(module: ir.Operation, target: Target) -> None:
     """Drops the host code around the dispatches, but not the functions that they call."""
     members = list(_members(module))
-    dispatches = _find_dispatches(members)
+    functions = [op for op in members if op.name == "func.func"]
+    calls = [op for function in functions for op in descendants(function) if op.name == "func.call"]
+    called = {call.attributes["callee"].value for call in calls}
+    dispatches = _find_dispatches(members, called)
     if not dispatches and not any(map(_is_kernel, members)):
         _explain_absence(members)
     if not dispatches:
         return
     wrappers = [child for child in children(module) if child.name != "gpu.module"]
-    helpers = [op for op in members if op.name == "func.func" and op not in dispatches]
+    helpers = [op for op in functions if _name(op) in called]
     with module.context, module.location:
         name = {"sym_name": ir.StringAttr.get("dispatches")}
         kernels = ir.Operation.create("gpu.module", attributes=name, regions=1)
@@ -79,12 +84,12 @@ def _explain_absence(members: list[ir.Operation]) -> None:
             )
         else:
             continue
-        raise CompileError(f"'{op.attributes['sym_name'].value}' {problem}", source_location(op.location))
+        raise CompileError(f"'{_name(op)}' {problem}", source_location(op.location))
 
 
 def _block_size(function: ir.Operation) -> dict[str, ir.Attribute]:
     """The attribute for the kernel, if the function or the configuration beside it gives a size."""
-    name = function.attributes["sym_name"].value
+    name = _name(function)
     settings = str(function.attributes.get("translation_info"))
     for op in children(function.parent):
         if op.name == "iree_codegen.dispatch_config" and (heading := str(op).partition("\n")[0]):

@@ -10,11 +10,15 @@ import wavec
 from tests.e2e.mlir.harness import build, kernel, launch
 from wavec import pipeline
 
-SIZELESS = """func.func @number(%out: memref<256xindex>) {
+SIZELESS = """func.func @times(%a: index, %b: index) -> index {
+  %c = arith.muli %a, %b : index
+  return %c : index
+}
+func.func @number(%out: memref<256xindex>) {
   %x = gpu.thread_id x upper_bound 128
   %y = gpu.thread_id y
   %width = gpu.block_dim x
-  %row = arith.muli %y, %width : index
+  %row = func.call @times(%y, %width) : (index, index) -> index
   %i = arith.addi %row, %x : index
   memref.store %width, %out[%i] : memref<256xindex>
   return

@@ -2,7 +2,7 @@
 
 import random
 
-from wavec.machine.ir import Bank, Block, Edge, Function, Input, Instruction, new_values
+from wavec.machine.ir import Bank, Block, Edge, Function, Input, Instruction, Value
 from wavec.machine.opcodes import find_opcode
 from wavec.machine.targets import TARGETS
 
@@ -12,6 +12,10 @@ MFMA["gfx950"] = MFMA["gfx942"]
 
 def random_function(seed, target, size=60):
     return _Generator(seed, target).function(size)
+
+
+def new_values(bank, count=1):
+    return tuple(Value(bank) for _ in range(count))
 
 
 class _Generator:

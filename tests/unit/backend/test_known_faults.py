@@ -8,7 +8,7 @@ import pytest
 import wavec
 from wavec import pipeline
 from wavec.emulator.settings import Settings
-from wavec.machine.ir import Bank, Instruction, new_values
+from wavec.machine.ir import Bank, Instruction, Value
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.parser import parse_function
 from wavec.options import Options
@@ -262,7 +262,7 @@ def test_a_loop_longer_than_a_branch_reaches():
     loop, after = function.blocks[1:]
     total = (loop.parameters[0],)
     for _ in range(steps):
-        previous, total = total, new_values(Bank.V)
+        previous, total = total, (Value(Bank.V),)
         loop.instructions.insert(-2, Instruction(OPCODES["v_add_u32"], (total,), (1000, previous)))
     loop.edges[0].arguments[0] = total[0]
     after.instructions[1].uses = (total, *after.instructions[1].uses[1:])
