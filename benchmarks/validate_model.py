@@ -30,17 +30,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     if not args.aiter and (args.moonmath or args.gluon or args.write):
         parser.error("a fit needs --aiter")
-    facts = [[f.target, f.name, f.source, str(f.published), f"{f.modelled():.3g}"] for f in FACTS]
-    print(*markdown(["target", "microkernel", "source", "published cycles", "modelled"], facts, 3), sep="\n")
-    if not args.aiter:
-        return
     try:
-        points = published.aiter_gemms(args.aiter) + published.aiter_attention(args.aiter)
+        points = (
+            published.aiter_gemms(args.aiter) + published.aiter_attention(args.aiter) if args.aiter else []
+        )
         points += published.moonmath_attention(args.moonmath, args.aiter) if args.moonmath else ()
         points += published.gluon_gemms(args.gluon) if args.gluon else ()
     except Unavailable as reason:
         parser.error(str(reason))
-    _fit_and_validate(list(_launchable(points)), args.write)
+    facts = [[f.target, f.name, f.source, str(f.published), f"{f.modelled():.3g}"] for f in FACTS]
+    print(*markdown(["target", "microkernel", "source", "published cycles", "modelled"], facts, 3), sep="\n")
+    if points:
+        _fit_and_validate(list(_launchable(points)), args.write)
 
 
 def _launchable(points: Sequence[Point]) -> Iterator[Point]:

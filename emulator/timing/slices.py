@@ -117,11 +117,11 @@ def _may_alias(store: Instruction, load: Instruction) -> bool:
 
 
 def address_registers(access: Instruction) -> frozenset[int]:
-    """All that it reads but the data."""
+    """All that it reads but the data that it writes to memory."""
     if "load" in access.opcode or not access.operands:
         return access.reads
     data = 0 if "buffer" in access.opcode or access.unit == "smem" else access.results + 1
-    others = (operand.ids for place, operand in enumerate(access.operands) if place != data)
+    others = (operand.ids for place, operand in enumerate(access.operands) if access.results <= place != data)
     return access.reads.difference(access.operands[data].ids).union(*others)
 
 

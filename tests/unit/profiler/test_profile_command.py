@@ -68,6 +68,30 @@ def test_text_says_modelled_and_sends_no_escapes(command, capsys):
     assert "\x1b" not in text
 
 
+@pytest.mark.parametrize(("target", "words"), [("gfx942", "median error is"), ("gfx90a", "unvalidated")])
+def test_every_form_gives_the_time_with_its_error(target, words, tmp_path, capsys):
+    (tmp_path / "kernel.s").write_text(assembly(target, "v_add_f32 v2, v3, v3"))
+    np.save(tmp_path / "data.npy", np.zeros(64, np.uint8))
+    command = [
+        "profile",
+        str(tmp_path / "kernel.s"),
+        str(tmp_path / "data.npy"),
+        "--grid",
+        "1",
+        "--block",
+        "64",
+    ]
+    assert main([*command, "--json", "--html", str(tmp_path / "page.html")]) == 0
+    profile = json.loads(capsys.readouterr().out)
+    assert profile["microseconds"] > profile["bound_microseconds"]
+    assert (profile["error"] is None) == (target == "gfx90a")
+    assert sum(profile["stages"][0]["energy"].values()) == pytest.approx(1, abs=1e-3)
+    assert main(command) == 0
+    text = capsys.readouterr().out
+    assert f"{profile['microseconds']:.1f} modelled µs" in text and "GHz" in text
+    assert words in text and words in (tmp_path / "page.html").read_text()
+
+
 def test_a_line_table_cannot_pull_other_files_into_a_report(command, capsys, tmp_path):
     page = tmp_path / "page.html"
     assert main([*command("private.key"), "--json", "--html", str(page)]) == 0
@@ -93,6 +117,7 @@ def test_the_page_works_in_a_browser_and_keeps_text_as_text(command, tmp_path):
         page.goto(path.as_uri())
 
         assert page.locator("img, b").count() == 0 and page.evaluate("window.broken") is None
+        assert "modelled µs" in page.text_content("#total") and "matrix" in page.text_content("#energy")
         assert HOSTILE in page.text_content("#source")
         assert "ds_read_b32 v2, v1" in page.text_content("#conflicts")
         page.get_by_text("lds[lane * 32]").click()

@@ -118,3 +118,17 @@ def test_the_latency_scale_changes_waits_alone():
 def test_mfma_cycles_are_the_manuals(target, instruction, cycles):
     program = decode_kernel(bind(assembly(target, instruction, vgprs=128)).kernel)
     assert tabulate(program, HARDWARE[target])["matrix_cycles"].max() == cycles
+
+
+@pytest.mark.parametrize(
+    ("opcode", "scales", "cycles"), [("scale_", ", v2, v2 op_sel_hi:[0,0,0]", 32), ("", "", 16)]
+)
+def test_lds_reads_beside_another_waves_scaled_mfmas_run_at_half_their_rate(opcode, scales, cycles):
+    """As in AMD's Gluon tutorial: the two SIMDs of a pair contend for the one free turn of each MFMA."""
+    mfma = f"v_mfma_{opcode}f32_16x16x128_f8f6f4 v[32:35], v[8:11], v[8:11], v[32:35]{scales} cbsz:4 blgp:4"
+    roles = "v_readfirstlane_b32 s6, v0; s_cmp_lt_u32 s6, 256; s_cbranch_scc1 read"
+    reads = "read: s_barrier; .rept 64; ds_read_b128 v[4:7], v1; .endr"
+    result = estimate(f"{roles}; s_barrier; .rept 200; {mfma}; .endr; s_endpgm; {reads}", "gfx950", 8, 16)
+    ends = result.samples.typical.instruction_starts[1:5]
+    last_reads, barrier = result.run.issue_times[0][ends - 3], result.run.issue_times[0][ends[0] - 67]
+    assert (last_reads.max() - barrier) / 64 == pytest.approx(cycles, rel=0.1)

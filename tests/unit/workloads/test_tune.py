@@ -9,6 +9,7 @@ import wavec
 from tests import standin
 from tests.unit.driver import scaling
 from wavec.cli import main
+from wavec.profiler.launches import estimate
 from wavec.workloads import Request, open_workload
 from wavec.workloads.tuning import tune
 
@@ -82,6 +83,16 @@ def test_an_interrupted_sweep_resumes_but_not_after_an_edit(source, tmp_path):
     assert tune(str(source), tmp_path, executor=Inline()).resumed == 2
     source.write_text(source.read_text().replace("3.0", "4.0"))
     assert tune(str(source), tmp_path, executor=Inline()).resumed == 0
+
+
+def test_stored_cycles_are_kept_but_never_ranked_against_times(source, tmp_path):
+    stored = {"version": 1, "sweep": "of cycles", "candidate": "TILE=256", "cost": 1, "fault": None}
+    (tmp_path / "trials.jsonl").write_text(json.dumps(stored) + "\n")
+    sweep = tune(str(source), tmp_path, {"TILE": (256,)}, Inline())
+    modelled = estimate(Request(str(source), defines={"TILE": 256}, large=True).open().launches())
+    assert (sweep.resumed, sweep.unit) == (0, "modelled microseconds")
+    assert sweep.trials[0].cost == pytest.approx(modelled[0].microseconds, abs=1e-3)
+    assert json.loads((tmp_path / "trials.jsonl").read_text().splitlines()[0]) == stored
 
 
 def test_each_problem_keeps_one_row(source, tmp_path):
