@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from wavec.lazy import np
 from wavec.plans.buffers import library_of
@@ -71,8 +71,9 @@ class NormOp(Op[NormOptions]):
 class RMSNormBackward(NormOp):
     """`dx, dscale`, and `dbias` unless it is declined."""
 
-    name, input_names = "rmsnorm_bwd", ("dy", "x", "scale", "inv_rms")
-    method, positional = "rms_norm_backward", (*input_names, "dbias")
+    name, method = "rmsnorm_bwd", "rms_norm_backward"
+    input_names: ClassVar[tuple[str, ...]] = ("dy", "x", "scale", "inv_rms")
+    positional: ClassVar[tuple[str, ...]] = (*input_names, "dbias")
     registries = (Registry(name, _KEY, (*_TUNING, WORKGROUPS)),)
 
     def check(self) -> dict[str, TensorSpec]:
