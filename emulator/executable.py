@@ -14,7 +14,7 @@ from wavec.emulator.image import CALLS, decode_with_callees, load_image
 from wavec.emulator.instruction import Instruction, Unit
 from wavec.emulator.layout import Fault, Step
 from wavec.emulator.native import routine_address
-from wavec.emulator.ordering import ordering_uses, synchronises
+from wavec.emulator.ordering import ordered_atomics, ordering_uses, synchronises
 from wavec.emulator.origin import is_from_dsl
 from wavec.emulator.translate.indexing import indexed_instructions, translate_indexed
 from wavec.emulator.translate.matrix import translate_matrix
@@ -118,6 +118,8 @@ class Executable:
         self._errata = find_errata(kernel, code) if variant.checks else {}
         swaps = (line for line in code if line.opcode.startswith("buffer_atomic_cmpswap") and variant.checks)
         self._translation.compared_swaps = {line.index for line in swaps if is_compared(line, code)}
+        if variant.checks and self._translation.is_dsl:
+            self._translation.ordered_atomics = ordered_atomics(kernel, code)
         self.warned: set[object] = set()  # the places of the warnings given so far
         self._indexed = indexed_instructions(code)
         self._steps: list[int] = []

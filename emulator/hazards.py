@@ -6,8 +6,9 @@ An instruction leaves a mark on the registers that it writes, or reads late, and
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from wavec.emulator import instruction as ids
@@ -199,9 +200,11 @@ def leeway(use: Use) -> int:
 
 
 def pauses(instruction: Instruction) -> bool:
-    """Whether it takes longer than one wait state. MFMAs and packed ops wait for the MFMA before them."""
-    is_slow = instruction.unit == "mfma" or instruction.opcode.startswith(("s_barrier", "v_pk_"))
-    return is_slow or instruction.target is not None
+    """Whether it takes longer than its one wait state when an MFMA is running.
+
+    An MFMA or a packed op waits for that one's end, and other vector work gets only some of its cycles.
+    """
+    return instruction.is_vector or instruction.opcode == "s_barrier" or instruction.target is not None
 
 
 def passes_of(instruction: Instruction, target: str) -> int:
@@ -352,8 +355,20 @@ def _scalar_uses(instruction: Instruction) -> Iterator[Use]:
             yield MarkUse(range(register, register + 1), Mark("setreg"))
 
 
+@dataclass(frozen=True)
+class _ByText:
+    text: str
+    instruction: Instruction = field(compare=False)
+
+
 def uses(instruction: Instruction, target: str) -> tuple[list[ProbeUse], list[MarkUse]]:
-    """An instruction's probes, and its marks."""
+    """An instruction's probes, and its marks. The lists are shared by all that have its text."""
+    return _uses(_ByText(instruction.text, instruction), target)
+
+
+@lru_cache(maxsize=1 << 14)
+def _uses(key: _ByText, target: str) -> tuple[list[ProbeUse], list[MarkUse]]:
+    instruction = key.instruction
     if instruction.unit == "mfma":
         found = list(_matrix_uses(instruction, target))
     elif instruction.unit == "valu":

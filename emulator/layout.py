@@ -107,7 +107,7 @@ class Pattern(IntEnum):
 
 
 class Touch(IntEnum):
-    """How a wave uses global memory. Atomics that do not commute have different numbers, from ATOMIC on."""
+    """How a wave uses global memory. Atomics that must keep their order have numbers above ATOMIC."""
 
     COHERENT_READ = 0
     READ = 1
@@ -122,6 +122,8 @@ def _record(*fields: str | tuple[Any, ...]) -> np.dtype[Any]:
     return np.dtype([(field, "i8") if isinstance(field, str) else field for field in fields], align=True)
 
 
+# A fault or a warning. What the details mean depends on the fault.
+FINDING = _record("fault", "pattern", "instruction", "workgroup", "wave", "lane", ("details", "i8", 3))
 WAVE = _record(
     ("scalars", "u4", 256),
     ("temporaries", "u4", TEMPORARY_ROWS * 64),
@@ -149,6 +151,8 @@ WAVE = _record(
     "lds",
     "region",  # the address of the one that the current access is in, or 0
     "overhangs",
+    ("shared_read", FINDING),  # a warning that is given if the wave turns out to write anything
+    "has_written",
     "bias",  # turns `addresses` into host addresses
     "stamp",  # of the current access
     "clock",  # in wait states
@@ -179,8 +183,6 @@ PENDING = _record(
     ("stamps", "i8", PENDING_ACCESSES),
     "count",
 )
-# A fault or a warning. What the details mean depends on the fault.
-FINDING = _record("fault", "pattern", "instruction", "workgroup", "wave", "lane", ("details", "i8", 3))
 WORKER = _record(
     # The program.
     "instructions",

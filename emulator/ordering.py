@@ -1,10 +1,12 @@
 """The waits that make a release or an acquire, as marks and probes on registers that exist only for this."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from wavec.emulator.hazards import PLAIN, MarkUse, Probe, ProbeUse
 from wavec.emulator.instruction import Instruction
-from wavec.emulator.layout import FIRST_ORDERING_REGISTER, Queue
+from wavec.emulator.layout import FIRST_ORDERING_REGISTER, Queue, Touch
 
 if TYPE_CHECKING:
     from wavec.runtime.codeobject import Kernel
@@ -41,6 +43,25 @@ def ordering_uses(
         probes += [ProbeUse(registers, Probe.HARMLESS, operation) for registers in earlier]
         marks.append(MarkUse(_BLIND if is_blind else _ORDERED, PLAIN, operation, Queue.VMEM))
     return probes, marks
+
+
+def ordered_atomics(kernel: "Kernel", code: Sequence[Instruction]) -> dict[int, int]:
+    """For a kernel of the DSL, a `Touch` for each atomic by index. Those that commute get the same.
+
+    One operation of the source may use several opcodes. If it swaps, or updates halves, it is left out.
+    """
+    operations = defaultdict(list)
+    for line in code:
+        if line.unit == "vmem" and "atomic" in line.opcode:
+            operations[kernel.location(line.address)].append(line)
+    kinds: dict[frozenset[tuple[str, int]], int] = {}
+    touches = {}
+    for lines in operations.values():
+        used = frozenset((line.opcode.split("_", 2)[2].replace("sub", "add"), line.results) for line in lines)
+        if not any(name.startswith(("cmpswap", "pk_add")) for name, _ in used):
+            touch = kinds.setdefault(used, Touch.ATOMIC + 1 + len(kinds))
+            touches |= {line.index: touch for line in lines}
+    return touches
 
 
 def _fence_uses(instruction: Instruction) -> tuple[list[ProbeUse], list[MarkUse]]:

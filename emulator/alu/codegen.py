@@ -36,10 +36,11 @@ class Routine:
         self.builder.ret(_INT(0))
 
     def number(self, value: int) -> Lanes:
-        return Lanes(self.builder, ir.Constant(vector_type("u32", 1), [value]), "u32")
+        """Slots have 64 bits, so that LLVM can fold a constant that is added to one into the address."""
+        return Lanes(self.builder, ir.Constant(vector_type("u64", 1), [value]), "u64")
 
     def argument(self, position: int) -> Lanes:
-        return self.load_from(self._step, self.number(8 + 4 * position), "u32", 1)
+        return self.load_from(self._step, self.number(8 + 4 * position), "i32", 1).to("u64")
 
     def splat(self, scalar: Lanes, width: int) -> Lanes:
         return scalar.permute([0] * width)
@@ -102,7 +103,7 @@ class Routine:
         builder.position_at_end(after)
 
     def _pointer(self, base: Any, offset: Lanes, pointee: Any) -> Any:
-        index = self.builder.zext(self.builder.extract_element(offset.value, _INT(0)), ir.IntType(64))
+        index = self.builder.extract_element(offset.to("u64").value, _INT(0))
         return self.builder.bitcast(self.builder.gep(base, [index]), pointee.as_pointer())
 
     def load_from(self, base: Any, offset: Lanes, kind: str, width: int) -> Lanes:
@@ -195,7 +196,9 @@ def define_vector(module: Any, name: str, op: Op) -> None:
         values: list[Any] = []
         for slot, place in zip(op.sources, places[len(op.results) :], strict=True):
             if slot.kind == "lane":
-                values.append(routine.splat(chunk * CHUNK, CHUNK) + enabled.constant(range(CHUNK), "u32"))
+                values.append(
+                    routine.splat((chunk * CHUNK).to("u32"), CHUNK) + enabled.constant(range(CHUNK), "u32")
+                )
             elif slot.kind == "mask":
                 values.append(routine.load_mask(place + chunk * 2))
             else:

@@ -56,15 +56,15 @@ def _frexp(a: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def _exp2(a: Lanes) -> Lanes:
-    """By a Taylor series in f64, since calling the C library for each lane is many times slower."""
-    wide = clip(a, -200, 200).to("f64")
-    rounder = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
-    shifted = wide + rounder
-    rest = (wide - (shifted - rounder)) * math.log(2)
-    series = rest.like(1 / math.factorial(8))
-    for power in reversed(range(8)):
-        series = fma(series, rest, 1 / math.factorial(power))
-    return where(is_nan(a), a, (series * power_of_two(shifted.bits)).to("f32"))
+    """By a Taylor series, within 1 ulp, since calling the C library for each lane is many times slower."""
+    bounded = where(a < -160, -160, where(a > 160, 160, a))  # NaN stays
+    whole = bounded.call("roundeven")
+    series = a.like(math.log(2) ** 7 / math.factorial(7))
+    for power in reversed(range(7)):
+        series = fma(series, bounded - whole, math.log(2) ** power / math.factorial(power))
+    exponent = (whole + 1.5 * 2**23).view("i32") - 0x4B400000  # the sum has the integer in its low bits
+    low, high = (((half + 127) << 23).view("f32") for half in (exponent >> 1, (exponent + 1) >> 1))
+    return series * low * high
 
 
 def _periodic(name: str) -> Callable[[Lanes], Lanes]:

@@ -12,10 +12,10 @@ from wavec.emulator.alu.matrix import output_offset, scaled
 from wavec.emulator.layout import ROW
 from wavec.emulator.mfma import Product
 
+WORK_ROWS = 21
 _DOUBLED = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 _RAISE = 12
 _WORDS = 8  # of four bytes, in a block
-_ROWS_AT_ONCE = 4
 _MODERATE = 50  # two scales whose exponents are no larger have a product that is exact
 
 
@@ -53,57 +53,68 @@ def _unpack(routine: Routine, source: Lanes, target: Lanes, raised: int) -> None
 
 
 def define_fp4_product(module: Any, name: str, product: Product, has_vnni: bool) -> None:
-    """The step is that of any product, with packed operands, and then the slot of 20 rows to work in."""
+    """The step has the slots of D, A, B and C, a mask for offsets into C, the slot of WORK_ROWS temporaries,
+    and for each side the slot of its scales and the offset of their bits.
+    """
     routine, dot, size = Routine(module, name), _ByteDot(has_vnni), product.size
-    d, packed_a, packed_b, c, c_mask, a_codes, b_codes, a = (routine.argument(n) for n in range(8))
-    b, corrections, a_scales, b_scales = (a + rows * ROW for rows in (_WORDS, 16, 17, 18))
+    d, packed_a, packed_b, c, c_mask, a = (routine.argument(n) for n in range(6))
+    b, corrections, a_scales, b_scales, a_codes, b_codes = (
+        a + rows * ROW for rows in (_WORDS, *range(16, WORK_ROWS))
+    )
     _unpack(routine, packed_a, a, _RAISE)
     _unpack(routine, packed_b, b, 0)
-    for start in range(0, ROW, 4 * dot.width):
-        total = None
+    with routine.loop(64 // dot.width) as part:
+        start, total = part * (4 * dot.width), None
         for word in range(_WORDS):
-            right = routine.load(b + (word * ROW + start), "u32", dot.width)
+            right = routine.load(b + start + word * ROW, "u32", dot.width)
             total = dot.add(total, right.like(_RAISE * 0x01010101), right)
         assert total is not None
         routine.store(corrections + start, -total)
-    left_codes, right_codes = (routine.load(codes, "u32", 64) for codes in (a_codes, b_codes))
+    left_codes, right_codes = (
+        routine.load(routine.argument(n), "u32", 64).field(
+            routine.splat(routine.argument(n + 1).to("u32"), 64), 8
+        )
+        for n in (6, 8)
+    )
+    routine.store(a_codes, left_codes)
+    routine.store(b_codes, right_codes)
     routine.store(a_scales, left_codes << 23)
     routine.store(b_scales, (right_codes - 2) << 23)  # undoes the doubling of both sides
 
     def broadcast(slot: Lanes, kind: str) -> Lanes:
         return routine.splat(routine.load(slot, kind, 1), dot.width)
 
-    def add_block(totals: list[Lanes], rows: Lanes, columns: Lanes, are_moderate: bool) -> list[Lanes]:
-        correction = routine.load(corrections + columns, "u32", dot.width)
-        sums = [correction if has_vnni else correction.recast("u16")] * _ROWS_AT_ONCE
-        for word in range(_WORDS):
-            right = routine.load(b + word * ROW + columns, "u32", dot.width)
-            lefts = (broadcast(a + rows + (word * ROW + 4 * row), "u32") for row in range(_ROWS_AT_ONCE))
-            sums = [dot.add(total, left, right) for total, left in zip(sums, lefts, strict=True)]
-        results = []
-        for row, (total, block) in enumerate(zip(totals, map(dot.finish, sums), strict=True)):
-            if are_moderate:
-                right = routine.load(b_scales + columns, "f32", dot.width)
-                results.append(fma(block * right, broadcast(a_scales + rows + 4 * row, "f32"), total))
-            else:
-                right = routine.load(b_codes + columns, "u32", dot.width)
-                results.append(
-                    total + scaled(block * 0.25, broadcast(a_codes + rows + 4 * row, "u32"), right)
-                )
-        return results
+    def load(slot: Lanes, kind: str = "u32") -> Lanes:
+        return routine.load(slot, kind, dot.width)
+
+    def add_block(lanes: Lanes, start: Lanes, are_moderate: bool) -> None:
+        """To 16 columns of D. Their part of B is loaded once, to stay in the host's registers."""
+        columns = [start + column for column in range(0, 64, 4 * dot.width)]
+        rights = [[load(b + lanes + column + word * ROW) for word in range(_WORDS)] for column in columns]
+        with routine.loop(size // 4) as strip, routine.loop(4) as row:  # these lie in consecutive registers
+            place = lanes + strip * 16 + row * 4
+            result = d + output_offset(product, strip * 0, strip * 4) + row * ROW
+            blocks = [load(corrections + lanes + at).recast("u32" if has_vnni else "u16") for at in columns]
+            for word in range(_WORDS):
+                left = broadcast(a + place + word * ROW, "u32")
+                blocks = [
+                    dot.add(block, left, right[word]) for block, right in zip(blocks, rights, strict=True)
+                ]
+            left = broadcast(a_scales + place, "f32") if are_moderate else broadcast(a_codes + place, "u32")
+            for column, block in zip(columns, map(dot.finish, blocks), strict=True):
+                total = load(result + column, "f32")
+                if are_moderate:
+                    total = fma(block * load(b_scales + lanes + column, "f32"), left, total)
+                else:
+                    total += scaled(block * 0.25, left, load(b_codes + lanes + column))
+                routine.store(result + column, total)
 
     def multiply(are_moderate: bool) -> None:
-        with routine.loop(size // _ROWS_AT_ONCE) as tile, routine.loop(size // dot.width) as part:
-            first, column = tile * _ROWS_AT_ONCE, part * (4 * dot.width)
-            offsets = [
-                output_offset(product, first * 0, first + row) + column for row in range(_ROWS_AT_ONCE)
-            ]
-            totals = [routine.load(c + (offset & c_mask), "f32", dot.width) for offset in offsets]
-            for lanes in range(0, ROW, 4 * size):
-                totals = add_block(totals, first * 4 + lanes, column + lanes, are_moderate)
-            for total, offset in zip(totals, offsets, strict=True):
-                routine.store(d + offset, total)
+        with routine.loop(64 // size) as group, routine.loop(size // 16) as part:
+            add_block(group * (4 * size), part * 64, are_moderate)
 
+    with routine.loop(size * size // 64) as register:
+        routine.store(d + register * ROW, routine.load(c + (register * ROW & c_mask), "u32", 64))
     are_near = [codes - (127 - _MODERATE) <= 2 * _MODERATE for codes in (left_codes, right_codes)]
     routine.choose((are_near[0] & are_near[1]).all(), multiply)
     routine.finish()

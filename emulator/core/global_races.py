@@ -7,7 +7,10 @@ that has never been written wait in a log, which is cheaper, and are entered whe
 
 from wavec.emulator.core.jit import (
     Record,
+    address_of,
     bytes_at,
+    copy_bytes,
+    describe,
     dwords,
     dwords_at,
     fail,
@@ -16,11 +19,12 @@ from wavec.emulator.core.jit import (
     logged_read_at,
     region_at,
     routine,
-    tolerate,
     warn,
+    wave_at,
     worker_at,
 )
 from wavec.emulator.layout import (
+    FINDING,
     LINE_BUCKET_BITS,
     LINE_USE,
     LINE_USES,
@@ -38,7 +42,7 @@ from wavec.emulator.layout import (
 
 _MANY = 0xFFFFFFFF
 _LINE_SHIFT = 6
-_USE_BYTES, _READ_BYTES = LINE_USE.itemsize, LOGGED_READ.itemsize
+_USE_BYTES, _READ_BYTES, _FINDING_BYTES = LINE_USE.itemsize, LOGGED_READ.itemsize, FINDING.itemsize
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
@@ -52,7 +56,8 @@ def _conflict(earlier: int, later: int) -> bool:
     if low == Touch.WRITE or high == Touch.WRITE or low == Touch.SAME_WRITE:
         return True
     # A loop round a compare-and-swap starts from any value, and a lock is released by another atomic.
-    return bool(low != Touch.COHERENT_READ and low != Touch.COMPARE_AND_SWAP != high)
+    is_swap = low == Touch.COMPARE_AND_SWAP or high == Touch.COMPARE_AND_SWAP
+    return bool(low != Touch.COHERENT_READ and (not is_swap or high > Touch.ATOMIC))
 
 
 @helper(WORKER, int)
@@ -90,8 +95,10 @@ def _report(wave: Record, rival: Record, touch: int, contested: int) -> None:
         return
     writer = wave.number if touch >= Touch.WRITE else (rival.stamp & STAMP_OWNER) >> STAMP_WAVE
     is_in_place = not contested & ~_bytes_touched(worker, rival.line, writer, Touch.READ)
-    if min(touch, rival.touch) == Touch.READ and is_in_place:
-        tolerate(wave, Pattern.SHARED_READ, Fault.WAVE_RACE, -1, address, rival.stamp, 0)
+    if min(touch, rival.touch) == Touch.READ and is_in_place and not worker.strict:
+        reader = wave.number if touch == Touch.READ else (rival.stamp & STAMP_OWNER) >> STAMP_WAVE
+        finding = wave_at(worker.waves + reader * worker.wave_bytes).shared_read
+        describe(finding, wave, Fault.WAVE_RACE, -1, address, rival.stamp, 0)
     elif (
         touch == Touch.WRITE
         and Touch.SAME_WRITE <= rival.touch <= touch
@@ -159,6 +166,7 @@ def check_wave_races(wave: Record, step: Record) -> None:
     """Before a store, whose rows `data` is; after an atomic that has set the wave's `changed`, if it is 1."""
     worker, touch = worker_at(wave.worker), step.touch
     group = region_at(wave.region).group if wave.region and worker.wave_count > 1 else 0
+    wave.has_written |= touch >= Touch.SAME_WRITE and wave.region != 0
     waits_in_log = touch < Touch.SAME_WRITE and not worker.written_groups & group
     if not group or (waits_in_log and worker.logged_read_count == LOGGED_READS - 1):
         return
@@ -187,6 +195,19 @@ def check_wave_races(wave: Record, step: Record) -> None:
         access.bytes[lane] = wave.changed[lane]
     if not waits_in_log:
         _enter_access(wave, access)
+
+
+@helper(WAVE)
+def settle_shared_read(wave: Record) -> None:
+    """Triton has every wave load a small block, and one store it. The others' loads then go nowhere."""
+    finding, worker = wave.shared_read, worker_at(wave.worker)
+    if finding.fault and wave.has_written:
+        finding.pattern = Pattern.SHARED_READ
+        copy_bytes(
+            worker.warnings + _FINDING_BYTES * finding.instruction, address_of(finding), _FINDING_BYTES
+        )
+        worker.warning_count += 1
+    finding.fault = wave.has_written = 0
 
 
 @helper(WAVE, int, int, int, int, int)

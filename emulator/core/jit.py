@@ -34,6 +34,13 @@ def inlined(function: Function) -> Function:
     return compiled
 
 
+def specialised(function: Function) -> Function:
+    """Compiles a function of a wave and integers once, and lets LLVM copy it into each caller."""
+    signature = (numba.from_dtype(layout.WAVE), *[types.int64] * (function.__code__.co_argcount - 1))
+    compiled: Function = numba.njit(signature, forceinline=True, **_OPTIONS)(function)
+    return compiled
+
+
 def helper(*parameters: np.dtype[Any] | type[int]) -> Callable[[Function], Function]:
     """Compiles a function once, where numba would compile it for each constant that it is passed."""
     signature = tuple(types.int64 if kind is int else numba.from_dtype(kind) for kind in parameters)
@@ -140,7 +147,7 @@ set_host_rounding = types.ExternalFunction("fesetround", types.int32(types.int32
 
 
 @helper(layout.FINDING, layout.WAVE, int, int, int, int, int)
-def _describe(
+def describe(
     finding: Record, wave: Record, fault: int, lane: int, first: int, second: int, third: int
 ) -> None:
     finding.fault, finding.instruction, finding.wave, finding.lane = fault, wave.current, wave.number, lane
@@ -153,7 +160,7 @@ def fail(wave: Record, fault: int, lane: int, first: int, second: int, third: in
     """Stops the wave."""
     if wave.state != layout.State.FAULTED:
         wave.state = layout.State.FAULTED
-        _describe(worker_at(wave.worker).failure, wave, fault, lane, first, second, third)
+        describe(worker_at(wave.worker).failure, wave, fault, lane, first, second, third)
 
 
 @helper(layout.WAVE, int, int, int, int, int, int)
@@ -162,7 +169,7 @@ def warn(wave: Record, pattern: int, fault: int, lane: int, first: int, second: 
     worker = worker_at(wave.worker)
     finding = finding_at(worker.warnings + _FINDING_BYTES * wave.current)
     if not finding.fault:
-        _describe(finding, wave, fault, lane, first, second, third)
+        describe(finding, wave, fault, lane, first, second, third)
         finding.pattern = pattern
         worker.warning_count += 1
 

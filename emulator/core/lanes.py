@@ -18,13 +18,12 @@ def shuffle(wave: Record, step: Record) -> None:
     """DPP and swizzles. In the table, 64 stands for no lane, and 65 for a lane that is not to be written."""
     result, source, table = dwords(wave, step.result), dwords(wave, step.source), dwords(wave, step.table)
     enabled = qwords(wave, EXEC_SLOT)[0]
-    written = 0
+    written, zero_fills = 0, step.zero_fills != 0
     for lane in range(64):
         other = table[lane]
-        valid = other < 64 and enabled >> other & 1 != 0
-        result[lane] = source[other] if valid else 0
-        if valid or (step.zero_fills and other != 65):
-            written |= 1 << lane
+        valid = (other < 64) & (enabled >> (other & 63) & 1 != 0)
+        result[lane] = source[other & 63] * valid
+        written |= (valid | zero_fills & (other != 65)) << lane
     qwords(wave, step.written)[0] = written & enabled
 
 

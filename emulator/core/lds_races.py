@@ -22,6 +22,7 @@ from wavec.emulator.core.jit import (
     helper,
     inlined,
     qwords_at,
+    specialised,
     tolerate,
     wave_at,
     words_at,
@@ -162,11 +163,10 @@ def _differ(first: int, second: int, shift: int) -> bool:
     )
 
 
-@helper(WAVE, int, int, int)
-def _check_in_shadow(wave: Record, plane: int, size: int, stamp: int) -> None:
+@specialised
+def _check_lanes(wave: Record, plane: int, size: int, stamp: int, shift: int) -> None:
     worker = worker_at(wave.worker)
-    _fit_granules(worker, wave.low_bits | size)
-    shift, shadow, published = worker.granule_shift, qwords_at(worker.shadow), worker.published
+    shadow, published = qwords_at(worker.shadow), worker.published
     own_bit, lanes, lds, staged = (
         1 << (plane + wave.number),
         wave.lanes,
@@ -196,12 +196,25 @@ def _check_in_shadow(wave: Record, plane: int, size: int, stamp: int) -> None:
             done += 1 << shift
 
 
+@helper(WAVE, int, int, int)
+def _check_in_shadow(wave: Record, plane: int, size: int, stamp: int) -> None:
+    """The commonest writes get loops of their own, in which sizes are constants."""
+    worker = worker_at(wave.worker)
+    _fit_granules(worker, wave.low_bits | size)
+    if plane == _SAME_WRITES and size == 16 and worker.granule_shift == 4:
+        _check_lanes(wave, _SAME_WRITES, 16, stamp, 4)
+    elif plane == _SAME_WRITES and worker.granule_shift == 2:
+        _check_lanes(wave, _SAME_WRITES, size, stamp, 2)
+    else:
+        _check_lanes(wave, plane, size, stamp, worker.granule_shift)
+
+
 @helper(PENDING, int, int)
 def _meets_any(pending: Record, start: int, end: int) -> bool:
-    starts, ends, low, high, found = pending.starts, pending.ends, np.int32(start), np.int32(end), 0
+    starts, ends, low, high, found = pending.starts, pending.ends, np.int32(start), np.int32(end), False
     for index in range(pending.count):
         found |= (starts[index] < high) & (ends[index] > low)
-    return found != 0
+    return found
 
 
 @helper(PENDING, int, int, int)
@@ -276,6 +289,7 @@ def check_lds_races(wave: Record, access: int, size: int) -> None:
     worker = worker_at(wave.worker)
     start, end, stamp = wave.lowest, wave.highest + size, wave.stamp
     if access != Access.READ:
+        wave.has_written = True
         if _meets_any(worker.reads, start, end):
             _enter_reads(worker, start, end)
         _check_in_shadow(wave, _SAME_WRITES if access == Access.WRITE else _ATOMICS, size, stamp)

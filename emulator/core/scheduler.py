@@ -1,5 +1,6 @@
 """Runs workgroups: starts their waves, gives them turns, and releases their barriers."""
 
+from wavec.emulator.core.global_races import settle_shared_read
 from wavec.emulator.core.jit import (
     Record,
     call_step,
@@ -45,15 +46,23 @@ _HOST_ROUNDING = 0xC480  # fesetround's argument over 256, a nibble for each of 
 
 @helper(WAVE, WORKER)
 def _run_wave(wave: Record, worker: Record) -> None:
-    counts, checks, trace = qwords_at(worker.counts), worker.checks, worker.trace
+    counts, checks, trace, instructions = (
+        qwords_at(worker.counts),
+        worker.checks,
+        worker.trace,
+        worker.instructions,
+    )
+    passed_over, executed = 0, wave.executed
     while wave.turn > 0 and wave.state == State.RUNNING:
-        skipped = instruction_at(worker.instructions + wave.next * INSTRUCTION_BYTES).skip
-        wave.current = index = wave.next + skipped
-        wave.next = index + 1
-        wave.executed += 1 + skipped
+        index = wave.next
+        instruction = instruction_at(instructions + index * INSTRUCTION_BYTES)
+        if instruction.skip:
+            wave.next, wave.executed = index + instruction.skip, wave.executed + instruction.skip
+            passed_over += instruction.skip
+            continue
+        wave.current, wave.next = index, index + 1
+        wave.executed += 1
         wave.turn -= 1
-        worker.executed += 1
-        instruction = instruction_at(worker.instructions + index * INSTRUCTION_BYTES)
         if wave.scalars[MODE] >> VSKIP_BIT & instruction.is_vector:
             wave.clock += 1
             continue
@@ -82,6 +91,7 @@ def _run_wave(wave: Record, worker: Record) -> None:
             set_host_rounding(0)
         if instruction.ends_block:
             end_block(wave)
+    worker.executed += wave.executed - executed - passed_over
     if wave.executed > worker.max_instructions:
         fail(wave, Fault.INSTRUCTION_LIMIT, -1, 0, 0, 0)
 
@@ -149,6 +159,8 @@ def _release_barrier(worker: Record) -> None:
     drop_published(worker)
     worker.line_use_count = worker.logged_read_count = 0
     if ended == worker.wave_count:
+        for number in range(ended):
+            settle_shared_read(wave_at(worker.waves + number * worker.wave_bytes))
         qwords_at(worker.work)[worker.place] = work
         worker.place = -1
         worker.finished += 1

@@ -88,14 +88,16 @@ def atomic(wave: Record, step: Record) -> None:
                 found = qwords_at(address)[0] if high else dwords_at(address)[0]
                 cells[1] = old = found & ~outside | OUTSIDE & outside
                 call_step(wave, address_of(wave) + step.combine)
-                if (cells[0] ^ old) & outside:
+                result_bits = cells[0] if high else dwords(wave, ATOMIC_SLOT)[0]  # as wide as it was written
+                if (result_bits ^ old) & outside:
                     fail(wave, Fault.GLOBAL_BOUNDS, lane, address, step.size, Access.ATOMIC)
                     return
-                new = cells[0] & ~outside | found & outside
+                new = result_bits & ~outside | found & outside
                 if swap_qword(address, found, new) if high else swap_dword(address, found, new):
                     break
-            for byte in range(step.size * step.notes_changes):
-                wave.changed[lane] |= ((new ^ found) >> 8 * byte & 255 != 0) << byte
+            if step.notes_changes:
+                for byte in range(step.size):
+                    wave.changed[lane] |= ((new ^ found) >> 8 * byte & 255 != 0) << byte
         if wave.room[lane] >= 0:
             result[high + lane] = old >> 32
             result[lane] = old

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from wavec.emulator.alu.fp4 import WORK_ROWS
 from wavec.emulator.alu.helpers import UNPACKING_OPS
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import ROW
@@ -51,15 +52,15 @@ def translate_matrix(translation: Translation, instruction: Instruction) -> None
     if c != d and abs(c - d) < result.count * ROW and addend.is_vector:
         c, original = translation.temporary(result.count), c
         translation.move(c, original, result.count, translation.all_lanes)
-    scale_rows = [_scale(translation, instruction, side) for side in range(len(scales))]
+    fields = [_scale_field(translation, instruction, side) for side in range(len(scales))]
     slots = d, a, b, c, -1 if addend.is_vector else ROW - 1
     if is_fp4:
+        left, right = fields or [(translation.row(127), 0)] * 2
         routine = f"{product._replace(scaled=True).routine}_fp4"
-        translation.emit(
-            routine, *slots, *(scale_rows or [translation.row(127)] * 2), translation.temporary(20)
-        )
+        translation.emit(routine, *slots, translation.temporary(WORK_ROWS), *left, *right)
     else:
-        translation.emit(product.routine, *slots, *scale_rows)
+        codes = (translation.extract(*field, 8, lanes=translation.all_lanes) for field in fields)
+        translation.emit(product.routine, *slots, *codes)
     if _flushes(translation, mfma.formats[0]):
         for row in range(d, d + result.count * ROW, ROW):
             translation.emit("flush_f32", translation.all_lanes, row, row)
@@ -143,9 +144,10 @@ def _decode(translation: Translation, source: int, form: str, items: int) -> int
     return result
 
 
-def _scale(translation: Translation, instruction: Instruction, side: int) -> int:
+def _scale_field(translation: Translation, instruction: Instruction, side: int) -> tuple[int, int]:
+    """The row that has the scales, and the offset of their bits."""
     operand = instruction.operands[4 + side]
     if not operand.is_vector:  # hardware then takes the exponent of a float, whatever op_sel says
-        return translation.extract(translation.vector(operand, "f32"), 23, 8, lanes=translation.all_lanes)
+        return translation.vector(operand, "f32"), 23
     byte = instruction.bit("op_sel", side) + 2 * instruction.bit("op_sel_hi", side, 1)
-    return translation.extract(translation.vector(operand), 8 * byte, 8, lanes=translation.all_lanes)
+    return translation.register(operand), 8 * byte

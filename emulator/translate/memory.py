@@ -201,10 +201,7 @@ def _touch(translation: Translation, instruction: Instruction, action: str, name
     if name.startswith("cmpswap"):
         return Touch.COMPARE_AND_SWAP
     if action == "atomic":
-        if not translation.is_dsl:
-            return Touch.ATOMIC
-        kinds = translation.atomic_kinds
-        return kinds.setdefault((name.replace("sub", "add"), instruction.results), Touch.ATOMIC + len(kinds))
+        return translation.ordered_atomics.get(instruction.index, Touch.ATOMIC)
     if instruction.is_coherent and not translation.is_dsl:
         return Touch.COHERENT_READ if action == "load" else Touch.ATOMIC
     return Touch.READ if action == "load" else Touch.WRITE

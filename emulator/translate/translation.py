@@ -67,7 +67,7 @@ class Translation:
         self.checks = checks
         self.is_dsl = is_dsl
         self.compared_swaps: set[int] = set()  # by index
-        self.atomic_kinds: dict[tuple[str, int], int] = {}
+        self.ordered_atomics: dict[int, int] = {}  # a `Touch`, by index
         self.target = target
         self.descriptor = descriptor
         self.image_address = image_address

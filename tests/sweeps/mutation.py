@@ -6,6 +6,7 @@ A removal that the default checks miss counts as harmful unless something other 
 import copy
 import struct
 import sys
+import warnings
 from collections import Counter
 from dataclasses import replace
 
@@ -18,8 +19,8 @@ from benchmarks.problems import Attention, Gemm, RmsNorm
 from tests.sweeps.replay import conflicts
 from wavec.emulator.decode import decode_kernel
 from wavec.emulator.launch import launch
-from wavec.emulator.settings import Settings
-from wavec.emulator.static import check_kernel
+from wavec.emulator.settings import KernelWarning, Settings
+from wavec.emulator.static import check_kernel, review_kernel
 
 FIRST = (0, 0, 0)
 FORWARD = replace(Attention().small(), heads=1)
@@ -27,7 +28,8 @@ BACKWARD = replace(FORWARD, backward=True, tokens=256)
 GEMM = Gemm(256, 256, 2048)
 CAUGHT = "caught by a run"
 CAUGHT_STATICALLY = "caught only by wavec check"
-STRICT = "caught only in strict mode: AITER's kernels do the same"
+WARNED = "caught as a warning: AITER's kernels do the same"
+STRICT = "harmless: only LLVM waits there, and so only strict mode asks for it"
 MISSED = "MISSED"
 
 
@@ -68,8 +70,8 @@ def needless_nop(code, nop):
         return "harmless: the s_nop follows a packed op, which LLVM mistakes for a partial write"
     if "dpp" in after.modifiers:
         written = before.writes | code[nop.index - 2].writes
-        if written & after.writes and not written & after.reads:
-            return "harmless: the s_nop precedes a DPP op, whose result LLVM counts as a source"
+        if written & (after.reads | after.writes) and written.isdisjoint(after.operands[after.results].ids):
+            return "harmless: the s_nop precedes a DPP op, all of whose operands LLVM counts as moved"
         if before.opcode == "s_waitcnt" and code[nop.index - 2].unit == "lds":
             return "harmless: the s_nop precedes a DPP op whose source comes from LDS, not from the VALU"
     return None
@@ -78,10 +80,12 @@ def needless_nop(code, nop):
 class Study:
     def __init__(self, bound):
         self.bound, self.kernel, self.code = bound, bound.kernel, decode_kernel(bound.kernel)
-        traces = self.run(self.kernel, trace=True).traces[FIRST]
+        report = self.run(self.kernel, trace=True)
+        traces, self.run_warnings = report.traces[FIRST], len(report.warnings)
         self.executed = sorted({int(index) for trace in traces for index in trace.instructions})
         self.conflicts = conflicts(self.code, traces)
-        self.findings = len(check_kernel(self.kernel))
+        findings = review_kernel(self.kernel)
+        self.findings, self.errors = len(findings), sum(not finding.pattern for finding in findings)
         self.is_strict = not self.faults(self.kernel, strict=True)
 
     def run(self, kernel, **settings):
@@ -99,10 +103,15 @@ class Study:
 
     def verdict(self, line):
         mutant = without(self.kernel, line)
-        if self.faults(mutant):
+        try:
+            run_warnings = len(self.run(mutant).warnings)
+        except wavec.KernelFault:
             return CAUGHT
-        if len(check_kernel(mutant)) > self.findings:
+        findings = review_kernel(mutant)
+        if sum(not finding.pattern for finding in findings) > self.errors:
             return CAUGHT_STATICALLY
+        if run_warnings > self.run_warnings or len(findings) > self.findings:
+            return WARNED
         if self.is_strict and (self.faults(mutant, strict=True) or check_kernel(mutant, strict=True)):
             return STRICT
         if line.opcode == "s_nop":
@@ -115,6 +124,7 @@ class Study:
 
 def main():
     verdicts = Counter()
+    warnings.simplefilter("ignore", KernelWarning)
     for peer, case in [(peer, peer(problem, problem.example()[0])) for peer, problem in subjects()]:
         # AITER's s_nops are placed by hand, so nothing says which of them are needed.
         opcodes = {"s_waitcnt", "s_barrier"} | (set() if isinstance(peer, Aiter) else {"s_nop"})
@@ -137,7 +147,7 @@ def main():
         print(f"{count:5} {opcode:10} {verdict}")
     caught, missed = (
         sum(count for (verdict, _), count in verdicts.items() if verdict in kinds)
-        for kinds in ((CAUGHT, CAUGHT_STATICALLY), (MISSED,))
+        for kinds in ((CAUGHT, CAUGHT_STATICALLY, WARNED), (MISSED,))
     )
     print(f"{caught} of {caught + missed} harmful removals caught ({caught / (caught + missed):.1%})")
     return int(caught < 0.99 * (caught + missed))

@@ -46,6 +46,13 @@ def _still_in_flight(accesses, wait):
     return kept
 
 
+def _held_by_counter(accesses, unit):
+    """An access does not issue while its counter is full."""
+    own = [access for access in accesses if access.unit == unit]
+    is_over = len(own) > {"lds": 15, "vmem": 63}.get(unit, len(own))
+    return [access for access in accesses if not (is_over and access is own[0])]
+
+
 def conflicts(code, traces):
     """Uses of registers in flight, and LDS bytes that unordered accesses share, one of them a write."""
     count, periods = 0, defaultdict(dict)
@@ -71,6 +78,7 @@ def conflicts(code, traces):
                     if old.unit != new.unit:
                         count += (old.writes & touched | old.reads & new.writes).bit_count()
                 in_flight.append(new)
+                in_flight = _held_by_counter(in_flight, line.unit)
                 reads, writes = reads | new.reads, writes | new.writes
     for waves in periods.values():
         for (_, writes), (other_reads, other_writes) in permutations(waves.values(), 2):

@@ -1,11 +1,15 @@
 """The emulator gives right results on other compilers' code, and raises no false alarm on it."""
 
+import re
 from itertools import chain
 
 import pytest
 
+import wavec
 from benchmarks.cases import Unavailable
-from tests.e2e.foreign.runs import RUNS, execute, name_of
+from benchmarks.peers.aiter_files import binaries
+from tests.e2e.foreign.census import census
+from tests.e2e.foreign.runs import RUNS, execute, name_of, serving
 from tests.unit.emulator import test_alu, test_lanes, test_matrix, test_memory
 from wavec.machine.opcodes import OPCODES
 
@@ -38,3 +42,20 @@ def test_every_opcode_that_the_compiler_emits_is_vouched_for(capsys):
     with capsys.disabled():
         print(f"\n{len(emitted)} opcodes: {split}")
     assert sorted(emitted - foreign - worked) == []
+
+
+def test_every_opcode_of_aiters_binaries_runs():
+    """Of binaries that differ only in their tile, one stands for all. The sweep `check_aiter` takes each."""
+    try:
+        families = {re.sub(r"\d+x\d+", "", str(path)): path for path in sorted(binaries().rglob("*.co"))}
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    found = census(families.values())
+    assert {target: refusals for target, (_, refusals) in found.items()} == {"gfx942": [], "gfx950": []}
+    assert {"s_setvskip", "s_store_dword", "s_atomic_inc"} <= found["gfx942"][0]
+
+
+def test_a_real_bug_of_aiters_is_still_a_fault():
+    """It waits on vmcnt for a read of LDS."""
+    with pytest.raises(wavec.KernelFault, match="needs s_waitcnt lgkmcnt"):
+        opcodes_of((serving, "gfx942/pa/pa_bf16_pertokenFp8_gqa16_2tg_4w"))

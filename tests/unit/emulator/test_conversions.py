@@ -14,8 +14,9 @@ RESULT, SOURCE, RANDOM, SCALE = 0, 8, 40, 41  # registers
 def rounded_at_random(values, dtype, randoms):
     """Away from zero where the part cut off and the random fraction add up to a whole step."""
     bits = ml_dtypes.finfo(dtype).bits
-    numbers = np.arange(1 << bits - 1, dtype=f"u{-(-bits // 8)}").view(dtype).astype(np.float64)
-    below = np.searchsorted(numbers[np.isfinite(numbers)], abs(values), "right") - 1
+    numbers = np.arange(1 << bits - 1, dtype=f"u{-(-bits // 8)}").view(dtype).astype(np.float32)
+    numbers = numbers[np.isfinite(numbers)].astype(np.float64)
+    below = np.searchsorted(numbers, abs(values), "right") - 1
     fraction = (abs(values) - numbers[below]) / (numbers[below + 1] - numbers[below])
     return np.copysign(numbers[below + (fraction + randoms / 2**32 >= 1)], values)
 

@@ -14,6 +14,7 @@ from wavec.runtime.codeobject import CodeObject
 
 LOAD, STORE = "global_load_dword v0, v71, s[20:21]", "global_store_dword v71, v70, s[20:21]"
 ADD, TICKET = "global_atomic_add v71, v70, s[20:21]", "global_atomic_add v0, v71, v70, s[20:21] sc0"
+SWAP_IF_EQUAL = "v_add_u32 v5, 1001, v70; global_atomic_cmpswap v0, v71, v[4:5], s[20:21] sc0"
 DRAIN = "s_waitcnt vmcnt(0)"
 TENSOR, MEMREF = "int32[u]@16", "memref<64xi32>"
 # The target, a faulty body, and the nearest right one.
@@ -57,8 +58,10 @@ WAVE_RACES = {
     "v_mul_u32_u24 v2, 12, v70; global_store_dwordx4 v2, v[70:73], s[20:21] offset:56": (True, True),
     f"{STORE}; {OTHER_ADD}": (True, True),
     f"{ADD}; {OTHER_ADD}": (False, False),
-    f"{ADD.replace('add', 'swap')}; {OTHER_ADD}": (False, True),
-    f"{OTHER_ADD}; {DRAIN}; {TICKET}": (False, True),
+    f".loc 1 1; {ADD.replace('add', 'swap')}; .loc 1 2; {OTHER_ADD}": (False, True),
+    f".loc 1 1; {ADD.replace('add', 'smin')}; {OTHER_ADD}": (False, False),  # one operation
+    f".loc 1 1; {OTHER_ADD}; {DRAIN}; .loc 1 2; {TICKET}": (False, True),
+    f".loc 1 1; {SWAP_IF_EQUAL}; {DRAIN}; .loc 1 2; {OTHER_ADD}": (False, True),
     f"{STORE} sc1; {DRAIN}; {OTHER_LOAD} sc1": (False, True),
 }
 
@@ -143,12 +146,12 @@ def test_races_that_triton_and_scatters_have_by_design_are_warnings():
     first_wave = "v_readfirstlane_b32 s0, v70; s_cmp_eq_u32 s0, 0; s_cbranch_scc0 1f"
     in_place = f"global_load_dword v0, v2, s[20:21]; {first_wave}; global_store_dword v2, v71, s[20:21]; 1:"
     scatter = "global_store_dword v2, v70, s[20:21]"
-    bodies = [
-        in_place,
-        f".loc 1 1; {scatter}",
-        f".loc 1 1; {STORE}; .loc 1 2; v_xor_b32 v1, 256, v71; {OTHER_STORE}",
-    ]
-    *tolerated, two_stores = build_with_argument(bodies, "")
+    passed_on = f"{in_place}; s_waitcnt vmcnt(0); ds_write_b32 v71, v0"
+    two_stores = f".loc 1 1; {STORE}; .loc 1 2; v_xor_b32 v1, 256, v71; {OTHER_STORE}"
+    *tolerated, dropped, two_stores = build_with_argument(
+        [passed_on, f".loc 1 1; {scatter}", f"{in_place}; s_endpgm", two_stores], ""
+    )
+    assert not run(dropped, block=(128, 1, 1), strict=None, memory=np.ones(1024, np.uint32)).report.warnings
     for kernel, message in zip(tolerated, ("in place", "collide"), strict=True):
         with pytest.warns(KernelWarning, match=message):
             assert fault_kind(kernel, block=(128, 1, 1), memory=np.ones(1024, np.uint32)) is None
