@@ -510,6 +510,15 @@ class Slice(View, name="slice"):
     def uncut_steps(self) -> list[int]:
         return _common_steps(shape_of(self.tile), self.shape, self.start)
 
+    def enclosing(self, layout: Layout) -> "Slice":
+        """The smallest aligned slice around this one that leaves every chunk of a layout in its thread."""
+        held, edges = list(filter(None, (*layout.vector, *layout.threads))), []
+        for axis, (first, size) in enumerate(zip(self.start, self.shape, strict=True)):
+            differing = first ^ (first + size - 1) | sum(digit.step for digit in held if digit.axis == axis)
+            step = min(1 << differing.bit_length(), lowest_bit(layout.shape[axis]))
+            edges.append((first - first % step, -(-(first % step + size) // step) * step))
+        return Slice(self.tile, *zip(*edges, strict=True))
+
     def source_coordinate(self) -> Callable[[Coordinate], Coordinate]:
         return partial(moved, by=self.start)
 

@@ -5,9 +5,9 @@ import math
 from functools import partial
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import after, before, blocks, clone, definition, walk
+from wavec.dialect.build import after, before, blocks, clone, definition, users, walk
 from wavec.dialect.definition import Control, Op
-from wavec.dialect.layout import Layout, tile_type
+from wavec.dialect.layout import Layout, moved, tile_type
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.conversions import piece_bytes
 from wavec.lowering.tiles.facts import Facts
@@ -16,6 +16,7 @@ from wavec.lowering.tiles.matrix import ACCUMULATOR, MmaPlan
 from wavec.lowering.tiles.mma_planning import feeds_mma, plan_mma, widen_unsupported_fp8
 from wavec.lowering.tiles.padding import pad_odd_tiles
 from wavec.lowering.tiles.propagation import Propagation, carried_groups, tiles
+from wavec.lowering.tiles.shared_access import stored_bits
 from wavec.lowering.tiles.swaps import swapped_layouts
 from wavec.lowering.tiles.windows import CACHE_LINE, STORE_REQUEST, Window, default_layout
 from wavec.machine.targets import Target
@@ -105,7 +106,7 @@ class _Assignment:
 
     def _settle_at(self, op: Op, layout: Layout) -> None:
         """Computes `op` in a layout, or as near to it as the op allows."""
-        if isinstance(op, ops.View) and not op.operand_layout(op.tile, layout):
+        if isinstance(op, ops.View) and self._needs_lds(op, layout):
             self._view_in_lds(op)
             return
         if isinstance(op, ops.Rearrangement):
@@ -120,10 +121,25 @@ class _Assignment:
                 self._require(op.op, position, wanted)
         self._produce(op.op, layout)
 
+    def _needs_lds(self, view: ops.View, layout: Layout) -> bool:
+        """A slice that many threads hold alike would otherwise have them all hold its whole source."""
+        wanted, own = view.operand_layout(view.tile, layout), self._current(view.tile)
+        if not (wanted and isinstance(view, ops.Slice)) or view.tile in self.propagation.free:
+            return not wanted
+        if wanted.elements_per_thread <= own.elements_per_thread:
+            return False
+        written = math.prod(view.enclosing(own).shape)
+        slices = sum(ops.Slice.matches(user) and user.result in self.layouts for user in users(view.tile))
+        fits = written * stored_bits(view.tile) <= 8 * piece_bytes(self.target)
+        return fits and slices * written <= math.prod(own.shape)  # or one conversion serves them all for less
+
     def _view_in_lds(self, view: ops.View) -> None:
-        whole = self._provide(view.tile, self._current(view.tile))
+        whole, changes = self._provide(view.tile, own := self._current(view.tile)), {}
         with before(view.op):
-            shared = dataclasses.replace(view, tile=ops.Share(whole).emit()).emit()
+            if isinstance(view, ops.Slice) and (block := view.enclosing(own)).shape != own.shape:
+                whole = dataclasses.replace(block, tile=whole).emit(own.resized(tuple(block.shape)))
+                changes["start"] = moved(view.start, [-first for first in block.start])
+            shared = dataclasses.replace(view, tile=ops.Share(whole).emit(), **changes).emit()
             self._redirect(view.result, ops.Read(shared).emit(self.layouts[view.result]))
 
     def _settle_mma(self, mma: ops.Mma, plan: MmaPlan) -> None:

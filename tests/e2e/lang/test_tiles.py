@@ -143,6 +143,13 @@ def test_shapes():
     np.testing.assert_array_equal(evaluate([*same, *pairs], [x], np.int32, (16, 16)), expected)
 
 
+def test_small_slices_of_a_large_tile():
+    x = np.arange(256 * 96, dtype=np.int32).reshape(256, 96)
+    functions = [lambda x: x[:1, :1] + x[255:, 95:], lambda x: x[127:129, 31:33], lambda x: x[70:72, 64:65]]
+    expected = [np.broadcast_to(function(x), (2, 2)) for function in functions]
+    np.testing.assert_array_equal(evaluate(functions, [x], np.int32, (2, 2)), expected)
+
+
 def test_narrow_sums_do_not_overflow():
     arrays = [np.full(SHAPE, 60_000, np.float16), np.full(SHAPE, 200, np.uint8)]
     sums = evaluate([lambda a, b: a.sum(), lambda a, b: b.sum()], arrays, np.float32, (1, 1))
