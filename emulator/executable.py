@@ -146,7 +146,9 @@ class Executable:
             )
             key = line.index if is_placed else line.text
             if only is not None and line.index not in only and line.opcode not in _NEVER_SKIPPED:
-                rows.append((self.image.ctypes.data + line.address, *[0] * (len(layout.INSTRUCTION) - 1)))
+                rows.append(
+                    (self.image.ctypes.data + line.address, *[0] * (layout.INSTRUCTION_BYTES // 8 - 1))
+                )
                 continue
             if key not in shared:
                 shared[key] = (*self._add_steps(line), *self._add_uses(line), *self._traits(line))

@@ -43,7 +43,7 @@ class Hostcalls:
 
     def serve(self) -> bool:
         """Whether any packet was waiting. No wave may run meanwhile."""
-        buffer, waiting = self._buffer[0], []
+        buffer, waiting = self._buffer[0], list[int]()
         pointer, buffer["ready"] = int(buffer["ready"]), 0
         while pointer and len(waiting) < len(self._headers):
             waiting.append(pointer % len(self._headers))

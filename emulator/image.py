@@ -71,7 +71,7 @@ def _with_call_target(
 
 def _outside_kernels(code_object: "CodeObject") -> list[tuple[int, int]]:
     kernels = sorted((each.entry, each.entry + len(each.code)) for each in code_object.kernels.values())
-    gaps = []
+    gaps: list[tuple[int, int]] = []
     for section in _elf(code_object).iter_sections("SHT_PROGBITS"):
         if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
             start, end = section["sh_addr"], section["sh_addr"] + section["sh_size"]

@@ -55,7 +55,7 @@ def ordered_atomics(kernel: "Kernel", code: Sequence[Instruction]) -> dict[int, 
         if line.unit == "vmem" and "atomic" in line.opcode:
             operations[kernel.location(line.address)].append(line)
     kinds: dict[frozenset[tuple[str, int]], int] = {}
-    touches = {}
+    touches: dict[int, int] = {}
     for lines in operations.values():
         used = frozenset((line.opcode.split("_", 2)[2].replace("sub", "add"), line.results) for line in lines)
         if not any(name.startswith(("cmpswap", "pk_add")) for name, _ in used):

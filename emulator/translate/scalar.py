@@ -38,9 +38,9 @@ def translate_scalar(translation: Translation, instruction: Instruction) -> None
     elif opcode.startswith("s_set_gpr_idx_"):
         translate_index_mode(translation, instruction)
     elif opcode == "s_setvskip":
-        bit, place = translation.scalar_temporary(), (VSKIP_BIT, 1 << VSKIP_BIT)
+        bit, field = translation.scalar_temporary(), (VSKIP_BIT, 1 << VSKIP_BIT)
         translation.emit("s_bitcmp1_b32", bit, *map(translation.scalar, operands))
-        translation.emit("scalar_insert", MODE_SLOT, MODE_SLOT, bit, *map(translation.constant, place))
+        translation.emit("scalar_insert", MODE_SLOT, MODE_SLOT, bit, *map(translation.constant, field))
     elif opcode == "s_getpc_b64":
         _save_next_address(translation, instruction)
     elif opcode == "s_getreg_b32":

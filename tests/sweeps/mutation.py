@@ -1,13 +1,16 @@
 """Takes each wait, s_nop and barrier out of working kernels in turn: `python -m tests.sweeps.mutation`.
 
 A removal that the default checks miss counts as harmful unless something other than those checks clears it.
+The order is shuffled, so Ctrl-C gives the result of a fair sample.
 """
 
 import copy
+import random
 import struct
 import sys
 import warnings
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 import wavec
@@ -122,9 +125,7 @@ class Study:
         return MISSED
 
 
-def main():
-    verdicts = Counter()
-    warnings.simplefilter("ignore", KernelWarning)
+def removals():
     for peer, case in [(peer, peer(problem, problem.example()[0])) for peer, problem in subjects()]:
         # AITER's s_nops are placed by hand, so nothing says which of them are needed.
         opcodes = {"s_waitcnt", "s_barrier"} | (set() if isinstance(peer, Aiter) else {"s_nop"})
@@ -132,17 +133,24 @@ def main():
         for bound in case.launches:
             study = Study(bound)
             print(type(peer).__name__, peer.target, bound.kernel.name, file=sys.stderr, flush=True)
-            for line in (study.code[index] for index in study.executed):
-                if line.opcode in opcodes:
-                    verdict = study.verdict(line)
-                    verdicts[verdict, line.opcode] += 1
-                    if verdict == MISSED:
-                        print(
-                            *(each.text for each in study.code[line.index - 2 : line.index + 3]),
-                            sep=" | ",
-                            flush=True,
-                        )
+            yield from (
+                (study, study.code[index]) for index in study.executed if study.code[index].opcode in opcodes
+            )
             bound.run()  # the next stage needs this one's results
+
+
+def main():
+    warnings.simplefilter("ignore", KernelWarning)
+    verdicts, waiting = Counter(), list(removals())
+    random.Random(0).shuffle(waiting)
+    with suppress(KeyboardInterrupt):
+        for study, line in waiting:
+            verdict = study.verdict(line)
+            verdicts[verdict, line.opcode] += 1
+            if verdict == MISSED:
+                context = study.code[line.index - 2 : line.index + 3]
+                print(study.kernel.name, *(each.text for each in context), sep=" | ", flush=True)
+    print(f"{verdicts.total()} of {len(waiting)} removals tried")
     for (verdict, opcode), count in sorted(verdicts.items()):
         print(f"{count:5} {opcode:10} {verdict}")
     caught, missed = (
