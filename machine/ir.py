@@ -8,8 +8,9 @@ Banks. Selection makes only `Bank.S` and `Bank.V` values, and obeys the limits o
 constant bus. A lane mask is a tuple of two `Bank.S` values. The back end moves values to AGPRs.
 
 Special registers. SCC is implicit, and M0, EXEC and VCC are `Special` operands or implicit; the opcode
-table says which. A reader of SCC, M0 or VCC sees the last writer above it, which must be in its block,
-and should be directly above it. Name VCC only for `v_div_fmas`: the allocator gives it to lane masks.
+table says which. A reader of SCC, M0 or VCC sees the last writer above it, which selection puts
+directly there. The scheduler keeps SCC in one block, but may put a branch that names neither M0 nor VCC
+between those and their readers. Name VCC only for `v_div_fmas`: the allocator gives it to lane masks.
 
 Blocks. The graph is the wave's, not a lane's. Blocks are listed in layout order, each after those that
 dominate it. A loop is a run of blocks, entered at its first; its last block holds the one edge back.

@@ -22,10 +22,10 @@ def verify_function(function: Function, stage: str) -> None:
 
 
 def _problems(function: Function) -> _Problems:
-    blocks = set(function.blocks)
+    blocks, written = set(function.blocks), set[object]()
     for block in function.blocks:
         yield from _check_ending(block, blocks)
-        yield from _check_special_registers(block)
+        yield from _check_special_registers(block, written)
         for instruction in block.instructions:
             if not instruction.opcode.exists_on(function.target.generation):
                 yield instruction, f"does not exist on {function.target.name}"
@@ -62,14 +62,14 @@ def _check_ending(block: Block, blocks: set[Block]) -> _Problems:
                 yield last, "passes a vector to a scalar parameter"
 
 
-def _check_special_registers(block: Block) -> _Problems:
-    written: set[object] = set()
+def _check_special_registers(block: Block, written: set[object]) -> _Problems:
+    written.discard("scc")
     for instruction in block.instructions:
         opcode = instruction.opcode
         if opcode.reads_scc or opcode.reads_m0 or opcode.reads_vcc:
             name = "scc" if opcode.reads_scc else "m0" if opcode.reads_m0 else "vcc"
             if name not in written:
-                yield instruction, f"reads {name.upper()}, which nothing in its block has written"
+                yield instruction, f"reads {name.upper()}, which has not been written for it"
         written.update(instruction.defs, ["scc"] * opcode.writes_scc)
 
 

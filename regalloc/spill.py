@@ -19,7 +19,7 @@ from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Instruction, Registers, Spi
 from wavec.machine.latencies import ISSUE, MEMORY_LATENCY
 from wavec.machine.opcodes import VMEM
 from wavec.regalloc.edits import copy, insert_before, renamed
-from wavec.regalloc.liveness import SLOT, Liveness
+from wavec.regalloc.liveness import SLOT, WRITE, Liveness
 from wavec.regalloc.moves import constant_of
 
 _BRIEF = 16 * SLOT
@@ -32,7 +32,7 @@ class _Use(NamedTuple):
     instruction: Instruction
     block: int
     slot: int
-    epoch: int  # changes with the block and with EXEC
+    epoch: int  # the slot at which its block began, or EXEC last changed
 
 
 class _Relief:
@@ -100,16 +100,17 @@ class _Spiller:
         self._survey()
 
     def _survey(self) -> None:
-        epoch, values = 0, {value for value in self.liveness.intervals if value.bank is self.bank}
+        values = {value for value in self.liveness.intervals if value.bank is self.bank}
         for index, block in enumerate(self.function.blocks):
             frequency = self.liveness.flow.frequency(index)
-            epoch += 1
+            epoch = self.liveness.slot(index, 0)
             for position, instruction in enumerate(block.instructions):
                 if not (values.isdisjoint(instruction.reads()) and values.isdisjoint(instruction.writes())):
                     self._record(
                         _Use(instruction, index, self.liveness.slot(index, position), epoch), position
                     )
-                epoch += writes_exec(instruction)
+                if writes_exec(instruction):
+                    epoch = self.liveness.slot(index, position + 1)
             for edge in block.edges:
                 for passed in (*edge.arguments, *edge.target.parameters):
                     if isinstance(passed, Value):
@@ -258,15 +259,14 @@ class _Spiller:
             start, end = self.liveness.hoisted(loop)
             if defined < start and self._hold(start, end):
                 return loop, self.function.blocks[loop.preheader].instructions[-1]
-        instructions = self.function.blocks[use.block].instructions
-        position = (use.slot - self.liveness.slot(use.block, 0)) // SLOT
-        slot = use.slot
-        while is_slow and position and slot > max(defined + SLOT, use.slot - 2 * _RELOAD_LATENCY):
-            if writes_exec(instructions[position - 1]) or self.pressure[slot - 1] >= self.limit - WIDEST_LOAD:
-                break
-            position, slot = position - 1, slot - SLOT
-        self.pressure[slot : use.slot] += 1
-        return use.epoch, instructions[position]
+        if not is_slow:
+            return use.epoch, use.instruction
+        first = max(use.epoch, (defined // SLOT + 1) * SLOT, use.slot - 2 * _RELOAD_LATENCY)
+        full = np.flatnonzero(self.pressure[first + WRITE : use.slot : SLOT] >= self.limit - WIDEST_LOAD)
+        first += SLOT * int(full[-1] + 1) if len(full) else 0
+        self.pressure[first : use.slot] += 1
+        position = (first - self.liveness.slot(use.block, 0)) // SLOT
+        return use.epoch, self.function.blocks[use.block].instructions[position]
 
     def _home(self, value: Value) -> Value:
         home = self.homes.get(value, value)
