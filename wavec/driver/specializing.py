@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from wavec.driver.declarations import declared_inputs, evaluate, problem_sizes
+from wavec.driver.declarations import declared_inputs, problem_sizes
 from wavec.driver.units import Classes, KernelUnit, split_options
 from wavec.errors import CompileError, LaunchError
 from wavec.lang.parameters import REQUIRED, Parameter
@@ -97,17 +97,13 @@ class KernelProgram(Program):
         return self._latest
 
     def declared_grid(self, arguments: Mapping[str, object]) -> Dimensions | None:
-        shapes = {
-            name: np.broadcast_to(
-                np.zeros((), numpy_dtype(value.dtype)), value.shape
-            )  # the data may be on a GPU
+        shapes = {  # without the data, which may be on a GPU
+            name: np.broadcast_to(np.zeros((), numpy_dtype(value.dtype)), value.shape)
             for name, value in arguments.items()
             if isinstance(value, Array)
         }
-        grid: Dimensions | None = evaluate(
-            self.kernel, self.kernel.grid, {**self.sizes, **self.constants, **arguments, **shapes}
-        )
-        return grid
+        values = {**self.sizes, **self.constants, **arguments, **shapes}
+        return self.kernel.grid and self.kernel.call(self.kernel.grid, values)
 
     def _binary(self, classes: Classes, overlap: bool) -> Binary:
         key = *classes.values(), overlap

@@ -105,11 +105,8 @@ def _compare(symbol: str, left: Operand, right: Operand) -> Tile:
         if (symbol in _THRESHOLDS or whole == right) and (whole >= 0 or left.dtype is not dtypes.u64):
             right = whole
     dtype = _holding_both(left, right, _computed_in(symbol, left, right))
-    name, predicate = (
-        "arith.cmpf" if dtype.is_float else "arith.cmpi",
-        _PREDICATES[symbol][_COLUMN[dtype.kind]],
-    )
-    return elementwise(name, [left, right], dtype, dtypes.bool_, predicate=predicate)
+    name, predicates = "arith.cmpf" if dtype.is_float else "arith.cmpi", _PREDICATES[symbol]
+    return elementwise(name, [left, right], dtype, dtypes.bool_, predicate=predicates[_COLUMN[dtype.kind]])
 
 
 def _holding_both(left: Operand, right: Operand, dtype: DType) -> DType:
@@ -143,7 +140,8 @@ def _float_quotient(a: Tile, b: Tile) -> Tile:
 def _computed_in(symbol: str, left: Operand, right: Operand) -> DType:
     dtype = common_dtype([left, right])
     if symbol in ("<<", ">>") and isinstance(left, Tile) and not dtype.is_float:
-        dtype = left.dtype
+        is_widened = symbol == "<<" and isinstance(right, Tile) and right.dtype.bits > left.dtype.bits
+        dtype = dtype if is_widened else left.dtype
     elif dtype is dtypes.u64 and symbol not in _SIGN_BLIND and any(map(_may_be_negative, (left, right))):
         raise CompileError(f"no type holds both {left} and {right} for `{symbol}`: convert one")
     if dtype is dtypes.bool_ and symbol not in ("&", "|", "^", "==", "!="):

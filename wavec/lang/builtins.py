@@ -2,11 +2,12 @@
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from wavec.errors import CompileError
-from wavec.lang import dtypes
+from wavec.lang import dtypes, native
 from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import Number
@@ -15,13 +16,13 @@ from wavec.lang.ranges import Range, limited, run_time_range
 from wavec.lang.source import is_library
 from wavec.lang.tile import RunTime, Tile, as_tile, common_dtype, common_shape, describe, operand
 from wavec.lang.views import View
-from wavec.lazy import np
 
 _COMPARE_IN_ORDER: tuple[Any, ...] = tuple.__eq__, list.__eq__
 
 
 def truth(value: Any) -> Tile | bool:
     if not isinstance(value, Tile):
+        native.guard(value)
         return bool(value)
     if value.shape:
         raise CompileError(
@@ -131,16 +132,29 @@ def _count(items: Any, item: Any) -> Any:
     return sum(_matches(item, member) for member in (limited(items) if is_uncertain else items))
 
 
+def _searching(own: Callable[..., Any]) -> Callable[..., Any]:
+    def search(items: Any, item: Any, *bounds: Any) -> Any:
+        _count(items, item)  # which refuses objects that may be one
+        return own(items, item, *bounds)
+
+    return search
+
+
+def _id(value: Any) -> int:
+    if isinstance(value, Tile) or tracer().control.heap.is_chosen(value):
+        raise CompileError(f"the identity of {describe(value)} is known only at run time: compare values")
+    return id(value)
+
+
 def _isinstance(value: Any, classes: Any) -> bool:
-    if isinstance(value, Tile) and not value.shape and not isinstance(value, classes):
-        numbers = (0.0, np.float32()) if value.dtype.is_float else (False, np.int32(), np.bool_())
-        if any(isinstance(number, classes) for number in numbers):
-            _refuse_class(value)
+    if isinstance(value, Tile):
+        value.check_class_test(classes)
     return isinstance(value, classes)
 
 
-def _refuse_class(value: Tile) -> NoReturn:
-    raise CompileError(f"a run-time {value} is no Python number: ask isinstance(x, wl.Tile), or for x.dtype")
+def _type(value: Tile) -> type:
+    value.check_class_test(int)
+    return Tile
 
 
 def _extreme(
@@ -177,17 +191,17 @@ _REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     any: any_,
     bool: _unless_static(bool, truth),
     float: _unless_static(float, lambda value: as_tile(value, dtypes.promote(value.dtype, dtypes.f32))),
-    id: _unless_static(id, hash),
+    id: _id,
     int: _unless_static(int, lambda value: _int(value)),
     isinstance: _isinstance,
     max: _extreme(max, maximum, operator.gt),
     min: _extreme(min, minimum, operator.lt),
     range: _unless_static(range, run_time_range),
     round: _unless_static(round, lambda value: _int(value, "nearest_even")),
-    type: _unless_static(type, lambda value: Tile if value.shape else _refuse_class(value)),
+    type: _unless_static(type, _type),
     dict.get: _get,
-    list.count: _count,
-    tuple.count: _count,
+    **dict.fromkeys((list.count, tuple.count, deque.count), _count),
+    **{own: _searching(own) for own in (list.index, list.remove, tuple.index, deque.index, deque.remove)},
     operator.contains: contains,
     operator.eq: equal,
     operator.is_: identical,

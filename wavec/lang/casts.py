@@ -74,7 +74,9 @@ def _to_integer(tile: Tile, dtype: DType, rounding: str | None, saturate: bool) 
 
 def _to_float(tile: Tile, dtype: DType, rounding: str | None, saturate: bool) -> Tile:
     source = tile.dtype
-    bound = min(tile.bound, math.inf if source.has_infinity else max(source.highest, -source.lowest))
+    bound = math.inf if source.has_infinity else max(source.highest, -source.lowest)
+    if dtype.bits <= 8:  # a clamp may have rounded its limits up, but not past so short a number
+        bound = min(bound, tile.bound)
     if source.is_float:
         tile = _cast("extf", tile, f32) if source.bits < 32 else tile
     elif rounding is None or (rounding == "nearest_even" and dtype.bits >= 32):

@@ -5,14 +5,13 @@ import copy
 import enum
 import functools
 import operator
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from wavec.dialect.mlir import ir
 from wavec.errors import CompileError, Location
-from wavec.lang import builtins
+from wavec.lang import builtins, native
 from wavec.lang.active import tracer
 from wavec.lang.builtins import negation, truth
 from wavec.lang.control import NESTED_LINKS
@@ -52,7 +51,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.In: lambda item, items: builtins.contains(items, item),
     ast.NotIn: lambda item, items: negation(builtins.contains(items, item)),
 }  # fmt: skip
-_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_CONVERSIONS: dict[int, Any] = {-1: lambda same: same, ord("s"): str, ord("r"): repr, ord("a"): ascii}
 _NEVER_EMIT = (ast.Tuple, ast.List, ast.Slice, ast.Attribute, ast.Expr, ast.Return)  # ops of their own
 _NAMESPACES = (ModuleType, type, FunctionType, enum.Enum)
 
@@ -161,6 +160,8 @@ class Expressions:
     def attribute(self, holder: Any, name: str) -> Any:
         if name == "__class__":
             return self.interpreter.call(type, [holder], {})
+        if name in ("value", "pointer") and isinstance(holder, RunTime):  # those are MLIR's
+            raise CompileError(f"a run-time {holder} has no attribute {name!r}")
         member = getattr(type(holder), name, None)
         if isinstance(member, property):
             return self.interpreter.call(member.fget, [holder], {})
@@ -177,7 +178,8 @@ class Expressions:
                     named = self.peek(part.id)[0] if isinstance(part, ast.Name) else None
                     if isinstance(getattr(part, "op", None), ast.USub) or (type(named) is int and named < 0):
                         raise CompileError("a tensor's indices do not count from the end: use its shape")
-        return self.visit(node)
+        native.guard(container, key := self.visit(node))
+        return key
 
     def condition(self, node: ast.expr) -> Any:
         """A Python or a run-time bool."""
@@ -214,12 +216,8 @@ class Expressions:
 
     def choose_first(self, links: Sequence[ast.If | ast.IfExp], actions: Sequence[Callable[[], Any]]) -> Any:
         tests = [link.test for link in links]
-        for name in (
-            names_in(tests[NESTED_LINKS:], ast.Store) & self.scope.names if tests[NESTED_LINKS:] else ()
-        ):
-            self.scope.variables.setdefault(
-                name, IGNORED
-            )  # the action that reads it runs after the test's branch
+        for name in names_in(tests[NESTED_LINKS:], ast.Store) & self.scope.names:
+            self.scope.variables.setdefault(name, IGNORED)  # its action runs after the test's own branch
         return self.control.choose_first([functools.partial(self.condition, test) for test in tests], actions)
 
     def BinOp(self, node: ast.BinOp) -> Any:
@@ -236,6 +234,7 @@ class Expressions:
         if is_growing and _GROWTH[apply](left.bit_length() - 1, right) > _MAX_INTEGER_BITS:
             raise CompileError(f"an integer is limited to {_MAX_INTEGER_BITS} bits at compile time")
         self.heap.check("an operand", left)  # evaluating the other may have made it stale
+        native.guard(left, right)
         shown = self.tracer.tiles_shown
         try:
             return self.interpreter.checked_text(apply(left, right), shown)
@@ -247,7 +246,7 @@ class Expressions:
     def UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return negation(self.condition(node.operand))
-        value = self.visit(node.operand)
+        native.guard(value := self.visit(node.operand))
         return _UNARY[type(node.op)](operand(value) if isinstance(value, RunTime) else value)
 
     def Compare(self, node: ast.Compare) -> Any:
@@ -316,6 +315,7 @@ class Expressions:
         if function is super:
             return super(self.lookup("__class__"), self.scope.variables["<arguments>"][0])
         if function is globals:
+            self.heap.read("globals()", self.outer[1], is_global=True)
             return self.outer[1]
         raise CompileError(f"`{function.__name__}()` is not supported in a kernel")
 
@@ -348,9 +348,8 @@ class Expressions:
 
     def FormattedValue(self, node: ast.FormattedValue) -> Any:
         value, spec = self.visit(node.value), self.visit(node.format_spec) if node.format_spec else ""
-        return self.operate(
-            lambda value, spec: format(_CONVERSIONS.get(node.conversion, _same)(value), spec), value, spec
-        )
+        convert = _CONVERSIONS[node.conversion]
+        return self.operate(lambda value, spec: format(convert(value), spec), value, spec)
 
     def Lambda(self, node: ast.Lambda) -> Any:
         return self.interpreter.closure(node, self)
@@ -365,11 +364,8 @@ class Expressions:
         return set(self.GeneratorExp(node))
 
     def DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
-        return dict(
-            self._comprehension(
-                node.generators, ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
-            )
-        )
+        pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+        return dict(self._comprehension(node.generators, pair))
 
     def _comprehension(self, clauses: Sequence[ast.comprehension], element: ast.expr) -> Iterator[Any]:
         frame = copy.copy(self)
@@ -393,18 +389,11 @@ class Expressions:
 _NEED_THE_FRAME = {id(function) for function in (getattr, setattr, super, globals, locals, vars)}
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 def _explained(node: ast.AST, error: Exception) -> str:
     """A message for an exception of Python's."""
     if isinstance(node, ast.Raise):
         return f"the kernel raised {type(error).__name__}: {error}"
     reason = f"there is no key {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
-    reason = (
-        "an operand is of the wrong kind" if re.search("mlir|iree|OpResult|BlockArgument", reason) else reason
-    )
     text = ast.unparse(node).partition("\n")[0]
     return f"cannot run `{text if len(text) < 60 else text[:56] + ' ...'}`: {reason}"
 

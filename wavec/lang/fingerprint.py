@@ -28,9 +28,11 @@ from types import (
 from typing import Any
 
 from wavec.lang.dtypes import DType
-from wavec.lang.source import closure_of, is_library, text_of
+from wavec.lang.source import closure_of, is_library, is_users, text_of
 from wavec.lang.state import Closure, parts_of
 from wavec.lang.tile import RunTime
+
+_Seen = dict[int, tuple[int, Any]]  # objects by id, each with its number
 
 _MAX_OBJECTS = 100_000
 _UNKNOWN = object()  # a part that cannot be digested
@@ -50,16 +52,11 @@ _PURE_NUMPY = {
     "arange", "array", "asarray", "clip", "cumprod", "cumsum", "dtype", "eye", "finfo", "full", "iinfo",
     "linspace", "max", "mean", "min", "ndarray", "ndindex", "ones", "prod", "round", "sum", "where", "zeros",
 }  # fmt: skip
-# These lead from any object to every module.
+# These lead from an object to what its digest leaves out, such as every module.
 _REFLECTIVE = {
-    "__builtins__",
-    "__globals__",
-    "__loader__",
-    "__self__",
-    "__spec__",
-    "__subclasses__",
+    "__annotations__", "__builtins__", "__globals__", "__loader__", "__self__", "__spec__", "__subclasses__",
     "f_globals",
-}
+}  # fmt: skip
 _BOOKKEEPING = {"__builtins__", "__cached__", "__loader__", "__slotnames__", "__spec__", "_abc_impl"}
 _MARSHALLED = {str, bytes, int, float, bool, complex, type(None), type(...), CodeType}
 
@@ -71,21 +68,27 @@ _UNTRACEABLE = {dis.opmap[name] for name in ("IMPORT_NAME", "LOAD_NAME", "STORE_
 
 def fingerprint(*roots: Any) -> str:
     """Follows functions to the helpers, classes, globals and closure variables that they name."""
-    return hashlib.sha256(b"".join(chunk or b"?" for chunk in _chunks(roots))).hexdigest()
+    return hashlib.sha256(b"".join(chunk or b"?" for chunk in _chunks(roots, {}))).hexdigest()
 
 
 def complete_fingerprint(*roots: Any) -> str | None:
     """None unless it is certain to change with whatever the roots can read."""
     digest = hashlib.sha256(sys.version.encode())
-    for chunk in _chunks(roots):
+    for chunk in _chunks(roots, {}):
         if chunk is None:
             return None
         digest.update(chunk)
     return None if sys.flags.optimize else digest.hexdigest()  # its bytecode lacks the kernel's asserts
 
 
-def _chunks(roots: Iterable[Any]) -> Iterator[bytes | None]:
-    seen: dict[int, tuple[int, Any]] = {}
+def functions_reached(function: FunctionType) -> list[FunctionType]:
+    """The user's functions that one can lead to, itself included."""
+    seen: _Seen = {}
+    deque(_chunks([function], seen), maxlen=0)
+    return [item for _, item in seen.values() if is_users(item)]
+
+
+def _chunks(roots: Iterable[Any], seen: _Seen) -> Iterator[bytes | None]:
     pending: list[Any] = [tuple(roots)]
     while pending and len(seen) < _MAX_OBJECTS:
         item = pending.pop()
@@ -120,18 +123,14 @@ def _parts(item: Any) -> Iterable[Any]:
     if kind is ModuleType:
         if not _is_outside(item.__name__):
             return "module", _members(item)
-        return "module", item.__name__ if item.__name__ in _WHOLLY_PURE and _is_pure(
-            item.__name__
-        ) else _UNKNOWN
+        return _named(item.__name__, "") if item.__name__ in _WHOLLY_PURE else (_UNKNOWN,)
     if (numpy := sys.modules.get("numpy")) and (parts := _numpy_parts(item, numpy)):
         return numpy.__version__, *parts
     if isinstance(item, type):
+        if item is inspect.Parameter.empty:
+            return ("required",)
         if _is_outside(item.__module__):
-            return (
-                ("required",)
-                if item is inspect.Parameter.empty
-                else _named(item.__module__, item.__qualname__)
-            )
+            return _named(item.__module__, item.__qualname__)
         members = _members(item)
         if str(item.__doc__).startswith(f"{item.__name__}("):  # a dataclass's shows its defaults' addresses
             del members["__doc__"]

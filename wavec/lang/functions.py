@@ -84,17 +84,17 @@ def mul_wide(a: Any, b: Any) -> tuple[Tile, Tile]:
 
 def exp2(x: Any) -> Tile:
     """The hardware's instruction: good to 1 ulp, and results below 2⁻¹²⁶ are zero."""
-    return float_op("math.exp2", x, fastmath="afn")
+    return _function("exp2", x, fast=True)
 
 
 def log2(x: Any) -> Tile:
     """The hardware's instruction: good to 1 ulp, and inputs below 2⁻¹²⁶ count as zero."""
-    return float_op("math.log2", x, fastmath="afn")
+    return _function("log2", x, fast=True)
 
 
 def rsqrt(x: Any) -> Tile:
     """The hardware's instruction: good to 1 ulp, and inputs below 2⁻¹²⁶ count as zero."""
-    return float_op("math.rsqrt", x, fastmath="afn")
+    return _function("rsqrt", x, fast=True)
 
 
 def rcp(x: Any) -> Tile:

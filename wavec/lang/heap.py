@@ -121,6 +121,10 @@ class Heap:
     def may_alias(self, first: Any, second: Any) -> bool:
         return id(second) in self._aliases.get(id(first), ())
 
+    def is_chosen(self, item: Any) -> bool:
+        """Whether a run-time choice decides which other objects this one, or one in this tuple, is."""
+        return any(map(self.is_chosen, item)) if type(item) is tuple else bool(self._aliases.get(id(item)))
+
     def is_uncertain(self, *values: Any) -> bool:
         """Whether values hold one that is known only at run time, or an object that is chosen then."""
         items = [item for item, _ in reach(values, scopes=False).values()]
@@ -139,6 +143,8 @@ class Heap:
         for key, (item, _) in objects.items():
             if stale := self._spent.get(key) or self._stale.get(key):
                 raise CompileError(f"{name} {'is' if item is value else 'holds'} {describe(item)} {stale[1]}")
+            if isinstance(item, dict | set | frozenset) and any(map(self.is_chosen, item)):
+                raise CompileError(f"{name} has a key that may be, by a run-time choice, another object")
 
     def read(self, name: str, value: Any, is_global: bool = False) -> None:
         """Checks a value, and notes how it stands. No snapshot has a global, so that must stay as it is."""

@@ -2,24 +2,23 @@
 
 import ast
 import builtins as python_builtins
+import copy
 import functools
 import inspect
 import itertools
-import re
 from collections.abc import Callable, Mapping, Sequence
-from inspect import Parameter
-from types import BuiltinMethodType, FunctionType, MethodType
-from typing import Any
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
+from typing import Any, cast
 
 from wavec.errors import CompileError
-from wavec.lang import builtins, source
+from wavec.lang import builtins, native, source
 from wavec.lang.active import tracer
 from wavec.lang.expressions import Expressions, Outer
-from wavec.lang.liveness import liveness_of
+from wavec.lang.liveness import liveness_of, parameters_of
 from wavec.lang.source import Definition
 from wavec.lang.state import Closure, Scope
 from wavec.lang.statements import Statements
-from wavec.lang.tile import RunTime, describe
+from wavec.lang.tile import RunTime, Tile, describe
 
 MAX_CALL_DEPTH = 32
 
@@ -28,10 +27,6 @@ _PYTHON_ONLY = (
     ast.Yield, ast.YieldFrom, ast.Try, ast.With, ast.Match, ast.ClassDef, ast.Import, ast.ImportFrom,
     ast.Delete, ast.Global,
 )  # fmt: skip
-# The tests that a run-time value cannot refuse for itself.
-_SILENT_TESTS = re.compile(
-    r"\b(is|is not|case) (True|False)\b|(\bcase |\bisinstance\(.*)\b(int|float|bool)\b"
-)
 _HIGHER_ORDER = {id(each) for each in (map, filter, functools.reduce, itertools.starmap)}
 
 
@@ -80,14 +75,10 @@ class Interpreter:
 
     def _call_python(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         inner = inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
-        if isinstance(inner, FunctionType) and not source.is_library(inner.__globals__.get("__name__")):
-            self.heap.watch_helper(inner)
-            definition = source.definition_of(inner)
-            test = definition and _SILENT_TESTS.search(ast.unparse(definition))
-            if test and self.heap.is_uncertain(*arguments, *keywords.values()):
-                raise CompileError(
-                    f"Python itself runs {inner.__name__}, so `{test[0]}` cannot test a run-time value"
-                )
+        if id(function) not in builtins.BY_ID:
+            native.guard(getattr(inner, "__post_init__", inner), *arguments, *keywords.values())
+        if hasattr(function, "dispatch") and arguments and isinstance(arguments[0], Tile):
+            arguments[0].check_class_test(tuple(getattr(function, "registry", ())))  # `singledispatch`
         shown = tracer().tiles_shown
         try:
             result = builtins.BY_ID.get(id(function), function)(*arguments, **keywords)
@@ -96,6 +87,8 @@ class Interpreter:
                 raise
             name = getattr(function, "__name__", describe(function))
             raise CompileError(f"{name} cannot take {_listed(arguments, keywords)}") from error
+        if hasattr(function, "cache_info"):  # the result outlives the kernel
+            self.heap.read(f"{inner.__name__}(...)", result, is_global=True)
         return self.checked_text(result, shown)
 
     def checked_text(self, result: Any, shown: int) -> Any:
@@ -109,16 +102,13 @@ class Interpreter:
         if not isinstance(function, FunctionType):
             return None
         if function not in self._helpers:
-            is_users = not source.is_library(function.__globals__.get("__name__"))
-            definition = source.definition_of(function) if is_users else None
+            definition = source.definition_of(function) if source.is_users(function) else None
             self._helpers[function] = None
             if definition and liveness_of(definition).kinds.isdisjoint(_PYTHON_ONLY):
-                keywords = function.__kwdefaults__ or {}
-                defaults = (
-                    function.__defaults__ or (),
-                    [keywords.get(each.arg, Parameter.empty) for each in definition.args.kwonlyargs],
+                defaults, file = (
+                    (function.__defaults__, function.__kwdefaults__),
+                    function.__code__.co_filename,
                 )
-                file = function.__code__.co_filename
                 self._helpers[function] = self._runner(definition, *defaults, file, None, _outer(function))
         if function.__defaults__ or function.__kwdefaults__:
             for held in function.__defaults__, function.__kwdefaults__:
@@ -126,34 +116,32 @@ class Interpreter:
         return self._helpers[function]
 
     def closure(self, definition: Definition, context: Expressions) -> Closure:
-        defaults = [context.visit(node) for node in definition.args.defaults]
-        keywords = [context.visit(node) if node else Parameter.empty for node in definition.args.kw_defaults]
+        declared = definition.args
+        defaults = tuple(map(context.visit, declared.defaults))
+        pairs = zip(declared.kwonlyargs, declared.kw_defaults, strict=True)
+        keywords = {each.arg: context.visit(node) for each, node in pairs if node}
         run = self._runner(definition, defaults, keywords, context.file, context.scope, context.outer)
-        return Closure(getattr(definition, "name", "<lambda>"), run, (context.scope, *defaults, *keywords))
+        return Closure(_name(definition), run, (context.scope, *defaults, *keywords.values()))
 
     def _runner(
         self,
         definition: Definition,
-        defaults: Sequence[Any],
-        keyword_defaults: Sequence[Any],
+        defaults: tuple[Any, ...] | None,
+        keyword_defaults: dict[str, Any] | None,
         file: str,
         parent: Scope | None,
         outer: Outer,
     ) -> Callable[..., Any]:
-        declared = definition.args
-        names = [each.arg for each in declared.posonlyargs + declared.args]
-        is_simple = not (declared.vararg or declared.kwarg or declared.kwonlyargs)
+        bind = FunctionType(_binder(definition), {}, None, defaults)
+        bind.__kwdefaults__ = keyword_defaults
 
         def run(*arguments: Any, **keywords: Any) -> Any:
-            if is_simple and len(arguments) == len(names) and not keywords:
-                return self._run(definition, dict(zip(names, arguments, strict=True)), file, parent, outer)
             try:
-                bound = _signature(declared, defaults, keyword_defaults).bind(*arguments, **keywords)
+                variables = bind(*arguments, **keywords)
             except TypeError as error:
-                name = getattr(definition, "name", "lambda")
-                raise CompileError(f"cannot call {name}({ast.unparse(declared)}): {error}") from None
-            bound.apply_defaults()
-            return self._run(definition, dict(bound.arguments), file, parent, outer)
+                usage, reason = ast.unparse(definition.args), str(error).partition(" ")[2]
+                raise CompileError(f"cannot call {_name(definition)}({usage}): {reason}") from None
+            return self._run(definition, variables, file, parent, outer)
 
         return run
 
@@ -193,25 +181,16 @@ def _outer(function: FunctionType) -> Outer:
     return source.closure_of(function), function.__globals__, vars(python_builtins)
 
 
-def _signature(
-    declared: ast.arguments, defaults: Sequence[Any], keywords: Sequence[Any]
-) -> inspect.Signature:
-    required = len(declared.posonlyargs + declared.args) - len(defaults)
-    values = iter([*[Parameter.empty] * required, *defaults, *keywords])
-    return inspect.Signature(
-        [
-            Parameter(
-                node.arg,
-                kind,
-                default=Parameter.empty if node in (declared.vararg, declared.kwarg) else next(values),
-            )
-            for kind, nodes in (
-                (Parameter.POSITIONAL_ONLY, declared.posonlyargs),
-                (Parameter.POSITIONAL_OR_KEYWORD, declared.args),
-                (Parameter.VAR_POSITIONAL, [declared.vararg]),
-                (Parameter.KEYWORD_ONLY, declared.kwonlyargs),
-                (Parameter.VAR_KEYWORD, [declared.kwarg]),
-            )
-            for node in filter(None, nodes)
-        ]
-    )
+def _name(definition: Definition) -> str:
+    return getattr(definition, "name", "<lambda>")
+
+
+@functools.lru_cache(maxsize=1024)
+def _binder(definition: Definition) -> CodeType:
+    """The code of a function that has the same parameters, but no defaults, and gives them as a dict."""
+    declared = copy.copy(definition.args)
+    declared.defaults, declared.kw_defaults = [], [None] * len(declared.kwonlyargs)
+    names = parameters_of(definition)
+    table = ast.Dict([*map(ast.Constant, names)], [ast.Name(name, ast.Load()) for name in names])
+    tree = ast.fix_missing_locations(ast.Expression(ast.Lambda(declared, table)))
+    return cast(CodeType, eval(compile(tree, "", "eval")).__code__)

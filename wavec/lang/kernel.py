@@ -112,7 +112,8 @@ class Kernel:
             elif parameter.default is REQUIRED:
                 message = f"a declaration of {self.name} takes {name!r}, which is not among {list(values)}"
                 raise CompileError(message, self.location)
-        return declared(**chosen)
+        with users_code(self.location):
+            return declared(**chosen)
 
     def block_size(self, constants: Mapping[str, Any]) -> int:
         """Threads in a workgroup."""

@@ -24,6 +24,12 @@ def links_of(node: ast.If | ast.IfExp) -> list[Any]:
         links += rest
 
 
+def parameters_of(function: Definition) -> list[str]:
+    declared = function.args
+    parameters = *declared.posonlyargs, *declared.args, declared.vararg, *declared.kwonlyargs, declared.kwarg
+    return [each.arg for each in parameters if each]
+
+
 class _Summary(NamedTuple):
     reads: Names
     binds: Names  # in its own scope
@@ -77,15 +83,7 @@ class Liveness:
         self._inner = [liveness_of(node) for node in self._nodes if isinstance(node, Definition)]
         self.nonlocals: set[ast.Nonlocal] = {node for node in self._nodes if type(node) is ast.Nonlocal}
         own = self.nonlocals.difference(*(other.nonlocals for other in self._inner))
-        declared = function.args
-        parameters = (
-            *declared.posonlyargs,
-            *declared.args,
-            declared.vararg,
-            *declared.kwonlyargs,
-            declared.kwarg,
-        )
-        bound = names_in(body, ast.Store) | {each.arg for each in parameters if each}
+        bound = names_in(body, ast.Store).union(parameters_of(function))
         self.locals: Names = bound - {name for node in own for name in node.names}
         self.reads: Names = names_in(body, ast.Load)
         self._after: dict[ast.stmt, Names] = {}

@@ -146,7 +146,10 @@ def _at(tensor: View, indices: Any) -> Place:
 
 
 def _masked(tile: Tile, mask: Any, other: Any) -> Tile:
-    return where(as_tile(mask, dtypes.bool_, tile.shape), tile, as_tile(other, tile.dtype, tile.shape))
+    """A Python number that the tile's type does not hold widens it."""
+    if isinstance(other := operand(other), Tile) or tile.dtype.holds(other if other % 1 else int(other)):
+        other = as_tile(other, tile.dtype, tile.shape)
+    return where(as_tile(mask, dtypes.bool_, tile.shape), tile, other)
 
 
 def _fitted(value: Any, place: Place, dtype: DType) -> Tile:

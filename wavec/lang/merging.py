@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from wavec.lang import dtypes
+from wavec.lang.active import tracer
 from wavec.lang.dtypes import Number
 from wavec.lang.state import (
     IGNORED,
@@ -46,7 +47,7 @@ def joined(first: Any, second: Any) -> Tile:
     if len({tile.shape for tile in tiles}) > 1 or (dtype is dtypes.u64 and is_signed):
         raise _differs(first, second)
     if dtype is not dtypes.bool_ and (len(tiles) < len(values) or (dtype.is_float and len(kinds) > 1)):
-        dtype = dtypes.widened(dtype)
+        dtype = dtypes.widened(dtype) if tiles else dtypes.promote(dtype, tracer().index_type)
     return Tile.unbound(dtype, common_shape(values))
 
 

@@ -79,16 +79,14 @@ def _attributes(kernel: "Kernel", constants: Mapping[str, Any]) -> dict[str, Any
         raise CompileError(
             f"a kernel's name must be ASCII letters, digits and underscores, not {kernel.name!r}"
         )
-    with users_code(kernel.location):
-        occupancy = kernel.call(kernel.waves_per_simd, constants)
-        no_spills = bool(kernel.call(kernel.no_spills, constants))
+    occupancy = kernel.call(kernel.waves_per_simd, constants)
     if occupancy is not None and not 1 <= (occupancy := static_integer(occupancy, "`waves_per_simd`")) <= 8:
         raise CompileError(f"a SIMD holds 1 to 8 waves, not {occupancy}")
     attributes = {
         "sym_name": kernel.name,
         "known_block_size": ir.DenseI32ArrayAttr.get([kernel.block_size(constants), 1, 1]),
         "wavec.waves_per_simd": occupancy,
-        "wavec.no_spills": no_spills,
+        "wavec.no_spills": bool(kernel.call(kernel.no_spills, constants)),
     }
     return {name: value for name, value in attributes.items() if value is not None and value is not False}
 

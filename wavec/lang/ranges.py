@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
@@ -15,8 +15,6 @@ from wavec.lang.tile import RunTime, Tile, as_tile, common_dtype, describe, oper
 
 MAX_UNROLLED = 4096
 
-Item = TypeVar("Item")
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Range(RunTime):
@@ -27,6 +25,7 @@ class Range(RunTime):
     step: Any
     stages: int | None = None
     no_copies: bool = False
+    is_reversed: bool = False
 
     def __repr__(self) -> str:
         return "a run-time range"
@@ -35,25 +34,25 @@ class Range(RunTime):
         raise CompileError("only a `for` statement can loop over a run-time range")
 
     def __reversed__(self) -> Any:
-        last = self.start + (self.stop - self.start - _sign(self.step)) // self.step * self.step
-        return replace(self, start=last, stop=self.start - _sign(self.step), step=-self.step)
+        return replace(self, is_reversed=not self.is_reversed)
 
     @property
     def dtype(self) -> DType:
-        return dtypes.promote(common_dtype([self.start, self.stop, self.step]), dtypes.i32)
+        return dtypes.promote(common_dtype([self.start, self.stop, self.step]), tracer().index_type)
 
     def ascending(self) -> tuple["Range", Callable[[Tile], Any]]:
         """A range with a positive constant step and as many items, and how to get each item of this one."""
         start, stop, step, dtype = self.start, self.stop, self.step, self.dtype
-        counter = dtype if self.stages is None else dtypes.i32  # a pipeline counts in 32 bits
-        if not isinstance(step, Tile) and step > 0 and counter is dtype:
+        if not isinstance(step, Tile) and step > 0 and not self.is_reversed:
             return self, operator.pos
         low, high = where(step > 0, start, stop), where(step > 0, stop, start)
         stride = _distance(0, where(step == 0, 1, abs(as_tile(step, dtype))), dtype)
-        iterations = (_distance(low, high, dtype) - 1) // stride + 1
-        iterations = minimum(iterations, (1 << counter.bits - 1) - 1).to(counter)
-        counts = replace(self, start=0, stop=where((step != 0) & (low < high), iterations, 0), step=1)
-        return counts, lambda count: start + count.to(dtype) * step
+        first = minimum(as_tile(low, dtype), 0)  # from 0, the count might pass the end of its type
+        last = first + ((_distance(low, high, dtype) - 1) // stride).to(dtype)
+        end = where((step != 0) & (low < high), last + 1, first)
+        counts = Range(first, end, 1, self.stages, self.no_copies)
+        origin, step = (start + last * step, -step) if self.is_reversed else (start - first * step, step)
+        return counts, lambda count: origin + count * step
 
     def contains(self, item: Any) -> Any:
         start, stop, step = self.start, self.stop, self.step
@@ -65,10 +64,6 @@ class Range(RunTime):
         if self.step == 1:
             return item + 1
         return where(_distance(item, self.stop, self.dtype) > self.step, item + self.step, self.stop)
-
-
-def _sign(step: Any) -> Any:
-    return (step > 0) * 2 - 1
 
 
 def _signed(bound: Any) -> Any:
@@ -109,29 +104,22 @@ def pipeline(*bounds: Any, stages: int = 2, no_copies: bool = False) -> Range:
     return run_time_range(*bounds, stages=stages, no_copies=bool(no_copies))
 
 
-@dataclass(frozen=True)
-class Unrolled:
-    items: Iterable[Any]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.items)
-
-    def __length_hint__(self) -> int:
-        return len(self.items[: MAX_UNROLLED + 1]) if isinstance(self.items, range) else 0
+class Unrolled(tuple[int, ...]):
+    """The items of a range, which a snapshot need not look through."""
 
 
-def unroll(items: Iterable[Item] | int) -> Iterable[Any]:
+def unroll(items: Iterable[Any] | int) -> Iterable[Any]:
     """Makes a loop over a range, or over `range(items)`, run at compile time."""
     if isinstance(items, Range | Tile):
         raise CompileError("only a range whose bounds are known at compile time can be unrolled")
-    return Unrolled(items if isinstance(items, Iterable) else range(static_integer(items, "a count")))
+    items = items if isinstance(items, Iterable) else range(static_integer(items, "a count"))
+    return Unrolled(limited(items)) if isinstance(items, range) else items
 
 
 def limited(items: Iterable[Any]) -> Iterator[Any]:
     """The items of a loop that runs at compile time."""
-    is_too_long = isinstance(items, Unrolled) and operator.length_hint(items) > MAX_UNROLLED
     for count, item in enumerate(items):
-        if is_too_long or count == MAX_UNROLLED:
+        if count == MAX_UNROLLED:
             raise CompileError(
                 f"a loop at compile time is limited to {MAX_UNROLLED} iterations: loop over a range"
             )

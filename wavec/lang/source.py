@@ -2,9 +2,11 @@
 
 import ast
 import functools
+import inspect
 import linecache
+import re
 import sys
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +15,7 @@ from wavec.errors import CompileError, Location
 Definition = ast.FunctionDef | ast.Lambda
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "ml_dtypes", "torch", "_pytest"}
+_PRIVATE = re.compile(r"\.__\w*[^\W_]_?\b")
 _texts: WeakKeyDictionary[FunctionType, tuple[CodeType, str]] = WeakKeyDictionary()
 
 
@@ -21,6 +24,10 @@ def is_library(module: str | None) -> bool:
     """Whether a module's functions are called as they are, and not compiled as part of a kernel."""
     module = module or ""
     return module.partition(".")[0] in _LIBRARIES or f"{module}.".startswith("wavec.lang.")
+
+
+def is_users(function: Any) -> bool:
+    return type(function) is FunctionType and not is_library(function.__globals__.get("__name__"))
 
 
 def text_of(function: FunctionType) -> str:
@@ -55,7 +62,33 @@ def definition_of(function: FunctionType) -> Definition | None:
     raise CompileError(message, location_of(function))
 
 
-_parsed = functools.lru_cache(maxsize=64)(ast.parse)
+def classes_tested(frame: FrameType) -> Any:
+    """The classes that a frame is asking about, if it is in `isinstance` or in a class pattern."""
+    text = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    classes = _class_tests(_parsed(text)).get(inspect.getframeinfo(frame, context=0).positions)
+    return eval(ast.unparse(classes), frame.f_globals, frame.f_locals) if classes else ()
+
+
+@functools.lru_cache(maxsize=64)
+def _class_tests(tree: ast.Module) -> dict[Any, ast.expr]:
+    tests = {}
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Name("isinstance"), [_, classes]) | ast.MatchClass(classes):
+                tests[node.lineno, node.end_lineno, node.col_offset, node.end_col_offset] = classes
+    return tests
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(text: str) -> ast.Module:
+    """With private attributes under the names that Python gives them: `_Class__name`."""
+    tree = ast.parse(text)
+    classes = [each for each in ast.walk(tree) if type(each) is ast.ClassDef] if _PRIVATE.search(text) else []
+    for owner in reversed(classes):  # the innermost first
+        for node in ast.walk(owner):
+            if type(node) is ast.Attribute and _PRIVATE.fullmatch(f".{node.attr}"):
+                node.attr = f"_{owner.name.lstrip('_')}{node.attr}"
+    return tree
 
 
 @functools.lru_cache(maxsize=64)

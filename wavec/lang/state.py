@@ -63,14 +63,15 @@ class Closure:
 
 
 WRAPPERS = (
-    Closure, Unrolled, MethodType, BuiltinMethodType, MethodWrapperType, functools.partial, MappingView,
+    Closure, MethodType, BuiltinMethodType, MethodWrapperType, functools.partial, MappingView,
     MappingProxyType, CellType, frozenset,
 )  # fmt: skip
 _ATOMS = (
     RunTime, int, float, str, bytes, range, type(None), type, enum.Enum, FunctionType, ModuleType, CodeType,
-    ast.AST,
+    Unrolled, ast.AST,
 )  # fmt: skip
 _CONTAINERS = (OrderedDict, dict, list, deque, set)
+_VIEWED = ("base", "_base", "obj")  # whose memory a NumPy array, a torch tensor or a memoryview shares
 _ATTRIBUTE = object()  # sets an attribute's name apart from an item's key
 
 
@@ -172,11 +173,11 @@ def held_besides_parts(item: Any) -> Iterable[Any]:
         return list(item)
     if isinstance(item, Closure):
         return item.held
-    return gc.get_referents(item) if kind_of(type(item)) == "opaque" and _is_transparent(item) else ()
-
-
-def _is_transparent(item: Any) -> bool:
-    return isinstance(item, (*WRAPPERS, Iterator))
+    if kind_of(type(item)) != "opaque":
+        return ()
+    if isinstance(item, (*WRAPPERS, Iterator)):
+        return gc.get_referents(item)
+    return [getattr(item, name) for name in _VIEWED if hasattr(type(item), name)]
 
 
 def reach(roots: Iterable[Any], scopes: bool = True) -> dict[int, tuple[Any, Parts | None]]:

@@ -14,13 +14,12 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import debugging
-from wavec.lang.active import tracer
 from wavec.lang.builtins import any_, negation
 from wavec.lang.control import NESTED_LINKS, Action
 from wavec.lang.dtypes import DType
 from wavec.lang.expressions import OPERATORS, Expressions
 from wavec.lang.liveness import Liveness, Names, links_of, liveness_of, names_in
-from wavec.lang.ranges import MAX_UNROLLED, Range, Unrolled, limited
+from wavec.lang.ranges import MAX_UNROLLED, Range, limited
 from wavec.lang.source import Definition
 from wavec.lang.state import IGNORED, UNBOUND, Undefined, parts_of, reach
 from wavec.lang.tile import Region, Tile, as_tile
@@ -36,7 +35,7 @@ Loop = ast.For | ast.While
 
 class Statements(Expressions):
     liveness: Liveness
-    loops: list[Loop]
+    loops: list[Loop]  # those in progress
 
     def run(self, definition: Definition) -> Any:
         """Runs a function whose parameters are bound, and gives its result."""
@@ -166,18 +165,19 @@ class Statements(Expressions):
         links = links_of(node)
         blocks = [*(link.body for link in links), links[-1].orelse]
         self.choose_first(
-            links, [functools.partial(self._side, node, block, tracer().region) for block in blocks]
+            links, [functools.partial(self._side, node, block, self.tracer.region) for block in blocks]
         )
 
     def _side(self, node: ast.stmt, statements: Sequence[ast.stmt], outside: Region | None = None) -> None:
         self._block(statements)
-        if tracer().region is not outside:
+        if self.tracer.region is not outside:
             self._forget_all_but(self.liveness.after(node))
 
     def For(self, node: ast.For) -> None:
         items = self.visit(node.iter)
         if isinstance(items, range) and (items[MAX_UNROLLED:] or not self._is_plain_python(node)):
             items = Range(items.start, items.stop, items.step)
+        self.loops.append(node)
         if isinstance(items, Range):
             self._run_time_for(node, items)
         else:
@@ -187,21 +187,20 @@ class Statements(Expressions):
     def _unrolled_for(self, node: ast.For, items: Any) -> None:
         key, source = f"<items>{len(self.loops)}", limited(items)
         while not self._has_left():
-            if self._exits() and isinstance(items.items if isinstance(items, Unrolled) else items, Iterator):
+            if self._exits() and isinstance(items, Iterator):
                 with self.control.speculating(items):
                     source = iter(items := list(source))
             self._set({key: items})  # so that snapshots see them
             self.heap.check("the loop's sequence", items)
             if (item := next(source, IGNORED)) is IGNORED:
                 break
-            self.loops.append(node)
             self._unless_left(
                 functools.partial(self._iteration, node, item), lambda: self.liveness.at_head(node)
             )
-            self.loops.pop()
         self.scope.variables.pop(key, None)
 
     def While(self, node: ast.While) -> None:
+        self.loops.append(node)
         if self._is_plain_python(node):
             while not self._exits() and self.visit(node.test):
                 self._iteration(node)
@@ -223,14 +222,13 @@ class Statements(Expressions):
 
     def _iteration(self, node: Loop, item: Any = None) -> None:
         self.count_step()
-        self.loops.append(node)
         if isinstance(node, ast.For):
             self.assign(node.target, item)
         self._block(node.body)
         self._set({CONTINUE: False})
-        self.loops.pop()
 
     def _leave(self, node: Loop) -> None:
+        self.loops.pop()
         broke = self.scope.variables[BREAK]
         self._set({BREAK: False})
         if node.orelse:
@@ -287,9 +285,7 @@ class Statements(Expressions):
         self.control.conditional_loop(goes_on, body, lambda: self._guess(node, *hidden))
 
     def _keep_for_next_iteration(self, node: Loop) -> None:
-        self.loops.append(node)
         self._forget_all_but(self.liveness.at_head(node))
-        self.loops.pop()
 
     def _guess(self, node: Loop, *hidden: str) -> None:
         """Expects an iteration to change the run-time values of the variables that it assigns."""

@@ -3,12 +3,13 @@
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, get_args
 
 from wavec.errors import CompileError
-from wavec.lang import dtypes
+from wavec.lang import dtypes, source
 from wavec.lang.active import ACTIVE, tracer
 from wavec.lang.dtypes import DType, Number
 
@@ -105,6 +106,22 @@ class Tile(RunTime):
 
     def ends_with(self, region: Region | None) -> bool:
         return self._region is region or not self._region.is_open
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this before it says no, even in code that Python itself runs."""
+        if not self.shape and (frame := sys._getframe(1)).f_globals.get("__package__") != __package__:
+            frame = frame.f_back if frame.f_back and frame.f_globals.get("__name__") == "abc" else frame
+            if not source.is_library(frame.f_globals.get("__name__")):
+                self.check_class_test(source.classes_tested(frame))
+        return Tile
+
+    def check_class_test(self, classes: Any) -> None:
+        """A scalar stands for a number whose class is not known."""
+        for cls in classes if type(classes) is tuple else get_args(classes):
+            self.check_class_test(cls)
+        if not self.shape and isinstance(classes, type) and issubclass(classes, numbers.Number):
+            refuse(f"a run-time {self} is no Python number: ask isinstance(x, wl.Tile), or for x.dtype")
 
     def __repr__(self) -> str:
         if active := ACTIVE.get():
@@ -247,9 +264,8 @@ def operand(value: Any) -> Operand:
     if isinstance(value, Tile):
         if not value.shared:
             return value
-        return Tile(tracer().ops.Read(value.value).emit(), in_memory(value.dtype), value.shape).to(
-            value.dtype
-        )
+        read = tracer().ops.Read(value.value).emit()
+        return Tile(read, in_memory(value.dtype), value.shape).to(value.dtype)
     if type(value) in (int, float, bool) or isinstance(value := as_python(value), Number):
         return value  # type: ignore[no-any-return]
     hint = ": load it first" if isinstance(value, RunTime) else ": pass it as a tensor"

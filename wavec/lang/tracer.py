@@ -1,5 +1,6 @@
 """Creates the ops of one kernel, at MLIR's ambient insertion point and location."""
 
+import functools
 from typing import Any
 
 from wavec.debug import Site
@@ -29,10 +30,10 @@ class Tracer:
     reshape = staticmethod(shapes.reshape)
     transpose = staticmethod(shapes.transpose)
 
-    def __init__(self, entry: ir.Block, target: str, grid_type: DType) -> None:
+    def __init__(self, entry: ir.Block, target: str, index_type: DType) -> None:
         self.entry = entry
         self.target = target
-        self.grid_type = grid_type  # wide enough to index the longest tensor
+        self.index_type = index_type  # of the grid and of counters: wide enough for the longest tensor
         self.debug_pointer: ir.Value | None = None
         self.debug_sites: list[Site] = []
         self.region = Region()  # the innermost
@@ -40,21 +41,9 @@ class Tracer:
         self.effects = 0  # stores and atomics so far
         self.tiles_shown = 0  # how often a tile has been made into text
         self.refusal: CompileError | None = None
-        self._types: dict[tuple[DType, types.Shape], ir.Type] = {}
-        self._attributes: dict[str, ir.Attribute] = {}
+        self.type = functools.cache(_type)  # these belong to this kernel's MLIR context
+        self.attribute = functools.cache(ir.Attribute.parse)
         self._constants: dict[tuple[str, str], ir.Value] = {}
-
-    def type(self, dtype: DType, shape: types.Shape = ()) -> ir.Type:
-        if (dtype, shape) not in self._types:
-            self._types[dtype, shape] = (
-                types.tile(shape, self.type(dtype)) if shape else ir.Type.parse(dtype.mlir)
-            )
-        return self._types[dtype, shape]
-
-    def attribute(self, text: str) -> ir.Attribute:
-        if text not in self._attributes:
-            self._attributes[text] = ir.Attribute.parse(text)
-        return self._attributes[text]
 
     def constant(self, number: Number, dtype: DType) -> ir.Value:
         if dtype.is_float:
@@ -82,7 +71,11 @@ class Tracer:
     def grid_value(self, name: str, axis: int) -> Tile:
         dimension = self.attribute(f"#gpu.dim<{'xyz'[axis]}>")
         index = build.value(name, [], ir.IndexType.get(), dimension=dimension)
-        return self.op("arith.index_cast", [index], self.grid_type, ())
+        return self.op("arith.index_cast", [index], self.index_type, ())
 
     def location(self) -> Location:
         return source_location(ir.Location.current) or Location("", 0)
+
+
+def _type(dtype: DType, shape: types.Shape = ()) -> ir.Type:
+    return types.tile(shape, _type(dtype)) if shape else ir.Type.parse(dtype.mlir)

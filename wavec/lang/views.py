@@ -1,7 +1,7 @@
 """Tensors in global memory, and the parts of them that can be loaded and stored."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,7 +81,7 @@ class View(RunTime):
         size = self.shape[axis]
         size = size + size // 3 if dtype.bits == 6 else size * (8 // dtype.bits)
         size = size // block * block if block > 1 else size
-        return replace(self, dtype=dtype, shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
+        return replace(self._resized(axis, size), dtype=dtype)
 
     def tile(self, *origin_and_shape: Any) -> "Window":
         """`tile(row, col, (R, C))`: a window of a static shape, which starts at a run-time place."""
@@ -91,8 +91,8 @@ class View(RunTime):
                 f"a tile of a tensor of rank {self.ndim} takes {self.ndim} coordinates, "
                 f"then a tuple of {self.ndim} sizes"
             )
-        tracer().ops.check_shape(static_shape(shape))
-        return Window(self, tuple(self._coordinate(_scalar(first)) for first in origin), static_shape(shape))
+        tracer().ops.check_shape(shape := static_shape(shape))
+        return Window(self, tuple(self._coordinate(_scalar(first)) for first in origin), shape)
 
     def at(self, *indices: Any) -> "Window | Elements":
         """The element at one index for each axis. Indices that are tiles give a tile of elements."""
@@ -119,7 +119,7 @@ class View(RunTime):
                 view = view._sliced(axis, item)
             else:
                 place = self._coordinate(_scalar(item))
-                inside = view.holds(axis, place) & inside
+                inside = view._holds(axis, place) & inside
                 view = view._advanced(axis, place)._spliced(axis, 1, (), (), "")
                 continue
             axis += 1
@@ -134,7 +134,14 @@ class View(RunTime):
     def __iter__(self) -> Any:
         raise CompileError("a tensor cannot be iterated over: loop over range(tensor.shape[0])")
 
-    def holds(self, axis: int, coordinate: Any) -> Any:
+    def holds_all(self, coordinates: Iterable[Any], shape: Shape) -> Tile:
+        """The mask of the places that are in range, given their coordinates along each axis."""
+        result: Any = True
+        for axis, coordinate in enumerate(coordinates):
+            result = self._holds(axis, coordinate) & result
+        return as_tile(result, shape=shape)
+
+    def _holds(self, axis: int, coordinate: Any) -> Any:
         """Whether a coordinate of `index_type` is in range."""
         if isinstance(coordinate, int):
             return coordinate >= 0 and coordinate < self.shape[axis]
@@ -154,11 +161,7 @@ class View(RunTime):
         if not isinstance(value, Tile):
             return value if -past_end <= value < past_end else -past_end
         if value.dtype.bits >= self.index_type.bits and value.dtype is not self.index_type:
-            value = (
-                clamp(value, -past_end, past_end)
-                if value.dtype.kind == "signed"
-                else minimum(value, past_end)
-            )
+            value = minimum(maximum(value, -past_end) if value.dtype.kind == "signed" else value, past_end)
         return value.to(self.index_type)
 
     def _clamped(self, bound: Any, limit: Any) -> Any:
@@ -195,7 +198,7 @@ class View(RunTime):
     def _sliced(self, axis: int, span: slice) -> "View":
         step = 1 if span.step is None else min(operator.index(span.step), self._longest)
         if step < 1:
-            raise CompileError(f"a step through a tensor must be positive, not {step}")
+            raise CompileError(f"a step through a tensor must be positive, not {describe(step)}")
         if span.start is None and span.stop is None and step == 1:
             return self
         size, stride, letter = self.shape[axis], self.byte_strides[axis], self.axes[axis]
@@ -209,24 +212,30 @@ class View(RunTime):
     def _emptied_unless(self, inside: Any) -> "View":
         # The unit axis keeps its length where it can, since the width of accesses depends on it.
         axis = 1 if self.axes[0] == "u" and self.ndim > 1 else 0
-        size = where(inside, self.shape[axis], 0)
+        return self._resized(axis, where(inside, self.shape[axis], 0))
+
+    def _resized(self, axis: int, size: Any) -> "View":
         return replace(self, shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Window(RunTime):
+class _Place(RunTime):
+    tensor: View
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(_Place):
     """A block of a tensor. With no shape, it is one element, seen as a scalar."""
 
-    tensor: View
     origin: tuple[Any, ...]
     shape: Shape
 
     def __repr__(self) -> str:
         return f"a window of {self.dtype}{list(self.shape)}"
-
-    @property
-    def dtype(self) -> DType:
-        return self.tensor.dtype
 
     @property
     def extent(self) -> Shape:
@@ -235,12 +244,11 @@ class Window(RunTime):
     @property
     def inside(self) -> Tile:
         """Which elements lie within the tensor."""
-        result: Any = True
-        for axis, first in enumerate(self.origin):
-            line = [length if other == axis else 1 for other, length in enumerate(self.shape)]
-            coordinates = iota(line, axis).to(self.tensor.index_type) + first if line else first
-            result = self.tensor.holds(axis, coordinates) & result
-        return as_tile(result, shape=self.shape)
+        return self.tensor.holds_all(map(self._coordinates, range(len(self.origin))), self.shape)
+
+    def _coordinates(self, axis: int) -> Any:
+        line = [length if other == axis else 1 for other, length in enumerate(self.shape)]
+        return iota(line, axis).to(self.tensor.index_type) + self.origin[axis] if line else self.origin[axis]
 
     def emit(self) -> Any:
         tensor = self.tensor
@@ -251,50 +259,37 @@ class Window(RunTime):
             offset += tensor.bytes_along(axis, skipped)
             origin[axis] = clamp(origin[axis], -_FARTHER_THAN_A_TILE, 0)
             sizes[axis] = clamp(sizes[axis] - as_tile(skipped, dtypes.i64), 0, _FARTHER_THAN_A_TILE)
-        return (
-            tracer()
-            .ops.Window(
-                tensor.pointer,
-                as_tile(offset, dtypes.i64).value,
-                [as_tile(first, dtypes.i32).value for first in origin],
-                [as_tile(size, dtypes.i32).value for size in sizes],
-                [as_tile(stride, dtypes.i64).value for stride in tensor.byte_strides],
-                tensor.axes,
-                self.extent,
-                tracer().type(in_memory(tensor.dtype)),
-            )
-            .emit()
+        window = tracer().ops.Window(
+            tensor.pointer,
+            as_tile(offset, dtypes.i64).value,
+            [as_tile(first, dtypes.i32).value for first in origin],
+            [as_tile(size, dtypes.i32).value for size in sizes],
+            [as_tile(stride, dtypes.i64).value for stride in tensor.byte_strides],
+            tensor.axes,
+            self.extent,
+            tracer().type(in_memory(tensor.dtype)),
         )
+        return window.emit()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Elements(RunTime):
+class Elements(_Place):
     """The elements of a tensor at tiles of indices, which broadcast together."""
 
-    tensor: View
     indices: tuple[Any, ...]
 
     def __repr__(self) -> str:
         return f"a place of {self.dtype}{list(self.shape)}"
 
     @property
-    def dtype(self) -> DType:
-        return self.tensor.dtype
-
-    @property
     def shape(self) -> Shape:
         return common_shape(self.indices)
 
-    @property
-    def extent(self) -> Shape:
-        return self.shape
+    extent = shape
 
     @property
     def inside(self) -> Tile:
-        result: Any = True
-        for axis, index in enumerate(self.indices):
-            result = self.tensor.holds(axis, index) & result
-        return as_tile(result, shape=self.shape)
+        return self.tensor.holds_all(self.indices, self.shape)
 
     def emit(self, mask: Any) -> tuple[Any, Any, Any]:
         """The pointer, byte offsets and mask of a gather or scatter."""
@@ -307,12 +302,7 @@ class Elements(RunTime):
 
 def _integer(value: Any) -> Any:
     value = operand(value)
-    is_integer = (
-        value.dtype.kind in ("signed", "unsigned")
-        if isinstance(value, Tile)
-        else type(value) is not bool and isinstance(value, int)
-    )
-    if not is_integer:
+    if value.dtype.kind in ("bool", "float") if isinstance(value, Tile) else isinstance(value, bool | float):
         raise CompileError(f"an index must be an integer, not {describe(value)}")
     return value
 

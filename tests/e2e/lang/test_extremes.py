@@ -57,6 +57,21 @@ def test_an_axis_may_have_more_than_2_to_the_32_elements():
 
 
 @wl.kernel(waves=1)
+def counting(x: wl.Tensor, out: wl.Tensor, blocks: wl.i32):
+    start = 0
+    for block in range(blocks):
+        out[block, 0], out[block, 1] = x[start], x[block * 2**30]
+        start += 2**30
+
+
+def test_counters_reach_the_end_of_a_long_axis():
+    x, out = np.zeros(2**31 + 1, np.uint8), np.zeros((3, 2), np.uint8)
+    x[:: 2**30] = 1, 2, 3
+    wavec.compile(counting).launch(x, out, 3, grid=1)
+    assert out.T.tolist() == [[1, 2, 3]] * 2
+
+
+@wl.kernel(waves=1)
 def last_rows(x: wl.Tensor, out: wl.Tensor):
     wl.store(out.tile(0, 0, (4, 2)), wl.load(x.tile(x.shape[0] - 3, 0, (4, 2))))
 

@@ -77,10 +77,35 @@ def test_numbers_meet_narrow_tiles():
         lambda x, n: n == 2.0**24: n == 2.0**24,
         lambda x, n: -0.5 < n: n > -0.5,  # noqa: SIM300
         lambda x, n: int(n.to(wl.u8)[0]) + 200: np.full(4, 360),
+        lambda x, n: n.to(wl.u8) << (n & 15): np.uint8(n) << (n & 15),
+        lambda x, n: wl.clamp(n.to(wl.bf16), 0, 65504).to(wl.f16, saturate=True): n.clip(0, 65504),
         lambda x, n: wl.full(256, 1e39): np.full(4, 1e39),
         lambda x, n: wl.isnan(max(x[3] / x[3], 1.0)): np.ones(4),
     }
     np.testing.assert_allclose(evaluate(list(functions), x, n), list(functions.values()), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "other", "result"),
+    [
+        (wl.f16, -1e9, wl.f32),
+        (wl.f16, -math.inf, wl.f16),
+        (wl.fp8_e4m3, -math.inf, wl.f32),
+        (wl.i32, 0.5, wl.f32),
+        (wl.i32, 2.0, wl.i32),
+        (wl.u8, -1, wl.i32),
+        (wl.bool_, 1, wl.bool_),
+    ],
+)
+def test_other_is_not_narrowed(dtype, other, result):
+    @wl.kernel(waves=1)
+    def kernel(x: wl.Tensor, out: wl.Tensor):
+        tile = wl.load(x.tile(0, (4,)), mask=wl.arange(4) > 0, other=other)
+        assert tile.dtype is result
+        wl.store(out.tile(0, (4,)), tile)
+
+    wavec.compile(kernel).launch(np.zeros(3, dtype.numpy), out := np.zeros(4), grid=1)
+    assert out.tolist() == [other, 0, 0, other]
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float8_e4m3fnuz", "uint8", "int8"])

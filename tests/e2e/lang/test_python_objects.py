@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import numbers
 import operator
 import random
 from fractions import Fraction
@@ -213,6 +214,61 @@ def functions_passed_to_python(a, b):
     )
 
 
+class Scaled:
+    def __init__(self, value):
+        self.__value = value
+
+    def __mul__(self, other):
+        return self.__value * (other if isinstance(other, int | float) else other.value())
+
+    def value(self):
+        return self.__value
+
+
+class Shifted(Scaled):
+    def __init__(self, value):
+        super().__init__(value)
+        self.__value = 1
+
+
+def shifted(x, count):
+    assert isinstance(count, int) and not isinstance(x, tuple)
+    yield from (x + each for each in range(count))
+
+
+@right
+def class_tests_and_private_names_in_code_that_python_runs(a, b):
+    return Shifted(a) * 3 + Scaled(a) * Scaled(b) + sum(shifted(a, 3))
+
+
+@right
+def every_kind_of_parameter(a, b):
+    def weigh(x, /, y=2, *rest, z=b, **named):
+        return x + 10 * y + 100 * len(rest) + 1000 * z + named.get("x", 0)
+
+    return weigh(a) + weigh(a, b, 0, z=1, x=7)
+
+
+@right
+def reversed_ranges_near_the_ends(a, b):
+    digits = 0
+    for i in reversed(range(a - 2 * 10**9, 2 * 10**9, 10**9)):
+        digits = digits * 10 + i // 10**9 + 4
+    for _ in reversed(range(b + 1, b - 2**31, 10**9)):
+        digits = -1
+    for i in reversed(range(b, a, -2)):
+        digits = digits * 5 + i
+    return digits
+
+
+@right
+def a_range_of_more_than_2_to_the_31_items(a, b):
+    for i in reversed(range(b - 2**31, 2**31 - 1)):
+        if i % 8 == b:
+            return i
+    return a
+
+
 @refused("`first` is a list that may be")
 def second_name_in_a_loop(a, b):
     first, holder = [1], [[0]]
@@ -326,6 +382,15 @@ def changed_array(a, b):
     return array[0]
 
 
+@refused("`array` is .* changed")
+def changed_through_a_view(a, b):
+    array = np.zeros(2)
+    view = array[:1]
+    if a:
+        view[0] = 1
+    return array[0]
+
+
 CALLS = 0
 
 
@@ -340,7 +405,31 @@ def remember(item, seen=[]):  # noqa: B006
     return len(seen)
 
 
-for effect in (random.random, count_call, lambda: Box.everyones.append(1), lambda: remember(1)):
+@functools.cache
+def shared_list():
+    return []
+
+
+class Odd:
+    def __init__(self, value):
+        self.value = value
+
+    def __neg__(self):
+        return count_call()
+
+    def __bool__(self):
+        return self.value is True
+
+
+for effect in (
+    random.random,
+    count_call,
+    lambda: Box.everyones.append(1),
+    lambda: remember(1),
+    lambda: shared_list().append(1),
+    lambda: globals().update(CALLS=CALLS + 1),
+    lambda: -Odd(1),
+):
 
     @refused("cannot change|Random that has been")
     def changes_a_global(a, b, effect=effect):
@@ -379,11 +468,47 @@ class Point:
     x: int
 
 
+@dataclasses.dataclass
+class Checked:
+    x: int
+
+    def __post_init__(self):
+        self.is_whole = isinstance(self.x, numbers.Integral)
+
+
+def exact_class(x):
+    return type(x) is int
+
+
+def asking(x):
+    yield exact_class(x)
+
+
+def matching_class(x):
+    match x:
+        case int():
+            return 1
+
+
+dispatched = functools.singledispatch(lambda x: 0)
+dispatched.register(int, lambda x: 1)
+
 REFUSED |= {
+    lambda a, b: Scaled(1) * a: "no Python number",
+    lambda a, b: Checked(a): "no Python number",
+    lambda a, b: matching_class(a): "no Python number",
+    lambda a, b: dispatched(a): "no Python number",
+    lambda a, b: isinstance(Level.LOW if a else Level.HIGH, Level): "no Python number",
+    lambda a, b: (Level.LOW if a else Level.HIGH).value: "no attribute 'value'",
+    lambda a, b: next(asking(a)): r"`type\(x\) is int` cannot test",
+    lambda a, b: 1 if Odd(a > 0) else 0: "`is True` cannot test",
+    lambda a, b, x=Box(1), y=Box(1): id(x if a else y) == id(x): "identity",  # noqa: B008
+    lambda a, b, x=Box(1), y=Box(1): [x if a else y, x].index(x): "one object",  # noqa: B008
+    lambda a, b, x=Box(1), y=Box(1): len({x if a else y, x}): "has a key",  # noqa: B008
     lambda a, b: len({a, b}): "cannot be a key",
     lambda a, b: {1: 2}[a]: "cannot be a key",
     lambda a, b: collections.Counter([a, b])[1]: "cannot be a key",
-    lambda a, b: id(a) == id(b): "cannot be a key",
+    lambda a, b: id(a) == id(b): "identity",
     lambda a, b: (a if b else 0) is a: "one object",
     lambda a, b: a is Level.LOW: "one object",
     lambda a, b, x=Box(1), y=Box(1): (x if a else y) in [x]: "one object",  # noqa: B008

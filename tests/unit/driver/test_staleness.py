@@ -89,6 +89,7 @@ TRACED = {
     ),
     "globals": ("X = @", "from settings import X", "globals()['X']"),
     "a function's globals": ("X = @\ndef v(): pass", "", "v.__globals__['X']"),
+    "annotation": ("def v(x: @): pass", "", "v.__annotations__['x']"),
     "eval": ("X = @\ndef v():\n try: return eval('X')\n finally: pass", "", "v()"),
     "environment": ("", "import os", "int(os.environ['NUMBER'])"),
     "expanded variable": ("", "from os.path import expandvars", "int(expandvars('$NUMBER'))"),
