@@ -1,7 +1,7 @@
 """Refits the model to published timings, and prints its errors on those that the fit never saw."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -13,7 +13,7 @@ from benchmarks.microkernels import FACTS
 from benchmarks.silicon import points as published
 from benchmarks.silicon import validation
 from benchmarks.silicon.fit import TARGETS, Values, calibrated, fit, linearize
-from benchmarks.silicon.modelled import microseconds, simulated
+from benchmarks.silicon.modelled import microseconds
 from benchmarks.silicon.points import Point
 from benchmarks.tables import markdown
 from wavec.emulator.timing.fitted import FITTED
@@ -41,23 +41,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     facts = [[f.target, f.name, f.source, str(f.published), f"{f.modelled():.3g}"] for f in FACTS]
     print(*markdown(["target", "microkernel", "source", "published cycles", "modelled"], facts, 3), sep="\n")
     if points:
-        _fit_and_validate(list(_launchable(points)), args.write)
-
-
-def _launchable(points: Sequence[Point]) -> Iterator[Point]:
-    for point in track(points, "Sampling", console=Console(stderr=True), transient=True):
-        try:
-            simulated(point, "can be sampled", bool) if point.is_held_out else linearize(point)
-            yield point
-        except Unavailable as reason:
-            print(f"Left out {point.shape}: {reason}")
+        _fit_and_validate(points, args.write)
 
 
 def _fit_and_validate(points: Sequence[Point], write: bool) -> None:
     seen = [point for point in points if not point.is_held_out]
     unseen = [point for point in points if point.is_held_out]
+    for point in _shown(seen, "Simulating"):
+        linearize(point)
     values = fit(seen)
-    held_out, left_out = _predict(unseen, values), {}
+    held_out, left_out = _predict(_shown(unseen, "Validating"), values), {}
     for family in sorted({point.family for point in unseen}):
         without = fit([point for point in seen if point.family != family])
         left_out |= _predict([point for point in unseen if point.family == family], without)
@@ -83,7 +76,11 @@ def _fit_and_validate(points: Sequence[Point], write: bool) -> None:
         print("This fit differs from the model's. --write replaces that.")
 
 
-def _predict(points: Sequence[Point], values: Values) -> dict[Point, float]:
+def _shown(points: Sequence[Point], description: str) -> Iterable[Point]:
+    return track(points, description, console=Console(stderr=True), transient=True)
+
+
+def _predict(points: Iterable[Point], values: Values) -> dict[Point, float]:
     return {point: microseconds(point, calibrated(point.target, values)) for point in points}
 
 

@@ -113,13 +113,9 @@ class TunedGemm:
 
     def _eight_bits(self, inputs: Arrays, c: Array) -> tuple[dict[str, Any], int]:
         splits = max(1, self.split_k)
-        values: dict[str, Any] = {
-            "C": c,
-            "A": inputs["a"],
-            "B": inputs["b"],
-            "BIAS": np.zeros(self.n, np.float32),
-        }
-        values |= {"SA": inputs["a_scale"], "SB": inputs["b_scale"], "M": self.m, "Ndim": self.n, "K": self.k}
+        values: dict[str, Any] = {"C": c, "A": inputs["a"], "B": inputs["b"]}
+        values |= {"SA": inputs["a_scale"], "SB": inputs["b_scale"], "BIAS": np.zeros(self.n, np.float32)}
+        values |= {"M": self.m, "Ndim": self.n, "K": self.k}
         values |= {"PA": self.k, "PB": self.k, "PC": c.strides[0], "KS": splits, "scale_m": self.m}
         return values | {"scale_n": self.n // _FP8_BLOCK, "scale_k": self.k // _FP8_BLOCK}, splits
 

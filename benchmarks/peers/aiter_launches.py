@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import wavec
 from benchmarks.cases import Unavailable
 from wavec.emulator.settings import Triple
-from wavec.runtime.arrays import describe
 from wavec.runtime.launch import Launch
 
 _OPTIONAL = ("ptr_", "mask_", "C", "Bias")  # ragged batches, windows, and a GEMM's bias
@@ -20,34 +21,28 @@ _load = functools.lru_cache(maxsize=128)(wavec.load)
 
 
 def bind(path: Path, values: Mapping[str, Any], grid: Triple, threads: int = 256) -> Launch:
+    """A kernel that does not name its arguments gets `values` in their order."""
     program = _load(path)
     slots = [slot for slot in program.binary.kernel.arguments if slot.name != "pad"]
-    if not all(slot.name for slot in slots):
-        raise Unavailable(f"{path.name} does not name its arguments")
-    absent = {s.name: 0 if s.kind == "by_value" else None for s in slots if s.name.startswith(_OPTIONAL)}
-    arguments = [(absent | dict(values))[slot.name] for slot in slots]
-    pointers = [
-        slot.kind == "by_value" and hasattr(value, "shape")
-        for slot, value in zip(slots, arguments, strict=True)
-    ]
-    if not any(pointers):
-        return program.bind(*arguments, grid=grid, block=(threads, 1, 1))
-    # Some kernels declare the pointers of a ragged batch as numbers, so the block is packed here.
-    block = bytearray(max(slot.offset + 16 for slot in slots))
-    for slot, value in zip(slots, arguments, strict=True):
-        block[slot.offset : slot.offset + 8] = _bytes(value)
-    arrays = [value for value in arguments if hasattr(value, "shape")]
-    return program.bind(bytes(block), *arrays, grid=grid, block=(threads, 1, 1))
-
-
-def _bytes(value: Any) -> bytes:
-    if isinstance(value, float):
-        return struct.pack("<f4x", value)
-    return (
-        struct.pack("<Q", describe(value).address)
-        if hasattr(value, "shape")
-        else struct.pack("<I4x", (value or 0) % 2**32)
+    arguments = list(values.values())
+    if all(slot.name for slot in slots):
+        absent = {s.name: 0 if s.kind == "by_value" else None for s in slots if s.name.startswith(_OPTIONAL)}
+        arguments = [{**absent, **values}[slot.name] for slot in slots]
+        numbers = (value for slot, value in zip(slots, arguments, strict=True) if slot.kind == "by_value")
+        if not any(isinstance(value, np.ndarray) for value in numbers):
+            return program.bind(*arguments, grid=grid, block=(threads, 1, 1))
+    # The metadata has no names, or declares the pointers of a ragged batch as numbers.
+    block = b"".join(map(_slot, arguments)).ljust(program.binary.kernel.kernarg_bytes, b"\0")
+    arrays = [value for value in arguments if isinstance(value, np.ndarray)]
+    return program.bind(
+        block[: program.binary.kernel.kernarg_bytes], *arrays, grid=grid, block=(threads, 1, 1)
     )
+
+
+def _slot(value: Any) -> bytes:
+    if isinstance(value, np.ndarray):
+        return struct.pack("<Q8x", value.ctypes.data)
+    return struct.pack("<f12x", value) if isinstance(value, float) else struct.pack("<I12x", value or 0)
 
 
 def optional(folder: Path, *names: str) -> Path | None:

@@ -24,6 +24,7 @@ _MOST_OF_ATTENTION = 48
 _LONGEST_SEQUENCE = 16384  # longer ones take much time to sample, and show nothing new
 _GLUON, _GLUON_SIDE = "Gluon's fp4 GEMM", 4096
 _WIDE_MFMA_SHAPE = "fp4 4096x4096x8192"  # always fitted: only Gluon's timings show what an MFMA's shape costs
+_UNSEEN_KERNEL = "I8gemm_bf16_perTokenI8_BpreShuffle_112x256"  # never fitted: the only large GEMMs on gfx942
 _COMPARISONS = (
     ("AITER rtne", "AITER rtna"),
     ("AITER rtna", "AITER rtz"),
@@ -55,9 +56,9 @@ class Point:
 
     @property
     def is_held_out(self) -> bool:
-        return _draw("split", self.shape) < 0.5 and not (
-            self.family == _GLUON and self.shape == _WIDE_MFMA_SHAPE
-        )
+        if self.family == _GLUON and self.shape == _WIDE_MFMA_SHAPE:
+            return False
+        return _draw("split", self.shape) < 0.5 or self.variant.startswith(_UNSEEN_KERNEL)
 
 
 def pairs(points: Sequence[Point]) -> dict[str, list[tuple[int, int]]]:

@@ -46,4 +46,4 @@ FITTED = {
 }
 
 # On points that the fit never saw: the median relative error, and that of nine in ten.
-ERRORS = {"gfx942": (0.044, 0.097), "gfx950": (0.043, 0.128)}
+ERRORS = {"gfx942": (0.057, 0.207), "gfx950": (0.043, 0.128)}
