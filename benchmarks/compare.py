@@ -3,24 +3,22 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 import wavec
-from benchmarks import compile_times, figures, rows, tables
+from benchmarks import figures, rows, tables
 from benchmarks.cases import CaseMaker, Unavailable, WrongResult
 from benchmarks.library_cases import Wavec
-from benchmarks.peers import triton_cases, triton_search
+from benchmarks.peers import triton_search
 from benchmarks.peers.aiter_cases import Aiter
 from benchmarks.peers.aiter_files import binaries
 from benchmarks.peers.flydsl_cases import FlyDsl
 from benchmarks.peers.triton_cases import Triton
 from benchmarks.rows import Row
-from wavec.plans.stages import KernelStage
-from wavec.plans.views import View
 from wavec.targets import TARGET_NAMES
 
 CONTENDERS = ("wavec", "triton", "aiter", "flydsl")
@@ -50,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.compare",
-        description="Modelled cycles, counts and compile times of wavec and its peers, side by side.",
+        description="Modelled times and instruction counts of wavec and its peers, on large round shapes.",
         epilog=f"rows: {', '.join(rows.PROBLEMS)}",
     )
     parser.add_argument("rows", nargs="*", default=["*"], help="names or shell patterns; by default, all")
@@ -58,7 +56,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--only", action="append", choices=CONTENDERS, help="may be repeated")
     parser.add_argument("--aiter", type=Path, metavar="DIR", help="a checkout, in place of the pinned wheel")
     parser.add_argument("--flydsl", type=Path, metavar="DIR", help="a checkout of ROCm/FlyDSL")
-    parser.add_argument("--quick", action="store_true", help="leave out the compile times")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
     parser.add_argument(
         "-D", dest="overrides", action="append", default=[], type=_override, metavar="NAME=INTEGER",
@@ -78,13 +75,12 @@ def _result(row: Row, contender: str, args: argparse.Namespace) -> dict[str, Any
         build = _builder(row, contender, args)
         # Only wavec must also pass the emulator's checks, so that a false alarm cannot remove a rival.
         measured = figures.measure(build, row, checks=contender == "wavec")
-        result |= {"bound_cycles": round(row.bound)} | measured._asdict()
+        result |= {"bound_microseconds": row.bound} | measured._asdict()
         if isinstance(build, Triton):
             result["configurations"] = {kernel: config._asdict() for kernel, config in build.choice.items()}
             for scale in range(1, len(figures.LATENCY_SCALES)):  # another configuration may win there
-                result["cycles"][scale] = figures.measure(triton_search.best(row, scale), row).cycles[scale]
-        if not args.quick and (command := _compile_command(build, row)):
-            result["compile_seconds"] = compile_times.measure(command)._asdict()
+                best = figures.measure(triton_search.best(row, scale), row)
+                result["microseconds"][scale] = best.microseconds[scale]
     except Unavailable as reason:
         return result | {"unavailable": str(reason)}
     except (WrongResult, wavec.Error) as error:
@@ -102,27 +98,6 @@ def _builder(row: Row, contender: str, args: argparse.Namespace) -> CaseMaker:
     if args.flydsl is None:
         raise Unavailable("no checkout was given")
     return FlyDsl(row.target, args.flydsl)
-
-
-def _compile_command(build: CaseMaker, row: Row) -> Callable[[Path], Sequence[str]] | None:
-    if isinstance(build, FlyDsl):
-        return lambda scratch: build.command(row.problem, scratch / "kernel.hsaco")
-    if isinstance(build, Triton):
-        kernels = [(*chosen, triton_cases.constants(row.problem)) for chosen in build.choice.items()]
-        return lambda _: compile_times.command("triton", row.target, kernels)
-    if isinstance(build, Wavec):
-        stages = build.plan(row.problem, row.problem.inputs()).stages
-        described = [_describe(stage) for stage in stages if isinstance(stage, KernelStage)]
-        return lambda _: compile_times.command("wavec", row.target, described)
-    return None
-
-
-def _describe(stage: KernelStage) -> list[Any]:
-    arguments = {
-        name: (value.dtype, value.shape, value.strides) if isinstance(value, View) else value
-        for name, value in stage.arguments.items()
-    }
-    return [stage.kernel, dict(stage.constants), stage.grid, arguments]
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from wavec.targets import TARGET_NAMES
 
 Sizes = Mapping[str, int]
 
-_PRODUCT_CHOICES = ((4, 16), (8, 16), (8, 32))  # waves, and the side of the matrix instruction
+_MFMA_CHOICES = ((4, 16), (8, 16), (8, 32))  # waves, and the side of the matrix instruction
 
 
 class Example(NamedTuple):
@@ -29,10 +29,10 @@ class Example(NamedTuple):
     constants: Callable[[Sizes], dict[str, int]] = lambda _: {}
 
 
-def _product(tiles: Sequence[tuple[int, int, int]]) -> Example:
+def _gemm(tiles: Sequence[tuple[int, int, int]]) -> Example:
     return Example(
         {"M": 256, "N": 256, "K": 256},
-        [Config(tile, waves, 2, 0, side) for tile in tiles for waves, side in _PRODUCT_CHOICES],
+        [Config(tile, waves, 2, 0, side) for tile in tiles for waves, side in _MFMA_CHOICES],
         lambda sizes, tile: (sizes["M"] // tile[0], sizes["N"] // tile[1], 1),
         lambda sizes: (sizes["N"], sizes["K"]),
     )
@@ -51,8 +51,8 @@ EXAMPLES = {
         lambda sizes, _: (sizes["ROWS"], 1, 1),
         lambda sizes: (sizes["COLUMNS"],),
     ),
-    "gemm": _product([(256, 128, 64), (256, 256, 64)]),
-    "swiglu": _product([(256, 64, 64), (256, 128, 64)]),
+    "gemm": _gemm([(256, 128, 64), (256, 256, 64)]),
+    "swiglu": _gemm([(256, 64, 64), (256, 128, 64)]),
     "paged_decode": Example(
         {"B": 2, "H": 64, "HKV": 8, "S": 150},
         [Config((keys,), waves, 2) for keys in (32, 64) for waves in (2, 4)],
@@ -63,11 +63,11 @@ EXAMPLES = {
 }
 
 
-def cycles(name: str, target: str) -> tuple[list[int], list[int]]:
-    """wavec's and Triton's modelled cycles at each latency scale. Every result is checked first."""
+def times(name: str, target: str) -> tuple[list[float], list[float]]:
+    """wavec's and Triton's modelled microseconds at each latency scale. Every result is checked first."""
     example, kernel = EXAMPLES[name], import_kernel(Source.parse(str(ROOT / "examples" / f"{name}.py")))
 
-    def measure(bind: Callable[[Sizes, Arrays], Launch]) -> list[int]:
+    def measure(bind: Callable[[Sizes, Arrays], Launch]) -> list[float]:
         def inputs(sizes: Sizes) -> Any:
             return kernel.call(kernel.inputs, {**kernel.bind({}), **sizes})
 
@@ -76,7 +76,7 @@ def cycles(name: str, target: str) -> tuple[list[int], list[int]]:
             bind(example.checked, arrays).run()
         expected: Any = kernel.call(kernel.reference, arrays)
         compare(arrays, expected, TOLERANCE)
-        return list(model(bind(large, inputs(large)))["cycles"])
+        return list(model(bind(large, inputs(large)))["microseconds"])
 
     def triton(config: Config) -> Callable[[Sizes, Arrays], Launch]:
         def bind(sizes: Sizes, arrays: Arrays) -> Launch:
@@ -101,13 +101,13 @@ def main() -> None:
     parser.add_argument("--target", action="append", choices=TARGET_NAMES, help="may be repeated")
     arguments = parser.parse_args()
     scales = ", ".join(f"×{scale}" for scale in LATENCY_SCALES)
-    print(f"| Example | Target | wavec, modelled cycles | Triton | Triton ÷ wavec, with latencies {scales} |")
+    print(f"| Example | Target | wavec, modelled µs | Triton | Triton ÷ wavec, with latencies {scales} |")
     print("|---|---|--:|--:|---|")
     for name in arguments.example or EXAMPLES:
         for target in arguments.target or reversed(TARGET_NAMES):
-            ours, theirs = cycles(name, target)
-            ratios = ", ".join(f"{their / our:.3f}" for our, their in zip(ours, theirs, strict=True))
-            print(f"| {name} | {target} | {ours[0]:,} | {theirs[0]:,} | {ratios} |", flush=True)
+            ours, theirs = times(name, target)
+            ratios = ", ".join(f"{their / our:.2f}" for our, their in zip(ours, theirs, strict=True))
+            print(f"| {name} | {target} | {ours[0]:,.1f} | {theirs[0]:,.1f} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":

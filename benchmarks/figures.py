@@ -1,4 +1,4 @@
-"""What the cycle model and the code say of one contender on one row. Results are kept on disk."""
+"""What the timing model and the code say of one contender on one row. Results are kept on disk."""
 
 import ast
 import functools
@@ -24,9 +24,9 @@ _KEPT = ("kernel", "resources", "waves_per_simd", "pipes", "main_loop")
 
 
 class Figures(NamedTuple):
-    cycles: list[int]  # of all stages, at each of the latency scales
+    microseconds: list[float]  # of all stages, at each of the latency scales
     stages: list[dict[str, Any]]
-    other_cycles: int  # of stages that have no code object here, taken at the memory bound
+    other_microseconds: float  # of stages that have no code object here, taken to stream their bytes
     same_code: bool  # whether the very code objects that were modelled were checked, or other builds
 
 
@@ -36,9 +36,9 @@ def measure(build: CaseMaker, row: Row, checks: bool = False) -> Figures:
     key = ("right", checks, row.small, *map(_identity, small.launches))
     remember(key, lambda: len(verify(build, row.small, Settings(checks=checks))))
     stages = [model(launch) for launch in case.launches]
-    other = round(HARDWARE[row.target].memory_bound(case.other_bytes))
-    cycles = [other + sum(each) for each in zip(*(stage["cycles"] for stage in stages), strict=True)]
-    return Figures(cycles, stages, other, _code_objects(case) <= _code_objects(small))
+    other = HARDWARE[row.target].streaming_microseconds(case.other_bytes)
+    times = [other + sum(each) for each in zip(*(stage["microseconds"] for stage in stages), strict=True)]
+    return Figures(times, stages, other, _code_objects(case) <= _code_objects(small))
 
 
 def model(launch: Launch) -> dict[str, Any]:
@@ -46,9 +46,13 @@ def model(launch: Launch) -> dict[str, Any]:
         samples = launches.sample(launch)
         estimates = [gpu.estimate(samples, scale) for scale in LATENCY_SCALES]
         stage = asdict(report.summarize("", estimates[:1]).stages[0])
-        return {name: stage[name] for name in _KEPT} | {"cycles": [round(each.cycles) for each in estimates]}
+        return {name: stage[name] for name in _KEPT} | {
+            "microseconds": [float(each.microseconds) for each in estimates]
+        }
 
-    stage: dict[str, Any] = remember((model_version(), LATENCY_SCALES, _KEPT, _identity(launch)), run)
+    stage: dict[str, Any] = remember(
+        ("times", model_version(), LATENCY_SCALES, _KEPT, _identity(launch)), run
+    )
     return stage
 
 

@@ -17,11 +17,10 @@ class Row(NamedTuple):
 
     @property
     def bound(self) -> float:
-        """The cycles that the problem needs of the matrix cores or of HBM, whoever solves it."""
+        """The microseconds that the matrix cores or HBM need at their peak, whoever solves the problem."""
         hardware, problem = HARDWARE[self.target], self.problem
-        return max(
-            hardware.matrix_bound(problem.flops, problem.matrix_type), hardware.memory_bound(problem.bytes)
-        )
+        matrix = hardware.matrix_bound(problem.flops, problem.matrix_type)
+        return max(matrix, hardware.memory_bound(problem.bytes)) / hardware.gigahertz / 1000
 
     @property
     def small(self) -> Problem:

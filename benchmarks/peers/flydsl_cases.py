@@ -37,7 +37,7 @@ class FlyDsl:
             return _rmsnorm(path, problem, inputs)
         return self._attention(path, problem, inputs)
 
-    def command(self, problem: Problem, out: Path) -> list[str]:
+    def _command(self, problem: Problem, out: Path) -> list[str]:
         """Compiles the problem's kernel to `out`."""
         kernel, options = self._kernel(problem)
         arguments = [str(self.checkout.resolve()), self.target, kernel, json.dumps(options), str(out)]
@@ -69,7 +69,7 @@ class FlyDsl:
         path = CACHE / "flydsl" / f"{key.hexdigest()[:16]}.hsaco"
         if not path.exists():
             environment = os.environ | {"FLYDSL_RUNTIME_ENABLE_CACHE": "0"}
-            command = self.command(problem, path)
+            command = self._command(problem, path)
             compiler = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
             if compiler.returncode:
                 raise RuntimeError(f"FlyDSL failed: {compiler.stderr[-500:]}")

@@ -6,6 +6,7 @@ import importlib
 import json
 import multiprocessing
 import sys
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from benchmarks.cases import Unavailable
 from benchmarks.suites import summary
 from benchmarks.suites.rows import Checkouts
 from benchmarks.suites.summary import Result
+from wavec.emulator.settings import KernelWarning
 
 SUITES = ("gemm", "attention", "users")
 TARGETS = ("gfx950", "gfx942")  # those on which the model is validated
@@ -24,7 +26,6 @@ PEERS = {
     "vllm": "a checkout of vLLM 0.33, or its wheel unzipped",
     "tritonblas": "a checkout of ROCm/tritonBLAS",
 }
-MODEL_ERROR = 0.08
 
 
 def main() -> int:
@@ -57,11 +58,12 @@ def main() -> int:
         parser.error("no row matches")
     if arguments.json:
         arguments.json.write_text(json.dumps([result._asdict() for result in results], indent=1))
-    print(summary.render(results, MODEL_ERROR))
+    print(summary.render(results))
     return int(any(result.failures for result in results))
 
 
 def measure(arguments: argparse.Namespace, target: str) -> list[Result]:
+    warnings.simplefilter("ignore", KernelWarning)  # AITER's patterns
     suite = importlib.import_module(f"benchmarks.suites.{arguments.suite}")
     checkouts, results = Checkouts({name: getattr(arguments, name) for name in PEERS}), []
     for row in suite.rows(arguments.seed, target, checkouts):

@@ -12,6 +12,7 @@ from benchmarks.library_cases import ROUNDINGS
 from benchmarks.peers.aiter_attention import attention_case
 from benchmarks.peers.checkouts import aiter_module, script, tensor
 from benchmarks.peers.flydsl_cases import FlyDsl
+from benchmarks.peers.moonmath_cases import moonmath_case
 from benchmarks.problems import Arrays, Attention
 from benchmarks.suites.attention_shapes import Layer, layers
 from benchmarks.suites.rows import Checkouts, Row, contender
@@ -31,6 +32,7 @@ def rows(seed: int, target: str, checkouts: Checkouts) -> Iterator[Row]:
             contenders = {
                 "wavec": contender("wavec", target, layer, _wavec),
                 "AITER": contender("AITER", target, layer, partial(_aiter, checkouts, target)),
+                "MoonMath": contender("MoonMath", target, layer, partial(_moonmath, checkouts, target)),
                 "FlyDSL": contender("FlyDSL", target, layer, partial(_flydsl, checkouts, target)),
             }
             # These round to nearest even, which serves for any mode.
@@ -62,6 +64,12 @@ def _aiter(checkouts: Checkouts, target: str, p: Layer, inputs: Arrays) -> Case:
     if p.window >= 0:
         raise Unavailable("AITER's assembly has no window in the forward")
     return attention_case(target, checkouts["aiter"] / "hsa", p, inputs)
+
+
+def _moonmath(checkouts: Checkouts, target: str, p: Layer, inputs: Arrays) -> Case:
+    if target != "gfx942":
+        raise Unavailable("MoonMath is for gfx942")
+    return moonmath_case(checkouts["moonmath"], p, inputs)
 
 
 def _is_plain(p: Layer) -> bool:

@@ -1,11 +1,13 @@
 """A suite's results as a Markdown table, with their geometric mean and worst case."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.suites.rows import Time
 from benchmarks.tables import markdown
+from wavec.emulator.timing.fitted import ERRORS
 
 
 class Result(NamedTuple):
@@ -35,22 +37,21 @@ class Result(NamedTuple):
         return ours - self.bound.microseconds <= (theirs - self.bound.microseconds) / 2
 
 
-def render(results: Sequence[Result], error: float) -> str:
-    """`error` is the model's: a smaller lead is a tie."""
+def render(results: Sequence[Result]) -> str:
     contenders = list(dict.fromkeys(name for result in results for name in result.times))
     lines = [
         [
             result.name,
             result.target,
             *(_cell(result, name) for name in contenders),
-            "" if result.speedup is None else _ratio(result.speedup, error),
+            "" if result.speedup is None else _ratio(result.speedup, result.target),
         ]
         for result in results
     ]
     text = ["Modelled microseconds, and the share of the bound in cycles. Nothing ran on a GPU.", ""]
     text += [*markdown(["row", "target", *contenders, "best peer ÷ wavec"], lines, labels=2), ""]
     for target in dict.fromkeys(result.target for result in results):
-        text += _summaries(target, [result for result in results if result.target == target], error)
+        text += _summaries(target, [result for result in results if result.target == target])
     for result in results:
         text += [f"- FAILED: {who}, {result.name}: {why}" for who, why in result.failures.items()]
     return "\n".join(text)
@@ -62,20 +63,26 @@ def _cell(result: Result, name: str) -> str:
     return f"{result.times[name].microseconds:,.1f} ({result.share_of_bound(name):.0%})"
 
 
-def _ratio(speedup: float, error: float) -> str:
-    return f"{speedup:.2f}{' (tie)' * (abs(speedup - 1) < error)}"
+def _verdict(speedup: float, target: str) -> str:
+    """A lead smaller than the model's median error is a tie."""
+    error, _ = ERRORS[target]
+    return "tie" if max(speedup, 1 / speedup) < 1 + error else "win" if speedup > 1 else "loss"
 
 
-def _summaries(target: str, results: Sequence[Result], error: float) -> Iterator[str]:
+def _ratio(speedup: float, target: str) -> str:
+    return f"{speedup:.2f}{' (tie)' * (_verdict(speedup, target) == 'tie')}"
+
+
+def _summaries(target: str, results: Sequence[Result]) -> Iterator[str]:
     if contested := [(result.speedup, result) for result in results if result.speedup]:
         worst, row = min(contested)
         mean = statistics.geometric_mean(speedup for speedup, _ in contested)
-        wins = sum(speedup >= 1 + error for speedup, _ in contested)
-        losses = sum(speedup <= 1 - error for speedup, _ in contested)
+        counts = Counter(_verdict(speedup, target) for speedup, _ in contested)
         yield (
-            f"- {target}, best peer ÷ wavec: geometric mean {_ratio(mean, error)}, "
-            f"worst {_ratio(worst, error)} ({row.name}); {wins} wins, {len(contested) - wins - losses} ties, "
-            f"{losses} losses; {sum(result.reaches_goal() for _, result in contested)} at the goal"
+            f"- {target}, best peer ÷ wavec: geometric mean {_ratio(mean, target)}, "
+            f"worst {_ratio(worst, target)} ({row.name}); {counts['win']} wins, {counts['tie']} ties, "
+            f"{counts['loss']} losses; "
+            f"{sum(result.reaches_goal() for _, result in contested)} at the goal"
         )
     for label in ("wavec", "best peer"):
         named = ((label if label == "wavec" else result.best_peer, result) for result in results)

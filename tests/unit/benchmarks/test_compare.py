@@ -20,10 +20,10 @@ def no_stored_figures(tmp_path, monkeypatch):
 
 def test_a_row_has_wavec_beside_tritons_best(capsys):
     pytest.importorskip("triton")
-    assert compare.main([*ROW, "--quick", "--json", "--only", "wavec", "--only", "triton"]) == 0
+    assert compare.main([*ROW, "--json", "--only", "wavec", "--only", "triton"]) == 0
     ours, triton = json.loads(capsys.readouterr().out)
-    assert ours["bound_cycles"] == pytest.approx(32768 * 32772 / 5.3e12 * 2.1e9, abs=1)
-    assert all(cycles >= 0.999 * ours["bound_cycles"] for cycles in ours["cycles"] + triton["cycles"])
+    assert ours["bound_microseconds"] == pytest.approx(32768 * 32772 / 5.3e6)
+    assert min(ours["microseconds"] + triton["microseconds"]) >= ours["bound_microseconds"]
     assert set(triton["configurations"]) == {"rmsnorm_fwd"}
 
 
@@ -33,7 +33,7 @@ def test_a_wrong_result_gets_no_figures(capsys, monkeypatch):
     monkeypatch.setattr(
         Triton, "_rmsnorm", lambda self, p, inputs: right(self, p, inputs | {"x": -inputs["x"]})
     )
-    assert compare.main([*ROW, "--quick", "--only", "triton"]) == 1
+    assert compare.main([*ROW, "--only", "triton"]) == 1
     table = capsys.readouterr().out
     assert "FAILED: y is off" in table and "%)" not in table
 
