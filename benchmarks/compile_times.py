@@ -89,9 +89,8 @@ def main() -> None:
         ratios.append([ours / theirs for ours, theirs in pairs])
         print(f"{row.name:<24}{row.target}", *(f"{a:7.2f} {b:5.2f}" for a, b in pairs), flush=True)
     for name, column in zip(CompileTimes._fields, zip(*ratios, strict=True), strict=True):
-        print(
-            f"{name}, wavec ÷ Triton: geometric mean {statistics.geometric_mean(column):.2f}, worst {max(column):.2f}"
-        )
+        mean = statistics.geometric_mean(column)
+        print(f"{name}, wavec ÷ Triton: geometric mean {mean:.2f}, worst {max(column):.2f}")
 
 
 if __name__ == "__main__":
