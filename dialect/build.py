@@ -31,10 +31,18 @@ def value(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes
     return create(name, operands, [result], attributes).result
 
 
+def number_attribute(number: float, of_type: ir.Type) -> ir.Attribute:
+    is_float = isinstance(of_type, ir.FloatType)
+    return ir.FloatAttr.get(of_type, number) if is_float else ir.IntegerAttr.get(of_type, int(number))
+
+
 def constant(number: float, scalar_type: ir.Type) -> ir.Value:
-    if isinstance(scalar_type, ir.FloatType):
-        return value("arith.constant", [], scalar_type, value=ir.FloatAttr.get(scalar_type, number))
-    return value("arith.constant", [], scalar_type, value=ir.IntegerAttr.get(scalar_type, int(number)))
+    return value("arith.constant", [], scalar_type, value=number_attribute(number, scalar_type))
+
+
+def segments(*sizes: int) -> dict[str, ir.Attribute]:
+    """The attribute that says how many operands of an upstream op fall in each of its groups."""
+    return {"operandSegmentSizes": ir.DenseI32ArrayAttr.get(sizes)}
 
 
 def to_attribute(item: Any) -> ir.Attribute:
@@ -72,8 +80,7 @@ def definition(result: ir.Value) -> ir.Operation | None:
 
 
 def defining_name(result: ir.Value) -> str | None:
-    op = definition(result)
-    return None if op is None else str(op.name)
+    return op.name if (op := definition(result)) else None
 
 
 def children(block: ir.Block) -> list[ir.Operation]:
@@ -84,13 +91,20 @@ def blocks(op: ir.Operation) -> list[ir.Block]:
     return [block for region in op.regions for block in region]
 
 
-def walk(op: ir.Operation) -> Iterator[ir.Operation]:
+def walk(op: ir.Operation) -> list[ir.Operation]:
     """Every op inside `op`, in program order, each before those inside it."""
-    for block in blocks(op):
-        for child in children(block):
-            yield child
-            if len(child.regions):
-                yield from walk(child)
+    found: list[ir.Operation] = []
+    advance = ir.WalkResult.ADVANCE
+    op.walk(lambda inner: found.append(inner) or advance, ir.WalkOrder.PRE_ORDER)  # type: ignore[func-returns-value]
+    return found[1:]
+
+
+def gpu_functions(module: ir.Operation) -> Iterator[ir.Operation]:
+    for op in children(blocks(module)[0]):
+        if op.name in ("gpu.module", "builtin.module"):
+            yield from gpu_functions(op)
+        elif op.name == "gpu.func":
+            yield op
 
 
 def in_order(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
@@ -144,21 +158,7 @@ def set_attributes(op: ir.Operation, **attributes: Any) -> None:
         op.attributes[name] = to_attribute(item)
 
 
-def rehouse(
-    op: ir.Operation,
-    operands: Sequence[ir.Value],
-    results: Sequence[ir.Type],
-    arguments: Sequence[Sequence[ir.Type]],
-) -> ir.Operation:
-    """A control-flow op with a new signature, into which the bodies of `op` move.
-
-    The caller redirects the uses of the old results and block arguments, then erases `op`.
-    """
+def retyped(op: ir.Operation, operands: Sequence[ir.Value], results: Sequence[ir.Type]) -> ir.Operation:
+    """An op with the name and attributes of another, but a new signature and empty regions."""
     attributes = {name: op.attributes[name] for name in op.attributes}
-    with before(op):
-        new = create(op.name, operands, results, attributes, regions=len(op.regions))
-    for old_block, region, argument_types in zip(blocks(op), new.regions, arguments, strict=False):
-        block = region.blocks.append(*argument_types, arg_locs=[op.location] * len(argument_types))
-        for child in children(old_block):
-            block.append(child)
-    return new
+    return create(op.name, operands, results, attributes, regions=len(op.regions))

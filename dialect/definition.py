@@ -7,8 +7,8 @@ them: `Load(window).emit()` creates the op, and `Load.of(op)` reads one.
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple, NoReturn, Self, dataclass_transform
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, dataclass_transform, get_args
 
 from wavec.dialect import types
 from wavec.dialect.build import attribute, create, definition, set_attributes
@@ -39,9 +39,7 @@ class Operand(NamedTuple):
     arity: str = ""  # `?` if optional, `*` for any number
 
 
-_OF_RESULT = "of the result"
-ResultShape = Annotated[Sequence[int], _OF_RESULT]
-ResultElement = Annotated[ir.Type, _OF_RESULT]
+OF_RESULT = "of the result"  # marks a field that is the shape or the element of the result's type
 
 
 def refuse(message: str) -> NoReturn:
@@ -60,20 +58,22 @@ class Op:
     ignores_padding: ClassVar[bool] = False
 
     operand_fields: ClassVar[dict[str, Operand]]
-    attribute_fields: ClassVar[dict[str, dataclasses.Field[Any]]]
+    attribute_fields: ClassVar[dict[str, Any]]  # with their types
     result_fields: ClassVar[list[str]]
+    checks: ClassVar[list[tuple[str, Callable[[Any], None]]]]  # the functions that annotate fields
     op: ir.Operation
 
     def __init_subclass__(cls, name: str | None = None) -> None:
-        cls.operand_fields, cls.attribute_fields, cls.result_fields = {}, {}, []
+        cls.operand_fields, cls.attribute_fields, cls.result_fields, cls.checks = {}, {}, [], []
         for field in dataclasses.fields(dataclasses.dataclass(eq=False, repr=False)(cls)):  # type: ignore[arg-type]
-            match getattr(field.type, "__metadata__", None):
-                case (Operand() as operand,):
-                    cls.operand_fields[field.name] = operand
-                case None:
-                    cls.attribute_fields[field.name] = field
-                case _:
-                    cls.result_fields.append(field.name)
+            marks = getattr(field.type, "__metadata__", ())
+            cls.checks += [(field.name, mark) for mark in marks if callable(mark)]
+            if marks and isinstance(marks[0], Operand):
+                cls.operand_fields[field.name] = marks[0]
+            elif OF_RESULT in marks:
+                cls.result_fields.append(field.name)
+            else:
+                cls.attribute_fields[field.name] = get_args(field.type)[0] if marks else field.type
         if name:
             cls.name = PREFIX + name
             _DEFINED[cls.name] = cls
@@ -81,6 +81,11 @@ class Op:
     def result_type(self) -> ir.Type | None:
         """The verifier: it refuses wrong operands and attributes, and gives the result's type, if any."""
         return None
+
+    def verified_type(self) -> ir.Type | None:
+        for name, check in self.checks:
+            check(getattr(self, name))
+        return self.result_type()
 
     def tied(self) -> Sequence[ir.Value]:
         """The values whose tiles all have one layout."""
@@ -96,7 +101,7 @@ class Op:
 
     def emit(self, layout: Layout | None = None) -> ir.Value:
         """Verifies and creates the op, at the ambient insertion point. Gives its result, if any."""
-        result = self.result_type()
+        result = self.verified_type()
         if result is not None and layout is not None:
             result = tile_type(layout, result.element_type)
         attributes = {name: getattr(self, name) for name in self.attribute_fields}

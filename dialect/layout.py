@@ -56,6 +56,11 @@ def moved(coordinate: Coordinate, by: Sequence[int]) -> Coordinate:
     return tuple(map(operator.add, coordinate, by))
 
 
+def with_axis(numbers: Sequence[int], axis: int, *new: int) -> tuple[int, ...]:
+    """A shape or a coordinate, with other numbers in the place of one axis."""
+    return (*numbers[:axis], *new, *numbers[axis + 1 :])
+
+
 def reshape_coordinate(coordinate: Coordinate, shape: Shape, new_shape: Shape) -> Coordinate:
     index = 0
     for position, size in zip(coordinate, shape, strict=True):
@@ -128,11 +133,8 @@ class Layout:
         return tuple(chunk), index
 
     def with_vector(self, vector: Iterable[Digit]) -> "Layout":
-        return (
-            self
-            if (vector := tuple(vector)) == self.vector
-            else Layout(self.shape, vector, self.lanes, self.waves)
-        )
+        vector = tuple(vector)
+        return self if vector == self.vector else Layout(self.shape, vector, self.lanes, self.waves)
 
     def mapped(self, shape: Shape, convert: Callable[[Digit], Digit | None]) -> "Layout":
         """The layout on another shape. A digit that maps to None, or that the shape lacks, is dropped."""

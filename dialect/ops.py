@@ -10,15 +10,16 @@ from typing import Annotated
 
 from wavec.dialect import types
 from wavec.dialect.build import create, users
-from wavec.dialect.definition import (
-    Effect,
-    Op,
-    Operand,
-    ResultElement,
-    ResultShape,
-    refuse,
+from wavec.dialect.definition import OF_RESULT, Effect, Op, Operand, refuse
+from wavec.dialect.layout import (
+    Coordinate,
+    Layout,
+    SharedLayout,
+    lowest_bit,
+    moved,
+    reshape_coordinate,
+    with_axis,
 )
-from wavec.dialect.layout import Coordinate, Layout, lowest_bit, moved, reshape_coordinate
 from wavec.dialect.mlir import ir
 from wavec.dialect.types import Shape, describe, element_of, shape_of
 
@@ -28,19 +29,12 @@ RARE = "tile.rare"  # on an `arith.select` that computes its first choice only i
 MAX_TILE_ELEMENTS = 1 << 18
 MAX_ODD_FACTOR = 15
 MAX_STAGES = 8
+WIDEST_ACCESS = 16  # bytes
 SCALE_BLOCK = 32
-CACHE_HINTS = ("streaming", "coherent")
 # The kinds of `memref.atomic_rmw`, with their numbers.
 ATOMIC_KINDS = {"addf": 0, "addi": 1, "andi": 2, "assign": 3, "maxnumf": 5, "maxs": 6, "maxu": 7}
 ATOMIC_KINDS |= {"minnumf": 9, "mins": 10, "minu": 11, "ori": 14, "xori": 15}
 SCALED_FORMATS = ("f4E2M1FN", "f6E2M3FN", "f6E3M2FN", "f8E4M3FN", "f8E5M2")
-
-InRegisters = Annotated[ir.Value, Operand("t")]
-InLds = Annotated[ir.Value, Operand("s")]
-InEither = Annotated[ir.Value, Operand("ts")]
-InWindow = Annotated[ir.Value, Operand("w")]
-Pointer = Annotated[ir.Value, Operand("p")]
-Mask = Annotated[ir.Value | None, Operand("t", "?")]
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -56,11 +50,30 @@ def check_shape(shape: Sequence[int]) -> None:
             )
 
 
+def _one_of(what: str, *choices: object) -> Callable[[object], None]:
+    def check(given: object) -> None:
+        if given is not None and given not in choices:
+            refuse(f"{what} is one of {choices}, not {given!r}")
+
+    return check
+
+
+InRegisters = Annotated[ir.Value, Operand("t")]
+InLds = Annotated[ir.Value, Operand("s")]
+InEither = Annotated[ir.Value, Operand("ts")]
+InWindow = Annotated[ir.Value, Operand("w")]
+Pointer = Annotated[ir.Value, Operand("p")]
+Mask = Annotated[ir.Value | None, Operand("t", "?")]
+ResultShape = Annotated[Sequence[int], OF_RESULT, check_shape]
+ResultElement = Annotated[ir.Type, OF_RESULT]
+Cache = Annotated[str | None, _one_of("a cache hint", "streaming", "coherent")]
+
+
 def _resized(tile: ir.Value, axis: int, size: int) -> Shape:
     shape = shape_of(tile)
     if not 0 <= axis < len(shape):
         refuse(f"{describe(tile)} has no axis {axis}")
-    return (*shape[:axis], size, *shape[axis + 1 :])
+    return with_axis(shape, axis, size)
 
 
 def _check_fits(tile: ir.Value, target: ir.Value) -> None:
@@ -96,7 +109,6 @@ class Window(Op, name="window"):
     effects = Effect.NONE
 
     def result_type(self) -> ir.Type:
-        check_shape(self.shape)
         if len({*map(len, (self.origin, self.sizes, self.strides, self.axes, self.shape))}) > 1:
             where = f"{list(self.shape)} at {len(self.origin)} coordinates"
             refuse(f"a tile of {where} does not fit a tensor of rank {len(self.sizes)}")
@@ -117,22 +129,16 @@ class GlobalAccess(Op):
         return self.coherent and Effect.READS_GLOBAL in self.effects
 
 
-def _check_cache(cache: str | None) -> None:
-    if cache not in (None, *CACHE_HINTS):
-        refuse(f"a cache hint is one of {CACHE_HINTS}, not {cache!r}")
-
-
 class Load(GlobalAccess, name="load"):
     """A window's elements in registers. With `prefetch`, a pipelined loop loads them an iteration ahead."""
 
     window: InWindow
-    cache: str | None = None
+    cache: Cache = None
     prefetch: bool = False
     effects = Effect.READS_GLOBAL
     ignores_padding = True
 
     def result_type(self) -> ir.Type:
-        _check_cache(self.cache)
         return types.tile(shape_of(self.window), element_of(self.window))
 
 
@@ -140,14 +146,13 @@ class Stage(GlobalAccess, name="stage"):
     """A window's elements in LDS. A pipelined loop fetches them ahead, into a ring of buffers."""
 
     window: InWindow
-    cache: str | None = None
+    cache: Cache = None
     layout: str | None = None  # a `SharedLayout`
     loader: str | None = None  # the `Layout` of the load straight into LDS
     effects = Effect.READS_GLOBAL | Effect.ALLOCATES
     ignores_padding = True
 
     def result_type(self) -> ir.Type:
-        _check_cache(self.cache)
         return types.shared(shape_of(self.window), element_of(self.window))
 
 
@@ -155,13 +160,12 @@ class Store(GlobalAccess, name="store"):
     tile: InRegisters
     window: InWindow
     mask: Mask = None
-    cache: str | None = None
+    cache: Cache = None
     effects = Effect.WRITES_GLOBAL
     ignores_padding = True
 
     def result_type(self) -> None:
         _check_fits(self.tile, self.window)
-        _check_cache(self.cache)
 
 
 class Gather(GlobalAccess, name="gather"):
@@ -171,11 +175,10 @@ class Gather(GlobalAccess, name="gather"):
     offsets: InRegisters
     mask: InRegisters
     element: ResultElement
-    cache: str | None = None
+    cache: Cache = None
     effects = Effect.READS_GLOBAL
 
     def result_type(self) -> ir.Type:
-        _check_cache(self.cache)
         return types.tile(shape_of(self.offsets), self.element)
 
 
@@ -184,23 +187,18 @@ class Scatter(GlobalAccess, name="scatter"):
     pointer: Pointer
     offsets: InRegisters
     mask: InRegisters
-    cache: str | None = None
+    cache: Cache = None
     effects = Effect.WRITES_GLOBAL
-
-    def result_type(self) -> None:
-        _check_cache(self.cache)
 
 
 class ReadModifyWrite(GlobalAccess):
     """Combines a tile into memory atomically, and gives the elements that were there."""
 
-    kind: str
+    kind: Annotated[str, _one_of("an atomic", *ATOMIC_KINDS)]
     tile: InRegisters
     effects = Effect.READS_GLOBAL | Effect.WRITES_GLOBAL
 
     def result_type(self) -> ir.Type:
-        if self.kind not in ATOMIC_KINDS:
-            refuse(f"there is no atomic {self.kind!r}")
         return self.tile.type
 
     @property
@@ -238,7 +236,6 @@ class Splat(Op, name="splat"):
     cheap = ignores_padding = True
 
     def result_type(self) -> ir.Type:
-        check_shape(self.shape)
         return types.tile(self.shape, self.scalar.type)
 
 
@@ -251,7 +248,6 @@ class Iota(Op, name="iota"):
     cheap = ignores_padding = True
 
     def result_type(self) -> ir.Type:
-        check_shape(self.shape)
         if not 0 <= self.axis < len(self.shape):
             refuse(f"a tile of {list(self.shape)} has no axis {self.axis}")
         return types.tile(self.shape, types.integer(32))
@@ -299,9 +295,9 @@ class Mma(Op, name="mma"):
     b: InEither
     accumulator: InRegisters
     scales: Annotated[Sequence[ir.Value] | None, Operand("ts", "*")] = None
-    instruction: int | None = None  # pins the side of the MFMA
+    instruction: Annotated[int | None, _one_of("a matrix instruction's side", 16, 32)] = None  # pins it
     waves: tuple[int, ...] | None = None  # pins the waves along M and N
-    bank: str | None = None  # pins the accumulator's registers
+    bank: Annotated[str | None, _one_of("a register bank", "agpr", "vgpr")] = None  # pins the accumulator's
     k_lanes: tuple[int, ...] | None = None  # with `depth`, the MFMA that `layouts` chose
     depth: int | None = None
     effects = Effect.READS_LDS
@@ -320,10 +316,6 @@ class Mma(Op, name="mma"):
         total = "i32" if isinstance(element_of(a), ir.IntegerType) else "f32"
         if (shape_of(accumulator), str(element_of(accumulator))) != ((m, n), total):
             refuse(f"the accumulator must be {total}{[m, n]}, not {describe(accumulator)}")
-        if self.instruction not in (None, 16, 32):
-            refuse(f"a matrix instruction's side is 16 or 32, not {self.instruction}")
-        if self.bank not in (None, "agpr", "vgpr"):
-            refuse(f"a register bank is 'agpr' or 'vgpr', not {self.bank!r}")
         if self.scales:
             if len(self.scales) != 2 or not {str(element_of(a)), str(element_of(b))} <= set(SCALED_FORMATS):
                 mismatch(f" with scales: the formats are {', '.join(SCALED_FORMATS)}")
@@ -392,7 +384,6 @@ class Broadcast(Rearrangement, name="broadcast"):
     ignores_padding = True
 
     def result_type(self) -> ir.Type:
-        check_shape(self.shape)
         own = shape_of(self.tile)
         if len(own) != len(self.shape) or any(a not in (1, b) for a, b in zip(own, self.shape, strict=True)):
             refuse(f"cannot broadcast {describe(self.tile)} to {list(self.shape)}")
@@ -464,7 +455,6 @@ class Reshape(View, name="reshape"):
     ignores_padding = True  # each odd factor stays the outermost part of its axis
 
     def result_type(self) -> ir.Type:
-        check_shape(self.shape)
         own = shape_of(self.tile)
         if math.prod(own) != math.prod(self.shape):
             refuse(f"cannot reshape {describe(self.tile)} to {list(self.shape)}")
@@ -499,7 +489,6 @@ class Slice(View, name="slice"):
     shape: ResultShape
 
     def result_type(self) -> ir.Type:
-        check_shape(self.shape)
         own = shape_of(self.tile)
         edges = zip(self.start, self.shape, own, strict=False)
         is_inside = all(0 <= first <= whole - size for first, size, whole in edges)
@@ -562,11 +551,23 @@ class Buffer(Op, name="buffer"):
     slots: int
     layout: str
     swizzled: str | None = None
-    offset: int | None = None  # bytes, which the `lds` pass sets
+    offset: int = 0  # bytes, which the `lds` pass sets
     effects = Effect.ALLOCATES
 
     def result_type(self) -> ir.Type:
         return types.shared(self.shape, self.element)
+
+    @property
+    def arrangement(self) -> SharedLayout:
+        return SharedLayout.parse(tuple(self.shape), types.stored_bits(self.result), self.layout)
+
+    @property
+    def slot_bytes(self) -> int:
+        return -(-self.arrangement.bytes // WIDEST_ACCESS) * WIDEST_ACCESS
+
+    @property
+    def extent(self) -> range:
+        return range(self.offset, self.offset + self.slots * self.slot_bytes)
 
 
 class Slot(Op, name="slot"):
@@ -594,7 +595,7 @@ class Copy(GlobalAccess, name="copy"):
     window: InWindow
     destination: InLds
     loader: str
-    cache: str | None = None
+    cache: Cache = None
     effects = Effect.READS_GLOBAL | Effect.WRITES_LDS
 
     def result_type(self) -> None:

@@ -70,6 +70,11 @@ def bits_of(value: ir.Value) -> int:
     return int(element_of(value).width)
 
 
+def stored_bits(value: ir.Value) -> int:
+    """Of an element in LDS, where a boolean takes a byte."""
+    return 8 if bits_of(value) == 1 else bits_of(value)
+
+
 def bytes_of(value: ir.Value) -> int:
     return math.prod(shape_of(value)) * bits_of(value) // 8
 

@@ -28,10 +28,10 @@ def _verify(op: ir.Operation, kind: type[Op]) -> None:
     if len(op.results) > 1 or (kind.result_fields and not len(op.results)):
         refuse(f"{op.name} cannot have {len(op.results)} results")
     record = Op.of(op)
-    for name, field in kind.attribute_fields.items():
-        if not isinstance(getattr(record, name, dataclasses.MISSING), _classes(field.type)):
+    for name, annotation in kind.attribute_fields.items():
+        if not isinstance(getattr(record, name, dataclasses.MISSING), _classes(annotation)):
             refuse(f"{op.name} needs a valid attribute {name!r}")
-    expected = record.result_type()
+    expected = record.verified_type()
     if len(op.results) != (expected is not None):
         refuse(f"{op.name} cannot have {len(op.results)} results")
     if expected is not None and types.without_layout(expected) != types.without_layout(op.result.type):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from wavec.dialect.build import gpu_functions
 from wavec.dialect.mlir import ir, new_context, passmanager, source_location
 from wavec.dialect.verify import verify as verify_tile_ops
 from wavec.errors import CompileError, Location
@@ -90,16 +91,9 @@ def run(module: ir.Module, passes: Sequence[tuple[str, Pass]], target: Target, v
         raise raised[0]
 
 
-def _kernels(operation: ir.Operation) -> Iterator[ir.OpView]:
-    for child in operation.regions[0].blocks[0].operations:
-        if child.operation.name in ("builtin.module", "gpu.module"):
-            yield from _kernels(child.operation)
-        elif child.operation.name == "gpu.func" and {"kernel", "gpu.kernel"} & set(child.attributes):
-            yield child
-
-
 def find_kernel(module: ir.Module, name: str | None) -> ir.Operation:
-    kernels = {each.attributes["sym_name"].value: each.operation for each in _kernels(module.operation)}
+    marked = (op for op in gpu_functions(module.operation) if {"kernel", "gpu.kernel"} & set(op.attributes))
+    kernels = {op.attributes["sym_name"].value: op for op in marked}
     if name in kernels:
         return kernels[name]
     if name is None and len(kernels) == 1:

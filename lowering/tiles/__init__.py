@@ -12,15 +12,12 @@ from wavec.lowering.tiles.barriers import insert_barriers
 from wavec.lowering.tiles.buffers import plan_buffers
 from wavec.lowering.tiles.conversions import expand_conversions
 from wavec.lowering.tiles.distribute import distribute
-from wavec.lowering.tiles.kernel import tile_kernels
+from wavec.lowering.tiles.kernel import PROGRESS, tile_kernels
 from wavec.lowering.tiles.layouts import assign_layouts
 from wavec.lowering.tiles.pipelining import pipeline_loops
 from wavec.machine.targets import Target
 
-_Pass = Callable[[ir.Operation, Target], None]
-
-
-_PASSES: dict[str, _Pass] = {
+_PASSES: dict[str, Callable[[ir.Operation, Target], None]] = {
     "verify": lambda kernel, _: verify(kernel),
     "arguments": describe_arguments,
     "layouts": assign_layouts,
@@ -31,20 +28,19 @@ _PASSES: dict[str, _Pass] = {
     "barriers": insert_barriers,
     "distribute": distribute,
 }
-_PROGRESS = "tile.passed"  # the last pass that has run, so that the text after any pass compiles
 
 
 def _run_through(last: str, module: ir.Operation, target: Target) -> None:
     """Each pass needs all those before it, and runs once."""
     names = list(_PASSES)
-    for kernel in list(tile_kernels(module.operation)):
-        passed = attribute(kernel, _PROGRESS)
+    for kernel in tile_kernels(module.operation):
+        passed = attribute(kernel, PROGRESS)
         with kernel.context, kernel.location:
             for name in names[names.index(passed) + 1 if passed in names else 0 : names.index(last) + 1]:
                 _PASSES[name](kernel, target)
-                set_attributes(kernel, **{_PROGRESS: name})
+                set_attributes(kernel, **{PROGRESS: name})
         if last == names[-1]:
-            del kernel.attributes[_PROGRESS]
+            del kernel.attributes[PROGRESS]
 
 
 TILE_PASSES = tuple((name, partial(_run_through, name)) for name in _PASSES)

@@ -1,15 +1,15 @@
 """Places LDS buffers, so that those that are never live together share memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, attribute, error_at, set_attributes, walk
+from wavec.dialect.build import ancestors, error_at, walk
 from wavec.dialect.definition import Effect, has_effect
 from wavec.dialect.layout import SharedLayout
 from wavec.dialect.mlir import ir, source_location
 from wavec.lowering.tiles.kernel import LOOPS, wave_count
-from wavec.lowering.tiles.shared_access import SharedView, stored_bits
-from wavec.lowering.tiles.windows import WIDEST_ACCESS
+from wavec.lowering.tiles.shared_access import SharedView
 from wavec.machine.budget import MAX_WAVES, SIMDS
 from wavec.machine.targets import Target
 
@@ -17,41 +17,20 @@ _MOST_TRIES = 8
 _LISTED = 5  # buffers, in an error
 
 
-def buffer_of(tile: ir.Value) -> ir.Operation:
-    """The `tile.buffer` behind a tile in LDS."""
-    root = SharedView(tile).root
-    return (slot.buffer if (slot := ops.Slot.defining(root)) else root).owner.operation
-
-
-def shared_layout(buffer: ir.Operation) -> SharedLayout:
-    return SharedLayout.parse(
-        types.shape_of(buffer.result), stored_bits(buffer.result), attribute(buffer, "layout")
-    )
-
-
-def slot_bytes(buffer: ir.Operation) -> int:
-    return -(-shared_layout(buffer).bytes // WIDEST_ACCESS) * WIDEST_ACCESS
-
-
-def extent(buffer: ir.Operation) -> range:
-    offset = attribute(buffer, "offset")
-    return range(offset, offset + slot_bytes(buffer) * attribute(buffer, "slots"))
-
-
 @dataclass
 class _Lifetime:
-    buffer: ir.Operation
+    buffer: ops.Buffer
     first: int
     last: int
     loop_end: int  # of the loop in whose body the buffer stands, if any
 
     @property
     def size(self) -> int:
-        return int(slot_bytes(self.buffer) * attribute(self.buffer, "slots"))
+        return len(self.buffer.extent)
 
     def __str__(self) -> str:
-        what = f"{attribute(self.buffer, 'slots')} of {types.describe(self.buffer.result)}"
-        return f"{self.size} bytes: {what} at {source_location(self.buffer.location)}"
+        what = f"{self.buffer.slots} of {types.describe(self.buffer.result)}"
+        return f"{self.size} bytes: {what} at {source_location(self.buffer.op.location)}"
 
 
 def allocate_lds(kernel: ir.Operation, target: Target) -> None:
@@ -59,20 +38,20 @@ def allocate_lds(kernel: ir.Operation, target: Target) -> None:
     if not (lifetimes := sorted(_lifetimes(kernel), key=lambda lifetime: -lifetime.size)):
         return
     buffers = [lifetime.buffer for lifetime in lifetimes]
-    padded = [shared_layout(buffer) for buffer in buffers]
+    padded = [buffer.arrangement for buffer in buffers]
 
-    def place(layouts: list[SharedLayout]) -> int:
+    def place(layouts: Sequence[SharedLayout | str]) -> int:
         for buffer, layout in zip(buffers, layouts, strict=True):
-            set_attributes(buffer, layout=str(layout))
+            buffer.update(layout=str(layout))
         return _place(lifetimes)
 
-    smaller = [attribute(buffer, "swizzled", layout) for buffer, layout in zip(buffers, padded, strict=True)]
+    smaller = [buffer.swizzled or buffer.arrangement for buffer in buffers]
     if (needed := place(smaller)) > target.lds_bytes:  # bank conflicts are better than no kernel
         smaller = [each if isinstance(each, str) else _without_padding(each) for each in smaller]
         needed = place(smaller)
     if needed > target.lds_bytes:
         summary = f"the kernel needs {needed} bytes of LDS, and {target.name} has {target.lds_bytes}"
-        raise error_at(buffers[0], "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
+        raise error_at(buffers[0].op, "\n  ".join([summary, *map(str, lifetimes[:_LISTED])]))
     granules = target.lds_bytes // target.lds_granule
     resident = min(granules // -(-needed // target.lds_granule), MAX_WAVES * SIMDS // wave_count(kernel))
     room = granules // resident * target.lds_granule
@@ -94,12 +73,12 @@ def _lifetimes(kernel: ir.Operation) -> list[_Lifetime]:
     accesses = [op for op in walk(kernel) if has_effect(op, in_lds)]
     ends = {holder: position for position, op in enumerate(accesses) for holder in (op, *ancestors(op))}
     lifetimes = {
-        op: _Lifetime(op, at, at, ends[op.parent] if op.parent.name in LOOPS else at)
+        op: _Lifetime(ops.Buffer.of(op), at, at, ends[op.parent] if op.parent.name in LOOPS else at)
         for at, op in enumerate(accesses)
         if ops.Buffer.matches(op)
     }
     for op in accesses:
-        for buffer in (buffer_of(operand) for operand in op.operands if types.is_shared(operand)):
+        for buffer in (SharedView(operand).buffer.op for operand in op.operands if types.is_shared(operand)):
             # A use inside a loop that the buffer is outside of lasts until that loop ends.
             outermost = next(holder for holder in (op, *ancestors(op)) if holder.parent == buffer.parent)
             lifetimes[buffer].last = max(lifetimes[buffer].last, ends[outermost])
@@ -111,14 +90,9 @@ def _place(lifetimes: list[_Lifetime]) -> int:
     placed: list[tuple[int, int, _Lifetime]] = []
     for own in lifetimes:
         offset, size = 0, own.size
-        taken = [
-            (start, stop)
-            for start, stop, other in placed
-            if other.first <= own.last and own.first <= other.last
-        ]
-        for start, stop in sorted(taken):
-            if start < offset + size:
+        for start, stop, other in sorted(placed, key=lambda place: place[0]):
+            if start < offset + size and other.first <= own.last and own.first <= other.last:
                 offset = max(offset, stop)
-        set_attributes(own.buffer, offset=offset)
+        own.buffer.update(offset=offset)
         placed.append((offset, offset + size, own))
-    return max((stop for _, stop, _ in placed), default=0)
+    return max(stop for _, stop, _ in placed)

@@ -13,7 +13,7 @@ from wavec.machine.targets import Target
 
 
 def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
-    body, facts = list(walk(kernel)), Facts()
+    body, facts = walk(kernel), Facts()
     written = {pointer for op in body if has_effect(op, Effect.WRITES_GLOBAL) for pointer in pointers_of(op)}
     relied_on: set[tuple[ir.Value, int | None]] = set()
     for window in (Window(op.result, facts) for op in body if ops.Window.matches(op)):

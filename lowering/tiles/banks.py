@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from wavec.dialect.layout import LANE_BITS, Digit, SharedLayout, log2, lowest_bit, row_major_digits
+from wavec.dialect.ops import WIDEST_ACCESS
 from wavec.dialect.types import Shape
-from wavec.lowering.tiles.windows import WIDEST_ACCESS
 
 _BANK_BYTES = 4
 _WRITE_BANKS = 32
@@ -104,39 +104,32 @@ def arrange(
     granule = max(min(lowest_bit(bits << len(first)), 8 * WIDEST_ACCESS), 8 * _BANK_BYTES)
     remainders = [granule << power for power in range(log2(row // granule))] + [0]
 
-    def packed(wanted: dict[Digit, int]) -> tuple[int, dict[Digit, int]]:
-        weights = _pack(
-            shape,
-            bits,
-            fixed,
-            {digit: weight % row for digit, weight in wanted.items()},
-            row,
-            8 * unpadded_bytes,
-        )
-        return _conflicts(phases, weights), weights
+    def packed(wanted: dict[Digit, int]) -> tuple[int, dict[Digit, int], dict[Digit, int]]:
+        """The conflicts, the weights, and the remainders that they were meant to leave."""
+        wanted = {digit: weight % row for digit, weight in wanted.items()}
+        weights = _pack(shape, bits, fixed, wanted, row, 8 * unpadded_bytes)
+        return _conflicts(phases, weights), weights, wanted
 
-    best, best_wanted = packed({}), dict[Digit, int]()
+    best = packed({})
     tries = itertools.count()
 
     def search(wanted: dict[Digit, int]) -> None:
-        nonlocal best, best_wanted
+        nonlocal best
         if len(wanted) == len(open_digits):
-            if (found := packed(wanted))[0] < best[0]:
-                best, best_wanted = found, {digit: weight % row for digit, weight in wanted.items()}
+            best = min(best, packed(wanted), key=operator.itemgetter(0))
             return
         # A distinct multiple of the row keeps the trial addresses distinct.
         digit, apart = open_digits[len(wanted)], row << len(wanted) + 8
         trials = [wanted | {digit: apart + remainder} for remainder in remainders]
-        for cost, trial in sorted(
-            ((_conflicts(phases, fixed | trial), trial) for trial in trials), key=lambda scored: scored[0]
-        ):
+        scored = [(_conflicts(phases, fixed | trial), trial) for trial in trials]
+        for cost, trial in sorted(scored, key=operator.itemgetter(0)):
             if cost < best[0] and next(tries) < _SEARCH_LIMIT:
                 search(trial)
 
     search({})
     padded = SharedLayout.of_digits(shape, bits, best[1])
     dense = SharedLayout.dense(shape, bits, padded.order)
-    flips = tuple((digit, bit) for digit, bit in best_wanted.items() if bit and dense.weight(digit) >= row)
+    flips = tuple((digit, bit) for digit, bit in best[2].items() if bit and dense.weight(digit) >= row)
     return Arrangement(padded, replace(dense, swizzle=flips) if bits == lowest_bit(bits) else dense)
 
 

@@ -8,7 +8,6 @@ from wavec.dialect import ops, types
 from wavec.dialect.build import ancestors, before, blocks, children, defining_name, walk
 from wavec.dialect.definition import Effect, Op, has_effect
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.allocation import buffer_of, extent
 from wavec.lowering.tiles.facts import Facts, constant_of, tensor_field
 from wavec.lowering.tiles.kernel import LOOPS, alias_classes
 from wavec.lowering.tiles.shared_access import SharedView
@@ -29,9 +28,8 @@ class _SharedAccess:
         if not isinstance(other, _SharedAccess) or not (self.writes or other.writes):
             return False
         if self.buffer == other.buffer and self.slot is not None and other.slot is not None:
-            return (
-                self.slot != _PIPELINED if self.slot == other.slot else _PIPELINED in (self.slot, other.slot)
-            )
+            same = self.slot == other.slot
+            return not same if _PIPELINED in (self.slot, other.slot) else same
         return self.span.start < other.span.stop and other.span.start < self.span.stop
 
 
@@ -56,7 +54,7 @@ _Access = _SharedAccess | _GlobalAccess
 
 
 def insert_barriers(kernel: ir.Operation, _target: Target) -> None:
-    body = list(walk(kernel))
+    body = walk(kernel)
     accesses: dict[ir.Operation, set[_Access]] = defaultdict(set)
     for op, access in (*_shared_accesses(body), *_global_accesses(body)):
         accesses[op].add(access)
@@ -117,11 +115,12 @@ def _after_barrier(barrier: ops.Barrier, pending: set[_Access]) -> set[_Access]:
 def _shared_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operation, _Access]]:
     effects = Effect.READS_LDS | Effect.WRITES_LDS
     for op in body:
-        for tile in filter(types.is_shared, op.operands) if has_effect(op, effects) else ():
-            buffer, slot, number = buffer_of(tile), ops.Slot.defining(SharedView(tile).root), None
-            if slot and (number := constant_of(slot.number)) is None:
+        for view in map(SharedView, filter(types.is_shared, op.operands)) if has_effect(op, effects) else ():
+            number = None
+            if view.slot and (number := constant_of(view.slot.number)) is None:
                 number = _PIPELINED
-            yield op, _SharedAccess(buffer, extent(buffer), has_effect(op, Effect.WRITES_LDS), number)
+            writes = has_effect(op, Effect.WRITES_LDS)
+            yield op, _SharedAccess(view.buffer.op, view.buffer.extent, writes, number)
 
 
 def _global_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operation, _Access]]:

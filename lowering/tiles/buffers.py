@@ -22,19 +22,13 @@ from wavec.dialect.layout import (
     row_major_digits,
 )
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.banks import Pattern, arrange
+from wavec.dialect.ops import WIDEST_ACCESS
+from wavec.lowering.tiles.banks import Arrangement, Pattern, arrange
 from wavec.lowering.tiles.conversions import is_odd_slice, isolate_odd_slices
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, wave_count
-from wavec.lowering.tiles.shared_access import (
-    Reader,
-    SharedAccess,
-    SharedView,
-    plan_access,
-    readers,
-    stored_bits,
-)
-from wavec.lowering.tiles.windows import CACHE_LINE, WIDEST_ACCESS, Window, whole_byte_run, widest_run
+from wavec.lowering.tiles.shared_access import Reader, SharedAccess, SharedView, plan_access, readers
+from wavec.lowering.tiles.windows import CACHE_LINE, Window, whole_byte_run, widest_run
 from wavec.machine.targets import Target
 from wavec.targets import WAVE_SIZE
 
@@ -50,7 +44,7 @@ def plan_buffers(kernel: ir.Operation, target: Target) -> None:
     waves = wave_count(kernel)
     isolate_odd_slices(kernel, waves)
     facts = Facts()
-    for op in list(walk(kernel)):
+    for op in walk(kernel):
         if ops.Stage.matches(op):
             stage = ops.Stage.of(op)
             _Planner(op, target).plan_stage(stage, Window(stage.window, facts), waves)
@@ -64,7 +58,7 @@ class _Planner:
         self.op = op
         self.target = target
         self.shape = types.shape_of(op.result)
-        self.bits = stored_bits(op.result)
+        self.bits = types.stored_bits(op.result)
         self.whole = SharedView(op.result)
         self.readers = list(readers(op.result))
         self.row_major = any(is_odd_slice(view) for reader in self.readers for view in reader.view.views)
@@ -72,15 +66,12 @@ class _Planner:
 
     def plan_share(self, share: ops.Share) -> None:
         writer = layout_of(share.tile)
-        if self.row_major:
-            self._arrange(share, (), self.readers, writer)
-            return
-        candidates = [self._run_of(writer, self.whole), *self._runs_wanted(self.readers)]
+        runs = [] if self.row_major else [self._run_of(writer, self.whole), *self._runs_wanted(self.readers)]
 
         def cost(run: Run) -> int:
             return self._read_cost(self.readers, run) + self._cost(writer, self.whole, run, reading=False)
 
-        self._arrange(share, min(candidates, key=cost), self.readers, writer)
+        self._arrange(share, min(runs, key=cost, default=()), self.readers, writer)
 
     def plan_stage(self, stage: ops.Stage, window: Window, waves: int) -> None:
         inner = len(self.shape) - 1 if window.unit is None else window.unit
@@ -136,19 +127,10 @@ class _Planner:
             if whole and window.unit is not None and length + LANE_BITS + log2(loading) <= digit_count:
                 line = digits(self.shape, window.unit)[: log2(CACHE_LINE * 8 // self.bits)]
                 patterns = self._patterns(self.readers, natural)
-                buffer = arrange(
-                    self.shape, self.bits, line, patterns, self.target.lds_banks, piece * WAVE_SIZE
-                ).padded
-                order = buffer.order
-                rest = sorted(
-                    order[length + LANE_BITS :], key=lambda digit: (digit.axis == window.unit, digit)
-                )
-                loader = Layout(
-                    self.shape,
-                    tuple(order[:length]),
-                    tuple(order[length : length + LANE_BITS]),
-                    padded(rest, log2(waves)),
-                )
+                buffer = self._search(line, patterns, piece * WAVE_SIZE).padded
+                order, moved = tuple(buffer.order), length + LANE_BITS  # what one instruction moves
+                rest = sorted(order[moved:], key=lambda digit: (digit.axis == window.unit, digit))
+                loader = Layout(self.shape, order[:length], order[length:moved], padded(rest, log2(waves)))
                 stage.update(layout=str(buffer), loader=str(loader))
                 return True
         return False
@@ -163,10 +145,8 @@ class _Planner:
 
     def _staging_layout(self, window: Window, inner: int, runs: Sequence[Run], waves: int) -> Layout:
         """Each thread loads a small block, so that it can write runs along another axis than it read."""
-        across = [
-            digit for run in runs if run and run[0].axis != inner for digit in run if digit.axis != inner
-        ]
-        across = list(dict.fromkeys(across))
+        crossing = (digit for run in runs if run and run[0].axis != inner for digit in run)
+        across = [digit for digit in dict.fromkeys(crossing) if digit.axis != inner]
         if not across:
             return window.coalesced(waves, widest_run(self.bits))
         room = log2(max(math.prod(map(lowest_bit, self.shape)) // (waves * WAVE_SIZE), 1))
@@ -196,19 +176,16 @@ class _Planner:
 
     def _plan_access(self, layout: Layout, view: SharedView, run: Run, reading: bool) -> SharedAccess:
         order = list(dict.fromkeys([*run, *row_major_digits(self.shape)]))
-        return plan_access(
-            layout, view, SharedLayout.dense(self.shape, self.bits, order), self.target, reading=reading
-        )
+        buffer = SharedLayout.dense(self.shape, self.bits, order)
+        return plan_access(layout, view, buffer, self.target, reading=reading)
 
     def _cost(self, layout: Layout, view: SharedView, run: Run, *, reading: bool) -> int:
         """Instructions, with those that repack narrow elements into other registers."""
         access = self._access(layout, view, run, reading)
         within = log2(max(32 // self.bits, 1))
         repacked = access.layout.vector[:within] != layout.vector[:within] and bool(layout.vector)
-        return (
-            access.instructions * (1 if reading else _WRITE_COST)
-            + repacked * layout.elements_per_thread * self.bits // 32
-        )
+        repacking = repacked * layout.elements_per_thread * self.bits // 32
+        return access.instructions * (1 if reading else _WRITE_COST) + repacking
 
     def _read_cost(self, members: Sequence[Reader], run: Run) -> int:
         return sum(self._cost(reader.layout, reader.view, run, reading=True) for reader in members)
@@ -232,7 +209,8 @@ class _Planner:
         if self.row_major:
             share.update(layout=str(SharedLayout.row_major(self.shape, self.bits)))
             return
-        found = arrange(
-            self.shape, self.bits, run, self._patterns(members, run, writer), self.target.lds_banks
-        )
+        found = self._search(run, self._patterns(members, run, writer))
         share.update(layout=str(found.padded), swizzled=str(found.swizzled))
+
+    def _search(self, first: Run, patterns: tuple[Pattern, ...], *unpadded_bytes: int) -> Arrangement:
+        return arrange(self.shape, self.bits, first, patterns, self.target.lds_banks, *unpadded_bytes)

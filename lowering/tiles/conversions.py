@@ -5,7 +5,7 @@ import math
 
 from wavec.dialect import ops, types
 from wavec.dialect.build import before, clone, replace, users, walk
-from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, moved
+from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, with_axis
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout
@@ -15,11 +15,11 @@ _MOST_PIECES = 64  # of a slice
 
 
 def expand_conversions(kernel: ir.Operation, target: Target) -> None:
-    for op in list(walk(kernel)):
+    for op in walk(kernel):
         if ops.Reduce.matches(op):
             with before(op):
                 _reduce_across_waves(ops.Reduce.of(op), piece_bytes(target))
-        elif ops.Convert.matches(op) and _needs_lds(op, target):
+        elif ops.Convert.matches(op) and needs_lds(op, target):
             with before(op):
                 replace(op, _convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
         elif ops.GlobalAccess.matches(op) and _replicas_may_differ(ops.GlobalAccess.of(op)):
@@ -36,7 +36,7 @@ def _replicas_may_differ(access: ops.GlobalAccess) -> bool:
     return None in (layout.threads if isinstance(access, ops.ReadModifyWrite) else layout.waves)
 
 
-def _needs_lds(conversion: ir.Operation, target: Target) -> bool:
+def needs_lds(conversion: ir.Operation, target: Target) -> bool:
     source, wanted = layout_of(conversion.operands[0]), layout_of(conversion.result)
     bits = types.bits_of(conversion.result)
     return source.threads != wanted.threads and not swaps_between(source, wanted, bits, target)
@@ -48,7 +48,7 @@ def _reduce_across_waves(reduce: ops.Reduce, limit: int) -> None:
     split = [digit for digit in layout.waves if digit and digit.axis == axis]
     if not split:
         return
-    shape = (*layout.shape[:axis], 1 << len(split), *layout.shape[axis + 1 :])
+    shape = with_axis(layout.shape, axis, 1 << len(split))
     renumbered = {digit: Digit(axis, 1 << power) for power, digit in enumerate(split)}
     own = layout.mapped(shape, lambda digit: renumbered.get(digit) if digit.axis == axis else digit)
     parts = dataclasses.replace(reduce, parts=shape[axis]).emit(own)
@@ -66,9 +66,8 @@ def _convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
     if cut is None:
         return ops.Read(ops.Share(tile).emit()).emit(wanted)
     (axis, step), count = cut
-    head, tail = layout.shape[:axis], layout.shape[axis + 1 :]
-    exposed = (*head, layout.shape[axis] // (count * step), count, step, *tail)
-    shape = (*head, exposed[axis], 1, step, *tail)
+    exposed = with_axis(layout.shape, axis, layout.shape[axis] // (count * step), count, step)
+    shape = with_axis(exposed, axis + 1, 1)
     layout, goal = layout.reshaped(exposed), wanted.reshaped(exposed)
     whole, pieces = ops.Reshape(tile, exposed).emit(layout), []
     for number in range(count):
@@ -95,11 +94,9 @@ def isolate_odd_slices(kernel: ir.Operation, waves: int) -> None:
     for part in ops.Slice.among(walk(kernel)):
         if not (types.is_shared(part.tile) and is_odd_slice(part)):
             continue
-        for read in ops.Read.among(users(part.result)):
-            layout, steps = layout_of(read.result), part.uncut_steps()
-            if part.nearest_layout(layout) == layout and math.prod(part.shape) <= _MOST_PIECES * math.prod(
-                steps
-            ):
+        is_few = math.prod(part.shape) <= _MOST_PIECES * math.prod(part.uncut_steps())
+        for read in ops.Read.among(users(part.result)) if is_few else ():
+            if part.nearest_layout(layout := layout_of(read.result)) == layout:
                 with before(read.op):
                     replace(read.op, _read_in_pieces(part, layout))
         if users(part.result) and ops.View.defining(view := part.tile):
@@ -113,10 +110,8 @@ def _read_in_pieces(part: ops.Slice, layout: Layout) -> ir.Value:
     if (cut := next(cuts, None)) is None:
         return ops.Read(part.emit()).emit(layout)
     axis, step = cut
-    shape = (*part.shape[:axis], step, *part.shape[axis + 1 :])
-    starts = (
-        moved(part.start, Digit(axis, at).coordinate(len(shape))) for at in range(0, part.shape[axis], step)
-    )
+    shape, first = with_axis(part.shape, axis, step), part.start[axis]
+    starts = (with_axis(part.start, axis, first + at) for at in range(0, part.shape[axis], step))
     pieces = [_read_in_pieces(ops.Slice(part.tile, start, shape), layout.resized(shape)) for start in starts]
     return ops.Concatenate(pieces, axis).emit(layout)
 

@@ -17,6 +17,7 @@ from wavec.dialect.build import (
     create,
     definition,
     in_order,
+    retyped,
     users,
     value,
     walk,
@@ -140,9 +141,8 @@ class Pipeline:
             seeds = {self.unfinished[each]: self.initial[each] for each in lagging}
             past = {each: seeds.get(each) or neutral(each) for each, n in steady.carried if n < 0}
             entry = [past[each] if n < 0 else prologue.get(each, n) for each, n in steady.carried]
-            attributes = {name: self.loop.attributes[name] for name in self.loop.attributes}
             bounds = [self.start, self.earlier_stop(peeled), self.step]
-            new = create("scf.for", bounds + entry, [each.type for each in entry], attributes, regions=1)
+            new = retyped(self.loop, bounds + entry, [each.type for each in entry])
 
             epilogue = _Part(self, dict(zip(steady.carried, new.results, strict=True)))
             epilogue.known[self.counter, 0] = _final_counter(*bounds) if peeled else 0

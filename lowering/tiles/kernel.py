@@ -1,26 +1,23 @@
 """What every tile pass asks of the function around it."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, blocks, children, definition, users, walk
+from wavec.dialect.build import ancestors, definition, gpu_functions, users, walk
 from wavec.dialect.definition import Effect, Elementwise, has_effect, is_tile_op
 from wavec.dialect.mlir import ir
 from wavec.targets import WAVE_SIZE
 
+PROGRESS = "tile.passed"  # on a kernel: the last pass that has run, so that the text after any compiles
 LOOPS = ("scf.for", "scf.while")
 _USES = operator.attrgetter("uses")
 _LASTING = Effect.WRITES_GLOBAL | Effect.WRITES_LDS | Effect.ORDERS
 
 
-def tile_kernels(module: ir.Operation) -> Iterator[ir.Operation]:
+def tile_kernels(module: ir.Operation) -> list[ir.Operation]:
     """The kernels that still hold tile ops."""
-    for op in children(blocks(module)[0]):
-        if op.name in ("gpu.module", "builtin.module"):
-            yield from tile_kernels(op)
-        elif op.name == "gpu.func" and any(map(is_tile_op, walk(op))):
-            yield op
+    return [op for op in gpu_functions(module) if PROGRESS in op.attributes or any(map(is_tile_op, walk(op)))]
 
 
 def wave_count(kernel: ir.Operation) -> int:
@@ -71,6 +68,6 @@ def consumers(sources: Iterable[ir.Operation]) -> set[ir.Operation]:
 
 def erase_dead_ops(kernel: ir.Operation) -> None:
     """MLIR takes every unregistered op to have effects, so it would keep unused tiles."""
-    for op in reversed(list(walk(kernel))):
+    for op in reversed(walk(kernel)):
         if not has_effect(op, _LASTING) and not any(map(any, map(_USES, op.results))):
             op.erase()

@@ -16,7 +16,6 @@ from wavec.lowering.tiles.matrix import ACCUMULATOR, MmaPlan
 from wavec.lowering.tiles.mma_planning import feeds_mma, plan_mma, widen_unsupported_fp8
 from wavec.lowering.tiles.padding import pad_odd_tiles
 from wavec.lowering.tiles.propagation import Propagation, carried_groups, tiles
-from wavec.lowering.tiles.shared_access import stored_bits
 from wavec.lowering.tiles.swaps import swapped_layouts
 from wavec.lowering.tiles.windows import CACHE_LINE, STORE_REQUEST, Window, default_layout
 from wavec.machine.targets import Target
@@ -130,7 +129,7 @@ class _Assignment:
             return False
         written = math.prod(view.enclosing(own).shape)
         slices = sum(ops.Slice.matches(user) and user.result in self.layouts for user in users(view.tile))
-        fits = written * stored_bits(view.tile) <= 8 * piece_bytes(self.target)
+        fits = written * types.stored_bits(view.tile) <= 8 * piece_bytes(self.target)
         return fits and slices * written <= math.prod(own.shape)  # or one conversion serves them all for less
 
     def _view_in_lds(self, view: ops.View) -> None:
@@ -168,11 +167,8 @@ class _Assignment:
         if layout and is_store and cost(layout) > cost(best):
             swapped = (each for each, _ in swapped_layouts(layout, window.bits, self.target))
             layout = min([layout, *swapped], key=cost)
-        if (
-            isinstance(access, ops.Atomic)
-            and layout
-            and len(window.run_digits(layout, longest)) < len(best.vector)
-        ):
+        is_atomic = isinstance(access, ops.Atomic)
+        if layout and is_atomic and len(window.run_digits(layout, longest)) < len(best.vector):
             layout = None  # a lone 16-bit atomic is a compare-and-swap loop
         chosen = layout if layout and cost(layout) <= detour else best
         return chosen.with_vector(window.run_digits(chosen, longest))

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from wavec.dialect import ops, types
 from wavec.dialect.build import before, error_at, value
-from wavec.dialect.definition import Elementwise, kind_of
+from wavec.dialect.definition import Control, Elementwise, kind_of
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, SharedLayout, digits, log2, lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import matrix
 from wavec.lowering.tiles.matrix import ACCUMULATOR, SCALES_PER_REGISTER, A, B, MmaPlan, lane_axis, side_of
+from wavec.lowering.tiles.propagation import carried_groups
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
@@ -99,9 +100,8 @@ def _choose_result(
             spare = len(digits(shape, axis)) - log2(side * waves)
             kept.update(digits(shape, axis)[: max(min(spare, 2), 0)])
         lanes = _instruction_digits(mma, axis, side, kept)
-    one_wave = matrix.accumulator_layout(
-        shape, lanes, _instruction_digits(mma, 1 - lanes[0].axis, side, kept)
-    )
+    across = _instruction_digits(mma, 1 - lanes[0].axis, side, kept)
+    one_wave = matrix.accumulator_layout(shape, lanes, across)
     return replace(one_wave, waves=tuple(_split_among_waves(mma, one_wave, given, preferred, kept)))
 
 
@@ -115,12 +115,8 @@ def _sharing_a_scale_register(mma: ops.Mma) -> set[Digit]:
     for axis, scales in enumerate(mma.scales or ()):
         view = SharedView(scales)
         source = SharedLayout.row_major(types.shape_of(view.root), 1)
-        if _is_rearranged(scales):
-            found.update(
-                d
-                for d in digits(types.shape_of(scales), axis)
-                if source.offset(view.distances[d]) < SCALES_PER_REGISTER
-            )
+        along = digits(view.shape, axis) if _is_rearranged(scales) else ()
+        found.update(digit for digit in along if source.offset(view.distances[digit]) < SCALES_PER_REGISTER)
     return found
 
 
@@ -145,9 +141,8 @@ def _split_among_waves(
     chosen = list(given)
 
     def merit(axis: int) -> tuple[bool, int]:
-        return axis == preferred_axis, one_wave.shape[axis] >> sum(
-            d.axis == axis for d in filter(None, chosen)
-        )
+        splits = sum(digit.axis == axis for digit in filter(None, chosen))
+        return axis == preferred_axis, one_wave.shape[axis] >> splits
 
     for position, digit in enumerate(given):
         left = {axis: [d for d in free[axis] if d not in chosen] for axis in (0, 1)}
@@ -177,10 +172,10 @@ def _wanted_lane_axis(result: ir.Value) -> tuple[int, bool]:
 def _is_shared_across(result: ir.Value, axis: int) -> bool:
     """Whether a result goes through LDS to an MMA that sums over this axis, and so reads along it."""
     return any(
-        ops.Mma.matches(reader) and side in (A, B) and 1 - side == axis ^ flipped ^ turned
+        ops.Mma.matches(reader) and side in (A, B) and 1 - side == axis ^ flipped ^ transposes
         for user, _, flipped in _onward_uses(result)
         if ops.Share.matches(user)
-        for reader, side, turned in _onward_uses(user.result)
+        for reader, side, transposes in _onward_uses(user.result)
     )
 
 
@@ -191,11 +186,11 @@ def _onward_uses(result: ir.Value) -> Iterator[tuple[ir.Operation, int, bool]]:
         for use in tile.uses:
             user = use.owner.operation
             yield user, use.operand_number, flipped
-            turned = ops.Transpose.matches(user) and ops.Transpose.of(user).order == (1, 0)
+            transposes = ops.Transpose.matches(user) and ops.Transpose.of(user).order == (1, 0)
             for follower in _followers(user, use.operand_number) if len(queue) < _LOOKAHEAD else ():
                 if follower not in seen:
                     seen.add(follower)
-                    queue.append((follower, flipped != turned))
+                    queue.append((follower, flipped != transposes))
 
 
 def _followers(user: ir.Operation, position: int) -> list[ir.Value]:
@@ -203,10 +198,5 @@ def _followers(user: ir.Operation, position: int) -> list[ir.Value]:
     accumulates = ops.Mma.matches(user) and position == ACCUMULATOR
     if accumulates or issubclass(kind_of(user), Elementwise | ops.Transpose | ops.Slice):
         return list(user.results)
-    if user.name == "scf.for":
-        return [user.regions[0].blocks[0].arguments[position - 2], user.results[position - 3]]
-    if user.name == "scf.yield" and user.parent.name == "scf.for":
-        return _followers(user.parent, position + 3)
-    if user.name == "scf.yield" and user.parent.name == "scf.if":
-        return [user.parent.results[position]]
-    return []
+    groups = carried_groups(user if len(user.regions) else user.parent) if Control.matches(user) else []
+    return [each for feeds, values in groups if (user, position) in feeds for each in values]

@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import before, blocks, constant, value, walk
+from wavec.dialect.build import before, constant, value, walk
 from wavec.dialect.definition import Control, Op, kind_of
-from wavec.dialect.layout import Digit, lowest_bit
+from wavec.dialect.layout import Digit, lowest_bit, with_axis
 from wavec.dialect.mlir import ir, source_location
+from wavec.dialect.ops import MAX_TILE_ELEMENTS
 from wavec.dialect.types import Shape
 from wavec.errors import CompileError
 from wavec.lowering.tiles import scalars
@@ -26,7 +27,7 @@ _WORTH_PADDING = 2  # times fewer elements in a thread
 
 
 def pad_odd_tiles(kernel: ir.Operation) -> None:
-    threads, body = wave_count(kernel) * WAVE_SIZE, list(walk(kernel))
+    threads, body = wave_count(kernel) * WAVE_SIZE, walk(kernel)
     kinds = {result.type for op in body for result in op.results}
     lopsided = {kind for kind in kinds if isinstance(kind, ir.ShapedType) and _gains(kind.shape, threads)}
     if not lopsided:
@@ -36,10 +37,8 @@ def pad_odd_tiles(kernel: ir.Operation) -> None:
         if any(tile.type in lopsided for tile in members) and all(map(_can_pad, touching)):
             shapes |= {tile: types.shape_of(tile) for tile in members}
     for tile, shape in shapes.items():
-        if math.prod(_padded(shape)) > ops.MAX_TILE_ELEMENTS:
-            problem = (
-                f"is padded to {list(_padded(shape))}, over the limit of {ops.MAX_TILE_ELEMENTS} elements"
-            )
+        if math.prod(_padded(shape)) > MAX_TILE_ELEMENTS:
+            problem = f"is padded to {list(_padded(shape))}, over the limit of {MAX_TILE_ELEMENTS} elements"
             raise CompileError(f"a tile of {list(shape)} {problem}", source_location(tile.location))
         tile.set_type(types.reshaped(tile, _padded(shape)))
     for op in body:
@@ -63,12 +62,8 @@ def _components(body: Sequence[ir.Operation]) -> Iterator[tuple[set[ir.Value], l
     """Each set of tiles and windows that are connected through ops, with those ops."""
     links: dict[ir.Value, list[tuple[ir.Operation, list[ir.Value]]]] = defaultdict(list)
     for op in body:
-        if blocks(op):
-            groups = [
-                [*ends, *(user.operands[at] for user, at in feeds)] for feeds, ends in carried_groups(op)
-            ]
-        else:
-            groups = [] if Control.matches(op) else [[*op.operands, *op.results]]
+        plain = [] if Control.matches(op) else [[*op.operands, *op.results]]
+        groups = [each.members for each in carried_groups(op)] if len(op.regions) else plain
         for group in groups:
             shaped = [each for each in group if types.role_of(each) in "tsw"]
             for tile in shaped:
@@ -162,7 +157,7 @@ def _rolled(tile: ir.Value, axis: int, start: int, size: int) -> ir.Value:
     if (length := max(*_padded([start + size]), shape[axis])) > shape[axis]:
         tile = ops.Read(tile).emit() if types.is_shared(tile) else tile
         tile = ops.Concatenate([tile] * (length // shape[axis]), axis).emit()
-    first, wanted = Digit(axis, start).coordinate(len(shape)), (*shape[:axis], size, *shape[axis + 1 :])
+    first, wanted = Digit(axis, start).coordinate(len(shape)), with_axis(shape, axis, size)
     return tile if length == size else ops.Slice(tile, first, wanted).emit()
 
 

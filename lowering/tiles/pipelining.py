@@ -90,7 +90,7 @@ class _Policy:
         others = (types.bytes_of(op.result) for op in _lds_tiles(walk(pipeline.loop)) if op not in ringed)
         held = sum(slots * types.bytes_of(tile.result) for tile, slots in ringed.items())
         if held + max(others, default=0) > target.lds_bytes:
-            # Tiles that only pass through LDS, as to change their layout, can take turns in one place.
+            # Tiles that only pass through LDS, as to change their layout, can all use the same place.
             for fetch in self.fetches:
                 if ops.Load.matches(fetch.op) and all(map(ops.Read.matches, consumers(fetch.rings))):
                     fetch.rings = []

@@ -3,9 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from wavec.dialect import types
-from wavec.dialect.build import blocks, children
+from wavec.dialect.build import blocks
 from wavec.dialect.definition import Op
 from wavec.dialect.layout import Layout
 from wavec.dialect.mlir import ir
@@ -18,21 +19,27 @@ def tiles(values: Iterable[ir.Value]) -> list[ir.Value]:
     return list(filter(types.is_tile, values))
 
 
-def carried_groups(op: ir.Operation) -> list[tuple[list[tuple[ir.Operation, int]], list[ir.Value]]]:
-    """For each value that a control-flow op carries: the operands that feed it, and what it becomes."""
-    bodies = blocks(op)
-    ends = [children(body)[-1] for body in bodies]
-    count = len(op.results)
+class Carried(NamedTuple):
+    """A value that a control-flow op carries."""
+
+    feeds: list[tuple[ir.Operation, int]]  # the operands that it comes from
+    values: list[ir.Value]  # the block arguments and results that it becomes
+
+    @property
+    def members(self) -> list[ir.Value]:
+        return [*self.values, *(user.operands[position] for user, position in self.feeds)]
+
+
+def carried_groups(op: ir.Operation) -> list[Carried]:
+    ends = [body.operations[-1].operation for body in blocks(op)]
+    inner, results = ends[-1].block.arguments if ends else (), list(enumerate(op.results))
     if op.name == "scf.for":
-        return [
-            ([(op, i + 3), (ends[0], i)], [bodies[0].arguments[i + 1], op.results[i]]) for i in range(count)
-        ]
+        return [Carried([(op, i + 3), (ends[0], i)], [inner[i + 1], result]) for i, result in results]
     if op.name == "scf.while":
-        entering = [([(op, i), (ends[1], i)], [argument]) for i, argument in enumerate(bodies[0].arguments)]
-        return entering + [
-            ([(ends[0], i + 1)], [bodies[1].arguments[i], op.results[i]]) for i in range(count)
-        ]
-    return [([(end, i) for end in ends], [op.results[i]]) for i in range(count)]
+        tested = enumerate(ends[0].block.arguments)
+        entering = [Carried([(op, i), (ends[1], i)], [argument]) for i, argument in tested]
+        return entering + [Carried([(ends[0], i + 1)], [inner[i], result]) for i, result in results]
+    return [Carried([(end, i) for end in ends], [result]) for i, result in results]
 
 
 class Propagation:
@@ -60,8 +67,8 @@ class Propagation:
 
     def _link(self, op: Op) -> None:
         if len(op.op.regions):
-            for feeds, values in carried_groups(op.op):
-                self._unite([*values, *(user.operands[position] for user, position in feeds)])
+            for carried in carried_groups(op.op):
+                self._unite(carried.members)
         elif tied := op.tied():
             self._unite(tied)
         else:

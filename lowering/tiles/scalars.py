@@ -96,11 +96,8 @@ def select(condition: ir.Value | None, chosen: Number, otherwise: Number) -> Num
 
 
 def all_of(conditions: Iterable[ir.Value | None]) -> ir.Value | None:
-    result = None
-    for condition in conditions:
-        if condition is not None:
-            result = condition if result is None else binary("andi", result, condition)
-    return result
+    given = [condition for condition in conditions if condition is not None]
+    return functools.reduce(functools.partial(binary, "andi"), given) if given else None
 
 
 def any_of(conditions: Iterable[ir.Value]) -> ir.Value:

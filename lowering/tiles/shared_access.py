@@ -18,14 +18,10 @@ from wavec.dialect.layout import (
     row_major_digits,
 )
 from wavec.dialect.mlir import ir
+from wavec.dialect.ops import WIDEST_ACCESS
 from wavec.lowering.tiles.matrix import MmaPlan
-from wavec.lowering.tiles.windows import WIDEST_ACCESS, widest_run
+from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
-
-
-def stored_bits(tile: ir.Value) -> int:
-    """The bits of an element in LDS, where a boolean takes a byte."""
-    return 8 if types.bits_of(tile) == 1 else types.bits_of(tile)
 
 
 class SharedView:
@@ -38,6 +34,15 @@ class SharedView:
             self.views.append(view)
             tile = view.tile
         self.root = tile
+
+    @cached_property
+    def slot(self) -> ops.Slot | None:
+        return ops.Slot.defining(self.root)
+
+    @cached_property
+    def buffer(self) -> ops.Buffer:
+        """From the `pipeline` pass on."""
+        return ops.Buffer.of((self.slot.buffer if self.slot else self.root).owner.operation)
 
     @cached_property
     def _steps(self) -> list[Callable[[Coordinate], Coordinate]]:
@@ -77,9 +82,8 @@ def readers(tile: ir.Value) -> Iterator[Reader]:
         if ops.View.matches(op):
             uses += list(op.result.uses)[::-1]
         else:
-            layout = (
-                MmaPlan.of(ops.Mma.of(op)).operand(position) if ops.Mma.matches(op) else layout_of(op.result)
-            )
+            is_mma = ops.Mma.matches(op)
+            layout = MmaPlan.of(ops.Mma.of(op)).operand(position) if is_mma else layout_of(op.result)
             yield Reader(op, position, SharedView(op.operands[position]), layout)
 
 
@@ -93,11 +97,8 @@ class SharedAccess:
 
     @property
     def instructions(self) -> int:
-        return (
-            (self.layout.elements_per_thread >> len(self.layout.vector))
-            * self.chunk_bytes
-            // self.piece_bytes
-        )
+        chunks = self.layout.elements_per_thread >> len(self.layout.vector)
+        return chunks * self.chunk_bytes // self.piece_bytes
 
 
 def plan_access(
@@ -114,12 +115,8 @@ def plan_access(
 
     def alignment(within: list[Digit | None]) -> int:
         firsts = [buffer.offset(view.to_buffer(corner)) for corner in _repeat_corners(layout.shape)]
-        return (
-            lowest_bit(
-                math.gcd(*firsts, *(weights[d] for d in weights if d not in within), 8 * WIDEST_ACCESS)
-            )
-            // 8
-        )
+        steps = (weight for digit, weight in weights.items() if digit not in within)
+        return lowest_bit(math.gcd(*firsts, *steps, 8 * WIDEST_ACCESS)) // 8
 
     across, rest = list(layout.lanes[:2]), layout.threads[2:]
     transposable = reading and target.generation >= 4 and bits == 16 and len(local) >= 2 and len(run) < 2
@@ -129,12 +126,8 @@ def plan_access(
         addressed = (*rest[:2], *vector, *rest[2:])
         return SharedAccess(layout.with_vector(vector), addressed, 8, 8, transposing=True)
     chunk_bytes = (bits << len(run)) // 8
-    return SharedAccess(
-        layout.with_vector(run),
-        layout.threads,
-        chunk_bytes,
-        min(alignment([*run]), lowest_bit(chunk_bytes) or 1) or 1,
-    )
+    piece_bytes = min(alignment([*run]), lowest_bit(chunk_bytes)) or 1
+    return SharedAccess(layout.with_vector(run), layout.threads, chunk_bytes, piece_bytes)
 
 
 def _repeat_corners(shape: types.Shape) -> Iterator[Coordinate]:

@@ -7,11 +7,11 @@ from wavec.dialect import ops, types
 from wavec.dialect.build import error_at
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, blocked, digits, log2, lowest_bit, padded
 from wavec.dialect.mlir import ir
+from wavec.dialect.ops import WIDEST_ACCESS
 from wavec.lowering.tiles.facts import Facts, tensor_class
 from wavec.signature import REGULAR_STRIDE_LIMIT
 from wavec.targets import WAVE_SIZE
 
-WIDEST_ACCESS = 16
 CACHE_LINE = 128
 STORE_REQUEST = 64  # bytes that the L2 cache takes at a time
 _BUFFER_LIMIT = 1 << 31
@@ -144,12 +144,8 @@ class Window:
         free = [digit for digit in candidates if digit not in (*plain.vector, *waves)]
         if len(free) < LANE_BITS:
             return plain
-        return Layout(
-            self.shape,
-            plain.vector,
-            tuple(free[:LANE_BITS]),
-            padded([*waves, *free[LANE_BITS:]], len(other.waves)),
-        )
+        among_waves = padded([*waves, *free[LANE_BITS:]], len(other.waves))
+        return Layout(self.shape, plain.vector, tuple(free[:LANE_BITS]), among_waves)
 
     def _within_line(self, digit: Digit, line: int = CACHE_LINE) -> bool:
         return digit.axis == self.unit and digit.step * self.bits < 8 * line

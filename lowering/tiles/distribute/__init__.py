@@ -3,22 +3,13 @@
 from collections.abc import Iterable
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import (
-    before,
-    blocks,
-    children,
-    create,
-    rehouse,
-    value,
-    walk,
-)
+from wavec.dialect.build import before, blocks, children, create, retyped, value, walk
 from wavec.dialect.definition import Control, Elementwise, Op, is_tile_op
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
-from wavec.lowering.tiles.allocation import extent
 from wavec.lowering.tiles.distribute import elements, global_memory, mma, vectors  # noqa: F401 (they register)
-from wavec.lowering.tiles.distribute.fragments import of_chunks
+from wavec.lowering.tiles.distribute.fragments import chunk_types, of_chunks
 from wavec.lowering.tiles.distribute.pipelining import overlap_barriers
 from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
@@ -37,7 +28,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
 
 
 def _declare_lds(kernel: ir.Operation) -> ir.Value | None:
-    size = max((extent(op).stop for op in walk(kernel) if ops.Buffer.matches(op)), default=0)
+    size = max((buffer.extent.stop for buffer in ops.Buffer.among(walk(kernel))), default=0)
     if not size:
         return None
     kernel.attributes["workgroup_attributions"] = ir.IntegerAttr.get(types.integer(64), 1)
@@ -47,13 +38,7 @@ def _declare_lds(kernel: ir.Operation) -> ir.Value | None:
 def _chunk_types(values: Iterable[ir.Value]) -> list[ir.Type]:
     found = []
     for each in values:
-        if types.is_tile(each):
-            layout = layout_of(each)
-            found += [vectors.vector_type(1 << len(layout.vector), types.element_of(each))] * len(
-                layout.chunks
-            )
-        else:
-            found.append(each.type)
+        found += chunk_types(types.element_of(each), layout_of(each)) if types.is_tile(each) else [each.type]
     return found
 
 
@@ -101,25 +86,24 @@ class _Distribution:
         supply = iter(new)
         for each in old:
             if types.is_tile(each):
-                layout = layout_of(each)
-                self.fragments[each] = of_chunks(
-                    types.element_of(each), layout, [next(supply) for _ in layout.chunks]
-                )
+                chunks = [next(supply) for _ in layout_of(each).chunks]
+                self.fragments[each] = of_chunks(types.element_of(each), layout_of(each), chunks)
             else:
                 each.replace_all_uses_with(next(supply))
 
     def _lower_control(self, op: ir.Operation) -> None:
         with before(op):
-            operands = self._chunks(op.operands)
-        new = rehouse(
-            op, operands, _chunk_types(op.results), [_chunk_types(block.arguments) for block in blocks(op)]
-        )
+            new = retyped(op, self._chunks(op.operands), _chunk_types(op.results))
         self.replaced.append(op)
         self.control.append(new)
         self._bind(op.results, new.results)
-        for old_block, new_block in zip(blocks(op), blocks(new), strict=True):
-            self._bind(old_block.arguments, new_block.arguments)
-            self.lower_block(new_block)
+        for old, region in zip(blocks(op), new.regions, strict=False):  # an `else` may have no block
+            kinds = _chunk_types(old.arguments)
+            block = region.blocks.append(*kinds, arg_locs=[op.location] * len(kinds))
+            for child in children(old):
+                block.append(child)
+            self._bind(old.arguments, block.arguments)
+            self.lower_block(block)
 
     def _holds_in_wave(self, conditions: Iterable[ir.Value]) -> ir.Value:
         places = dict.fromkeys(

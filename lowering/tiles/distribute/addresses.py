@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import constant, create, value
+from wavec.dialect.build import constant, create, segments, value
 from wavec.dialect.layout import Coordinate, Layout, log2
 from wavec.dialect.mlir import ir
+from wavec.dialect.ops import WIDEST_ACCESS
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.thread import Thread, branch
@@ -14,7 +17,7 @@ from wavec.lowering.tiles.facts import constant_of
 from wavec.lowering.tiles.kernel import loop_depth
 from wavec.lowering.tiles.numbering import numbered
 from wavec.lowering.tiles.scalars import Number
-from wavec.lowering.tiles.windows import WIDEST_ACCESS, Window, whole_byte_run
+from wavec.lowering.tiles.windows import Window, whole_byte_run
 
 _OUT_OF_RANGE = 1 << 31  # bytes: past any descriptor's size
 
@@ -25,65 +28,54 @@ def _view(pointer: ir.Value, offset: Number, element: ir.Type, length: Number = 
     return value("memref.view", [pointer, scalars.index(offset), scalars.index(length)], unbounded)
 
 
-def _pieces(size: int) -> Iterator[tuple[int, int]]:
-    for start in range(0, size, WIDEST_ACCESS):
-        yield start, min(WIDEST_ACCESS, size - start)
-
-
+@dataclass
 class Address(ABC):
     """Of one chunk. Where `valid` is false, a load gives zeros and a store does nothing."""
 
-    @abstractmethod
-    def plus(self, size: int) -> "Address": ...
+    memory: ir.Value
+    offset: Number
+    valid: ir.Value | None
+    displacement: int = 0
+
+    def load(self, size: int, attributes: dict[str, Any]) -> ir.Value:
+        return vectors.concatenate([self._load(start, count, attributes) for start, count in _pieces(size)])
+
+    def store(self, data: ir.Value, attributes: dict[str, Any]) -> None:
+        for start, count in _pieces(vectors.length(data)):
+            self._store(vectors.part(data, start, count), start, attributes)
 
     @abstractmethod
-    def load(self, size: int, attributes: dict[str, object]) -> ir.Value: ...
+    def _load(self, start: int, count: int, attributes: dict[str, Any]) -> ir.Value: ...
 
     @abstractmethod
-    def store(self, data: ir.Value, attributes: dict[str, object]) -> None: ...
+    def _store(self, data: ir.Value, start: int, attributes: dict[str, Any]) -> None: ...
 
     @abstractmethod
     def atomic(self, kind: str, data: ir.Value) -> ir.Value: ...
 
 
+def _pieces(size: int) -> list[tuple[int, int]]:
+    return [(start, min(WIDEST_ACCESS, size - start)) for start in range(0, size, WIDEST_ACCESS)]
+
+
 class FlatAddress(Address):
-    """A 64-bit address for each lane: slow, and right for any strides."""
-
-    def __init__(self, pointer: ir.Value, offset: Number, valid: ir.Value | None) -> None:
-        self.pointer, self.offset, self.valid = pointer, offset, valid
-
-    def plus(self, size: int) -> Address:
-        return FlatAddress(self.pointer, scalars.add(self.offset, size), self.valid)
+    """A 64-bit offset from a pointer for each lane: slow, and right for any strides."""
 
     def _operands(self, start: int, size: int) -> list[ir.Value]:
         valid = constant(1, types.integer(1)) if self.valid is None else self.valid
-        return [
-            _view(self.pointer, self.offset, types.integer(8)),
-            scalars.index(start),
-            vectors.splat(valid, size),
-        ]
+        view = _view(self.memory, scalars.add(self.offset, self.displacement), types.integer(8))
+        return [view, scalars.index(start), vectors.splat(valid, size)]
 
-    def load(self, size: int, attributes: dict[str, object]) -> ir.Value:
-        parts = []
-        for start, count in _pieces(size):
-            empty = vectors.zeros(vectors.vector_type(count, types.integer(8)))
-            parts.append(
-                value("vector.maskedload", [*self._operands(start, count), empty], empty.type, **attributes)
-            )
-        return vectors.concatenate(parts)
+    def _load(self, start: int, count: int, attributes: dict[str, Any]) -> ir.Value:
+        empty = vectors.zeros(vectors.bytes_type(count))
+        return value("vector.maskedload", [*self._operands(start, count), empty], empty.type, **attributes)
 
-    def store(self, data: ir.Value, attributes: dict[str, object]) -> None:
-        for start, count in _pieces(vectors.length(data)):
-            create(
-                "vector.maskedstore",
-                [*self._operands(start, count), vectors.part(data, start, count)],
-                [],
-                attributes,
-            )
+    def _store(self, data: ir.Value, start: int, attributes: dict[str, Any]) -> None:
+        create("vector.maskedstore", [*self._operands(start, vectors.length(data)), data], [], attributes)
 
     def atomic(self, kind: str, data: ir.Value) -> ir.Value:
         def update() -> list[ir.Value]:
-            return [_atomic(kind, data, _view(self.pointer, self.offset, data.type.element_type), 0)]
+            return [_atomic(kind, data, _view(self.memory, self.offset, data.type.element_type), 0)]
 
         return branch(self.valid, update, lambda: [vectors.zeros(data.type)], [data.type])[0]
 
@@ -91,44 +83,22 @@ class FlatAddress(Address):
 class BufferAddress(Address):
     """An offset into a buffer descriptor, in its elements. A lane is masked by sending it out of range."""
 
-    def __init__(self, buffer: ir.Value, offset: Number, displacement: int, valid: ir.Value | None) -> None:
-        self.buffer, self.offset, self.displacement, self.valid = buffer, offset, displacement, valid
-
-    def plus(self, size: int) -> Address:
-        return BufferAddress(self.buffer, self.offset, self.displacement + size, self.valid)
-
     def at(self, start: int = 0) -> Number:
-        beyond = _OUT_OF_RANGE >> log2(self.buffer.type.element_type.width // 8)
+        beyond = _OUT_OF_RANGE >> log2(self.memory.type.element_type.width // 8)
         return scalars.displace(scalars.select(self.valid, self.offset, beyond), self.displacement + start)
 
-    def load(self, size: int, attributes: dict[str, object]) -> ir.Value:
-        parts = []
-        for start, count in _pieces(size):
-            part_type = vectors.vector_type(count, types.integer(8))
-            parts.append(
-                value("vector.load", [self.buffer, scalars.index(self.at(start))], part_type, **attributes)
-            )
-        return vectors.concatenate(parts)
+    def _load(self, start: int, count: int, attributes: dict[str, Any]) -> ir.Value:
+        operands = [self.memory, scalars.index(self.at(start))]
+        return value("vector.load", operands, vectors.bytes_type(count), **attributes)
 
-    def store(self, data: ir.Value, attributes: dict[str, object]) -> None:
-        for start, count in _pieces(vectors.length(data)):
-            create(
-                "vector.store",
-                [vectors.part(data, start, count), self.buffer, scalars.index(self.at(start))],
-                [],
-                attributes,
-            )
+    def _store(self, data: ir.Value, start: int, attributes: dict[str, Any]) -> None:
+        create("vector.store", [data, self.memory, scalars.index(self.at(start))], [], attributes)
 
     def atomic(self, kind: str, data: ir.Value) -> ir.Value:
         if vectors.length(data) == 1:
-            return _atomic(kind, data, self.buffer, self.at())
-        segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1, 1, 0])}
-        return create(
-            "amdgpu.raw_buffer_atomic_fadd",
-            [data, self.buffer, scalars.materialize(self.at())],
-            [data.type],
-            segments,
-        ).result
+            return _atomic(kind, data, self.memory, self.at())
+        operands = [data, self.memory, scalars.materialize(self.at())]
+        return value("amdgpu.raw_buffer_atomic_fadd", operands, data.type, **segments(1, 1, 1, 0))
 
 
 def _atomic(kind: str, data: ir.Value, memory: ir.Value, at: Number) -> ir.Value:
@@ -194,11 +164,8 @@ class WindowAddresses:
         size: Number = _OUT_OF_RANGE - 1
         if axis is not None:
             count = scalars.binary("minui", self.remaining(axis), window.shape[axis])
-            size = (
-                self._along_unit(count)
-                if axis == window.unit
-                else scalars.multiply(count, self._stride(axis))
-            )
+            is_unit = axis == window.unit
+            size = self._along_unit(count) if is_unit else scalars.multiply(count, self._stride(axis))
         size = scalars.select(self.present, size, 0)
         if self.paired:  # the op for pairs makes its own descriptor, from a plain memref's size
             return _view(window.pointer, self.start, self.unit, scalars.shift_right(size, 1))
@@ -206,12 +173,7 @@ class WindowAddresses:
         space = scalars.parsed("#amdgpu.address_space<fat_raw_buffer>")
         buffer_type = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], self.unit, None, space)
         operands = [_view(window.pointer, self.start, self.unit), valid]
-        return value(
-            "amdgpu.fat_raw_buffer_cast",
-            operands,
-            buffer_type,
-            operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 1, 0]),
-        )
+        return value("amdgpu.fat_raw_buffer_cast", operands, buffer_type, **segments(1, 1, 0))
 
     def bytes_of_run(self, first: Coordinate, wanted: ir.Value | None) -> Iterator[tuple[Address, ir.Value]]:
         """Each byte of a run of packed elements, with a mask of its bits that are in the tensor."""
@@ -224,7 +186,8 @@ class WindowAddresses:
         for byte in range(run * window.bits // 8):
             own = scalars.binary("shrui", bits, 8 * byte)
             address = self(first, scalars.all_of([wanted, scalars.compare("ne", own, 0)]))
-            yield address.plus(byte), vectors.splat(value("arith.trunci", [own], types.integer(8)), 1)
+            mask = vectors.splat(value("arith.trunci", [own], types.integer(8)), 1)
+            yield replace(address, displacement=address.displacement + byte), mask
 
     @numbered
     def _inside(self, axis: int, step: int) -> ir.Value:
@@ -239,15 +202,10 @@ class WindowAddresses:
         window = self.window
         terms = []
         for axis, position in self.positions.items():
-            elements = scalars.widen(scalars.add(position, first[axis]))
-            terms.append(
-                self._along_unit(elements)
-                if axis == window.unit
-                else scalars.multiply(elements, window.strides[axis])
-            )
-        valid = scalars.all_of(
-            [self.present, wanted, *(self._inside(axis, first[axis]) for axis in window.spanned)]
-        )
+            count, stride = scalars.widen(scalars.add(position, first[axis])), window.strides[axis]
+            terms.append(self._along_unit(count) if axis == window.unit else scalars.multiply(count, stride))
+        inside = [self._inside(axis, first[axis]) for axis in window.spanned]
+        valid = scalars.all_of([self.present, wanted, *inside])
         return FlatAddress(window.pointer, scalars.add(self.start, scalars.add(*terms)), valid)
 
     @numbered
@@ -264,4 +222,4 @@ class WindowAddresses:
         start = self._row_start(tuple(first[axis] for axis in window.rows))
         masks = [self._inside(axis, first[axis]) for axis in window.spanned if axis != window.checked_axis]
         column = 0 if window.unit is None else first[window.unit] * window.bits // self.unit.width
-        return BufferAddress(self.buffer, start, column, scalars.all_of([*masks, wanted]))
+        return BufferAddress(self.buffer, start, scalars.all_of([*masks, wanted]), column)

@@ -7,7 +7,7 @@ import itertools
 from wavec.dialect import ops, types
 from wavec.dialect.build import attribute, create, error_at, value
 from wavec.dialect.definition import PREFIX
-from wavec.dialect.layout import Coordinate, Layout, layout_of, moved
+from wavec.dialect.layout import Coordinate, Layout, layout_of, moved, with_axis
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
@@ -30,17 +30,17 @@ def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
     ]
     done = []
     for first in layout.chunks:
-        inputs = [
-            vectors.unpacked(operand.chunk(layout, first), operand.element)
-            if isinstance(operand, Fragment)
-            else operand
-            for operand in operands
-        ]
+        inputs = [_unpacked(each, layout, first) if isinstance(each, Fragment) else each for each in operands]
         done.append(list(map(vectors.packed, create(op.name, inputs, result_types, attributes).results)))
     return [
         of_chunks(element, layout, [results[number] for results in done])
         for number, element in enumerate(elements)
     ]
+
+
+def _unpacked(fragment: Fragment, layout: Layout, first: Coordinate) -> ir.Value:
+    chunk = fragment.chunk(layout, first)
+    return vectors.bitcast(chunk, fragment.element) if vectors.is_packed(fragment.element) else chunk
 
 
 def _check_whole_bytes(op: ir.Operation, layout: Layout) -> None:
@@ -66,10 +66,8 @@ def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> lis
         axis = iota.axis
         steady = ops.Splat.defining(limits) or types.shape_of(limits)[axis] == 1
         if steady and types.shape_of(coordinates)[axis] == layout.shape[axis]:
-            pair = [
-                _steps(layout, axis),
-                _less_position(thread, thread.fragments[op.operands[1 - side]], layout, axis),
-            ]
+            limit = thread.fragments[op.operands[1 - side]]
+            pair = [_steps(layout, axis), _less_position(thread, limit, layout, axis)]
             return pair[::-1] if side else pair
     return None
 
@@ -88,9 +86,8 @@ def _less_position(thread: Thread, limits: Fragment, layout: Layout, axis: int) 
 
     @functools.cache
     def rebased(place: Place) -> Place:
-        return vectors.splat(
-            scalars.binary("subi", scalars.binary("maxsi", vectors.extract(*place), -1), position), 1
-        ), 0
+        clamped = scalars.binary("maxsi", vectors.extract(*place), -1)
+        return vectors.splat(scalars.binary("subi", clamped, position), 1), 0
 
     return Fragment(limits.element, lambda coordinate: rebased(limits.find(coordinate)))
 
@@ -162,9 +159,7 @@ def _concatenate(op: ops.Concatenate, thread: Thread) -> Fragment:
 
     def find(coordinate: Coordinate) -> Place:
         number = bisect.bisect_right(starts, coordinate[axis]) - 1
-        return parts[number].find(
-            (*coordinate[:axis], coordinate[axis] - starts[number], *coordinate[axis + 1 :])
-        )
+        return parts[number].find(with_axis(coordinate, axis, coordinate[axis] - starts[number]))
 
     return looked_up(parts, layout_of(op.result), find)
 
@@ -184,18 +179,17 @@ def _reduce(op: ops.Reduce, thread: Thread) -> Fragment:
         return value(combine, [left, right], left.type, **flags)
 
     def reduced(at: Coordinate) -> ir.Value:
-        places = (source.find((*at[:axis], position, *at[axis + 1 :])) for position in whole.positions(axis))
-        total = functools.reduce(functools.partial(fold, **fusing), (vectors.extract(*p) for p in places))
+        own = (source.at(with_axis(at, axis, position)) for position in whole.positions(axis))
+        total = functools.reduce(functools.partial(fold, **fusing), own)
         for distance in distances:
             operands = [total, scalars.materialize(distance), scalars.materialize(WAVE_SIZE)]
-            total = fold(
-                total,
-                create("gpu.shuffle", operands, [total.type, types.integer(1)], {"mode": across}).results[0],
-            )
+            shuffle = create("gpu.shuffle", operands, [total.type, types.integer(1)], {"mode": across})
+            total = fold(total, shuffle.results[0])
         return total
 
+    kind = vectors.vector_type(len(layout.chunk_offsets), source.element)
     chunks = [
-        vectors.from_elements([reduced(moved(first, offset)) for offset in layout.chunk_offsets])
+        value("vector.from_elements", [reduced(moved(first, at)) for at in layout.chunk_offsets], kind)
         for first in layout.chunks
     ]
     return of_chunks(source.element, layout, chunks)

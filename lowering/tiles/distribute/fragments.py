@@ -24,7 +24,9 @@ class Fragment:
         self.depth = depth  # of the calls that a look-up makes
 
     def chunk(self, layout: Layout, first: Coordinate) -> ir.Value:
-        return self.gather([moved(first, offset) for offset in layout.chunk_offsets])
+        coordinates = [moved(first, offset) for offset in layout.chunk_offsets]
+        packed = vectors.is_packed(self.element)
+        return vectors.assemble(self._bytes(coordinates) if packed else list(map(self.find, coordinates)))
 
     def at(self, coordinate: Coordinate) -> ir.Value:
         return vectors.extract(*self.find(coordinate))
@@ -32,9 +34,7 @@ class Fragment:
     def chunks(self, layout: Layout) -> list[ir.Value]:
         return [self.chunk(layout, first) for first in layout.chunks]
 
-    def gather(self, coordinates: Sequence[Coordinate]) -> ir.Value:
-        if not vectors.is_packed(self.element):
-            return vectors.assemble([self.find(coordinate) for coordinate in coordinates])
+    def _bytes(self, coordinates: Sequence[Coordinate]) -> list[Place]:
         bits = self.element.width
         run = whole_byte_run(bits)
         holder, start = self.find(coordinates[0])
@@ -44,13 +44,7 @@ class Fragment:
                 f"packed {self.element} elements must stay in their bytes: convert them to a wider type first"
             )
         places = map(self.find, coordinates[::run])
-        return vectors.assemble(
-            [
-                (source, index * bits // 8 + byte)
-                for source, index in places
-                for byte in range(run * bits // 8)
-            ]
-        )
+        return [(source, at * bits // 8 + byte) for source, at in places for byte in range(run * bits // 8)]
 
 
 def looked_up(sources: Sequence[Fragment], layout: Layout, find: Callable[[Coordinate], Place]) -> Fragment:
@@ -86,6 +80,10 @@ class ChunkedFragment(Fragment):
         """Emits every chunk here and now."""
         self.chunks(self._layout)
         return self
+
+
+def chunk_types(element: ir.Type, layout: Layout) -> list[ir.Type]:
+    return [vectors.vector_type(1 << len(layout.vector), element)] * len(layout.chunks)
 
 
 def of_chunks(element: ir.Type, layout: Layout, chunks: Sequence[ir.Value]) -> ChunkedFragment:

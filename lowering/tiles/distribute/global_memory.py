@@ -1,6 +1,7 @@
 """Lowers loads, stores and atomics on windows, and gathers and scatters."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from wavec.dialect import ops, types
 from wavec.dialect.layout import Coordinate, Layout, layout_of
@@ -8,11 +9,12 @@ from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.addresses import FlatAddress, WindowAddresses
-from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
+from wavec.lowering.tiles.distribute.fragments import Fragment, chunk_types, of_chunks
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
 from wavec.lowering.tiles.windows import Window
 
 _DWORD = 4
+_Emitter = Callable[[Layout, bool, dict[str, object]], list[ir.Value]]
 
 
 def _attributes(cache: str | None, alignment: int) -> dict[str, object]:
@@ -20,42 +22,32 @@ def _attributes(cache: str | None, alignment: int) -> dict[str, object]:
 
 
 def _by_runs(
-    op: ops.Load | ops.Store,
-    addresses: WindowAddresses,
-    layout: Layout,
-    emit: Callable[[Layout, bool], Sequence[ir.Value]],
-    results: Callable[[Layout], Sequence[ir.Type]],
+    op: ops.Load | ops.Store, addresses: WindowAddresses, layout: Layout, emit: _Emitter
 ) -> tuple[Layout, list[ir.Value]]:
     """Emits an access with the longest runs, and again with short ones for when an edge might cut a run.
 
-    `emit` is also told whether the edge may fall among packed elements that share bytes.
+    `emit` is also told whether the edge may fall among packed elements that share bytes, and its attributes.
     """
     window = addresses.window
     long = layout.with_vector(window.run_digits(layout, window.longest_run(op)))
     short = layout.with_vector(window.run_digits(layout, min(window.longest_run(op), window.unbroken_run)))
-    # Hardware checks a descriptor's size dword by dword.
-    if (
-        (long == short and not window.may_cut_bytes)
-        or window.unit is None
-        or (window.checked_axis == window.unit and window.bits >= 8 * _DWORD)
-    ):
-        return long, list(emit(long, False))
+
+    def emit_runs(runs: Layout, bytewise: bool = False) -> list[ir.Value]:
+        size = 1 if bytewise else (window.bits << len(runs.vector)) // 8
+        chunks = emit(runs, bytewise, _attributes(op.cache, min(window.alignment, size & -size)))
+        return chunks and of_chunks(window.element, runs, chunks).chunks(long)
+
+    is_checked = window.checked_axis == window.unit and window.bits >= 8 * _DWORD  # by hardware, in dwords
+    if (long == short and not window.may_cut_bytes) or window.unit is None or is_checked:
+        return long, emit_runs(long)
     origin, left = window.origin[window.unit], addresses.remaining(window.unit)
-    whole = scalars.binary(
-        "andi", scalars.binary("minui", left, window.shape[window.unit]), (1 << len(long.vector)) - 1
-    )
-    uncut = scalars.all_of(
-        [
-            scalars.compare("eq", whole, 0),
-            None if window.starts_inside(window.unit) else scalars.compare("sge", origin, 0),
-        ]
-    )
-
-    def emit_short() -> Sequence[ir.Value]:
-        chunks = emit(short, window.may_cut_bytes)
-        return chunks and of_chunks(window.element, short, chunks).chunks(long)
-
-    return long, branch(uncut, lambda: emit(long, False), emit_short, results(long))
+    count = scalars.binary("minui", left, window.shape[window.unit])
+    uncut = scalars.compare("eq", scalars.binary("andi", count, (1 << len(long.vector)) - 1), 0)
+    if not window.starts_inside(window.unit):
+        uncut = scalars.binary("andi", uncut, scalars.compare("sge", origin, 0))
+    results = chunk_types(window.element, long) if isinstance(op, ops.Load) else []
+    sides = partial(emit_runs, long), partial(emit_runs, short, window.may_cut_bytes)
+    return long, branch(uncut, *sides, results)
 
 
 @lower.register
@@ -63,25 +55,17 @@ def _load(op: ops.Load, thread: Thread) -> Fragment:
     window, layout = Window(op.window, thread.facts), layout_of(op.result)
     addresses = WindowAddresses(thread, window, layout)
 
-    def load_bytes(first: Coordinate) -> ir.Value:
-        attributes = _attributes(op.cache, 1)
+    def load(first: Coordinate, size: int, bytewise: bool, attributes: dict[str, object]) -> ir.Value:
+        if not bytewise:
+            return vectors.from_bytes(addresses(first).load(size, attributes), window.element)
         parts = addresses.bytes_of_run(first, None)
         return vectors.concatenate([scalars.binary("andi", at.load(1, attributes), own) for at, own in parts])
 
-    def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
+    def emit(runs: Layout, bytewise: bool, attributes: dict[str, object]) -> list[ir.Value]:
         size = (window.bits << len(runs.vector)) // 8
-        attributes = _attributes(op.cache, min(window.alignment, size & -size))
-        if bytewise:
-            return list(map(load_bytes, runs.chunks))
-        return [
-            vectors.from_bytes(addresses(first).load(size, attributes), window.element)
-            for first in runs.chunks
-        ]
+        return [load(first, size, bytewise, attributes) for first in runs.chunks]
 
-    def results(runs: Layout) -> list[ir.Type]:
-        return [vectors.vector_type(1 << len(runs.vector), window.element)] * len(runs.chunks)
-
-    return of_chunks(window.element, *_by_runs(op, addresses, layout, emit, results))
+    return of_chunks(window.element, *_by_runs(op, addresses, layout, emit))
 
 
 def _wanted(
@@ -90,10 +74,8 @@ def _wanted(
     """Each chunk, and whether this thread should write it."""
     first_replica = thread.is_first_replica(layout.threads)
     for first in layout.chunks:
-        yield (
-            first,
-            scalars.all_of([first_replica, None if mask is None else thread.fragments[mask].at(first)]),
-        )
+        allowed = None if mask is None else thread.fragments[mask].at(first)
+        yield first, scalars.all_of([first_replica, allowed])
 
 
 @lower.register
@@ -101,25 +83,19 @@ def _store(op: ops.Store, thread: Thread) -> None:
     window, layout, data = Window(op.window, thread.facts), layout_of(op.tile), thread.fragments[op.tile]
     addresses = WindowAddresses(thread, window, layout)
 
-    def store_bytes(first: Coordinate, wanted: ir.Value | None, chunk: ir.Value) -> None:
-        attributes = _attributes(op.cache, 1)
-        for byte, (at, own) in enumerate(addresses.bytes_of_run(first, wanted)):
-            old = at.load(1, attributes)
-            changed = scalars.binary("andi", scalars.binary("xori", old, vectors.part(chunk, byte, 1)), own)
-            at.store(scalars.binary("xori", old, changed), attributes)
-
-    def emit(runs: Layout, bytewise: bool) -> list[ir.Value]:
-        size = (window.bits << len(runs.vector)) // 8
-        attributes = _attributes(op.cache, min(window.alignment, size & -size))
+    def emit(runs: Layout, bytewise: bool, attributes: dict[str, object]) -> list[ir.Value]:
         for first, wanted in _wanted(thread, runs, op.mask):
             chunk = vectors.to_bytes(data.chunk(runs, first))
-            if bytewise:
-                store_bytes(first, wanted, chunk)
-            else:
+            if not bytewise:
                 addresses(first, wanted).store(chunk, attributes)
+                continue
+            for byte, (at, own) in enumerate(addresses.bytes_of_run(first, wanted)):
+                old = at.load(1, attributes)
+                differing = scalars.binary("xori", old, vectors.part(chunk, byte, 1))
+                at.store(scalars.binary("xori", old, scalars.binary("andi", differing, own)), attributes)
         return []
 
-    _by_runs(op, addresses, layout, emit, lambda _: [])
+    _by_runs(op, addresses, layout, emit)
 
 
 @lower.register

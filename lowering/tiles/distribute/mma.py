@@ -7,21 +7,12 @@ from wavec.dialect.build import constant, value
 from wavec.dialect.layout import Coordinate, Digit
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK
+from wavec.lowering.tiles import matrix
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
 from wavec.lowering.tiles.distribute.shared_memory import lazy_read
 from wavec.lowering.tiles.distribute.thread import Thread, lower
-from wavec.lowering.tiles.matrix import (
-    A_SCALE,
-    ACCUMULATOR,
-    SCALED_DEPTH,
-    SCALES_PER_REGISTER,
-    A,
-    B,
-    MmaPlan,
-    instruction_k,
-    lane_axis,
-)
+from wavec.lowering.tiles.matrix import ACCUMULATOR, SCALES_PER_REGISTER, A, B, MmaPlan
 from wavec.lowering.tiles.numbering import numbered
 
 _UNIT_SCALE = 127
@@ -41,29 +32,20 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
 
     @functools.cache
     def operand(position: int, row: int, k: int) -> ir.Value:
-        data = fragments[position].chunk(layouts[position], coordinate(position, row, k))
-        return (
-            vectors.extract(data, 0)
-            if plan.depth == 1
-            else vectors.bitcast(data, fragments[position].element)
-        )
+        fragment = fragments[position]
+        data = fragment.chunk(layouts[position], coordinate(position, row, k))
+        return vectors.extract(data, 0) if plan.depth == 1 else vectors.bitcast(data, fragment.element)
 
     @functools.cache
     def scale_register(source: ir.Value, start: int) -> ir.Value:
-        indices = [
-            index if index < vectors.length(source) else -1
-            for index in range(start, start + SCALES_PER_REGISTER)
-        ]
-        return vectors.bitcast(
-            vectors.assemble([(source, index) for index in indices]), ir.Float8E8M0FNUType.get()
-        )
+        indices = range(start, start + SCALES_PER_REGISTER)
+        places = [(source, index if index < vectors.length(source) else -1) for index in indices]
+        return vectors.bitcast(vectors.assemble(places), ir.Float8E8M0FNUType.get())
 
     def scale(position: int, row: int, k: int) -> tuple[ir.Value, ir.Attribute]:
         """A register of scales, and which of its bytes to use."""
-        if mma.scales:
-            source, index = fragments[A_SCALE + position].find(coordinate(position, row, k // SCALE_BLOCK))
-        else:
-            source, index = unit_scale, 0
+        block = coordinate(position, row, k // SCALE_BLOCK)
+        source, index = fragments[matrix.A_SCALE + position].find(block) if mma.scales else (unit_scale, 0)
         byte = index % SCALES_PER_REGISTER
         return scale_register(source, index - byte), _i32(byte)
 
@@ -71,29 +53,22 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
     attributes = {
         "m": _i32(plan.side),
         "n": _i32(plan.side),
-        "k": _i32(instruction_k(plan.side, plan.depth)),
+        "k": _i32(matrix.instruction_k(plan.side, plan.depth)),
         "wavec.bank": mma.bank,
     }
     # The instruction's second operand is the one whose rows its result keeps on the lanes.
-    order = (B, A) if lane_axis(plan.result) == A else (A, B)
+    order = (B, A) if matrix.lane_axis(plan.result) == A else (A, B)
+    is_scaled = plan.depth == matrix.SCALED_DEPTH
+    name = "amdgpu.scaled_mfma" if is_scaled else "amdgpu.mfma"
     sums = fragments[ACCUMULATOR].chunks(plan.result)
     for k in layouts[A].positions(1, [Digit(1, step) for step in (*plan.k_vector, *plan.k_lanes)]):
         for number, first in enumerate(plan.result.chunks):
             inputs = [*(operand(position, first[position], k) for position in order), sums[number]]
-            if plan.depth == SCALED_DEPTH:
-                (a_scale, a_byte), (b_scale, b_byte) = (
-                    scale(position, first[position], k) for position in order
-                )
-                picks = {"scalesIdxA": a_byte, "scalesIdxB": b_byte}
-                sums[number] = value(
-                    "amdgpu.scaled_mfma",
-                    [*inputs, a_scale, b_scale],
-                    sums[number].type,
-                    **attributes,
-                    **picks,
-                )
-            else:
-                sums[number] = value("amdgpu.mfma", inputs, sums[number].type, **attributes)
+            if is_scaled:
+                registers, picks = zip(*(scale(at, first[at], k) for at in order), strict=True)
+                inputs += registers
+                attributes["scalesIdxA"], attributes["scalesIdxB"] = picks
+            sums[number] = value(name, inputs, sums[number].type, **attributes)
     return of_chunks(types.element_of(mma.result), plan.result, sums)
 
 

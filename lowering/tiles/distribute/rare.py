@@ -54,9 +54,8 @@ def rare_groups(body: Sequence[ir.Operation]) -> list[RareGroup]:
         if is_open and (len(op.regions) or any(select.result in op.operands for select in groups[-1])):
             is_open = False
         if op.name == "arith.select" and attribute(op, ops.RARE) and types.is_tile(op.operands[0]):
-            if not is_open or before_broadcasts(op.operands[0]) != before_broadcasts(
-                groups[-1][0].operands[0]
-            ):
+            condition = before_broadcasts(op.operands[0])
+            if not is_open or condition != before_broadcasts(groups[-1][0].operands[0]):
                 groups.append([])
             groups[-1].append(op)
             is_open = True

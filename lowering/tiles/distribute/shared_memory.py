@@ -5,11 +5,10 @@ import operator
 from collections.abc import Callable
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, create, value
+from wavec.dialect.build import create, segments, value
 from wavec.dialect.layout import Coordinate, Layout, layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
-from wavec.lowering.tiles.allocation import buffer_of, shared_layout, slot_bytes
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.addresses import WindowAddresses
 from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_chunks
@@ -26,15 +25,12 @@ _UNORDERED = {"wavec.unordered": True}
 
 class _SharedAddresses:
     def __init__(self, thread: Thread, tile: ir.Value, layout: Layout, *, reading: bool) -> None:
-        self.view, buffer = SharedView(tile), buffer_of(tile)
-        self.buffer = shared_layout(buffer)
+        self.view = view = SharedView(tile)
+        self.buffer = view.buffer.arrangement
         self.access = plan_access(layout, self.view, self.buffer, thread.target, reading=reading)
-        self.weights = [
-            self.buffer.offset(self.view.distances[d]) // 8 if d else 0 for d in self.access.addressed
-        ]
-        slot = ops.Slot.defining(self.view.root)
-        skipped = scalars.multiply(slot.number, slot_bytes(buffer)) if slot else 0
-        self.start = scalars.add(skipped, attribute(buffer, "offset"))
+        self.weights = [self.buffer.offset(view.distances[d]) // 8 if d else 0 for d in self.access.addressed]
+        skipped = scalars.multiply(view.slot.number, view.buffer.slot_bytes) if view.slot else 0
+        self.start = scalars.add(skipped, view.buffer.offset)
 
     def of_chunk(self, first: Coordinate) -> int:
         return self.buffer.offset(self.view.to_buffer(first)) // 8
@@ -64,19 +60,14 @@ def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment
     """Reads each chunk of an LDS tile where it is first used."""
     addresses, element = _SharedAddresses(thread, tile, layout, reading=True), types.element_of(tile)
     access, pieces_of = addresses.access, addresses.of_pieces(thread)
-    piece_type = vectors.vector_type(access.piece_bytes, types.integer(8))
+    piece_type = vectors.bytes_type(access.piece_bytes)
 
     def emit(first: Coordinate) -> ir.Value:
         pieces = pieces_of(first)
         if access.transposing:
-            four = types.shared([4], element)
-            source = value("memref.view", [thread.lds, pieces[0]], four)
-            return value(
-                "amdgpu.transpose_load",
-                [source, scalars.index(0)],
-                vectors.vector_type(4, element),
-                **_UNORDERED,
-            )
+            four = value("memref.view", [thread.lds, pieces[0]], types.shared([4], element))
+            operands = [four, scalars.index(0)]
+            return value("amdgpu.transpose_load", operands, vectors.vector_type(4, element), **_UNORDERED)
         parts = [
             value("vector.load", [thread.lds, at], piece_type, alignment=access.piece_bytes, **_UNORDERED)
             for at in pieces
@@ -121,22 +112,12 @@ def _copy(op: ops.Copy, thread: Thread) -> None:
     source = WindowAddresses(thread, window, layout)
     destination = _SharedAddresses(thread, op.destination, layout, reading=False)
     base = scalars.add(thread.wave_weighted(destination.weights), destination.start)
-    attributes = {
-        "async": True,
-        "transferType": ir.TypeAttr.get(
-            vectors.vector_type((window.bits << len(layout.vector)) // 8, types.integer(8))
-        ),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1, 1, 1]),
-        "wavec.cache": op.cache,
-    }
+    piece = ir.TypeAttr.get(vectors.bytes_type((window.bits << len(layout.vector)) // 8))
+    attributes = {"async": True, "transferType": piece, "wavec.cache": op.cache, **segments(1, 1, 1, 1)}
     for first in layout.chunks:
         address, at = source.in_buffer(first), scalars.displace(base, destination.of_chunk(first))
-        create(
-            "amdgpu.gather_to_lds",
-            [address.buffer, scalars.index(address.at()), thread.lds, scalars.index(at)],
-            [],
-            attributes,
-        )
+        operands = [address.memory, scalars.index(address.at()), thread.lds, scalars.index(at)]
+        create("amdgpu.gather_to_lds", operands, [], attributes)
 
 
 @lower.register

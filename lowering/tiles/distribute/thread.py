@@ -23,13 +23,9 @@ class Thread:
         self.facts = Facts()
         self.fragments: dict[ir.Value, Fragment] = {}
         with ir.InsertionPoint.at_block_begin(blocks(kernel)[0]):
-            thread = value(
-                "gpu.thread_id", [], ir.IndexType.get(), dimension=ir.Attribute.parse("#gpu.dim<x>")
-            )
-            wave = value("gpu.subgroup_id", [], ir.IndexType.get())
-            self.id, self.wave = (
-                value("arith.index_castui", [number], types.integer(32)) for number in (thread, wave)
-            )
+            index, along_x = ir.IndexType.get(), ir.Attribute.parse("#gpu.dim<x>")
+            ids = value("gpu.thread_id", [], index, dimension=along_x), value("gpu.subgroup_id", [], index)
+            self.id, self.wave = (value("arith.index_castui", [each], types.integer(32)) for each in ids)
 
     def weighted(self, weights: Sequence[int]) -> Number:
         """The sum of the weights of the thread id's set bits."""
@@ -67,10 +63,8 @@ def _fields(number: ir.Value, *weights: int) -> list[Number]:
         while bit + width < len(weights) and weights[bit + width] == weights[bit] << width:
             width += 1
         if weights[bit]:
-            field = scalars.binary(
-                "andi", scalars.binary("shrui", number, bit) if bit else number, (1 << width) - 1
-            )
-            terms.append(scalars.multiply(field, weights[bit]))
+            shifted = scalars.binary("shrui", number, bit) if bit else number
+            terms.append(scalars.multiply(scalars.binary("andi", shifted, (1 << width) - 1), weights[bit]))
         bit += width
     return terms
 

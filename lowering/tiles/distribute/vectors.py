@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from wavec.dialect import types
-from wavec.dialect.build import value
+from wavec.dialect.build import number_attribute, value
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.numbering import numbered
 
@@ -17,8 +17,13 @@ def is_packed(element: ir.Type) -> bool:
 @numbered
 def vector_type(count: int, element: ir.Type) -> ir.Type:
     if is_packed(element):
-        return ir.VectorType.get([count * element.width // 8], types.integer(8))
+        return bytes_type(count * element.width // 8)
     return ir.VectorType.get([count], element)
+
+
+@numbered
+def bytes_type(count: int) -> ir.Type:
+    return ir.VectorType.get([count], types.integer(8))
 
 
 def length(vector: ir.Value) -> int:
@@ -36,16 +41,13 @@ def splat(scalar: ir.Value, count: int) -> ir.Value:
 
 @numbered
 def zeros(of_type: ir.Type) -> ir.Value:
-    element = of_type.element_type
-    zero = (
-        ir.FloatAttr.get(element, 0) if isinstance(element, ir.FloatType) else ir.IntegerAttr.get(element, 0)
-    )
+    zero = number_attribute(0, of_type.element_type)
     return value("arith.constant", [], of_type, value=ir.DenseElementsAttr.get_splat(of_type, zero))
 
 
 def zero_bytes(like: ir.Value) -> ir.Value:
     """As many bytes as a vector has."""
-    return zeros(vector_type(length(like) * like.type.element_type.width // 8, types.integer(8)))
+    return zeros(bytes_type(types.bytes_of(like)))
 
 
 def integers(numbers: Sequence[int]) -> ir.Value:
@@ -59,17 +61,12 @@ def extract(vector: ir.Value, index: int) -> ir.Value:
     return value("vector.extract", [vector], vector.type.element_type, static_position=(index,))
 
 
-def from_elements(elements: Sequence[ir.Value]) -> ir.Value:
-    return value("vector.from_elements", elements, vector_type(len(elements), elements[0].type))
-
-
 @numbered
 def bitcast(vector: ir.Value, element: ir.Type) -> ir.Value:
     if (own := vector.type.element_type) == element:
         return vector
-    return value(
-        "vector.bitcast", [vector], ir.VectorType.get([length(vector) * own.width // element.width], element)
-    )
+    count = length(vector) * own.width // element.width
+    return value("vector.bitcast", [vector], ir.VectorType.get([count], element))
 
 
 def packed(vector: ir.Value) -> ir.Value:
@@ -77,13 +74,9 @@ def packed(vector: ir.Value) -> ir.Value:
     return to_bytes(vector) if is_packed(vector.type.element_type) else vector
 
 
-def unpacked(chunk: ir.Value, element: ir.Type) -> ir.Value:
-    return bitcast(chunk, element) if is_packed(element) else chunk
-
-
 def to_bytes(vector: ir.Value) -> ir.Value:
     if vector.type.element_type.width == 1:
-        return value("arith.extui", [vector], vector_type(length(vector), types.integer(8)))
+        return value("arith.extui", [vector], bytes_type(length(vector)))
     return bitcast(vector, types.integer(8))
 
 
@@ -104,9 +97,8 @@ def assemble(places: Sequence[Place]) -> ir.Value:
     mask = [index if index < 0 else starts[source] + index for source, index in places]
     if mask == list(range(count)):
         return first
-    return value(
-        "vector.shuffle", [first, second], vector_type(len(mask), first.type.element_type), mask=mask
-    )
+    result = vector_type(len(mask), first.type.element_type)
+    return value("vector.shuffle", [first, second], result, mask=mask)
 
 
 def concatenate(parts: Sequence[ir.Value]) -> ir.Value:
@@ -118,6 +110,5 @@ def concatenate(parts: Sequence[ir.Value]) -> ir.Value:
 
 
 def part(vector: ir.Value, start: int, count: int) -> ir.Value:
-    if count == length(vector):
-        return vector
-    return assemble([(vector, start + index) for index in range(count)])
+    whole = count == length(vector)
+    return vector if whole else assemble([(vector, start + index) for index in range(count)])
