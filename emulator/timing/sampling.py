@@ -88,7 +88,11 @@ def sample(dispatch: Dispatch) -> Samples:
         raise LaunchError(f"a wave runs over {_LONGEST_WAVE:,} instructions: profile a smaller problem")
     alike = _are_alike(lengths)
     typical = len(lengths) // 2 if alike else int(np.abs(lengths - lengths.mean()).argmin())
-    streams = {}
+    # Run one at a time, the first workgroup empties a work queue that all of them would share.
+    shares_queue = (
+        sampler.takes_tickets and not alike and _are_alike(lengths[1:]) and lengths[0] > 2 * lengths[1]
+    )
+    typical, streams = 0 if shares_queue else typical, {}
     for chosen in [typical] if alike else [typical, int(lengths.argmin()), int(lengths.argmax())]:
         if lengths[chosen] not in streams:
             streams[int(lengths[chosen])] = sampler.trace_last(surveyed[: chosen + 1])
@@ -103,7 +107,9 @@ def sample(dispatch: Dispatch) -> Samples:
     reuse = measure_reuse(replayed, share, sampler.costs, sampler.placement, hardware)
     if alike:
         return Samples(dispatch, fit, None, streams, reuse)
-    if len(surveyed) < count <= _SURVEY_LIMIT:  # each of the others counts as the next that was surveyed
+    if shares_queue:
+        lengths = np.full(min(count, _SURVEY_LIMIT), round(lengths.mean()))
+    elif len(surveyed) < count <= _SURVEY_LIMIT:  # each of the others counts as the next that was surveyed
         lengths = lengths[np.searchsorted(surveyed, np.arange(count))]
     return Samples(dispatch, fit, lengths, streams, reuse)
 
@@ -116,7 +122,7 @@ class _Sampler:
         self.costs, self.placement = kernel_costs(dispatch.kernel), place(dispatch.regions)
         self.control, self.addresses = _slices(self.dispatch.kernel)
         program = decode_with_callees(dispatch.kernel)
-        self._takes_tickets = any("atomic" in program[index].opcode for index in self.control.kept)
+        self.takes_tickets = any("atomic" in program[index].opcode for index in self.control.kept)
         small = (each for each in dispatch.regions if each.writable and 0 < each.size <= _COUNTER_BYTES)
         self._saved = [(each.address, ctypes.string_at(each.address, each.size)) for each in small]
 
@@ -127,7 +133,7 @@ class _Sampler:
         report = self._follow(numbers)
         for most, instructions in (_PROBES, _PROBED_INSTRUCTIONS), (_SURVEY_LIMIT, _SURVEYED_INSTRUCTIONS):
             # Which workgroup draws a counter's last ticket is only seen if all of them draw.
-            if most > _PROBES and _are_alike(report.work) and not self._takes_tickets:
+            if most > _PROBES and _are_alike(report.work) and not self.takes_tickets:
                 break
             affordable = min(most, instructions * len(numbers) // report.instructions)
             if len(numbers) < min(count, affordable):
@@ -137,7 +143,7 @@ class _Sampler:
 
     def trace_last(self, numbers: Integers) -> Stream:
         """The whole of the last of these workgroups, after the others have drawn from its counters."""
-        if self._takes_tickets and len(numbers) > 1:
+        if self.takes_tickets and len(numbers) > 1:
             self._follow(numbers[:-1])
         else:
             self._restore()
@@ -175,7 +181,7 @@ class _Sampler:
         z, y, x = (axis.tolist() for axis in np.unravel_index(numbers, dispatch.grid[::-1]))
         settings = Settings(
             checks=False,
-            threads=1 if self._takes_tickets else None,
+            threads=1 if self.takes_tickets else None,
             progress=False,
             workgroups=tuple(zip(x, y, z, strict=True)),
             trace=trace,

@@ -31,11 +31,11 @@ def test_aiters_fp4_gemm_is_matrix_bound_through_reuse_in_the_caches():
     problem = Gemm(8192, 8192, 8192, preshuffled=True)
     (stage,) = profile("aiter", "gfx950", problem).stages
     assert stage.bound_cycles == stage.matrix_bound_cycles == 262_144
-    assert stage.main_loop.matrix_busy > 0.9
+    assert stage.gigahertz < stage.nominal_gigahertz
     assert max(stage.pipes, key=stage.pipes.get) == "matrix"
     assert stage.hbm_bytes == pytest.approx(problem.bytes, rel=0.01)
     loaded = 1024 * 2 * 256 * 8192 * 17 // 32  # by all workgroups: from HBM alone, that would take longer
-    assert loaded / 8e12 * 2.4e9 > stage.cycles
+    assert loaded / 8e12 * 2.4e9 > stage.bound_cycles and stage.bytes_past_l2 < loaded / 2
 
 
 @pytest.mark.parametrize(("target", "rounding"), [("gfx942", "rtz"), ("gfx950", "rtne")])

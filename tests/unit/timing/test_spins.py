@@ -53,3 +53,14 @@ def test_the_workgroup_that_draws_the_last_ticket_does_the_further_work():
     samples = launches.sample(bind(assembly("gfx942", code), 1, 200))
     assert np.diff(samples.lengths).tolist() == [0] * 198 + [50]
     assert [len(stream.instructions) for stream in samples.streams.values()] == list(samples.streams)
+
+
+def test_workgroups_share_the_tiles_of_a_work_queue():
+    def cycles(tiles, workgroups):
+        draw = "global_atomic_add v6, v1, v7, s[4:5] sc0; s_waitcnt vmcnt(0); v_readfirstlane_b32 s6, v6"
+        work = f"global_store_dword v6, v2, s[4:5] offset:64; {WORK}"
+        loop = f"again: {draw}; s_cmp_ge_u32 s6, {tiles}; s_cbranch_scc1 out; {work}; s_branch again"
+        code = assembly("gfx942", f"s_mov_b64 exec, 1; v_mov_b32 v7, 1; {loop}; out: s_nop 0")
+        return launches.estimate([bind(code, 1, workgroups)])[0].cycles
+
+    assert cycles(2000, 100) == pytest.approx(cycles(20, 1), rel=0.05)
