@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from wavec.driver.declarations import declared_inputs, problem_sizes
 from wavec.driver.units import Classes, KernelUnit, split_options
@@ -103,7 +103,7 @@ class KernelProgram(Program):
             if isinstance(value, Array)
         }
         values = {**self.sizes, **self.constants, **arguments, **shapes}
-        return self.kernel.grid and self.kernel.call(self.kernel.grid, values)
+        return cast(Dimensions | None, self.kernel.call(cast(Any, self.kernel.grid), values))
 
     def _binary(self, classes: Classes, overlap: bool) -> Binary:
         key = *classes.values(), overlap

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from wavec.errors import CompileError
@@ -84,17 +85,17 @@ def mul_wide(a: Any, b: Any) -> tuple[Tile, Tile]:
 
 def exp2(x: Any) -> Tile:
     """The hardware's instruction: good to 1 ulp, and results below 2⁻¹²⁶ are zero."""
-    return _function("exp2", x, fast=True)
+    return float_op("math.exp2", x, fastmath="afn")
 
 
 def log2(x: Any) -> Tile:
     """The hardware's instruction: good to 1 ulp, and inputs below 2⁻¹²⁶ count as zero."""
-    return _function("log2", x, fast=True)
+    return float_op("math.log2", x, fastmath="afn")
 
 
 def rsqrt(x: Any) -> Tile:
     """The hardware's instruction: good to 1 ulp, and inputs below 2⁻¹²⁶ count as zero."""
-    return _function("rsqrt", x, fast=True)
+    return float_op("math.rsqrt", x, fastmath="afn")
 
 
 def rcp(x: Any) -> Tile:
@@ -107,36 +108,16 @@ def divide(a: Any, b: Any, fast: bool = False) -> Tile:
     return float_op("arith.divf", a, b, fastmath="arcp,afn" if fast else None)
 
 
-def _function(name: str, x: Any, fast: bool) -> Tile:
-    return float_op(f"math.{name}", x, fastmath="afn" if fast else None)
+def _accurate(name: str) -> Callable[..., Tile]:
+    def function(x: Any, fast: bool = False) -> Tile:
+        """With `fast`, it uses the hardware's approximations."""
+        return float_op(f"math.{name}", x, fastmath="afn" if fast else None)
+
+    function.__name__ = function.__qualname__ = name
+    return function
 
 
-def exp(x: Any, fast: bool = False) -> Tile:
-    return _function("exp", x, fast)
-
-
-def log(x: Any, fast: bool = False) -> Tile:
-    return _function("log", x, fast)
-
-
-def sqrt(x: Any, fast: bool = False) -> Tile:
-    return _function("sqrt", x, fast)
-
-
-def tanh(x: Any, fast: bool = False) -> Tile:
-    return _function("tanh", x, fast)
-
-
-def sin(x: Any, fast: bool = False) -> Tile:
-    return _function("sin", x, fast)
-
-
-def cos(x: Any, fast: bool = False) -> Tile:
-    return _function("cos", x, fast)
-
-
-def erf(x: Any, fast: bool = False) -> Tile:
-    return _function("erf", x, fast)
+exp, log, sqrt, tanh, sin, cos, erf = map(_accurate, ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf"))
 
 
 def sigmoid(x: Any, fast: bool = False) -> Tile:

@@ -19,6 +19,7 @@ from wavec.lang.state import (
     Parts,
     Scope,
     Snapshot,
+    changed_among,
     fill,
     kind_of,
     parts_of,
@@ -156,7 +157,7 @@ class Heap:
             def check() -> None:
                 spent = {id(item): (item, _ADVANCED) for item, state in states if _state(item) != state}
                 self._spent |= spent
-                if is_global and (spent or any(_has_changed(*each) for each in objects.values())):
+                if is_global and (spent or changed_among(objects)):
                     raise CompileError(f"the global `{name}` cannot change under run-time control flow")
 
             self._watches[-1][id(value), is_global] = check
@@ -201,10 +202,6 @@ class Heap:
 
 def _holders(entry: tuple[Any, Parts]) -> int:
     return sys.getrefcount(entry[0])
-
-
-def _has_changed(item: Any, parts: Parts | None) -> bool:
-    return parts is not None and not same_parts(item, parts, parts_of(item))
 
 
 def _state(item: Any) -> Any:

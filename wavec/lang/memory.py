@@ -1,6 +1,7 @@
 """Loads, stores and atomics."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from wavec.errors import CompileError
@@ -12,17 +13,6 @@ from wavec.lang.tile import Tile, as_tile, describe, in_memory, operand
 from wavec.lang.views import Elements, View, Window
 
 Place = Window | Elements
-
-# The kind of `memref.atomic_rmw` for signed, unsigned and float elements.
-_ATOMICS = {
-    "add": {"signed": "addi", "unsigned": "addi", "float": "addf"},
-    "max": {"signed": "maxs", "unsigned": "maxu", "float": "maxnumf"},
-    "min": {"signed": "mins", "unsigned": "minu", "float": "minnumf"},
-    "and": {"signed": "andi", "unsigned": "andi"},
-    "or": {"signed": "ori", "unsigned": "ori"},
-    "xor": {"signed": "xori", "unsigned": "xori"},
-    "exchange": {"signed": "assign", "unsigned": "assign", "float": "assign"},
-}
 
 
 def load(
@@ -90,47 +80,35 @@ def scatter(tensor: View, indices: Any, value: Any, *, mask: Any = None, cache: 
     store(_at(tensor, indices), value, mask=mask, cache=cache)
 
 
-def atomic_add(target: Place, value: Any, *, mask: Any = None) -> Tile:
-    """Adds to memory, and gives the elements that were there. So do the other atomics."""
-    return _atomic("add", target, value, mask)
+def _atomic(name: str, signed: str, unsigned: str, floating: str | None = None) -> Callable[..., Tile]:
+    """Takes the kind of `memref.atomic_rmw` for each kind of element."""
+
+    def atomic(target: Place, value: Any, *, mask: Any = None) -> Tile:
+        """Combines a value into memory, and gives the elements that were there."""
+        place = _place(target)
+        dtype = place.dtype
+        kind = {"signed": signed, "unsigned": unsigned, "float": floating}.get(dtype.kind)
+        if kind is None or dtype.bits < (16 if kind == "addf" else 32):
+            raise CompileError(f"there is no atomic {name} of {dtype}")
+        tile = _fitted(value, place, dtype)
+        tracer().effects += 1
+        if isinstance(place, Window):
+            old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
+        else:
+            old = tracer().ops.AtomicScatter(kind, tile.value, *place.emit(mask)).emit()
+        return Tile(old, dtype, place.extent).reshape(place.shape)
+
+    atomic.__name__ = atomic.__qualname__ = f"atomic_{name}"
+    return atomic
 
 
-def atomic_max(target: Place, value: Any, *, mask: Any = None) -> Tile:
-    return _atomic("max", target, value, mask)
-
-
-def atomic_min(target: Place, value: Any, *, mask: Any = None) -> Tile:
-    return _atomic("min", target, value, mask)
-
-
-def atomic_and(target: Place, value: Any, *, mask: Any = None) -> Tile:
-    return _atomic("and", target, value, mask)
-
-
-def atomic_or(target: Place, value: Any, *, mask: Any = None) -> Tile:
-    return _atomic("or", target, value, mask)
-
-
-def atomic_xor(target: Place, value: Any, *, mask: Any = None) -> Tile:
-    return _atomic("xor", target, value, mask)
-
-
-def atomic_exchange(target: Place, value: Any, *, mask: Any = None) -> Tile:
-    return _atomic("exchange", target, value, mask)
-
-
-def _atomic(name: str, target: Place, value: Any, mask: Any) -> Tile:
-    place = _place(target)
-    dtype, kind = place.dtype, _ATOMICS[name].get(place.dtype.kind)
-    if kind is None or dtype.bits < (16 if kind == "addf" else 32):
-        raise CompileError(f"there is no atomic {name} of {dtype}")
-    tile = _fitted(value, place, dtype)
-    tracer().effects += 1
-    if isinstance(place, Window):
-        old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
-    else:
-        old = tracer().ops.AtomicScatter(kind, tile.value, *place.emit(mask)).emit()
-    return Tile(old, dtype, place.extent).reshape(place.shape)
+atomic_add = _atomic("add", "addi", "addi", "addf")
+atomic_max = _atomic("max", "maxs", "maxu", "maxnumf")
+atomic_min = _atomic("min", "mins", "minu", "minnumf")
+atomic_and = _atomic("and", "andi", "andi")
+atomic_or = _atomic("or", "ori", "ori")
+atomic_xor = _atomic("xor", "xori", "xori")
+atomic_exchange = _atomic("exchange", "assign", "assign", "assign")
 
 
 def _place(target: Any) -> Place:

@@ -25,7 +25,7 @@ def guard(*values: Any) -> None:
     """Python is about to call the first value, or to apply an operator, on these values."""
     for value in values:
         cls: type = type(value)
-        for function in (value,) if source.is_users(value) else _special_methods(cls):
+        for function in (value,) if cls is FunctionType and source.is_users(value) else _special_methods(cls):
             heap = tracer().control.heap
             heap.watch_helper(function)
             if (problem := _silent_test(function)) and heap.is_uncertain(*values):

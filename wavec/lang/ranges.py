@@ -66,11 +66,8 @@ class Range(RunTime):
         return where(_distance(item, self.stop, self.dtype) > self.step, item + self.step, self.stop)
 
 
-def _signed(bound: Any) -> Any:
-    """Bounds are negated and subtracted, which an unsigned or narrow type could not hold."""
-    if not isinstance(bound, Tile):
-        return bound
-    return bound.to(dtypes.integer(dtypes.promote(bound.dtype, dtypes.i32).bits, signed=True))
+def _signed(dtype: DType) -> DType:
+    return dtypes.integer(dtypes.promote(dtype, dtypes.i32).bits, signed=True)
 
 
 def _distance(low: Any, high: Any, dtype: DType) -> Tile:
@@ -86,7 +83,8 @@ def run_time_range(*bounds: Any, stages: int | None = None, no_copies: bool = Fa
     for value in values:
         if common_dtype([value]).is_float or (isinstance(value, Tile) and value.shape):
             raise CompileError(f"a range's bounds are integer scalars, not {describe(value)}")
-    values = list(map(_signed, values))
+    # Bounds are negated and subtracted, which an unsigned or narrow type could not hold.
+    values = [value.to(_signed(value.dtype)) if isinstance(value, Tile) else value for value in values]
     start, stop, step = (0, *values, 1) if len(values) == 1 else (*values, 1)[:3]
     if not isinstance(step, Tile) and step == 0:
         raise CompileError("a range's step cannot be zero")

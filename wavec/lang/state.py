@@ -27,6 +27,7 @@ from wavec.lang.source import is_library
 from wavec.lang.tile import RunTime
 
 Parts = dict[Any, Any]
+Reached = dict[int, tuple[Any, Parts | None]]  # objects by id
 # An atom holds nothing that can change. What a mutable holds can be saved, restored and merged. An opaque
 # object, such as an iterator or a NumPy array, may change in ways that cannot.
 Kind = Literal["atom", "immutable", "mutable", "opaque"]
@@ -180,9 +181,9 @@ def held_besides_parts(item: Any) -> Iterable[Any]:
     return [getattr(item, name) for name in _VIEWED if hasattr(type(item), name)]
 
 
-def reach(roots: Iterable[Any], scopes: bool = True) -> dict[int, tuple[Any, Parts | None]]:
+def reach(roots: Iterable[Any], scopes: bool = True) -> Reached:
     """Every object but the atoms that `roots` lead to, with the parts of those that are mutable."""
-    found: dict[int, tuple[Any, Parts | None]] = {}
+    found: Reached = {}
     pending = list(roots)
     while pending:
         item = pending.pop()
@@ -193,6 +194,12 @@ def reach(roots: Iterable[Any], scopes: bool = True) -> dict[int, tuple[Any, Par
         found[id(item)] = item, parts if kind == "mutable" else None
         pending += [*(parts or {}).values(), *held_besides_parts(item)]
     return found
+
+
+def changed_among(found: Reached) -> list[Any]:
+    return [
+        item for item, old in found.values() if not (old is None or same_parts(item, old, parts_of(item)))
+    ]
 
 
 class Snapshot:
@@ -206,8 +213,4 @@ class Snapshot:
         return self.objects[id(item)][1] if id(item) in self.objects else None
 
     def changed(self) -> list[Any]:
-        return [
-            item
-            for item, parts in self.objects.values()
-            if parts is not None and not same_parts(item, parts, parts_of(item))
-        ]
+        return changed_among(self.objects)

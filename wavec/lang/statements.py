@@ -164,9 +164,8 @@ class Statements(Expressions):
     def If(self, node: ast.If) -> None:
         links = links_of(node)
         blocks = [*(link.body for link in links), links[-1].orelse]
-        self.choose_first(
-            links, [functools.partial(self._side, node, block, self.tracer.region) for block in blocks]
-        )
+        sides = [functools.partial(self._side, node, block, self.tracer.region) for block in blocks]
+        self.choose_first(links, sides)
 
     def _side(self, node: ast.stmt, statements: Sequence[ast.stmt], outside: Region | None = None) -> None:
         self._block(statements)
@@ -240,9 +239,9 @@ class Statements(Expressions):
 
             def body(counter: Tile) -> None:
                 self._iteration(node, item_of(counter))
-                self._keep_for_next_iteration(node)
+                self._forget_all_but(live)
 
-            self._keep_for_next_iteration(node)
+            self._forget_all_but(live := self.liveness.at_head(node))
             self.control.counted_loop(counts, body, lambda: self._guess(node))
             return
         if bounds.stages is not None:
@@ -272,20 +271,16 @@ class Statements(Expressions):
 
     def _run_time_while(self, node: Loop, test: Callable[[], Any], iteration: Action, *hidden: str) -> None:
         def goes_on() -> Any:
-            return self.control.choose(
-                negation(any_(self._exits().values())), test, lambda: False, nests=False
-            )
+            stays = negation(any_(self._exits().values()))
+            return self.control.choose(stays, test, lambda: False, nests=False)
 
         def body() -> None:
             self._set({BREAK: False, RETURN: False})
             iteration()
-            self._keep_for_next_iteration(node)
+            self._forget_all_but(live)
 
-        self._keep_for_next_iteration(node)
+        self._forget_all_but(live := self.liveness.at_head(node))
         self.control.conditional_loop(goes_on, body, lambda: self._guess(node, *hidden))
-
-    def _keep_for_next_iteration(self, node: Loop) -> None:
-        self._forget_all_but(self.liveness.at_head(node))
 
     def _guess(self, node: Loop, *hidden: str) -> None:
         """Expects an iteration to change the run-time values of the variables that it assigns."""

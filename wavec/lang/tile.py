@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, NoReturn, Self, get_args
+from typing import Any, NoReturn, Self, cast, get_args
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes, source
@@ -330,8 +330,7 @@ def static_shape(shape: Any) -> Shape:
 
 
 def in_memory(dtype: DType) -> DType:
-    stored: DType = dtypes.u8 if dtype is dtypes.bool_ else dtype
-    return stored
+    return cast(DType, dtypes.u8) if dtype is dtypes.bool_ else dtype
 
 
 def describe(value: Any) -> str:
