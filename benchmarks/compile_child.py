@@ -14,11 +14,13 @@ def _triton(target: str, kernels: Any) -> Callable[[], object]:
     from benchmarks.peers.triton_compiler import compile_kernel
     from benchmarks.peers.triton_configs import Config
 
+    importlib.import_module("triton.compiler.code_generator")
     importlib.import_module("triton.runtime.cache").triton_key()  # hashes its installation, once a process
     return lambda: [compile_kernel(name, target, Config(*config), known) for name, config, known in kernels]
 
 
 def _wavec(target: str, stages: Any) -> Callable[[], object]:
+    from wavec.driver.identity import identity
     from wavec.driver.library import library_program
     from wavec.runtime.arrays import Array
 
@@ -33,8 +35,10 @@ def _wavec(target: str, stages: Any) -> Callable[[], object]:
         return library_program(kernel, target, constants).bind(grid=tuple(grid), **given)
 
     if not os.listdir(os.environ["WAVEC_CACHE"]):  # a cache hit never imports the compiler
-        for module in ("wavec.pipeline", *(stage[0].partition(":")[0] for stage in stages)):
+        kernels = [stage[0].partition(":")[0] for stage in stages]
+        for module in ("wavec.pipeline", "wavec.lang.module", *kernels):
             importlib.import_module(module)
+    identity()  # hashes its installation, once a process
     return lambda: [bind(*stage) for stage in stages]
 
 
