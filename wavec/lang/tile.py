@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, NoReturn, Self, cast, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast, get_args
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes, source
@@ -122,6 +122,14 @@ class Tile(RunTime):
             self.check_class_test(cls)
         if not self.shape and isinstance(classes, type) and issubclass(classes, numbers.Number):
             refuse(f"a run-time {self} is no Python number: ask isinstance(x, wl.Tile), or for x.dtype")
+
+    if not TYPE_CHECKING:  # which would then allow any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            """`hasattr` would hide the lack of a number's attribute, if that were an `AttributeError`."""
+            if not name.startswith("_") and (hasattr(int, name) or hasattr(float, name)):
+                self.check_class_test(int)
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         if active := ACTIVE.get():

@@ -496,6 +496,7 @@ dispatched.register(int, lambda x: 1)
 REFUSED |= {
     lambda a, b: Scaled(1) * a: "no Python number",
     lambda a, b: Checked(a): "no Python number",
+    lambda a, b: hasattr(a, "bit_length"): "no Python number",
     lambda a, b: matching_class(a): "no Python number",
     lambda a, b: dispatched(a): "no Python number",
     lambda a, b: isinstance(Level.LOW if a else Level.HIGH, Level): "no Python number",
