@@ -18,6 +18,18 @@ from benchmarks.silicon.points import Point
 from benchmarks.tables import markdown
 from wavec.emulator.timing.fitted import FITTED
 
+_SOURCE = '''"""Written by `python -m benchmarks.validate_model --write`."""
+
+from wavec.emulator.timing.calibration import Calibration
+
+_GFX950 = Calibration(
+{fields})
+FITTED = {{"gfx942": _GFX950._replace({changes}), "gfx950": _GFX950}}
+
+# On points that the fit never saw: the median relative error, and that of nine in ten.
+ERRORS = {errors}
+'''
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.validate_model", description=__doc__)
@@ -85,26 +97,14 @@ def _predict(points: Iterable[Point], values: Values) -> dict[Point, float]:
 
 
 def _source(values: Values, held_out: validation.Predictions) -> str:
-    lines = ['"""Written by `python -m benchmarks.validate_model --write`."""', ""]
-    lines += ["from wavec.emulator.timing.calibration import Calibration", "", "FITTED = {"]
+    older, newer = (calibrated(target, values).calibration._asdict() for target in TARGETS)
+    fields = "".join(f"    {name}={value},\n" for name, value in newer.items())
+    changes = ", ".join(f"{name}={value}" for name, value in older.items() if value != newer[name])
     errors = {}
     for target in TARGETS:
-        fields = calibrated(target, values).calibration._asdict().items()
-        lines += [
-            f'    "{target}": Calibration(',
-            *(f"        {name}={value}," for name, value in fields),
-            "    ),",
-        ]
-        median, most = validation.errors(
-            {point: time for point, time in held_out.items() if point.target == target}
-        )
-        errors[target] = round(median, 3), round(most, 3)
-    lines += [
-        "}",
-        "",
-        "# On points that the fit never saw: the median relative error, and that of nine in ten.",
-    ]
-    return "\n".join([*lines, f"ERRORS = {errors}\n".replace("'", '"')])
+        own = {point: time for point, time in held_out.items() if point.target == target}
+        errors[target] = tuple(round(error, 3) for error in validation.errors(own))
+    return _SOURCE.format(fields=fields, changes=changes, errors=repr(errors).replace("'", '"'))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ _LONGEST_WINDOW = 20_000
 
 
 def render(profile: Profile, estimates: Sequence[Estimate]) -> str:
-    data = asdict(profile) | {"error_text": describe_error(profile)}
+    data = asdict(profile)
+    data["error_text"] = describe_error(profile)
     for entry, stage, estimate in zip(data["stages"], profile.stages, estimates, strict=True):
         costs = estimate.samples.costs
         entry["sources"] = _sources(stage)

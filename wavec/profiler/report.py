@@ -91,13 +91,15 @@ class Profile:
 def summarize(name: str, estimates: Sequence[Estimate]) -> Profile:
     stages = [_stage(estimate) for estimate in estimates]
     target = estimates[0].samples.dispatch.kernel.target
+    error, error_nine_in_ten = ERRORS.get(target, (None, None))
     return Profile(
         name,
         target,
         estimates[0].hardware.product,
         round(sum(stage.microseconds for stage in stages), 3),
         round(sum(stage.bound_microseconds for stage in stages), 3),
-        *ERRORS.get(target, (None, None)),
+        error,
+        error_nine_in_ten,
         sum(stage.cycles for stage in stages),
         sum(stage.bound_cycles for stage in stages),
         sum(stage.lds_conflict_cycles for stage in stages),

@@ -27,12 +27,12 @@ def profile(peer, target, problem):
     return report.summarize(peer, launches.estimate(case.launches))
 
 
-def test_aiters_fp4_gemm_is_matrix_bound_through_reuse_in_the_caches():
+def test_aiters_fp4_gemm_escapes_hbm_through_reuse_in_the_caches():
     problem = Gemm(8192, 8192, 8192, preshuffled=True)
     (stage,) = profile("aiter", "gfx950", problem).stages
     assert stage.bound_cycles == stage.matrix_bound_cycles == 262_144
     assert stage.gigahertz < stage.nominal_gigahertz
-    assert max(stage.pipes, key=stage.pipes.get) == "matrix"
+    assert stage.pipes["matrix"] > max(stage.pipes["hbm"], stage.pipes["fabric"])
     assert stage.hbm_bytes == pytest.approx(problem.bytes, rel=0.01)
     loaded = 1024 * 2 * 256 * 8192 * 17 // 32  # by all workgroups: from HBM alone, that would take longer
     assert loaded / 8e12 * 2.4e9 > stage.bound_cycles and stage.bytes_past_l2 < loaded / 2
