@@ -11,6 +11,8 @@ from typing import Any
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError
 
+PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")  # of `arith.cmpi`, in order
+
 
 def create(
     name: str,
@@ -91,6 +93,11 @@ def blocks(op: ir.Operation) -> list[ir.Block]:
     return [block for region in op.regions for block in region]
 
 
+def members(op: ir.Operation) -> list[ir.Operation]:
+    """The ops directly inside `op`."""
+    return [child for block in blocks(op) for child in children(block)]
+
+
 def walk(op: ir.Operation) -> list[ir.Operation]:
     """Every op inside `op`, in program order, each before those inside it."""
     found: list[ir.Operation] = []
@@ -100,7 +107,7 @@ def walk(op: ir.Operation) -> list[ir.Operation]:
 
 
 def gpu_functions(module: ir.Operation) -> Iterator[ir.Operation]:
-    for op in children(blocks(module)[0]):
+    for op in members(module):
         if op.name in ("gpu.module", "builtin.module"):
             yield from gpu_functions(op)
         elif op.name == "gpu.func":
@@ -115,6 +122,10 @@ def in_order(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
 
 def users(result: ir.Value) -> list[ir.Operation]:
     return [use.owner.operation for use in result.uses]
+
+
+def is_kernel(op: ir.Operation) -> bool:
+    return op.name == "gpu.func" and ("kernel" in op.attributes or "gpu.kernel" in op.attributes)
 
 
 def error_at(op: ir.Operation, message: str) -> CompileError:

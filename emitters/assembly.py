@@ -36,11 +36,10 @@ def _statement(instruction: Instruction) -> str:
     if opcode.name in _SPELLINGS:
         return _SPELLINGS[opcode.name]
     defs, uses = operand_texts(instruction, register_name)
-    for index in sorted((use % len(uses) for _, use in opcode.ties), reverse=True) if opcode.ties else ():
+    for index in sorted(instruction.tied_uses(), reverse=True) if opcode.ties else ():
         del uses[index]
-    return f"{opcode.mnemonic or opcode.name} {', '.join(defs + uses)} {instruction.modifiers}".replace(
-        "  ", " "
-    ).rstrip()
+    text = f"{opcode.mnemonic or opcode.name} {', '.join(defs + uses)} {instruction.modifiers}"
+    return text.replace("  ", " ").rstrip()
 
 
 def _branches(block: Block, following: Block | None, labels: dict[Block, str]) -> list[str]:

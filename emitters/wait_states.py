@@ -1,8 +1,7 @@
 """Inserts the `s_nop`s that the hardware's unchecked dependences need, along every path."""
 
-from heapq import heappop, heappush
-
 from wavec.emitters.hazards import Issued, describe, wait_states
+from wavec.machine.flow import to_fixed_point
 from wavec.machine.ir import Block, Function, Instruction
 from wavec.machine.opcodes import OPCODES, SMEM, VMEM, Unit
 from wavec.machine.registers import EXEC
@@ -15,29 +14,18 @@ _Recent = dict[Issued, int]  # wait states since each instruction that may still
 
 
 def insert_wait_states(function: Function) -> None:
-    generation = function.target.generation
-    numbers = {block: index for index, block in enumerate(function.blocks)}
-    described = [[describe(each, generation) for each in block.instructions] for block in function.blocks]
-    states: dict[int, _Recent] = {0: {}}
-    work = [0]
-    while work:
-        index = heappop(work)
-        block = function.blocks[index]
-        leaving = _run(block, described[index], states[index], generation)
-        for edge in block.edges:
-            target = numbers[edge.target]
-            known = states.get(target, {})
-            joined = known | {each: min(age, known.get(each, age)) for each, age in leaving.items()}
-            if joined != states.get(target):
-                states[target] = joined
-                if target not in work:
-                    heappush(work, target)
+    generation, blocks = function.target.generation, function.blocks
+    described = [[describe(each, generation) for each in block.instructions] for block in blocks]
+    start: _Recent = {}
+    to_fixed_point(function, start, lambda at, ages: _run(blocks[at], described[at], ages, generation), _join)
+
+
+def _join(known: _Recent, arriving: _Recent) -> _Recent:
+    return known | {each: min(age, known.get(each, age)) for each, age in arriving.items()}
 
 
 def _run(block: Block, described: list[Issued], entering: _Recent, generation: int) -> _Recent:
-    recent = [
-        (each.reach - age, each.guarded, each) for each, age in entering.items()
-    ]  # with the expiry first
+    recent = [(each.reach - age, each.guarded, each) for each, age in entering.items()]  # the expiry first
     clock = 0
     clause = _Clause()
     block.instructions = instructions = []
@@ -55,12 +43,9 @@ def _run(block: Block, described: list[Issued], entering: _Recent, generation: i
         if clause.must_break_before(issued, already=needed > 0):
             needed = 1
         clock += needed
-        while needed > 0:
-            count = min(needed, _LONGEST_NOP)
-            instructions.append(
-                Instruction(OPCODES["s_nop"], (), (count - 1,), location=instruction.location)
-            )
-            needed -= count
+        for left in range(needed, 0, -_LONGEST_NOP):
+            uses = (min(left, _LONGEST_NOP) - 1,)
+            instructions.append(Instruction(OPCODES["s_nop"], (), uses, location=instruction.location))
         instructions.append(instruction)
         clock += instruction.opcode.name not in _SILENT
         if issued.guarded:

@@ -7,12 +7,11 @@ until no entry that meets its own mask is left. Scalar loads return in any order
 
 from collections.abc import Iterable
 from functools import reduce
-from heapq import heappop, heappush
 from itertools import chain, takewhile, zip_longest
 from operator import or_
 from typing import NamedTuple
 
-from wavec.machine.flow import Flow
+from wavec.machine.flow import Flow, to_fixed_point
 from wavec.machine.ir import Block, Function, Instruction
 from wavec.machine.latencies import ISSUE, LDS_ROUND_TRIP
 from wavec.machine.opcodes import LDS, MFMA, OPCODES, SALU, SMEM, VALU, VMEM
@@ -76,22 +75,9 @@ def _wait(vmcnt: int | None, lgkmcnt: int | None, beside: Instruction) -> Instru
 
 
 def insert_waits(function: Function, options: Options) -> None:
-    flow = Flow(function)
-    steps = _steps(function)
-    _settle_before_loops(flow, steps)
-    states = {0: _State()}
-    work = [0]
-    while work:
-        index = heappop(work)
-        block = function.blocks[index]
-        leaving = _run(block, steps[index], states[index], options.force_waits)
-        for edge in block.edges:
-            target = flow.number[edge.target]
-            joined = _join(states.get(target, leaving), leaving)
-            if joined != states.get(target):
-                states[target] = joined
-                if target not in work:
-                    heappush(work, target)
+    steps, blocks, force = _steps(function), function.blocks, options.force_waits
+    _settle_before_loops(Flow(function), steps)
+    to_fixed_point(function, _State(), lambda at, state: _run(blocks[at], steps[at], state, force), _join)
 
 
 def _steps(function: Function) -> list[list[_Step]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from wavec.dialect.build import gpu_functions
+from wavec.dialect.build import attribute, gpu_functions, is_kernel
 from wavec.dialect.mlir import ir, new_context, passmanager, source_location
 from wavec.dialect.verify import verify as verify_tile_ops
 from wavec.errors import CompileError, Location
@@ -92,8 +92,7 @@ def run(module: ir.Module, passes: Sequence[tuple[str, Pass]], target: Target, v
 
 
 def find_kernel(module: ir.Module, name: str | None) -> ir.Operation:
-    marked = (op for op in gpu_functions(module.operation) if {"kernel", "gpu.kernel"} & set(op.attributes))
-    kernels = {op.attributes["sym_name"].value: op for op in marked}
+    kernels = {attribute(op, "sym_name"): op for op in gpu_functions(module.operation) if is_kernel(op)}
     if name in kernels:
         return kernels[name]
     if name is None and len(kernels) == 1:

@@ -31,7 +31,7 @@ def remove_dead_code(function: Function) -> None:
             if has_effect(instruction):
                 work.append(instruction)
         for edge in block.edges:
-            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+            for parameter, argument in edge.bindings():
                 passed.setdefault(parameter, []).append(argument)
 
     kept = set(work)
@@ -55,8 +55,7 @@ def remove_dead_code(function: Function) -> None:
     for block in function.blocks:
         block.instructions = [instruction for instruction in block.instructions if instruction in kept]
         for edge in block.edges:
-            pairs = zip(edge.target.parameters, edge.arguments, strict=True)
-            edge.arguments = [argument for parameter, argument in pairs if parameter in needed]
+            edge.arguments = [argument for parameter, argument in edge.bindings() if parameter in needed]
     for block in function.blocks:
         block.parameters = [parameter for parameter in block.parameters if parameter in needed]
     function.inputs = {name: each for name, each in function.inputs.items() if not needed.isdisjoint(each)}

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from heapq import heappop, heappush
+from typing import TypeVar
 
 from wavec.machine.ir import Block, Edge, Function, Instruction, Special, Value
+
+_S = TypeVar("_S")
 
 
 @dataclass(slots=True, eq=False)
@@ -73,13 +78,30 @@ def live_sets(function: Function, flow: Flow) -> list[set[Value]]:
         block, live = function.blocks[index], live_out[index]
         for edge in block.edges:
             live |= live_in[flow.number[edge.target]]
-            live.update([argument for argument in edge.arguments if isinstance(argument, Value)])
+            live.update(edge.values())
         live_in[index] = live.union(*map(Instruction.reads, block.instructions))
         live_in[index].difference_update(block.parameters, *map(Instruction.writes, block.instructions))
     for loop in flow.loops:  # what is live into a loop is live all through it
         for index in range(loop.first, loop.last + 1):
             live_out[index] |= live_in[loop.first]
     return live_out
+
+
+def to_fixed_point(
+    function: Function, start: _S, run: Callable[[int, _S], _S], join: Callable[[_S, _S], _S]
+) -> None:
+    """Forward dataflow: runs each block, by its number, until the state in which it is entered is stable."""
+    numbers = {block: index for index, block in enumerate(function.blocks)}
+    states, work = {0: start}, [0]
+    while work:
+        index = heappop(work)
+        leaving = run(index, states[index])
+        for target in (numbers[edge.target] for edge in function.blocks[index].edges):
+            joined = join(states.get(target, leaving), leaving)
+            if joined != states.get(target):
+                states[target] = joined
+                if target not in work:
+                    heappush(work, target)
 
 
 def writes_exec(instruction: Instruction) -> bool:

@@ -25,7 +25,7 @@ EXEC and merges its values likewise before each iteration. Scalar instructions r
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 from itertools import chain
@@ -103,6 +103,9 @@ class Instruction:
     _flat_uses: tuple[object, Registers] = field(default=(None, ()), init=False, repr=False)
     _flat_defs: tuple[object, Registers] = field(default=(None, ()), init=False, repr=False)
 
+    def tied_uses(self) -> list[int]:
+        return [use % len(self.uses) for _, use in self.opcode.ties]
+
     def reads(self) -> Registers:
         if self._flat_uses[0] is not self.uses:
             self._flat_uses = self.uses, _flattened(self.uses)
@@ -128,6 +131,16 @@ class Edge:
 
     target: Block
     arguments: list[Value | int] = field(default_factory=list)
+
+    def values(self) -> list[Value]:
+        return [argument for argument in self.arguments if isinstance(argument, Value)]
+
+    def bindings(self) -> Iterator[tuple[Value, Value | int]]:
+        """Each parameter, with its argument."""
+        return zip(self.target.parameters, self.arguments, strict=True)
+
+    def rename(self, names: Mapping[Value, Value | int]) -> None:
+        self.arguments = [names.get(old, old) if isinstance(old, Value) else old for old in self.arguments]
 
 
 @dataclass(slots=True, eq=False)
@@ -184,6 +197,9 @@ class Function:
     # Set by register allocation:
     scratch_bytes: int = 0
     spills: list[Spill] = field(default_factory=list)
+
+    def input_values(self) -> list[Value]:
+        return list(chain(*self.inputs.values()))
 
     def instructions(self) -> Iterator[Instruction]:
         return chain.from_iterable([block.instructions for block in self.blocks])

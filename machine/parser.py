@@ -27,7 +27,7 @@ from wavec.machine.ir import (
 from wavec.machine.opcodes import find_opcode
 from wavec.machine.registers import physical
 from wavec.machine.targets import TARGETS
-from wavec.machine.verify import EDGE_COUNTS
+from wavec.machine.verify import ends_properly
 
 
 def is_machine_ir(text: str) -> bool:
@@ -168,10 +168,7 @@ class _Reader(Transformer[Token, Any]):
         for name, value in attributes.items():
             setattr(block, name, value)
         block.instructions, block.edges = [instruction for instruction, _ in body], body[-1][1]
-        last = body[-1][0].opcode.name
-        if not any(
-            last.startswith(name) and len(block.edges) == count for name, count in EDGE_COUNTS.items()
-        ):
+        if not ends_properly(block):
             raise self._error(f"{label} must end in s_endpgm, or in a branch with its targets", label)
         return block
 

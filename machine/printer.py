@@ -3,16 +3,7 @@
 import json
 from collections.abc import Callable
 
-from wavec.machine.ir import (
-    ANY_MEMORY,
-    Block,
-    Edge,
-    Function,
-    Instruction,
-    Operand,
-    Registers,
-    Value,
-)
+from wavec.machine.ir import ANY_MEMORY, Block, Edge, Function, Instruction, Operand, Registers, Value
 from wavec.machine.registers import register_name
 
 Namer = Callable[[Registers], str]
@@ -86,15 +77,10 @@ class _Printer:
 
     def _block(self, block: Block) -> list[str]:
         parameters = f"({', '.join(map(self._value, block.parameters))})" if block.parameters else ""
-        last = block.instructions[-1]
         attributes = _attributes({"no_copies": block.no_copies, "rare": block.rare})
-        return [
-            f"{self.labels[block]}{parameters}{attributes}:",
-            *(
-                f"  {self._instruction(each, block.edges if each is last else [])}"
-                for each in block.instructions
-            ),
-        ]
+        lines = [f"{self.labels[block]}{parameters}{attributes}:"]
+        lines += [f"  {self._instruction(each, [])}" for each in block.instructions[:-1]]
+        return [*lines, f"  {self._instruction(block.instructions[-1], block.edges)}"]
 
     def lines(self) -> list[str]:
         function = self.function

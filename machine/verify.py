@@ -9,7 +9,7 @@ from wavec.machine.flow import Dominators, Flow
 from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Block, Function, Instruction, Operand, Value
 from wavec.machine.opcodes import MFMA, SALU, SMEM, VALU, Opcode
 
-EDGE_COUNTS = {"s_endpgm": 0, "s_branch": 1, "s_cbranch": 2}  # by how a terminator's name starts
+_EDGE_COUNTS = {"s_endpgm": 0, "s_branch": 1, "s_cbranch": 2}  # by how a terminator's name starts
 _BANK = attrgetter("bank")
 _Operands = tuple[Operand, ...]
 _Problems = Iterator[tuple[Instruction, str]]
@@ -43,21 +43,23 @@ def _problems(function: Function) -> _Problems:
         yield from _check_ssa(function)
 
 
+def ends_properly(block: Block) -> bool:
+    last = block.instructions[-1].opcode.name
+    return any(last.startswith(name) and len(block.edges) == count for name, count in _EDGE_COUNTS.items())
+
+
 def _check_ending(block: Block, blocks: set[Block]) -> _Problems:
     *body, last = block.instructions
-    if not any(
-        last.opcode.name.startswith(name) and len(block.edges) == n for name, n in EDGE_COUNTS.items()
-    ):
+    if not ends_properly(block):
         yield last, f"ends a block with {len(block.edges)} edges"
-    yield from (
-        (each, "is not last in its block") for each in body if each.opcode.name.startswith((*EDGE_COUNTS,))
-    )
+    for early in (each for each in body if each.opcode.name.startswith(tuple(_EDGE_COUNTS))):
+        yield early, "is not last in its block"
     for edge in block.edges:
         if edge.target not in blocks:
             yield last, "leads out of the function"
         if len(edge.arguments) != len(edge.target.parameters):
             yield last, f"passes {len(edge.arguments)} arguments for {len(edge.target.parameters)} parameters"
-        for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+        for parameter, argument in edge.bindings():
             if parameter.bank is SGPR and isinstance(argument, Value) and argument.bank is not SGPR:
                 yield last, "passes a vector to a scalar parameter"
 
@@ -104,7 +106,7 @@ def _check_operands(opcode: Opcode, defs: _Operands, uses: _Operands, banks: set
 def _check_ssa(function: Function) -> _Problems:
     flow = Flow(function)
     dominators = Dominators(flow)
-    defined = {value for values in function.inputs.values() for value in values}
+    defined = set(function.input_values())
     available: list[set[Value]] = []  # at the end of each block, what it defines or is given
     for index, block in enumerate(function.blocks):
         here = {*block.parameters} if index else defined | {*block.parameters}
@@ -117,18 +119,15 @@ def _check_ssa(function: Function) -> _Problems:
                 yield instruction, "defines a value again"
             here.update(instruction.writes())
             defined.update(instruction.writes())
-        passed = [each for edge in block.edges for each in edge.arguments if isinstance(each, Value)]
+        passed = [each for edge in block.edges for each in edge.values()]
         outside.update({value: block.instructions[-1] for value in passed if value not in here})
         available.append(here)
         while outside and index:
             index = dominators.parents[index]
             outside = {value: reader for value, reader in outside.items() if value not in available[index]}
-        yield from (
-            (each, "reads a value whose definition does not dominate it") for each in outside.values()
-        )
+        for reader in outside.values():
+            yield reader, "reads a value whose definition does not dominate it"
     for loop in flow.loops:
         if loop.parent and loop.last > loop.parent.last:
-            yield (
-                function.blocks[loop.last].instructions[-1],
-                "ends a loop that is not nested in the one around it",
-            )
+            branch = function.blocks[loop.last].instructions[-1]
+            yield branch, "ends a loop that is not nested in the one around it"

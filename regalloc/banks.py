@@ -38,7 +38,7 @@ def _flexible_uses(instruction: Instruction) -> tuple[int, ...]:
     if opcode.unit is MFMA:
         return 0, 1, ACCUMULATOR
     if opcode.unit is LDS or opcode.unit is VMEM:
-        return (*opcode.data, *(use % len(instruction.uses) for _, use in opcode.ties))
+        return (*opcode.data, *instruction.tied_uses())
     return ()
 
 
@@ -102,7 +102,7 @@ def _webs(liveness: Liveness) -> list[_Web]:
             webs[0].values += web.values
             web_of.update(dict.fromkeys(web.values, webs[0]))
 
-    fixed = {value for values in function.inputs.values() for value in values}
+    fixed = set(function.input_values())
     for block in function.blocks:
         for instruction in block.instructions:
             uses = [instruction.uses[index] for index in _flexible_uses(instruction)]
@@ -116,7 +116,7 @@ def _webs(liveness: Liveness) -> list[_Web]:
             elif constant_of(instruction) is not None:
                 fixed.update(instruction.writes())
         for edge in block.edges:
-            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+            for parameter, argument in edge.bindings():
                 if isinstance(argument, Value) and argument not in fixed:
                     join((parameter, argument))
     for index, block in enumerate(function.blocks):

@@ -7,7 +7,7 @@ An operand that cannot have its way is copied. No group ever holds two values in
 from collections import defaultdict
 from typing import NamedTuple
 
-from wavec.machine.ir import SGPR, Block, Instruction, Registers, Value
+from wavec.machine.ir import SGPR, Block, Edge, Instruction, Registers, Value
 from wavec.machine.opcodes import MFMA
 from wavec.machine.registers import alignment
 from wavec.regalloc.edits import copy, insert_before
@@ -54,12 +54,12 @@ class _Coalescer:
             entering = [edge for source, index, edge in edges if flow.depth(source) < flow.depth(index)]
             for _, _, edge in edges:
                 if edge not in entering:
-                    self._share(edge.target.parameters, edge.arguments)
+                    self._share(edge)
             for site in here:
                 if site.instruction.opcode.unit is MFMA:
                     self._accumulate(site)
             for edge in entering:
-                self._share(edge.target.parameters, edge.arguments)
+                self._share(edge)
         insert_before(function.blocks, self.copies)
         return self.groups
 
@@ -169,16 +169,14 @@ class _Coalescer:
     @staticmethod
     def _replace(instruction: Instruction, index: int, operand: Registers) -> None:
         uses = instruction.uses
-        if operand[0].bank is SGPR:  # a scalar read twice takes the constant bus once, so it stays one
-            tied = [use % len(uses) for _, use in instruction.opcode.ties]
-            same = [n for n, use in enumerate(uses) if use == uses[index] and index not in tied]
-        else:
-            same = []
+        # A scalar read twice takes the constant bus once, so it stays one.
+        stays_one = operand[0].bank is SGPR and index not in instruction.tied_uses()
+        same = [n for n, use in enumerate(uses) if use == uses[index]] if stays_one else []
         instruction.uses = tuple(operand if n == index or n in same else use for n, use in enumerate(uses))
 
-    def _share(self, parameters: list[Value], arguments: list[Value | int]) -> None:
+    def _share(self, edge: Edge) -> None:
         refused = set()
-        for parameter, argument in zip(parameters, arguments, strict=True):
+        for parameter, argument in edge.bindings():
             if isinstance(argument, Value) and argument.bank is parameter.bank:
                 (group, offset), (other, other_offset) = map(self.groups.place, (parameter, argument))
                 attempt = (group, other, offset - other_offset)

@@ -19,17 +19,9 @@ ACCUMULATOR = 2  # the index of an MFMA's operand C
 
 def outlasting_uses(instruction: Instruction) -> list[Value]:
     """The values that an early-clobbering instruction still reads after it has begun to write."""
-    uses = instruction.uses
-    if instruction.opcode.unit is MFMA:
-        exempt = [ACCUMULATOR]
-    else:
-        exempt = [use % len(uses) for _, use in instruction.opcode.ties]
-    return [
-        value
-        for index, operand in enumerate(uses)
-        if type(operand) is tuple and index not in exempt
-        for value in operand
-    ]
+    exempt = [ACCUMULATOR] if instruction.opcode.unit is MFMA else instruction.tied_uses()
+    outlasting = [operand for index, operand in enumerate(instruction.uses) if index not in exempt]
+    return [value for operand in outlasting if type(operand) is tuple for value in operand]
 
 
 class Liveness:
@@ -63,7 +55,7 @@ class Liveness:
             for value in instruction.reads():
                 if value not in ends:
                     ends[value] = written
-        inputs = [value for values in self.function.inputs.values() for value in values if index == 0]
+        inputs = [] if index else self.function.input_values()
         for value in block.parameters + inputs:
             intervals[value] = [(start, ends.pop(value, start + 1))]
         for value, end in ends.items():

@@ -27,7 +27,7 @@ def pressure_error(liveness: Liveness, bank: Bank, budget: Budget, problem: str)
     }
     for block in reversed(function.blocks):  # a loop's value is named after its update
         for edge in block.edges:
-            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+            for parameter, argument in edge.bindings():
                 if isinstance(argument, Value) and argument in origins:
                     origins.setdefault(parameter, origins[argument])
     live = Counter(

@@ -112,7 +112,7 @@ def _runs_before_branch(block: Block, moves: list[dict[Place, Source]], occupanc
 def _edge_moves(edge: Edge) -> dict[Place, Source]:
     return {
         _place(parameter): argument if isinstance(argument, int) else _place(argument)
-        for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True)
+        for parameter, argument in edge.bindings()
     }
 
 

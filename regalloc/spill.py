@@ -112,9 +112,8 @@ class _Spiller:
                 if writes_exec(instruction):
                     epoch = self.liveness.slot(index, position + 1)
             for edge in block.edges:
-                for passed in (*edge.arguments, *edge.target.parameters):
-                    if isinstance(passed, Value):
-                        self.cost[passed] += frequency
+                for passed in (*edge.values(), *edge.target.parameters):
+                    self.cost[passed] += frequency
 
     def _record(self, use: _Use, position: int) -> None:
         instruction, frequency = use.instruction, self.liveness.flow.frequency(use.block)
@@ -125,10 +124,8 @@ class _Spiller:
                 self.cost[value] += frequency
         for value in instruction.writes():
             if value.bank is self.bank:
-                self.definitions[value] = (
-                    instruction,
-                    self.function.blocks[use.block].instructions[position + 1],
-                )
+                following = self.function.blocks[use.block].instructions[position + 1]
+                self.definitions[value] = instruction, following
                 self.cost[value] += frequency
         for operand in instruction.defs + instruction.uses if self.bank is not SGPR else ():
             if type(operand) is tuple and len(operand) > 1 and operand[0] not in self.tuples:
@@ -239,9 +236,8 @@ class _Spiller:
                 held = max(held, reach, use.slot + SLOT)
             if not usable:
                 current, held = Value(self.bank), use.slot + SLOT
-                scope, before = self._reload_site(
-                    use, defined, home is not None and home.bank is Bank.SCRATCH
-                )
+                is_slow = home is not None and home.bank is Bank.SCRATCH
+                scope, before = self._reload_site(use, defined, is_slow)
                 if home:
                     reload = copy(current, home, use.instruction)
                 else:
@@ -289,6 +285,4 @@ class _Spiller:
             block.instructions = [each for each in block.instructions if each not in unused]
             block.parameters = list(map(self._home, block.parameters))
             for edge in block.edges:
-                edge.arguments = [
-                    self.homes.get(each, each) if isinstance(each, Value) else each for each in edge.arguments
-                ]
+                edge.rename(self.homes)

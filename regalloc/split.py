@@ -44,7 +44,5 @@ def split_tuples(liveness: Liveness, bank: Bank) -> None:
             if instruction.opcode.loads and len(instruction.writes()) > 1 and not liveness.flow.depth(index):
                 unread.update(dict.fromkeys(instruction.writes(), instruction))
         for edge in block.edges:
-            edge.arguments = [
-                names.get(each, each) if isinstance(each, Value) else each for each in edge.arguments
-            ]
+            edge.rename(names)
     insert_before(function.blocks, copies)

@@ -98,9 +98,9 @@ class Graph:
     def _find_anti_dependences(self, carried: dict[Value, Value]) -> None:
         for node in self.nodes:
             opcode = node.instructions[0].opcode
-            shares = opcode.ties or opcode.unit is MFMA
-            if shares or not carried.keys().isdisjoint(node.writes):
-                displaced = [old for _, old in _shared_operands(node.instructions[0])] if shares else []
+            is_tied = opcode.ties or opcode.unit is MFMA
+            if is_tied or not carried.keys().isdisjoint(node.writes):
+                displaced = [old for _, old in _shared_operands(node.instructions[0])] if is_tied else []
                 displaced += [carried[value] for value in node.writes if value in carried]
                 earlier = dict.fromkeys(chain.from_iterable(filter(None, map(self.readers.get, displaced))))
                 node.anti_inputs = [each for each in earlier if each is not node and each not in node.inputs]
@@ -146,7 +146,7 @@ def carried_values(function: Function, flow: Flow) -> dict[Value, Value]:
                     for new, old in _shared_operands(instruction):
                         sources[new].append(old)
             for edge in block.edges:
-                for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+                for parameter, argument in edge.bindings():
                     sources[parameter].append(argument)
         for parameter, values in [(parameter, sources.pop(parameter)) for parameter in header.parameters]:
             for value in values:

@@ -6,13 +6,7 @@ It starts from the order of `order.py`, and moves instructions ahead of it while
 from dataclasses import replace
 from heapq import heappop, heappush
 
-from wavec.lowering.schedule.costs import (
-    Cost,
-    cost_of,
-    sending_cycles,
-    space_transcendentals,
-    timed_edges,
-)
+from wavec.lowering.schedule.costs import Cost, cost_of, sending_cycles, space_transcendentals, timed_edges
 from wavec.lowering.schedule.deadlines import find_deadlines
 from wavec.lowering.schedule.graph import DagNode, Graph, first_users, prefetch_readers, staging_writes
 from wavec.lowering.schedule.pressure import BANKS, Pressure
@@ -26,15 +20,7 @@ from wavec.targets import WAVE_SIZE
 
 _FARTHEST_READ = 3 * LDS_ROUND_TRIP  # cycles before its deadline from which an LDS read may issue
 # By unit: cycles before its deadline from which an instruction is due, and its rank once it is.
-_DUE = {
-    CONTROL: 0,
-    MFMA: 1 << 30,
-    LDS: 32,
-    VMEM: 32,
-    SMEM: 64,
-    VALU: 64,
-    SALU: 64,
-}
+_DUE = {CONTROL: 0, MFMA: 1 << 30, LDS: 32, VMEM: 32, SMEM: 64, VALU: 64, SALU: 64}
 _RANKS = {CONTROL: 0, MFMA: 1, LDS: 2, VMEM: 3, SMEM: 2, VALU: 4, SALU: 4}
 _LAST_RANK = 4
 _MATRIX_BOUND = 0.85  # of the matrix pipe's time: a block that issues in less has slots to leave empty
@@ -191,9 +177,8 @@ class _Scheduler:
         if node.index == self.first:
             return True
         reserve = 0 if is_due else HEADROOM // 2  # for the instructions that will be due
-        return node.index < self.first + _WINDOW and self.pressure.allows(
-            node, self.first, self.limits, reserve
-        )
+        is_near = node.index < self.first + _WINDOW
+        return is_near and self.pressure.allows(node, self.first, self.limits, reserve)
 
     def _place(self, node: DagNode) -> None:
         index, cost = node.index, self.costs[node.index]

@@ -230,12 +230,8 @@ class _Orderer:
                         changed.append(last)
             for other in changed:
                 index = other.index
-                pays = other.unit is VALU and frees[index] > self.takes[index]
-                if (
-                    pays
-                    and waiting_for[index] <= 1
-                    and all(done[reader.index] for reader in other.anti_inputs)
-                ):
+                pays = other.unit is VALU and frees[index] > self.takes[index] and waiting_for[index] <= 1
+                if pays and all(done[reader.index] for reader in other.anti_inputs):
                     missing = [each for each in other.inputs if not done[each.index]]
                     if all(each.unit is SALU and not each.inputs for each in missing):  # a constant
                         queue += [*missing, other]

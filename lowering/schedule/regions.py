@@ -43,7 +43,11 @@ def dependence_graphs(function: Function) -> Iterator[Blocks]:
             index = flow.number[region.join]
         index += 1
     arms = [arm for region in regions.values() for arm in region.arms]
-    yield Blocks(*({each: Graph(each, live_outs[each], carried) for each in part} for part in (outer, arms)))
+    graphs = [{each: Graph(each, live_outs[each], carried) for each in part} for part in (outer, arms)]
+    yield Blocks(*graphs)
+    # Without their cycles, the graphs are freed at once. The collector would take longer.
+    for node in (node for part in graphs for graph in part.values() for node in graph.nodes):
+        del node.successors, node.anti_inputs, node.inputs
     function.blocks = [block for head in outer for block in _unfolded(head, regions)]
 
 

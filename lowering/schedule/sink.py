@@ -22,9 +22,8 @@ def sink_invariants(function: Function) -> None:
     arrivals: list[list[list[Instruction]]] = [[] for _ in function.blocks]
     for index in reversed(range(len(function.blocks))):
         for edge in function.blocks[index].edges:
-            for argument in edge.arguments:
-                if isinstance(argument, Value):
-                    needed_in[argument].add(index)
+            for argument in edge.values():
+                needed_in[argument].add(index)
         for run in reversed(runs[index]):
             target = index
             if run[0] in movable:
@@ -43,7 +42,7 @@ def _movable(
     function: Function, flow: Flow, runs: list[list[list[Instruction]]]
 ) -> tuple[set[Instruction], set[Value]]:
     """The first instruction of each run, outside loops, that depends only on inputs; and its values."""
-    invariant = {value for values in function.inputs.values() for value in values}
+    invariant = set(function.input_values())
     units = {SALU} if any(map(writes_exec, function.instructions())) else {SALU, VALU}
     arguments = function.inputs.get(Input.KERNARG)
 

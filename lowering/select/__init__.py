@@ -43,7 +43,9 @@ def select_instructions(kernel: ir.Operation, target: Target, options: Options) 
         raise blame(error, node.name, node.location) from None
     b.branch("s_endpgm")
     arguments.mark_constant_arguments(b)
-    return b.function
+    function = b.function
+    vars(b).clear()  # its values refer back to it, and the collector would take longer over those cycles
+    return function
 
 
 def _block_size(kernel: OpNode) -> tuple[int, int, int]:

@@ -73,14 +73,8 @@ def split(b: Selector, place: Place, size: int, most: int = ONES) -> Address:
     modifiers = ["offen"] if place.space == "buffer" and operands[0] is not Special.OFF else []
     modifiers += [f"offset:{immediate}"] if immediate else []
     modifiers += [place.hint] if place.hint and place.space != "lds" else []
-    access = place.memref.access
-    return Address(
-        place.space,
-        operands,
-        modifiers,
-        access._replace(unordered=True) if place.unordered else access,
-        immediate,
-    )
+    access = place.memref.access._replace(unordered=True) if place.unordered else place.memref.access
+    return Address(place.space, operands, modifiers, access, immediate)
 
 
 def _split_lds(b: Selector, offset: Sum) -> tuple[tuple[Operand, ...], int]:
@@ -148,11 +142,8 @@ def _signed_immediate(constant: int, most: int) -> int:
 def split_scalar(b: Selector, place: Place) -> tuple[Operand, ...]:
     """The operands of a scalar load."""
     if place.space == "buffer":
-        offset = sums.dword(b, place.offset)
-        small = isinstance(offset, int) and offset < _SCALAR_FIELD
-        return b.sgprs(place.memref.descriptor), offset if isinstance(offset, int) and small else b.sgprs(
-            [offset]
-        )
+        offset, descriptor = sums.dword(b, place.offset), b.sgprs(place.memref.descriptor)
+        return descriptor, offset if isinstance(offset, int) and offset < _SCALAR_FIELD else b.sgprs([offset])
     address = sums.add(b, place.base, place.offset, 64)
     immediate = address.constant if 0 <= address.constant < _SCALAR_FIELD and address.constant % 4 == 0 else 0
     return b.sgprs(sums.pair(b, address.plus(-immediate))), immediate

@@ -40,17 +40,10 @@ class _Segment:
         while len(words) < count:
             size = next(size for size in (4, 2, 1) if size <= count - len(words))
             loaded, name = b.fresh(S, size), "s_load_dword" + f"x{size}" * (size > 1)
-            b.emit(name, [loaded], [b.function.inputs[Input.KERNARG], 4 * len(words)]).access = Access(
-                readonly=True
-            )
+            load = b.emit(name, [loaded], [b.function.inputs[Input.KERNARG], 4 * len(words)])
+            load.access = Access(readonly=True)
             words += loaded
-        return {
-            row.name: [
-                dwords.shift_right(b, word, row.offset % 4 * 8)
-                for word in words[row.offset // 4 :][: -(-row.size // 4)]
-            ]
-            for row in b.function.arguments
-        }
+        return {row.name: dwords.of_bytes(b, words, row.offset, row.size) for row in b.function.arguments}
 
 
 def _round_up(size: int, alignment: int) -> int:
@@ -134,7 +127,7 @@ def _binding(b: Selector, node: OpNode) -> Selected:
     return replace(view, access=whole.access, argument=whole.argument)
 
 
-@lowers("util.assume.int", "llvm.intr.assume")
+@lowers("util.assume.int", "llvm.intr.assume", "memref.distinct_objects")
 def _assumption(b: Selector, node: OpNode) -> None:
     b.bind(node.results, [b.values[operand] for operand in node.operands[: len(node.results)]])
 

@@ -41,11 +41,8 @@ def _native(b: Selector, space: str, kind: str, of: Type, returns: bool) -> str 
         stem, lds_name = _INTEGER[kind][0] + "_x2" * (of.bits == 64), f"{_INTEGER[kind][1]}{of.bits}"
     else:
         return None
-    name = (
-        f"ds_{lds_name.format('_rtn' * returns)}"
-        if space == "lds"
-        else f"{space}_atomic_{stem}{'.return' * returns}"
-    )
+    in_lds = f"ds_{lds_name.format('_rtn' * returns)}"
+    name = in_lds if space == "lds" else f"{space}_atomic_{stem}{'.return' * returns}"
     return name if b.has(name) else None
 
 
@@ -155,9 +152,8 @@ def _combine(b: Selector, node: OpNode, kind: str, value: Var, place: Place) -> 
 
 @lowers("memref.atomic_rmw")
 def _read_modify_write(b: Selector, node: OpNode) -> Selected | None:
-    return _combine(
-        b, node, _KINDS[node.number("kind")], node.operands[0], memory.indexed(b, node, node.operands[1:])
-    )
+    value, *where = node.operands
+    return _combine(b, node, _KINDS[node.number("kind")], value, memory.indexed(b, node, where))
 
 
 @lowers(*(f"amdgpu.raw_buffer_atomic_{name}" for name in _RAW_KINDS))

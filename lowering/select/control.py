@@ -5,7 +5,7 @@ from functools import partial
 
 from wavec.lowering.select import booleans, carried, dwords, flow, integers, pairs, sums, vectors
 from wavec.lowering.select.booleans import Bool
-from wavec.lowering.select.builder import ONES, SIGN, Dword, Words
+from wavec.lowering.select.builder import ONES, Dword, Words
 from wavec.lowering.select.elements import as_pair
 from wavec.lowering.select.flow import Slot
 from wavec.lowering.select.kernel_ir import OpNode, Region, Var
@@ -87,11 +87,8 @@ def _switch(b: Selector, node: OpNode) -> None:
             relation, pivot, arms = "eq", rows[0][0], (partial(b.lower, rows[0][1]), partial(search, ()))
         else:
             half = len(rows) // 2
-            relation, pivot, arms = (
-                "slt",
-                rows[half][0],
-                (partial(search, rows[:half]), partial(search, rows[half:])),
-            )
+            relation, pivot = "slt", rows[half][0]
+            arms = partial(search, rows[:half]), partial(search, rows[half:])
         condition = integers.compare(b, relation, 64, b.element(index), sums.constant(pivot))
         return _choose(b, condition, index.divergent, node.results, *arms)
 
@@ -132,7 +129,7 @@ class _Counter:
         self.least = sums.value_range(self.lower, 64, self.is_signed)[0]
         self.most = sums.value_range(self.upper, 64, self.is_signed)[1] - 1
         past = self.most + sums.value_range(self.step, 64, self.is_signed)[1]
-        fits = past <= ONES if self.least >= 0 else self.least >= -SIGN and past < SIGN
+        fits = dwords.holds(self.least, past)
         self.size = 1 if fits or width <= 32 else 2
         self.may_wrap = self.size == 1 and not fits  # on the step past its last value
 
@@ -166,11 +163,8 @@ class _Counter:
         if self.lower.terms or self.upper.terms or self.step.terms or self.step.constant <= 0:
             return None
         iterations = -((self.least - self.most - 1) // self.step.constant)
-        return (
-            range(self.least, self.most + 1, self.step.constant)
-            if iterations * ops <= _MAX_UNROLLED_OPS
-            else None
-        )
+        is_short = iterations * ops <= _MAX_UNROLLED_OPS
+        return range(self.least, self.most + 1, self.step.constant) if is_short else None
 
 
 @lowers("scf.for")

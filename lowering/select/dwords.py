@@ -1,5 +1,7 @@
 """32-bit integer operations: folded where possible, on the scalar unit where possible, else fused."""
 
+from collections.abc import Sequence
+
 from wavec.lowering.select.builder import INLINE, ONES, SIGN, Dword, MachineBuilder, Word, is_scalar
 
 _U24 = 1 << 24
@@ -8,6 +10,11 @@ _U24 = 1 << 24
 def signed(value: int, width: int = 32) -> int:
     half = 1 << width - 1
     return (value + half) % (2 * half) - half
+
+
+def holds(least: int, most: int) -> bool:
+    """Whether a dword holds this range: unsigned, or else signed if the range has negative numbers."""
+    return most <= ONES if least >= 0 else least >= -SIGN and most < SIGN
 
 
 def limit(x: Dword) -> int:
@@ -182,6 +189,11 @@ def shift_right_signed(b: MachineBuilder, x: Dword, amount: Dword) -> Dword:
     if isinstance(x, int) and isinstance(amount, int):
         return signed(x) >> (amount & 31) & ONES
     return x if amount == 0 else _shift(b, "s_ashr_i32", "v_ashrrev_i32", x, amount)
+
+
+def of_bytes(b: MachineBuilder, words: Sequence[Dword], start: int, size: int) -> list[Dword]:
+    """Some bytes of a run of dwords. Unless they start a dword, they must lie within one."""
+    return [shift_right(b, word, start % 4 * 8) for word in words[start // 4 :][: -(-size // 4)]]
 
 
 def funnel_right(b: MachineBuilder, high: Dword, low: Dword, amount: int) -> Dword:

@@ -54,11 +54,8 @@ def rsqrt(x: Real) -> Real:
     if x.wide:
         return 1.0 / sqrt(x)
     denormal = abs(x) < 2.0**-126
-    return (
-        x.scaled(booleans.select(x.b, denormal, 24, 0))
-        .apply("rsq")
-        .scaled(booleans.select(x.b, denormal, 12, 0))
-    )
+    root = x.scaled(booleans.select(x.b, denormal, 24, 0)).apply("rsq")
+    return root.scaled(booleans.select(x.b, denormal, 12, 0))
 
 
 def _small_expm1(x: Real) -> Real:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from wavec.lowering.select import booleans, dwords, elements, formats, integers, reals, sums
-from wavec.lowering.select.builder import ONES, SIGN, Dword, Word
+from wavec.lowering.select.builder import ONES, Dword, Word
 from wavec.lowering.select.elements import Element
 from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.reals import Real
@@ -13,24 +13,8 @@ from wavec.lowering.select.types import Type
 
 Flags = frozenset[str]
 
-_RELATIONS = (
-    None,
-    "eq",
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "lg",
-    "o",
-    "nlg",
-    "nle",
-    "nlt",
-    "nge",
-    "ngt",
-    "neq",
-    "u",
-    None,
-)
+_ORDERED = ("eq", "gt", "ge", "lt", "le", "lg", "o")
+_RELATIONS = (None, *_ORDERED, "nlg", "nle", "nlt", "nge", "ngt", "neq", "u", None)  # in MLIR's order
 _CLASSES = {
     "math.isnan": reals.NAN,
     "math.isinf": reals.INFINITE,
@@ -270,7 +254,7 @@ def _from_integer(b: Selector, node: OpNode) -> Selected:
     def convert(element: Element) -> Element:
         number = integers.extended(b, element, width, is_signed)
         least, most = sums.value_range(number, 64, is_signed)
-        if (least >= 0 and most <= ONES) or (least >= -SIGN and most < SIGN):
+        if dwords.holds(least, most):
             name = f"v_cvt_f{max(result.width, 32)}_{'u32' if least >= 0 else 'i32'}"
             x = reals.instruction(name, [Real(b, sums.dword(b, number))], result.width == 64)
             return formats.write(x, result, no_nans=True)

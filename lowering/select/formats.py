@@ -85,11 +85,8 @@ def read(b: MachineBuilder, element: Element, source: Type) -> Real:
         return Real(b, _decode(b, dwords.field(b, word, offset, source.width), source.name))
     if native == "f16" and offset == 0:  # FP8 takes SDWA even for byte 0: gfx942's plain form is unreliable
         return Real(b, b.valu("v_cvt_f32_f16", word))
-    part = (
-        "dst_sel:DWORD dst_unused:UNUSED_PAD src0_sel:WORD_1"
-        if native == "f16"
-        else f"src0_sel:BYTE_{offset // 8}"
-    )
+    word_1 = "dst_sel:DWORD dst_unused:UNUSED_PAD src0_sel:WORD_1"
+    part = word_1 if native == "f16" else f"src0_sel:BYTE_{offset // 8}"
     return Real(b, b.valu(f"v_cvt_f32_{native}_sdwa", word, modifiers=part))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from wavec.dialect.build import PREDICATES
 from wavec.lowering.select import booleans, division, dwords, elements, pairs, sums
 from wavec.lowering.select.booleans import Bool
 from wavec.lowering.select.builder import ONES, SIGN, Dword, MachineBuilder, Word
@@ -10,8 +11,6 @@ from wavec.lowering.select.elements import Element, as_bool, as_dword, as_pair, 
 from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.selector import Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
-
-_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 
 
 def extended(b: MachineBuilder, x: Element, width: int, is_signed: bool) -> Sum:
@@ -23,11 +22,16 @@ def extended(b: MachineBuilder, x: Element, width: int, is_signed: bool) -> Sum:
     return sums.settled(b, as_sum(b, x, width), width, is_signed)
 
 
+def _promoted(b: MachineBuilder, x: Element, y: Element, width: int, is_signed: bool) -> tuple[Sum, Sum, int]:
+    """Two operands and their width, which is at least that of a register."""
+    if width < 32:
+        return extended(b, x, width, is_signed), extended(b, y, width, is_signed), 32
+    return as_sum(b, x, width), as_sum(b, y, width), width
+
+
 def compare(b: MachineBuilder, predicate: str, width: int, x: Element, y: Element) -> Bool:
     relation, is_signed = predicate[-2:], predicate[0] == "s"
-    if width < 32:
-        x, y, width = extended(b, x, width, is_signed), extended(b, y, width, is_signed), 32
-    left, right = as_sum(b, x, width), as_sum(b, y, width)
+    left, right, width = _promoted(b, x, y, width, is_signed)
     (least, most), (lowest, highest) = (sums.value_range(side, width, is_signed) for side in (left, right))
     verdict = _decided(relation, least - highest, most - lowest)
     if verdict is not None:
@@ -89,16 +93,8 @@ def _decided(relation: str, low: int, high: int) -> int | None:
     return 1 if holds else 0 if fails else None
 
 
-def _add(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
-    return sums.add(b, as_sum(b, x, width), as_sum(b, y, width), width)
-
-
-def _subtract(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
-    return sums.subtract(b, as_sum(b, x, width), as_sum(b, y, width), width)
-
-
-def _multiply(b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
-    return sums.multiply(b, as_sum(b, x, width), as_sum(b, y, width), width)
+def _on_sums(operation: Callable[..., Sum], b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
+    return operation(b, as_sum(b, x, width), as_sum(b, y, width), width)
 
 
 def _bitwise(
@@ -156,16 +152,13 @@ def _shift_right(is_signed: bool, b: MachineBuilder, width: int, x: Element, y: 
 
 
 def _extreme(kind: str, is_signed: bool, b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
-    left, right = (
-        extended(b, side, width, is_signed) if width < 32 else as_sum(b, side, width) for side in (x, y)
-    )
-    width = max(width, 32)
+    left, right, width = _promoted(b, x, y, width, is_signed)
     first, second = sums.value_range(left, width, is_signed), sums.value_range(right, width, is_signed)
     if first[1] <= second[0] or second[1] <= first[0]:
         return left if (first[1] <= second[0]) == (kind == "min") else right
     low, high = map(min if kind == "min" else max, first, second)
     least, most = min(first + second), max(first + second)
-    if (least >= 0 and most <= ONES) or (least >= -SIGN and most < SIGN):
+    if dwords.holds(least, most):
         name = f"{kind}_{'u32' if least >= 0 else 'i32'}"
         result = dwords.extreme(b, name, sums.dword(b, left), sums.dword(b, right))
         if width == 32:
@@ -180,14 +173,11 @@ def _extreme(kind: str, is_signed: bool, b: MachineBuilder, width: int, x: Eleme
 
 
 def _divide(kind: str, is_signed: bool, b: MachineBuilder, width: int, x: Element, y: Element) -> Element:
-    left, right = (
-        extended(b, side, width, is_signed) if width < 32 else as_sum(b, side, width) for side in (x, y)
-    )
-    return division.divide(b, kind, left, right, max(width, 32), is_signed)
+    return division.divide(b, kind, *_promoted(b, x, y, width, is_signed), is_signed)
 
 
 def _absolute(b: MachineBuilder, width: int, x: Element) -> Element:
-    return _extreme("max", True, b, width, x, _subtract(b, width, 0, x))
+    return _extreme("max", True, b, width, x, _on_sums(sums.subtract, b, width, 0, x))
 
 
 def _count_ones(b: MachineBuilder, width: int, x: Element) -> Element:
@@ -207,9 +197,9 @@ def _count_zeros(leading: bool, b: MachineBuilder, width: int, x: Element) -> El
 
 
 OPERATIONS: dict[str, Callable[..., Element]] = {
-    "arith.addi": _add,
-    "arith.subi": _subtract,
-    "arith.muli": _multiply,
+    "arith.addi": partial(_on_sums, sums.add),
+    "arith.subi": partial(_on_sums, sums.subtract),
+    "arith.muli": partial(_on_sums, sums.multiply),
     "arith.andi": _and,
     "arith.ori": partial(_merge_bits, dwords.or_),
     "arith.xori": partial(_merge_bits, dwords.xor),
@@ -259,21 +249,16 @@ def _add_without_wrapping(b: MachineBuilder, is_signed: bool, x: Element, y: Ele
     operands = [as_sum(b, side, 32) for side in (x, y)]
     left, right = (sums.settled(b, side, 32, is_signed) for side in operands)
     total = sums.add(b, left, right, 64).within(*((-SIGN, SIGN - 1) if is_signed else (0, ONES)))
-    if (
-        left.terms is not operands[0].terms
-        or right.terms is not operands[1].terms
-        or left.wrapping
-        or right.wrapping
-    ):
+    hides_terms = left.terms is not operands[0].terms or right.terms is not operands[1].terms
+    if hides_terms or left.wrapping or right.wrapping:
         total.wrapping = sums.add(b, sums.truncate(operands[0]), sums.truncate(operands[1]), 32)
     return total
 
 
 @lowers("arith.cmpi")
 def _compare(b: Selector, node: OpNode) -> Selected:
-    return b.each(
-        node, partial(compare, b, _PREDICATES[node.number("predicate")], node.operands[0].type.width)
-    )
+    predicate = PREDICATES[node.number("predicate")]
+    return b.each(node, partial(compare, b, predicate, node.operands[0].type.width))
 
 
 @lowers("arith.extui", "arith.extsi", "arith.trunci", "arith.index_cast", "arith.index_castui")

@@ -32,22 +32,6 @@ _ADVICE = {
 }
 
 
-def children(op: ir.Operation) -> list[ir.Operation]:
-    return [child.operation for region in op.regions for block in region for child in block]
-
-
-def descendants(op: ir.Operation) -> list[ir.Operation]:
-    """In post-order, so the op itself is last."""
-    found: list[ir.Operation] = []
-
-    def visit(inner: ir.Operation) -> ir.WalkResult:
-        found.append(inner)
-        return ir.WalkResult.ADVANCE
-
-    op.walk(visit)
-    return found
-
-
 class Var:
     """An MLIR value."""
 
@@ -135,21 +119,23 @@ class KernelIR:
         self.nodes_named: dict[str, list[OpNode]] = defaultdict(list)
         self._vars: dict[ir.Value, Var] = {}
         self._types: dict[ir.Type, Type | MemrefType] = {}
+        self._place, self._location = kernel.location, source_location(kernel.location)
         self.kernel = self._read(kernel, depth=0)
 
     def describe(self, mlir_type: ir.Type) -> Type:
         return Var(describe(mlir_type)).type
 
     def _read(self, op: ir.Operation, depth: int) -> OpNode:
-        name, location = op.name, source_location(op.location)
+        name, place = op.name, op.location
+        if place != self._place:  # most ops stand where the one before does
+            self._place, self._location = place, source_location(place)
+        location = self._location
         if name == "llvm.call_intrinsic":
             called = op.attributes["intrin"].value.removeprefix("llvm.amdgcn.")
             name = f"rocdl.{called}" if called in _INTRINSICS else name
         try:
             results = [self._declare(result) for result in op.results]
-            regions = (
-                [self._read_region(region, depth + 1) for region in op.regions] if len(op.regions) else []
-            )
+            regions = [self._read_region(each, depth + 1) for each in op.regions] if len(op.regions) else []
         except CompileError as error:
             raise blame(error, name, location) from None
         return self._add(OpNode(name, op, self._operands(op.operands), results, regions, location))

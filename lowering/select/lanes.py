@@ -25,12 +25,7 @@ _XOR_CONTROLS = {
     15: "row_mirror",
 }
 _WHOLE_WAVE = "row_mask:0xf bank_mask:0xf bound_ctrl:1"
-_DPP_NAMES = {
-    "wave_shl": "wave_shl:1",
-    "wave_shr": "wave_shr:1",
-    "wave_rol": "wave_rol:1",
-    "wave_ror": "wave_ror:1",
-}
+_DPP_NAMES = {name: f"{name}:1" for name in ("wave_shl", "wave_shr", "wave_rol", "wave_ror")}
 _DPP_NAMES |= {"row_bcast_15": "row_bcast:15", "row_bcast_31": "row_bcast:31"}
 
 
@@ -103,12 +98,8 @@ def _shuffle(b: Selector, node: OpNode) -> None:
         valid = integers.compare(b, "ult", 32, source, width)
     else:  # lanes form groups of `width`, as in MLIR's own lowering
         end = dwords.and_(b, dwords.add(b, lane, width), dwords.subtract(b, 0, width))
-        within = (
-            mode == "xor"
-            and isinstance(width, int)
-            and width.bit_count() == 1
-            and dwords.limit(offset) < width
-        )
+        in_groups = mode == "xor" and isinstance(width, int) and width.bit_count() == 1
+        within = in_groups and dwords.limit(offset) < dwords.limit(width)
         valid = 1 if within else integers.compare(b, "ult", 32, source, end)
     if valid == 1 and mode == "xor" and isinstance(offset, int):
         move = partial(_exchange, b, offset)
@@ -123,10 +114,8 @@ def _shuffle(b: Selector, node: OpNode) -> None:
 def _rotate(b: Selector, node: OpNode) -> None:
     lane, width = launch.lane(b), node.number("width")
     source = dwords.and_(b, dwords.add(b, lane, node.number("offset")), width - 1)
-    b.bind(
-        node.results,
-        [_moved(b, node, partial(_from_lane, b, source)), [integers.compare(b, "ult", 32, lane, width)]],
-    )
+    moved = _moved(b, node, partial(_from_lane, b, source))
+    b.bind(node.results, [moved, [integers.compare(b, "ult", 32, lane, width)]])
 
 
 @lowers("gpu.subgroup_reduce")
@@ -138,7 +127,7 @@ def _reduce(b: Selector, node: OpNode) -> Selected:
     kind, total = value.type, b.elements(value)
     combine = vectors.combiner(b, node.keyword("op"), kind)
     if prod(b.function.block_size) % WAVE_SIZE or (b.narrowed and node.attribute("uniform") is None):
-        return _reduce_in_turn(b, value, combine, WAVE_SIZE - end | stride - 1)
+        return _reduce_serially(b, value, combine, WAVE_SIZE - end | stride - 1)
     for step in range(stride.bit_length() - 1, end.bit_length() - 1):
         # Once a group agrees, any lane of it will do, and mirroring takes one instruction.
         distance = 7 if (stride, step) == (1, 2) else 1 << step
@@ -147,7 +136,7 @@ def _reduce(b: Selector, node: OpNode) -> Selected:
     return total
 
 
-def _reduce_in_turn(b: Selector, value: Var, combine: Callable[..., Element], cluster_bits: int) -> Selected:
+def _reduce_serially(b: Selector, value: Var, combine: Callable[..., Element], cluster_bits: int) -> Selected:
     """Where lanes may be off, visits those that are on. A cluster's lanes agree in `cluster_bits`."""
     kind, own, lane = value.type, b.dwords(value), launch.lane(b)
 
@@ -156,20 +145,12 @@ def _reduce_in_turn(b: Selector, value: Var, combine: Callable[..., Element], cl
         source = b.salu("s_ff1_i32_b64", waiting)
         theirs = b.elements(value, Packed([_read_lane(b, source, word) for word in own]))
         # The first lane of a cluster starts its total, so that all its lanes add in the same order.
-        member = booleans.compare(
-            b, "eq", "u32", dwords.and_(b, dwords.xor(b, lane, source), cluster_bits), 0
-        )
-        started = booleans.of_bit(b, current[-1])
-        totals = [
-            elements.select(
-                b, member, elements.select(b, started, combine(old, new), new, kind.width), old, kind.width
-            )
-            for old, new in zip(b.elements(value, total), theirs, strict=True)
-        ]
-        low, high = (
-            dwords.xor(b, *halves)
-            for halves in zip(waiting, pairs.shift_left(b, (1, 0), source), strict=True)
-        )
+        differing = dwords.and_(b, dwords.xor(b, lane, source), cluster_bits)
+        member, started = booleans.compare(b, "eq", "u32", differing, 0), booleans.of_bit(b, current[-1])
+        choose = partial(elements.select, b, width=kind.width)
+        columns = zip(b.elements(value, total), theirs, strict=True)
+        totals = [choose(member, choose(started, combine(old, new), new), old) for old, new in columns]
+        low, high = map(partial(dwords.xor, b), waiting, pairs.shift_left(b, (1, 0), source))
         state = [low, high, *elements.pack(b, totals, kind.width), booleans.select(b, member, 1, current[-1])]
         return state, booleans.compare_pairs(b, "ne", False, (low, high), (0, 0))
 

@@ -22,13 +22,8 @@ def define_inputs(b: Selector) -> None:
         b.builtins[f"block_id.{axis}"] = dwords.bounded(workgroup, ONES // size)  # HIP's limit on a grid
     (packed,) = inputs[Input.WORKITEM] = b.fresh(V)
     for index, (axis, size) in enumerate(zip(AXES, sizes, strict=True)):
-        thread = (
-            0
-            if size == 1
-            else packed
-            if size == prod(sizes) == sizes[0]
-            else dwords.field(b, packed, 10 * index, 10)
-        )
+        is_whole = size == prod(sizes) == sizes[0]
+        thread = 0 if size == 1 else packed if is_whole else dwords.field(b, packed, 10 * index, 10)
         if not isinstance(thread, int):
             thread.uniform = prod(sizes[:index]) % WAVE_SIZE == 0
             if index == 0 and size % WAVE_SIZE == 0:

@@ -26,13 +26,9 @@ def _multiply(
 ) -> Selected:
     first, second, addend = map(b.dwords, node.operands[:3])
     splat = addend[0] if len(set(addend)) == 1 else None
+    factors = b.vgprs(first), b.vgprs(second)
     inline = isinstance(splat, int) and (splat in INLINE if node.result.type.width == 32 else splat == 0)
-    uses = (
-        b.vgprs(first),
-        b.vgprs(second),
-        splat if isinstance(splat, int) and inline else b.vgprs(addend),
-        *scales,
-    )
+    uses = *factors, splat if isinstance(splat, int) and inline else b.vgprs(addend), *scales
     bank = node.text("wavec.bank")
     if bank not in _BANKS:
         raise CompileError(f"the bank '{bank}' is neither 'agpr' nor 'vgpr'")
@@ -94,9 +90,7 @@ def _scaled(b: Selector, node: OpNode, scales: tuple[Operand, Operand], picked: 
         raise CompileError(f"{b.function.target.name} has no scaled MFMA of shape {_shape(node)}")
     modifiers = [f"op_sel:[{picked[0] & 1},{picked[1] & 1},0]"] if (picked[0] | picked[1]) & 1 else []
     modifiers.append(f"op_sel_hi:[{picked[0] >> 1},{picked[1] >> 1},0]")
-    codes = zip(
-        ("cbsz", "blgp"), (_SCALED_FORMATS[operand.type.name] for operand in node.operands[:2]), strict=True
-    )
-    return _multiply(
-        b, node, name, modifiers + [f"{control}:{code}" for control, code in codes if code], scales
-    )
+    for control, operand in zip(("cbsz", "blgp"), node.operands, strict=False):
+        if code := _SCALED_FORMATS[operand.type.name]:
+            modifiers.append(f"{control}:{code}")
+    return _multiply(b, node, name, modifiers, scales)

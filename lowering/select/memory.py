@@ -30,12 +30,7 @@ _STORES = {
     "buffer": {size: f"buffer_store_{name}" for size, name in {1: "byte", 2: "short", **_DWORDS}.items()},
 }
 _CACHE_HINTS = {"": ("", ""), "streaming": ("slc", "nt"), "coherent": ("glc", "sc0 sc1")}  # CDNA 2, and later
-_TRANSPOSING = {
-    4: "ds_read_b64_tr_b4",
-    6: "ds_read_b96_tr_b6",
-    8: "ds_read_b64_tr_b8",
-    16: "ds_read_b64_tr_b16",
-}
+_TRANSPOSING = {bits: f"ds_read_b{96 if bits == 6 else 64}_tr_b{bits}" for bits in (4, 6, 8, 16)}
 
 
 def place_of(b: Selector, node: OpNode, memref: Memref, indices: Sequence[Sum]) -> Place:
@@ -84,12 +79,9 @@ def load(
 ) -> list[Dword]:
     loaded: list[Dword] = []
     for start, piece in _pieces(place, size):
-        count = -(-piece // 4)
-        kept = [dwords.shift_right(b, word, start % 4 * 8) for word in otherwise[start // 4 :][:count]]
-        address = addresses.split(b, place.plus(start), piece)
-        words = addresses.issue(
-            b, _LOADS[place.space][piece], address, (), count, where=where, otherwise=kept
-        )
+        kept = dwords.of_bytes(b, otherwise, start, piece)
+        name, address = _LOADS[place.space][piece], addresses.split(b, place.plus(start), piece)
+        words = addresses.issue(b, name, address, (), -(-piece // 4), where=where, otherwise=kept)
         if piece < 4 and not any(kept):
             dwords.bounded(words[0], (1 << 8 * piece) - 1)
         if start % 4:
@@ -102,7 +94,7 @@ def load(
 def store(b: Selector, place: Place, size: int, data: Sequence[Dword], where: Bool = 1) -> None:
     note_written(b, place)
     for start, piece in _pieces(place, size):
-        words = [dwords.shift_right(b, word, start % 4 * 8) for word in data[start // 4 :][: -(-piece // 4)]]
+        words = dwords.of_bytes(b, data, start, piece)
         address = addresses.split(b, place.plus(start), piece)
         addresses.issue(b, _STORES[place.space][piece], address, [words], where=where)
 
@@ -128,20 +120,18 @@ def _load_uniform(b: Selector, place: Place, size: int) -> list[Dword]:
     return list(words)
 
 
-def _rows(b: Selector, place: Place, kind: Type) -> Iterator[Place]:
+def _rows(b: Selector, place: Place, kind: Type) -> list[Place]:
     """Where each row of a vector of several dimensions lies."""
     outer = kind.shape[:-1] if not place.memref.type.element.shape else ()
     places = [place]
     for size, stride in zip(outer, place.memref.strides[-len(kind.shape) :], strict=False):
         step = memrefs.in_bytes(b, place.memref.type, stride)
         places = [_moved(b, start, sums.scale(step, index, 64)) for start in places for index in range(size)]
-    return iter(places)
+    return places
 
 
 def _moved(b: Selector, place: Place, distance: Sum) -> Place:
-    return Place(
-        place.memref, place.base, sums.add(b, place.offset, distance, 64), place.hint, place.unordered
-    )
+    return replace(place, offset=sums.add(b, place.offset, distance, 64), promised=1)
 
 
 def _stored_bits(kind: Type) -> int:
@@ -151,7 +141,7 @@ def _stored_bits(kind: Type) -> int:
 def _load_value(b: Selector, node: OpNode, place: Place) -> Selected:
     kind = node.result.type
     if len(kind.shape) > 1:
-        rows = list(_rows(b, place, kind))
+        rows = _rows(b, place, kind)
         count = kind.count // len(rows)
         size = addresses.require_whole_bytes(count * kind.width)
         return [
@@ -164,7 +154,7 @@ def _load_value(b: Selector, node: OpNode, place: Place) -> Selected:
 
 def _store_value(b: Selector, value: Var, place: Place) -> None:
     kind = value.type
-    rows = list(_rows(b, place, kind))
+    rows = _rows(b, place, kind)
     count, size = kind.count // len(rows), addresses.require_whole_bytes(_stored_bits(kind) // len(rows))
     for index, row in enumerate(rows):
         if len(rows) == 1 and kind.bits > 1:
@@ -206,7 +196,7 @@ _Run = tuple[Place, Bool, slice]
 
 def _masked_runs(b: Selector, place: Place, masks: Sequence[Element], kind: Type) -> Iterator[_Run]:
     """Neighbours under the same mask share an access."""
-    rows = list(_rows(b, place, kind))
+    rows = _rows(b, place, kind)
     length, start = kind.count // len(rows), 0
     for (row, mask), members in groupby(range(kind.count), lambda at: (at // length, masks[at])):
         end = start + len(list(members))
@@ -216,10 +206,9 @@ def _masked_runs(b: Selector, place: Place, masks: Sequence[Element], kind: Type
 
 
 def _scattered_runs(b: Selector, place: Place, offsets: Var, masks: Sequence[Element]) -> Iterator[_Run]:
+    width = offsets.type.width
     for index, (offset, mask) in enumerate(zip(b.elements(offsets), masks, strict=True)):
-        distance = memrefs.in_bytes(
-            b, place.memref.type, integers.extended(b, offset, offsets.type.width, True)
-        )
+        distance = memrefs.in_bytes(b, place.memref.type, integers.extended(b, offset, width, True))
         yield _moved(b, place, distance), elements.as_bool(mask), slice(index, index + 1)
 
 
@@ -268,8 +257,11 @@ def _transfer_runs(
         raise CompileError("a memref of vectors is not supported")
     places: list[tuple[list[Sum], Bool]] = [(starts, 1)]
     for name, size, inside in zip(axes, kind.shape, node.attribute("in_bounds"), strict=True):
-        step = partial(_step_along, b, memref, int(name[1:]) if name != "0" else None, inside.value)
-        places = [step(*place, distance) for place in places for distance in range(size)]
+        if name == "0":  # a broadcast
+            places = [place for place in places for _ in range(size)]
+        else:
+            step = partial(_step_along, b, memref, int(name[1:]), inside.value)
+            places = [step(*place, distance) for place in places for distance in range(size)]
     masks = b.elements(mask[0]) if mask else [1] * kind.count
     guards = [
         booleans.combine(b, "and", place[1], elements.as_bool(masks[at])) for at, place in enumerate(places)
@@ -282,16 +274,8 @@ def _transfer_runs(
 
 
 def _step_along(
-    b: Selector,
-    memref: Memref,
-    axis: int | None,
-    inside: bool,
-    indices: list[Sum],
-    guard: Bool,
-    distance: int,
+    b: Selector, memref: Memref, axis: int, inside: bool, indices: list[Sum], guard: Bool, distance: int
 ) -> tuple[list[Sum], Bool]:
-    if axis is None:  # a broadcast
-        return indices, guard
     index = indices[axis].plus(distance)
     within = 1 if inside else integers.compare(b, "slt", 64, index, memref.sizes[axis])
     return [*indices[:axis], index, *indices[axis + 1 :]], booleans.combine(b, "and", guard, within)
@@ -341,7 +325,5 @@ def _gather_to_lds(b: Selector, node: OpNode) -> None:
     base = sums.dword(b, lds.offset.plus(-lds.offset.constant))
     constant = lds.offset.constant - address.immediate & 0xFFFFFFFF
     uses = b.scalar_operands([base, constant] if base != 0 else [constant])
-    set_m0 = Instruction(
-        b.opcode("s_add_u32" if base != 0 else "s_mov_b32"), (Special.M0,), uses, "", b.location
-    )
-    addresses.issue(b, name, address, before=set_m0)
+    set_m0 = b.opcode("s_add_u32" if base != 0 else "s_mov_b32")
+    addresses.issue(b, name, address, before=Instruction(set_m0, (Special.M0,), uses, "", b.location))

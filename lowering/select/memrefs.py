@@ -65,16 +65,10 @@ def _retyped(memref: Memref, result: Var) -> Memref:
     kind = result.memref_type
 
     def merged(known: Sequence[int | None], found: Sequence[Sum]) -> list[Sum]:
-        return [
-            old if number is None else sums.constant(number) for number, old in zip(known, found, strict=True)
-        ]
+        return [old if new is None else sums.constant(new) for new, old in zip(known, found, strict=True)]
 
-    return replace(
-        memref,
-        type=kind,
-        sizes=merged(kind.sizes, memref.sizes),
-        strides=merged(kind.strides, memref.strides),
-    )
+    sizes, strides = merged(kind.sizes, memref.sizes), merged(kind.strides, memref.strides)
+    return replace(memref, type=kind, sizes=sizes, strides=strides)
 
 
 @lowers("memref.cast", "memref.assume_alignment", "memref.memory_space_cast")
@@ -85,20 +79,13 @@ def _cast(b: Selector, node: OpNode) -> Selected:
     return _retyped(source, node.result)
 
 
-@lowers("memref.distinct_objects")
-def _distinct(b: Selector, node: OpNode) -> None:
-    b.bind(node.results, [b.values[operand] for operand in node.operands])
-
-
 @lowers("memref.view")
 def _view(b: Selector, node: OpNode) -> Selected:
     source, shift, *sizes = node.operands
     whole = b.memref(source)
     distance = sums.truncate(b.sum(shift)) if whole.type.space == "lds" else b.sum(shift)
     view = dense(b, node.result.memref_type, sums.add(b, first_byte(b, whole), distance, 64), sizes)
-    return replace(
-        whole, type=view.type, base=view.base, offset=view.offset, sizes=view.sizes, strides=view.strides
-    )
+    return replace(view, descriptor=whole.descriptor, access=whole.access, argument=whole.argument)
 
 
 def _offsets_sizes_strides(b: Selector, node: OpNode) -> list[list[Sum]]:

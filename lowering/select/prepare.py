@@ -2,57 +2,46 @@
 
 from collections.abc import Callable
 
-from wavec.dialect.mlir import ir, source_location
-from wavec.errors import CompileError
+from wavec.dialect.build import attribute, blocks, error_at, members, walk
+from wavec.dialect.mlir import ir
 from wavec.lowering.select.dispatches import unwrap_dispatches
-from wavec.lowering.select.kernel_ir import MAX_NESTING, children, descendants
+from wavec.lowering.select.kernel_ir import MAX_NESTING
 from wavec.machine.targets import Target
 
 _MAX_INLINED_OPS = 100_000
+_MAY_LOAD = ("load", "transfer_read", "gather", "call")  # how the names of such ops end
 
 
 def keep_spin_loops(module: ir.Operation) -> None:
     """MLIR would delete an `scf.while` that only loads, as one that waits for a flag does. A fence stays."""
     fence = "rocdl.wave.barrier"
-    for loop in [op for op in descendants(module) if op.name == "scf.while"]:
-        names = {op.name for op in descendants(loop)}
-        if fence not in names and any(
-            name.endswith(("load", "transfer_read", "gather", "call")) for name in names
-        ):
+    for loop in (op for op in walk(module) if op.name == "scf.while"):
+        names = {op.name for op in walk(loop)}
+        if fence not in names and any(name.endswith(_MAY_LOAD) for name in names):
             start = ir.InsertionPoint.at_block_begin(loop.regions[0].blocks[0])
             ir.Operation.create(fence, loc=loop.location, ip=start)
 
 
 def inline_calls(module: ir.Operation, target: Target) -> None:
-    for parent in children(module):
-        members = children(parent) if parent.name == "gpu.module" else []
-        helpers = {op.attributes["sym_name"].value: op for op in members if op.name == "func.func"}
-        kernels = [op for op in members if op.name == "gpu.func"] if helpers else []
-        pending, copied = (
-            [(op, 0) for kernel in kernels for op in descendants(kernel) if op.name == "func.call"],
-            0,
-        )
+    for inside in (members(parent) for parent in members(module) if parent.name == "gpu.module"):
+        helpers = {attribute(op, "sym_name"): op for op in inside if op.name == "func.func"}
+        kernels = [op for op in inside if op.name == "gpu.func"] if helpers else []
+        pending, copied = [(op, 0) for kernel in kernels for op in walk(kernel) if op.name == "func.call"], 0
         while pending:
             call, depth = pending.pop()
-            name = call.attributes["callee"].value
-            inside = (
-                _inline(call, helpers[name])
-                if name in helpers and len(helpers[name].regions[0].blocks) == 1
-                else []
-            )
-            copied += len(inside)
-            pending += [(op, depth + 1) for op in inside if op.name == "func.call"]
+            callee = helpers.get(name := call.attributes["callee"].value)
+            inlined = _inline(call, callee) if callee is not None and len(blocks(callee)) == 1 else []
+            copied += len(inlined)
+            pending += [(op, depth + 1) for op in inlined if op.name == "func.call"]
             if depth > MAX_NESTING or copied > _MAX_INLINED_OPS:
-                message = (
-                    f"calls to '{name}' nest over {MAX_NESTING} deep or inline to over {_MAX_INLINED_OPS} ops"
-                )
-                raise CompileError(message, source_location(helpers[name].location))
+                problem = f"nest over {MAX_NESTING} deep or inline to over {_MAX_INLINED_OPS} ops"
+                raise error_at(call if callee is None else callee, f"calls to '{name}' {problem}")
 
 
 def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
     """Returns the ops that take the call's place."""
     copy = callee.clone(ir.InsertionPoint(call)).operation
-    body, inside = copy.regions[0].blocks[0], descendants(copy)[:-2]
+    body, inside = copy.regions[0].blocks[0], walk(copy)[:-1]
     *ops, end = body
     for parameter, argument in zip(body.arguments, call.operands, strict=True):
         parameter.replace_all_uses_with(argument)

@@ -79,9 +79,7 @@ class Selector(MachineBuilder):
         self.predicate: Bool = 1  # guards memory accesses in a branch that was flattened
         self.written: set[str] = set()  # arguments stored through; "" stands for any
         self.builtins: dict[str, Dword] = {}  # such as "thread_id.x"
-        self.contractible: dict[
-            Dword | Pair, tuple[Real, Real]
-        ] = {}  # products that may fuse, and their factors
+        self.contractible: dict[Dword | Pair, tuple[Real, Real]] = {}  # the factors of what may fuse
         self.shuffles: dict[Dword | Pair, Shuffle] = {}
         self.extremes: dict[tuple[str, Dword | Pair], Extreme] = {}
         self._flags: dict[Any, frozenset[str]] = {}

@@ -128,12 +128,8 @@ def possible_bits(x: Sum, width: int) -> int:
     coarse = -x.alignment & (1 << found.high.bit_length()) - 1
     disjoint = found.constant
     for atom, factor in found.terms.items():
-        if (
-            not isinstance(atom, Word)
-            or factor.bit_count() > 1
-            or disjoint & atom.bits * factor
-            or factor < 0
-        ):
+        is_shift = factor >= 0 and factor.bit_count() <= 1
+        if not (isinstance(atom, Word) and is_shift) or disjoint & atom.bits * factor:
             return coarse
         disjoint |= atom.bits * factor
     return coarse & disjoint if disjoint >= 0 else coarse

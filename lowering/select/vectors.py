@@ -6,6 +6,7 @@ from functools import partial, reduce
 from itertools import product
 from math import prod
 
+from wavec.dialect.mlir import ir
 from wavec.errors import CompileError
 from wavec.lowering.select import booleans, elements, floats, formats, integers, sums
 from wavec.lowering.select.elements import Element
@@ -20,7 +21,10 @@ _LITERAL = re.compile(r"true|false|0x[0-9A-F]+|-?[0-9][0-9.eE+-]*")
 @lowers("arith.constant")
 def _constant(b: Selector, node: OpNode) -> Selected:
     """Reads the attribute's text, since the bindings cannot give the elements of every type."""
-    kind, text = node.result.type, str(node.attribute("value")).partition(" :")[0]
+    kind, attribute = node.result.type, node.attribute("value")
+    if isinstance(attribute, ir.IntegerAttr):
+        return [attribute.value % (1 << kind.width)]
+    text = str(attribute).partition(" :")[0]
     if text.startswith('dense<"0x'):
         data, size = bytes.fromhex(text[9:-2]), -(-kind.width // 8)
         values = [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
@@ -97,10 +101,12 @@ def _shuffle(b: Selector, node: OpNode) -> Selected:
 
 @lowers("vector.extract_strided_slice")
 def _extract_slice(b: Selector, node: OpNode) -> Selected:
-    ranges = [
-        range(at, at + size) for at, size in zip(node.numbers("offsets"), node.numbers("sizes"), strict=True)
-    ]
-    return gather(b, node.operands, _positions(node.operands[0].type.shape, ranges))
+    return gather(b, node.operands, _slice_positions(node, node.operands[0], node.numbers("sizes")))
+
+
+def _slice_positions(node: OpNode, whole: Var, sizes: Sequence[int]) -> list[int]:
+    ranges = [range(at, at + size) for at, size in zip(node.numbers("offsets"), sizes, strict=True)]
+    return _positions(whole.type.shape, ranges)
 
 
 def _inserted(b: Selector, part: Var, whole: Var, positions: list[int]) -> Selected:
@@ -114,8 +120,7 @@ def _inserted(b: Selector, part: Var, whole: Var, positions: list[int]) -> Selec
 def _insert_slice(b: Selector, node: OpNode) -> Selected:
     part, whole = node.operands
     sizes = (1,) * (len(whole.type.shape) - len(part.type.shape)) + part.type.shape
-    ranges = [range(at, at + size) for at, size in zip(node.numbers("offsets"), sizes, strict=True)]
-    return _inserted(b, part, whole, _positions(whole.type.shape, ranges))
+    return _inserted(b, part, whole, _slice_positions(node, whole, sizes))
 
 
 def _start(b: Selector, node: OpNode, shape: Sequence[int], dynamic: Sequence[Var]) -> Sum:

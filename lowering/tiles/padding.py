@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import before, constant, value, walk
+from wavec.dialect.build import PREDICATES, before, constant, value, walk
 from wavec.dialect.definition import Control, Op, kind_of
 from wavec.dialect.layout import Digit, lowest_bit, with_axis
 from wavec.dialect.mlir import ir, source_location
@@ -143,7 +143,8 @@ def _concatenate(op: ops.Concatenate, shapes: _Shapes) -> None:
 def _below(limit: int, shape: Shape, axis: int) -> ir.Value:
     """The mask of the first `limit` elements along an axis."""
     operands = [ops.Iota(shape, axis).emit(), ops.Splat(scalars.materialize(limit), shape).emit()]
-    return value("arith.cmpi", operands, types.tile(shape, types.integer(1)), predicate=scalars.LESS)
+    mask = types.tile(shape, types.integer(1))
+    return value("arith.cmpi", operands, mask, predicate=PREDICATES.index("slt"))
 
 
 def _select_below(limit: int, axis: int, first: ir.Value, rest: ir.Value) -> ir.Value:

@@ -5,13 +5,11 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from wavec.dialect import types
-from wavec.dialect.build import constant, value
+from wavec.dialect.build import PREDICATES, constant, value
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.numbering import numbered
 
 Number: TypeAlias = "ir.Value | int"
-_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-LESS = _PREDICATES.index("slt")
 _constant = numbered(constant)
 parsed = numbered(ir.Attribute.parse)
 
@@ -80,11 +78,7 @@ def shift_right(number: Number, by: int) -> Number:
 
 @numbered
 def compare(predicate: str, left: Number, right: Number) -> ir.Value:
-    return value("arith.cmpi", _alike(left, right), types.integer(1), predicate=_PREDICATES.index(predicate))
-
-
-def predicate_name(number: int) -> str:
-    return _PREDICATES[number]
+    return value("arith.cmpi", _alike(left, right), types.integer(1), predicate=PREDICATES.index(predicate))
 
 
 @numbered

@@ -5,7 +5,7 @@ import functools
 import itertools
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, create, error_at, value
+from wavec.dialect.build import PREDICATES, attribute, create, error_at, value
 from wavec.dialect.definition import PREFIX
 from wavec.dialect.layout import Coordinate, Layout, layout_of, moved, with_axis
 from wavec.dialect.mlir import ir
@@ -57,7 +57,7 @@ def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> lis
 
     The thread's position is taken from the limit instead. Clamping the limit first keeps that from wrapping.
     """
-    if op.name != "arith.cmpi" or scalars.predicate_name(attribute(op, "predicate")).startswith("u"):
+    if op.name != "arith.cmpi" or PREDICATES[attribute(op, "predicate")].startswith("u"):
         return None
     for side in (0, 1):
         coordinates, limits = before_broadcasts(op.operands[side]), before_broadcasts(op.operands[1 - side])

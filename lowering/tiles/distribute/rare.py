@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, definition, users
+from wavec.dialect.build import PREDICATES, attribute, definition, users
 from wavec.dialect.definition import has_effect
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
@@ -99,7 +99,7 @@ def _index(tile: ir.Value) -> _Index | None:
 def _comparisons(condition: ir.Value) -> list[_Comparison]:
     found = []
     for _, op in _terms(condition, ("arith.ori",)):
-        predicate = scalars.predicate_name(attribute(op, "predicate")) if op.name == "arith.cmpi" else ""
+        predicate = PREDICATES[attribute(op, "predicate")] if op.name == "arith.cmpi" else ""
         if not predicate.startswith("s") or not all(sides := list(map(_index, op.operands))):
             return []
         left, right = filter(None, sides[::-1] if "g" in predicate else sides)
