@@ -59,7 +59,7 @@ def scaled_gemm(
 ) -> None:
     a, b = a.packed(A_FORMAT, block=SCALE_BLOCK), b.packed(B_FORMAT, block=SCALE_BLOCK)
     first, stop = 0, a.shape[1]
-    if out.ndim == 3:  # grid axis 1 shares out K, and each share has a result of its own
+    if out.ndim == 3:  # split-K: grid axis 1 picks the split, and each has a result of its own
         out, (first, stop) = out[wl.workgroup(1)], split_of(first, stop, BLOCK_K)
     m, n = tile_in_bands(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
     row, column = m * BLOCK_M, n * BLOCK_N

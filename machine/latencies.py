@@ -13,7 +13,13 @@ BRANCH = 8
 SHORTEST_MFMA = 16
 MEMORY_LATENCY = {SMEM: 96, LDS: 112, VMEM: 600}  # once its unit has taken the instruction
 LDS_ROUND_TRIP = MEMORY_LATENCY[LDS] + 16  # with the time to move the data
+BARRIER_GAP = 2 * LDS_ROUND_TRIP  # from the last write of LDS before a barrier to the first data after it
 VMEM_BYTES_PER_CYCLE = 64
+
+
+def mfma_cycles(side: int, generation: int) -> int:
+    """Of most MFMAs with so many rows, for passes that run before selection."""
+    return 2 * side if generation == 2 else side
 
 
 def mfma_passes(instruction: Instruction, generation: int) -> int:

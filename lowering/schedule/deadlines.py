@@ -9,10 +9,8 @@ from itertools import accumulate
 
 from wavec.lowering.schedule.costs import Cost, Edges
 from wavec.lowering.schedule.graph import DagNode, Graph, is_prefetch
-from wavec.machine.latencies import ISSUE, LDS_ROUND_TRIP
+from wavec.machine.latencies import BARRIER_GAP, ISSUE
 from wavec.machine.opcodes import CONTROL, LDS, MFMA, SALU, SMEM, VALU, VMEM
-
-_BARRIER_LEAD = 2 * LDS_ROUND_TRIP  # an iteration's last LDS write must land, and be read, before its end
 
 
 class _Slots:
@@ -56,7 +54,7 @@ def _pace(graph: Graph, costs: list[Cost], loads: list[int], targets: dict[int, 
     time = targets[loads[0]]
     span = -time - costs[loads[0]].latency * must_land
     if staged and all(is_prefetch(graph.nodes[index]) for index in loads):
-        span = -time - _BARRIER_LEAD
+        span = -time - BARRIER_GAP  # the last write must land, and be read, before the iteration ends
     stretch = max(span / sum(costs[index].busy for index in loads), 1)
     coming = loads[::-1]
     released: list[tuple[bool, int]] = []

@@ -76,7 +76,7 @@ def _place_before(op: ir.Operation) -> ir.Operation:
 @dataclass
 class _Fetch:
     op: ir.Operation  # a `tile.stage` or a `tile.load`
-    rings: list[ir.Operation]  # the LDS tiles that it fills: itself, or the shares that are its only uses
+    rings: list[ir.Operation]  # the LDS tiles that it fills: itself, or the `tile.share`s that alone use it
     slots: int  # of each
     lag: int = 0
 

@@ -23,7 +23,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
     distribution.lower_block(blocks(kernel)[0])
     for op in reversed(distribution.replaced):
         op.erase()
-    overlap_barriers(distribution.control)
+    overlap_barriers(distribution.control, target)
     kernel.verify()  # MLIR's own passes may crash on invalid input
 
 

@@ -13,19 +13,19 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.expansion import Pipeline, Stage
 from wavec.lowering.tiles.pipelining import OVERLAP, factors
 from wavec.machine.ir import VGPR
-from wavec.machine.latencies import LDS_ROUND_TRIP
+from wavec.machine.latencies import BARRIER_GAP, mfma_cycles
 from wavec.machine.registers import ADDRESSABLE
+from wavec.machine.targets import Target
 
-_GAP_CYCLES = 3 * LDS_ROUND_TRIP  # a wave's last access of LDS, the slowest wave's, and then the first read
 _MOST_REGISTERS = ADDRESSABLE[VGPR] // 8  # to carry across the barrier
 
 
-def overlap_barriers(control: list[ir.Operation]) -> None:
+def overlap_barriers(control: list[ir.Operation], target: Target) -> None:
     for loop in reversed([op for op in control if OVERLAP in op.attributes]):
         pipeline, policy = Pipeline(loop), _read_ahead if attribute(loop, OVERLAP) == "reads" else _lag
         del loop.attributes[OVERLAP]
         mfmas = [op.operation for op in pipeline.body if op.name in ("amdgpu.mfma", "amdgpu.scaled_mfma")]
-        count = _GAP_CYCLES // attribute(mfmas[0], "m") if mfmas else 0  # each takes about a cycle a row
+        count = BARRIER_GAP // mfma_cycles(attribute(mfmas[0], "m"), target.generation) if mfmas else 0
         policy(pipeline, mfmas, count, next(op for op in pipeline.body if op.name == "amdgpu.lds_barrier"))
         if pipeline.assigned:
             pipeline.expand(lambda like: vectors.bitcast(vectors.zero_bytes(like), types.element_of(like)))
