@@ -500,8 +500,9 @@ class Slice(View, name="slice"):
         return _common_steps(shape_of(self.tile), self.shape, self.start)
 
     def enclosing(self, layout: Layout) -> "Slice":
-        """The smallest aligned slice around this one that leaves every chunk of a layout in its thread."""
-        held, edges = list(filter(None, (*layout.vector, *layout.threads))), []
+        """The smallest aligned slice around this one that leaves every element of a layout in its thread."""
+        packed = layout.vector[:2]  # narrow elements must stay in their bytes, at most four at a time
+        held, edges = list(filter(None, (*packed, *layout.threads))), []
         for axis, (first, size) in enumerate(zip(self.start, self.shape, strict=True)):
             differing = first ^ (first + size - 1) | sum(digit.step for digit in held if digit.axis == axis)
             step = min(1 << differing.bit_length(), lowest_bit(layout.shape[axis]))
