@@ -102,7 +102,9 @@ def test_launches_past_a_limit_are_refused(settings, message):
         run(*build([""], bare=True), **settings)
 
 
-def test_ctrl_c_stops_a_long_launch():
+def test_ctrl_c_stops_a_long_launch(request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     (kernel,) = build(["1: s_branch 1b"], bare=True)
     threads = threading.active_count()
     timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
