@@ -26,7 +26,7 @@ _GFX950 = Calibration(
 {fields})
 FITTED = {{"gfx942": _GFX950._replace({changes}), "gfx950": _GFX950}}
 
-# On points that the fit never saw: the median relative error, and that of nine in ten.
+# The median relative error, and that of nine in ten, on a family of kernels that the fit never saw.
 ERRORS = {errors}
 '''
 
@@ -82,7 +82,7 @@ def _fit_and_validate(points: Sequence[Point], write: bool) -> None:
         wrong, count = validation.ranking(held_out, least, most)
         print(f"Of {count:,} pairs modelled {least:.0%} to {most:.0%} apart, {wrong:.0%} are ranked wrongly.")
     if write:
-        write_whole(ROOT / "emulator" / "timing" / "fitted.py", _source(values, held_out).encode())
+        write_whole(ROOT / "emulator" / "timing" / "fitted.py", _source(values, left_out).encode())
         write_whole(ROOT / "docs" / "model.svg", validation.plot(held_out).encode())
     elif any(calibrated(target, values).calibration != FITTED[target] for target in TARGETS):
         print("This fit differs from the model's. --write replaces that.")
@@ -96,13 +96,13 @@ def _predict(points: Iterable[Point], values: Values) -> dict[Point, float]:
     return {point: microseconds(point, calibrated(point.target, values)) for point in points}
 
 
-def _source(values: Values, held_out: validation.Predictions) -> str:
+def _source(values: Values, left_out: validation.Predictions) -> str:
     older, newer = (calibrated(target, values).calibration._asdict() for target in TARGETS)
     fields = "".join(f"    {name}={value},\n" for name, value in newer.items())
     changes = ", ".join(f"{name}={value}" for name, value in older.items() if value != newer[name])
     errors = {}
     for target in TARGETS:
-        own = {point: time for point, time in held_out.items() if point.target == target}
+        own = {point: time for point, time in left_out.items() if point.target == target}
         errors[target] = tuple(round(error, 3) for error in validation.errors(own))
     return _SOURCE.format(fields=fields, changes=changes, errors=repr(errors).replace("'", '"'))
 

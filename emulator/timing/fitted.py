@@ -24,5 +24,5 @@ _GFX950 = Calibration(
 )
 FITTED = {"gfx942": _GFX950._replace(atomic_efficiency=0.288, process=2.11), "gfx950": _GFX950}
 
-# On points that the fit never saw: the median relative error, and that of nine in ten.
-ERRORS = {"gfx942": (0.057, 0.207), "gfx950": (0.043, 0.128)}
+# The median relative error, and that of nine in ten, on a family of kernels that the fit never saw.
+ERRORS = {"gfx942": (0.095, 0.264), "gfx950": (0.063, 0.173)}

@@ -146,9 +146,12 @@ def test_a_wrong_call_exits_with_2(wavec, command, message):
     ("text", "message"),
     [
         ("x = (\n", "bad.py:1:5: error: '(' was never closed"),
-        ("\nimport nowhere\n", "bad.py:2:1: error: ModuleNotFoundError"),
+        ("\nimport nowhere\n", "bad.py:2:1: error: this line raised ModuleNotFoundError"),
         ("x = 1\n", "defines no @wl.kernel"),
-        (Path(scaling.__file__).read_text().replace("x * factor", "x.nothing"), "bad.py:13:41: error: Attr"),
+        (
+            Path(scaling.__file__).read_text().replace("x * factor", "x.nothing"),
+            "bad.py:13:41: error: this line raised AttributeError",
+        ),
     ],
     ids=["syntax", "import", "empty", "reference"],
 )
