@@ -19,7 +19,7 @@ MOE_SAMPLE = 6  # of each folder
 UNEXPLAINED = "UNEXPLAINED"
 # Patterns of the file and of the opcode that is not waited for. docs/emulator.md has the reasoning.
 VERDICTS = (
-    (r"gfx942/fmha_v3_fwd", "buffer_load_dword$", "path cannot be taken: parity of the trip count"),
+    (r"gfx942/fmha_v3_fwd", "buffer_load_dword$", "path cannot be taken: parity of the iterations"),
     (r"layer_norm", "buffer_load", "path cannot be taken: the loop's exit in its first iteration"),
     (r"mla_a16w8", "s_load", "path cannot be taken: a wave numbered above 3"),
     (r"mla_a8w8.*_ps", "s_load", "bug: a scalar load is never waited for"),
