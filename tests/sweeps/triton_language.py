@@ -2,18 +2,20 @@
 
 python -m tests.sweeps.triton_language CHECKOUT [--target gfx942] [--cases 3] [--seed 0] [--retry]
 
-A run resumes from its journal. `--retry` runs again whatever did not pass.
+Some tests need an `llvm-objdump` on the PATH that knows the target. A run resumes from its journal.
+`--retry` runs again whatever did not pass.
 """
 
 import argparse
 import contextlib
 import gc
+import itertools
 import random
 import shlex
 import sys
 import tempfile
 import warnings
-from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,14 @@ from benchmarks.cache import CACHE
 from benchmarks.isolation import Journal, run_isolated
 
 DRAWS_FOR_A_CASE = 12  # many parameters are for other GPUs, and skip
+
+UNEXPLAINED = "UNEXPLAINED"
+REASONS = {
+    "test_pointer_arguments": "needs a real device: it expects a CPU tensor to be refused",
+    "test_int_annotation": "a true fault: the test stores to element 3 of a tensor of one element",
+    "test_typeconvert_downcast": "too long: it converts each of 2^32 numbers",
+    "test_load_store_same_ptr": "too long: it launches a million waves, a thousand times",
+}
 
 
 class Sweep:
@@ -107,6 +117,29 @@ def sweep(options, target):
     return {"results": plugin.results}
 
 
+def explain(result):
+    function = result["case"].partition("[")[0].rpartition("::")[2]
+    if result.get("launches") == 0 and "wavec" not in result["detail"]:
+        return "fails in Triton's compiler, with no launch: the test is for another version"
+    return REASONS.get(function, UNEXPLAINED)
+
+
+def report(target, results):
+    """Returns how many failures are unexplained."""
+    ran = [result for result in results if result["outcome"] != "skipped"]
+    passed = [result for result in ran if result["outcome"] == "passed"]
+    functions = {result["case"].partition("[")[0] for result in ran}
+    print(
+        f"{target}: {len(passed)} of {len(ran)} cases pass ({len(passed) / max(len(ran), 1):.1%}), "
+        f"{sum(result['launches'] > 0 for result in passed)} of them with a launch; "
+        f"{len(functions)} test functions ran, and {len(results) - len(ran)} skipped every case drawn"
+    )
+    rest = sorted((explain(result), result["case"]) for result in ran if result["outcome"] != "passed")
+    for reason, cases in itertools.groupby(rest, key=lambda pair: pair[0]):
+        print(f"  {reason}", *(case for _, case in cases), sep="\n    ")
+    return sum(reason == UNEXPLAINED for reason, _ in rest)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checkout", type=Path, help="of Triton, near the installed version")
@@ -119,11 +152,15 @@ def main():
     parser.add_argument("-k", default="", help="only these tests, as for pytest")
     options = parser.parse_args()
     torch.set_num_threads(1)  # its thread pool does not survive a fork
+    unexplained = 0
     for target in options.target or ["gfx942", "gfx950"]:
         # The tests look at the target as they are imported, so each target needs its own process.
-        results = run_isolated(lambda target=target: sweep(options, target), 10**6)
-        print(target, Counter(result["outcome"] for result in results["results"]))
+        outcome = run_isolated(partial(sweep, options, target))
+        if not outcome.get("results"):
+            sys.exit(outcome.get("detail", "no test was found"))
+        unexplained += report(target, outcome["results"])
+    return int(unexplained > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

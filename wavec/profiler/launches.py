@@ -172,4 +172,4 @@ def model(launch: Launch) -> ModelledLaunch:
 
 
 def _memory(address: int, size: int) -> NDArray[np.uint8]:
-    return np.frombuffer((ctypes.c_ubyte * size).from_address(address), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(address))
