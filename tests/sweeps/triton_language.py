@@ -2,8 +2,8 @@
 
 python -m tests.sweeps.triton_language CHECKOUT [--target gfx942] [--cases 3] [--seed 0] [--retry]
 
-Some tests need an `llvm-objdump` on the PATH that knows the target. A run resumes from its journal.
-`--retry` runs again whatever did not pass.
+Some tests need SciPy, and some an `llvm-objdump` on the PATH that knows the target.
+A run resumes from its journal. `--retry` runs again whatever did not pass.
 """
 
 import argparse
@@ -43,6 +43,10 @@ class Sweep:
     def __init__(self, options, device, journal):
         self.options, self.device, self.journal = options, device, journal
         self.results = []
+
+    def pytest_collectreport(self, report):
+        if report.failed:
+            self.results.append({"case": report.nodeid, "outcome": "failed", "detail": report.longreprtext})
 
     def pytest_runtestloop(self, session):
         functions = {}
