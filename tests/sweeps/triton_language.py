@@ -95,6 +95,7 @@ def warm_up():
 
     x = torch.ones(64)
     add[(1,)](x, x, x.clone(), 64, BLOCK=64)
+    torch.testing.assert_close(x, x)  # its first call imports much of torch
 
 
 @contextlib.contextmanager

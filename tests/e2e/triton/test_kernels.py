@@ -158,3 +158,12 @@ def test_do_bench_and_events_give_modelled_times(gpu):
     assert [*times, start.elapsed_time(end)] == pytest.approx([launches.microseconds / 1000] * 4)
     with pytest.warns(UserWarning, match="no kernel to model"):
         assert math.isnan(do_bench(lambda: x + x))
+
+
+def test_stream_k_runs_and_is_profiled(gpu):
+    a, b, c = torch.randn(64, 1024).half(), torch.randn(1024, 64).half(), torch.zeros(64, 64)
+    flags = torch.zeros(12, dtype=torch.int32)
+    with wavec.profile(run=True) as launches:
+        kernels.stream_k[(12,)](a, b, c, torch.empty(12, 32, 32), flags, 64, 64, 1024, TILE=32)
+    torch.testing.assert_close(c, a.float() @ b.float(), atol=1e-3, rtol=1e-3)
+    assert launches[0].bound_microseconds < launches[0].microseconds < 100
