@@ -88,11 +88,13 @@ def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile
 
 def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: int) -> tuple[list[Any], Any]:
     """Keys for the scores, in parts along the head, and for dQ. In registers, each needs its own copy."""
-    keys = wl.stage(k.tile(column, 0, (rows, dim)))
     if halves_in_lds == 2:
+        keys = wl.stage(k.tile(column, 0, (rows, dim)))
         return [keys], keys
+    # Waves divide only powers of two, so with any other width several would hold the same columns for dQ.
+    keys = wl.stage(k.tile(column, 0, (rows, 1 << (dim - 1).bit_length())))
     kept = halves_in_lds << dim.bit_length() - 2  # a power of two, so that no MFMA's operand is cut
-    for_dq, rest = wl.load(keys), wl.load(keys[:, kept:])
+    for_dq, rest = wl.load(keys), wl.load(keys[:, kept:dim])
     return [wl.stage(k.tile(column, 0, (rows, kept))), rest] if kept else [rest], for_dq
 
 
@@ -151,7 +153,7 @@ def dqdkdv(
         return
     values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
     key_parts, keys_for_dq = hold_keys(k, column, BLOCK_K, features.DIM, KEY_HALVES_IN_LDS)
-    key_sums, value_sums = wl.zeros(keys_for_dq.shape), wl.zeros(values.shape)
+    key_sums, value_sums = wl.zeros((BLOCK_K, features.DIM)), wl.zeros(values.shape)
     probability_factor, ds_factor, scale = scale_factors_of(scale_factors, batch, kv_head, features.scale)
     for head in range(split * group, (split + 1) * group):
         own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta, lse_low)
