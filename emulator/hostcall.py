@@ -25,7 +25,7 @@ _INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
 
 
 class Hostcalls:
-    def __init__(self, waves: int) -> None:
+    def __init__(self, waves: int, prints: bool) -> None:
         """Has a packet for each of the `waves` that may be running at once."""
         count = 1 << waves.bit_length()
         self._headers, self._payloads = np.zeros(count, _HEADER), np.zeros((count, 64, 8), np.uint64)
@@ -39,7 +39,7 @@ class Hostcalls:
         ]
         self.last_error = ""  # what was last printed to stderr
         self._messages: dict[int, bytes] = {}
-        self._begun = 0
+        self._begun, self._prints = 0, prints
 
     def serve(self) -> bool:
         """Whether any packet was waiting. No wave may run meanwhile."""
@@ -70,11 +70,10 @@ class Hostcalls:
             self._messages[number] = message
             return number << _ID_SHIFT
         text = format_message(message[8:])
-        if int.from_bytes(message[:8], "little") & 1:
+        if is_error := int.from_bytes(message[:8], "little") & 1:
             self.last_error = text.strip()
-            sys.stderr.write(text)
-        else:
-            sys.stdout.write(text)
+        if self._prints:
+            (sys.stderr if is_error else sys.stdout).write(text)
         return len(text)
 
 

@@ -72,7 +72,8 @@ class _Launch:
         self.wave_count, self.hostcalls = -(-math.prod(block) // 64), None
         for slot in executable.kernel.arguments:
             if slot.kind == ARGUMENT_KIND:
-                self.hostcalls = Hostcalls(min(self.count * self.wave_count, _RESIDENT_WAVES))
+                running = min(self.count * self.wave_count, _RESIDENT_WAVES)
+                self.hostcalls = Hostcalls(running, settings.prints)
                 arguments[slot.offset :][:8].view(np.uint64)[0] = self.hostcalls.address
         self.regions = [
             *regions,

@@ -35,6 +35,7 @@ class Settings:
     buffer_bounds: Literal["silicon", "manual"] = "silicon"  # "manual" leaves out the scalar offset
     threads: int | None = None  # by default, one for each core
     progress: bool = True  # show a bar on a terminal, once a launch has run for two seconds
+    prints: bool = True  # pass on what the kernel gives to printf
     workgroups: tuple[Triple, ...] | None = None  # run only these
     trace: bool = False  # record what each wave executes: choose a few `workgroups`
     # For the profiler, which wants a wave's path without its results. Both are sets of instruction indices.

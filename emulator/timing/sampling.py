@@ -172,7 +172,8 @@ class _Sampler:
 
     def _restore(self) -> None:
         for address, data in self._saved:
-            ctypes.memmove(address, data, len(data))
+            if ctypes.string_at(address, len(data)) != data:  # an input may be mapped read-only
+                ctypes.memmove(address, data, len(data))
 
     def _emulate(
         self, dispatch: Dispatch, numbers: Integers, part: slices.Slice | None, trace: bool
@@ -183,6 +184,7 @@ class _Sampler:
             checks=False,
             threads=1 if self.takes_tickets else None,
             progress=False,
+            prints=False,
             workgroups=tuple(zip(x, y, z, strict=True)),
             trace=trace,
             only=part.kept if part else None,
