@@ -34,6 +34,7 @@ REASONS = {
     "test_int_annotation": "a true fault: the test stores to element 3 of a tensor of one element",
     "test_typeconvert_downcast": "too long: it converts each of 2^32 numbers",
     "test_load_store_same_ptr": "too long: it launches a million waves, a thousand times",
+    "test_batched_mxfp": "too long: up to 32 GEMMs of 1024 x 512 x 2048",
 }
 
 
