@@ -73,7 +73,7 @@ def _result(row: Row, contender: str, args: argparse.Namespace) -> dict[str, Any
     result: dict[str, Any] = {"row": row.name, "target": row.target, "contender": contender}
     try:
         build = _builder(row, contender, args)
-        # Only wavec must also pass the emulator's checks, so that a false alarm cannot remove a rival.
+        # Only wavec must also pass the emulator's checks, so that a false alarm cannot remove a peer.
         measured = figures.measure(build, row, checks=contender == "wavec")
         result |= {"bound_microseconds": row.bound} | measured._asdict()
         if isinstance(build, Triton):

@@ -30,7 +30,7 @@ _KERNELS = {  # source, targets and `-D` values
     "rmsnorm": ("rmsnorm_fwd", ["gfx950"], {"ROWS": 4096, "COLUMNS": 5120, "residual": True}),
     "rmsnorm-backward": ("rmsnorm_bwd", ["gfx942"], {"ROWS": 4096}),
     "layernorm": ("layernorm_fwd", ["gfx942"], {"ROWS": 4096, "COLUMNS": 5120}),
-    "example-gemm": (_example("gemm"), _CDNA3_AND_4, _GEMM),
+    "example-gemm": (_example("gemm"), ["gfx90a", *_CDNA3_AND_4], _GEMM),
     "example-swiglu": (_example("swiglu"), _CDNA3_AND_4, _GEMM),
     "example-softmax": (_example("softmax"), ["gfx942"], {"ROWS": 4096}),
     "example-vector-add": (_example("vector_add"), ["gfx90a"], {"N": 1 << 22}),

@@ -29,9 +29,13 @@ def rows(seed: int, target: str, checkouts: Checkouts) -> Iterator[Row]:
     for name, even in layers(seed).items():
         for rounding in ("rtne", "rtna", "rtz") if target == "gfx942" else ("rtne",):
             layer = replace(even, rounding=rounding)
+            # This kernel of AITER's has an LDS race, which it loses on the emulator. It still counts.
+            races = (target, layer.dim, layer.value_dim) == ("gfx950", 192, 128)
             contenders = {
                 "wavec": contender("wavec", target, layer, _wavec),
-                "AITER": contender("AITER", target, layer, partial(_aiter, checkouts, target)),
+                "AITER": contender(
+                    "AITER", target, layer, partial(_aiter, checkouts, target), checked=not races
+                ),
                 "MoonMath": contender("MoonMath", target, layer, partial(_moonmath, checkouts, target)),
                 "FlyDSL": contender("FlyDSL", target, layer, partial(_flydsl, checkouts, target)),
             }

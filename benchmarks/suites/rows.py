@@ -72,6 +72,7 @@ def contender(
     problem: Problem,
     build: Callable[[Any, Arrays], Case],
     context: Callable[[], AbstractContextManager[object]] = nullcontext,
+    checked: bool = True,
 ) -> Callable[[], Time]:
     """`build` may launch kernels itself, in `context`, as Triton's wrappers do, or leave that to its case."""
 
@@ -85,7 +86,7 @@ def contender(
 
     def check() -> bool:
         inputs, expected = problem.small().example()
-        # Only wavec must also pass the emulator's checks, so that a false alarm cannot remove a rival.
+        # Only wavec must also pass the emulator's checks, so that a false alarm cannot remove a peer.
         with context(), wavec.use("emulator", target, checks=name == "wavec"):
             compare(run(problem.small(), inputs).results(), expected, problem.tolerance)
         return True
@@ -93,7 +94,8 @@ def contender(
     def measure() -> Time:
         with context():
             time, code = modelled(target, repr(problem), lambda: run(problem, problem.inputs()).other_bytes)
-        remember(("right", name, target, problem.small(), code), check)
+        if checked:
+            remember(("right", name, target, problem.small(), code), check)
         return time
 
     return measure
