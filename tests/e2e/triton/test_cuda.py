@@ -20,6 +20,7 @@ def increment(x):
     "move",
     [
         lambda x: x.cuda(),
+        lambda x: x.cuda(None),  # as `Module.cuda` calls it
         lambda x: x.to("cuda:0"),
         lambda x: x.to(0),
         lambda x: x.to(device=torch.device("cuda"), dtype=torch.float32),

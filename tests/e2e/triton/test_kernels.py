@@ -99,6 +99,11 @@ def test_device_print_and_device_assert(gpu, capsys):
     assert "tl.device_assert" in source_of(caught.value.location)
 
 
+def test_another_target_within_the_block_is_refused(gpu):
+    with wavec.profile("gfx950"), pytest.raises(wavec.LaunchError, match="compiles for gfx942"):
+        add(torch.ones(4), torch.ones(4))
+
+
 def test_gluon(gpu):
     x, out = torch.randn(2, 256)
     kernels.reverse_through_lds[(1,)](x, out, 256)

@@ -144,7 +144,7 @@ class _Finished:
 
 
 class _Stream(_Finished, nullcontext[None]):
-    cuda_stream, enter_result = 0, None
+    cuda_stream, device, enter_result = 0, torch.device("cuda", 0), None
 
     def record_event(self, event: Any = None) -> Any:
         event = event or torch.cuda.Event()

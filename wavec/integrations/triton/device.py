@@ -5,6 +5,7 @@ from typing import Any
 from weakref import WeakSet
 
 from wavec.emulator.timing.parameters import HARDWARE
+from wavec.errors import LaunchError
 from wavec.profiler import launches
 from wavec.runtime.launch import Launch
 from wavec.runtime.selection import Selection, current
@@ -24,6 +25,11 @@ class Device:
         self._selection = selection
 
     def run(self, launch: Launch) -> None:
+        if (wanted := current().target) not in (None, self.target):
+            raise LaunchError(
+                f"Triton compiles for {self.target} here, not {wanted}: "
+                "give the target to `wavec.integrations.triton.use`"
+            )
         self.launches += 1
         if self.clock is not None and 0 not in launch.grid and not launches.is_trial():
             self.clock += launches.model(launch).microseconds

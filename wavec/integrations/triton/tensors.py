@@ -125,7 +125,8 @@ class _Placement(TorchFunctionMode):  # type: ignore[misc]
     def _move(self, function: object, tensor: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         to_gpu = was_on_gpu = self._on_gpu(tensor)
         if function in (_Tensor.cuda, _Tensor.cpu):
-            to_gpu = function is _Tensor.cuda and is_gpu(args[0] if args else kwargs.get("device") or _GPU)
+            named = args[0] if args else kwargs.get("device")
+            to_gpu = function is _Tensor.cuda and is_gpu(_GPU if named is None else named)
             args, kwargs = (), {"memory_format": kwargs.get("memory_format", torch.preserve_format)}
         elif args and isinstance(args[0], _Tensor):
             to_gpu = self._on_gpu(args[0])
