@@ -12,20 +12,18 @@ from wavec.emulator.native import SYMBOL_PREFIX, host_machine
 
 def _alu() -> Any:
     from wavec.emulator.alu import codegen, fp4, helpers, matrix, tables, transfers
-    from wavec.emulator.mfma import FP4_PRODUCTS, PRODUCTS
+    from wavec.emulator.mfma import FP4_SHAPES, SHAPES
 
     source, features = ir.Module(), binding.get_host_cpu_features()
     for name, op in tables.ONE_LANE_OPS.items():
         codegen.define_one_lane(source, SYMBOL_PREFIX + name, op)
     for name, op in tables.VECTOR_OPS.items():
         codegen.define_vector(source, SYMBOL_PREFIX + name, op)
-    for product in PRODUCTS:
-        matrix.define_product(
-            source, SYMBOL_PREFIX + product.routine, product, features.get("avx512f", False)
-        )
-    for product in FP4_PRODUCTS:
-        fp4.define_fp4_product(
-            source, f"{SYMBOL_PREFIX}{product.routine}_fp4", product, features.get("avx512vnni", False)
+    for shape in SHAPES:
+        matrix.define_mfma(source, SYMBOL_PREFIX + shape.routine, shape, features.get("avx512f", False))
+    for shape in FP4_SHAPES:
+        fp4.define_fp4_mfma(
+            source, f"{SYMBOL_PREFIX}{shape.routine}_fp4", shape, features.get("avx512vnni", False)
         )
     for name, op in helpers.UNPACKING_OPS.items():
         codegen.define_unpacking(source, SYMBOL_PREFIX + name, op)

@@ -62,8 +62,8 @@ class _Explanation:
         """The core cannot tell whether two stores are one of the source, whose elements collide."""
         if self.pattern != Pattern.COLLIDING_STORE:
             return True
-        rival = self._instruction_of(int(self.finding["details"][1]))
-        ours, theirs = (self.executable.kernel.location(line.address) for line in (self.line, rival))
+        earlier = self._instruction_of(int(self.finding["details"][1]))
+        ours, theirs = (self.executable.kernel.location(line.address) for line in (self.line, earlier))
         return ours is not None and ours == theirs
 
     def fault(self, complaint: str = "") -> KernelFault:
@@ -107,12 +107,12 @@ class _Explanation:
             case Fault.LDS_RACE:
                 return "lds-race", self._lds_race(first, second)
             case Fault.GLOBAL_RACE:
-                rival = "other workgroups" if second < 0 else f"workgroup {self.worker.coordinates(second)}"
+                other = "other workgroups" if second < 0 else f"workgroup {self.worker.coordinates(second)}"
                 access = Access(third).name.lower()
-                return "global-race", f"race on {self._place(first)} with an earlier {access} by {rival}"
+                return "global-race", f"race on {self._place(first)} with an earlier {access} by {other}"
             case Fault.WAVE_RACE:
-                rival = f"wave {_wave_of(second)}'s {self._mention_stamp(second)}"
-                return "global-race", f"race on {self._place(first)} with {rival}: no barrier lies between"
+                earlier = f"wave {_wave_of(second)}'s {self._mention_stamp(second)}"
+                return "global-race", f"race on {self._place(first)} with {earlier}: no barrier lies between"
             case Fault.UNDEFINED_SWAP:
                 problem = (
                     "nothing says what a compare-and-swap returns out of range, and the result is compared"

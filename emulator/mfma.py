@@ -9,7 +9,7 @@ _FIRST_GENERATION_DEPTH = {"f32": 1, "f64": 1, "bf16": 2, "bf16_1k": 4, "f16": 4
 SCALED_FORMATS = ("fp8", "bf8", "fp6", "bf6", "fp4")  # by cbsz or blgp
 
 
-class Product(NamedTuple):
+class Shape(NamedTuple):
     """`blocks` products of `size` x k by k x `size`, of whose operands each lane holds `items`."""
 
     accumulator: str
@@ -24,7 +24,7 @@ class Product(NamedTuple):
 
 
 class Mfma(NamedTuple):
-    product: Product
+    shape: Shape
     depth: int
     formats: tuple[str, str]  # of A and B, or f8f6f4 where modifiers choose
 
@@ -40,20 +40,20 @@ def parse_mfma(opcode: str, target: str) -> Mfma | None:
             4 if (formats, size) == ("f64", 4) else 64 * _FIRST_GENERATION_DEPTH[formats] // (size * depth)
         )
     names = formats.removesuffix("_1k").split("_")
-    product = Product(accumulator, size, blocks, depth * size * blocks // 64, "_scale_" in opcode)
-    return Mfma(product, depth, (names[0], names[-1]))
+    shape = Shape(accumulator, size, blocks, depth * size * blocks // 64, "_scale_" in opcode)
+    return Mfma(shape, depth, (names[0], names[-1]))
 
 
-FP4_PRODUCTS = tuple(Product("f32", size, 1, 32, scaled=True) for size in (32, 16))
-PRODUCTS = (
+FP4_SHAPES = tuple(Shape("f32", size, 1, 32, scaled=True) for size in (32, 16))
+SHAPES = (
     *(
-        Product(kind, size, 64 // size, items)
+        Shape(kind, size, 64 // size, items)
         for kind, items in (("f32", 1), ("f32", 2), ("f32", 4), ("i32", 4))
         for size in (32, 16, 4)
     ),
-    *(Product("f32", size, 1, items) for size in (32, 16) for items in (1, 2, 4, 8, 16, 32)),
-    *FP4_PRODUCTS,
-    *(Product("i32", size, 1, items) for size in (32, 16) for items in (4, 8, 16, 32)),
-    Product("f64", 16, 1, 1),
-    Product("f64", 4, 4, 1),
+    *(Shape("f32", size, 1, items) for size in (32, 16) for items in (1, 2, 4, 8, 16, 32)),
+    *FP4_SHAPES,
+    *(Shape("i32", size, 1, items) for size in (32, 16) for items in (4, 8, 16, 32)),
+    Shape("f64", 16, 1, 1),
+    Shape("f64", 4, 4, 1),
 )

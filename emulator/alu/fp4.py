@@ -10,7 +10,7 @@ from wavec.emulator.alu.codegen import Routine
 from wavec.emulator.alu.lanes import Lanes, fma
 from wavec.emulator.alu.matrix import output_offset, scaled
 from wavec.emulator.layout import ROW
-from wavec.emulator.mfma import Product
+from wavec.emulator.mfma import Shape
 
 WORK_ROWS = 21
 _DOUBLED = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
@@ -52,11 +52,11 @@ def _unpack(routine: Routine, source: Lanes, target: Lanes, raised: int) -> None
                 )
 
 
-def define_fp4_product(module: Any, name: str, product: Product, has_vnni: bool) -> None:
+def define_fp4_mfma(module: Any, name: str, shape: Shape, has_vnni: bool) -> None:
     """The step has the slots of D, A, B and C, a mask for offsets into C, the slot of WORK_ROWS temporaries,
     and for each side the slot of its scales and the offset of their bits.
     """
-    routine, dot, size = Routine(module, name), _ByteDot(has_vnni), product.size
+    routine, dot, size = Routine(module, name), _ByteDot(has_vnni), shape.size
     d, packed_a, packed_b, c, c_mask, a = (routine.argument(n) for n in range(6))
     b, corrections, a_scales, b_scales, a_codes, b_codes = (
         a + rows * ROW for rows in (_WORDS, *range(16, WORK_ROWS))
@@ -93,7 +93,7 @@ def define_fp4_product(module: Any, name: str, product: Product, has_vnni: bool)
         rights = [[load(b + lanes + column + word * ROW) for word in range(_WORDS)] for column in columns]
         with routine.loop(size // 4) as strip, routine.loop(4) as row:  # these lie in consecutive registers
             place = lanes + strip * 16 + row * 4
-            result = d + output_offset(product, strip * 0, strip * 4) + row * ROW
+            result = d + output_offset(shape, strip * 0, strip * 4) + row * ROW
             blocks = [load(corrections + lanes + at).recast("u32" if has_vnni else "u16") for at in columns]
             for word in range(_WORDS):
                 left = broadcast(a + place + word * ROW, "u32")

@@ -1,7 +1,7 @@
 """Writes the routines that multiply matrices.
 
 A and B come unpacked, an item to a row. The lanes of one row of B that share a block and a k are then a row
-of the matrix, as are those of C and D, so the product needs no transposition.
+of the matrix, as are those of C and D, so the shape needs no transposition.
 """
 
 import math
@@ -10,16 +10,16 @@ from typing import Any
 from wavec.emulator.alu.codegen import Routine
 from wavec.emulator.alu.lanes import Lanes, fma, vector_type, where
 from wavec.emulator.layout import ROW
-from wavec.emulator.mfma import Product
+from wavec.emulator.mfma import Shape
 
 
 def _divide(value: Lanes, divisor: int) -> tuple[Lanes, Lanes]:
     return value >> divisor.bit_length() - 1, value & divisor - 1
 
 
-def output_offset(product: Product, block: Lanes, row: Lanes) -> Lanes:
+def output_offset(shape: Shape, block: Lanes, row: Lanes) -> Lanes:
     """Where a row of C or D starts, by the manual's general output layout."""
-    size, is_double = product.size, product.accumulator == "f64"
+    size, is_double = shape.size, shape.accumulator == "f64"
     if is_double and size == 4:  # the one exception, by AMD's matrix instruction calculator
         return (row * 16 + block * 4) * 4
     height = 1 if is_double else 4
@@ -39,14 +39,14 @@ def scaled(partial: Lanes, a: Lanes, b: Lanes) -> Lanes:
     return where((a == 255) | (b == 255), math.nan, partial * low * high)
 
 
-def define_product(module: Any, name: str, product: Product, has_avx512: bool) -> None:
+def define_mfma(module: Any, name: str, shape: Shape, has_avx512: bool) -> None:
     """The step has the slots of D, A, B and C, a mask for offsets into C, and the slots of the scales."""
     routine = Routine(module, name)
-    builder, kind, size = routine.builder, product.accumulator, product.size
+    builder, kind, size = routine.builder, shape.accumulator, shape.size
     d, a, b, c, c_mask, a_scales, b_scales = (routine.argument(n) for n in range(7))
     # Eight vector registers of sums keep the host's FMA units busy, and leave enough for the operands.
     width = min(size, 32 if has_avx512 else 16)
-    tile, groups = 8 if has_avx512 and width == 16 else 4, 64 // (size * product.blocks)
+    tile, groups = 8 if has_avx512 and width == 16 else 4, 64 // (size * shape.blocks)
     totals = [builder.alloca(vector_type(kind, width)) for _ in range(tile)]
 
     def get(cell: Any) -> Lanes:
@@ -56,8 +56,8 @@ def define_product(module: Any, name: str, product: Product, has_avx512: bool) -
         return routine.splat(routine.load(slot, element, 1), width)
 
     def add_group(rows: Lanes, columns: Lanes) -> None:
-        sums = [get(total).like(0) if product.scaled else get(total) for total in totals]
-        for item in range(0, product.items * ROW, ROW):
+        sums = [get(total).like(0) if shape.scaled else get(total) for total in totals]
+        for item in range(0, shape.items * ROW, ROW):
             right = routine.load(b + columns + item, kind, width)
             lefts = (broadcast(a + rows + (item + 4 * row), kind) for row in range(tile))
             sums = [
@@ -65,7 +65,7 @@ def define_product(module: Any, name: str, product: Product, has_avx512: bool) -
                 for left, total in zip(lefts, sums, strict=True)
             ]
         for row, (total, result) in enumerate(zip(totals, sums, strict=True)):
-            if product.scaled:
+            if shape.scaled:
                 scales = (
                     broadcast(a_scales + rows + 4 * row, "u32"),
                     routine.load(b_scales + columns, "u32", width),
@@ -74,16 +74,16 @@ def define_product(module: Any, name: str, product: Product, has_avx512: bool) -
             builder.store(result.value, total)
 
     with (
-        routine.loop(product.blocks) as block,
+        routine.loop(shape.blocks) as block,
         routine.loop(size // tile) as strip,
         routine.loop(size // width) as part,
     ):
         first_row, column = strip * tile, part * (4 * width)
-        offsets = [output_offset(product, block, first_row + row) + column for row in range(tile)]
+        offsets = [output_offset(shape, block, first_row + row) + column for row in range(tile)]
         for total, offset in zip(totals, offsets, strict=True):
             builder.store(routine.load(c + (offset & c_mask), kind, width).value, total)
         with routine.loop(groups) as group:
-            lanes = (block + group * product.blocks) * (4 * size)
+            lanes = (block + group * shape.blocks) * (4 * size)
             add_group(lanes + first_row * 4, lanes + column)
         for total, offset in zip(totals, offsets, strict=True):
             routine.store(d + offset, get(total))

@@ -84,29 +84,29 @@ def _bytes_touched(worker: Record, line: int, number: int, touch: int) -> int:
 
 
 @helper(WAVE, LINE_USE, int, int)
-def _report(wave: Record, rival: Record, touch: int, contested: int) -> None:
+def _report(wave: Record, earlier: Record, touch: int, contested: int) -> None:
     worker = worker_at(wave.worker)
     if touch < Touch.SAME_WRITE:  # the reader's own write of the same value is ordered before it
-        contested &= ~_bytes_touched(worker, rival.line, wave.number, Touch.SAME_WRITE)
-    address = rival.line << _LINE_SHIFT
+        contested &= ~_bytes_touched(worker, earlier.line, wave.number, Touch.SAME_WRITE)
+    address = earlier.line << _LINE_SHIFT
     while contested and not contested >> (address & 63) & 1:
         address += 1
     if not contested:
         return
-    writer = wave.number if touch >= Touch.WRITE else (rival.stamp & STAMP_OWNER) >> STAMP_WAVE
-    is_in_place = not contested & ~_bytes_touched(worker, rival.line, writer, Touch.READ)
-    if min(touch, rival.touch) == Touch.READ and is_in_place and not worker.strict:
-        reader = wave.number if touch == Touch.READ else (rival.stamp & STAMP_OWNER) >> STAMP_WAVE
+    writer = wave.number if touch >= Touch.WRITE else (earlier.stamp & STAMP_OWNER) >> STAMP_WAVE
+    is_in_place = not contested & ~_bytes_touched(worker, earlier.line, writer, Touch.READ)
+    if min(touch, earlier.touch) == Touch.READ and is_in_place and not worker.strict:
+        reader = wave.number if touch == Touch.READ else (earlier.stamp & STAMP_OWNER) >> STAMP_WAVE
         finding = wave_at(worker.waves + reader * worker.wave_bytes).shared_read
-        describe(finding, wave, Fault.WAVE_RACE, -1, address, rival.stamp, 0)
+        describe(finding, wave, Fault.WAVE_RACE, -1, address, earlier.stamp, 0)
     elif (
         touch == Touch.WRITE
-        and Touch.SAME_WRITE <= rival.touch <= touch
-        and rival.iteration == wave.iteration
+        and Touch.SAME_WRITE <= earlier.touch <= touch
+        and earlier.iteration == wave.iteration
     ):
-        warn(wave, Pattern.COLLIDING_STORE, Fault.WAVE_RACE, -1, address, rival.stamp, 0)
+        warn(wave, Pattern.COLLIDING_STORE, Fault.WAVE_RACE, -1, address, earlier.stamp, 0)
     else:
-        fail(wave, Fault.WAVE_RACE, -1, address, rival.stamp, 0)
+        fail(wave, Fault.WAVE_RACE, -1, address, earlier.stamp, 0)
 
 
 @helper(WAVE, int, int, int, int)

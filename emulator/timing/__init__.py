@@ -1,1 +1,1 @@
-"""The cycle model. It is driven by the emulator's traces, and knows nothing of who compiled a kernel."""
+"""The timing model. It is driven by the emulator's traces, and knows nothing of who compiled a kernel."""

@@ -6,7 +6,7 @@ from wavec.emulator.alu.fp4 import WORK_ROWS
 from wavec.emulator.alu.helpers import UNPACKING_OPS
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import ROW
-from wavec.emulator.mfma import PRODUCTS, SCALED_FORMATS, Mfma, parse_mfma
+from wavec.emulator.mfma import SCALED_FORMATS, SHAPES, Mfma, parse_mfma
 from wavec.emulator.translate.translation import (
     Refusal,
     Translation,
@@ -29,18 +29,18 @@ _B_LANES: tuple[Callable[[int], int], ...] = (  # by blgp
 
 def translate_matrix(translation: Translation, instruction: Instruction) -> None:
     mfma = parse_mfma(instruction.opcode, translation.target)
-    if mfma is None or mfma.product not in PRODUCTS:
+    if mfma is None or mfma.shape not in SHAPES:
         raise unknown_opcode(instruction)
     if "smfmac" in instruction.opcode:
         _sparse(translation, instruction, mfma)
         return
-    product = mfma.product
+    shape = mfma.shape
     allow_modifiers(instruction, ("cbsz", "abid", "blgp", "neg", "op_sel", "op_sel_hi"))
     result, _, _, addend, *scales = instruction.operands
     d = translation.register(result)
-    c = translation.vector(addend, product.accumulator)
+    c = translation.vector(addend, shape.accumulator)
     is_fp4 = mfma.formats[0] == "f8f6f4" and instruction.number("cbsz") == instruction.number("blgp") == _FP4
-    if product.accumulator == "f64":
+    if shape.accumulator == "f64":
         a, b = (translation.register(operand) for operand in instruction.operands[1:3])
         negated = [instruction.bit("neg", n) or instruction.number("blgp") >> n & 1 for n in range(3)]
         a = _negate(translation, a, 2) if negated[0] != negated[1] else a
@@ -56,11 +56,11 @@ def translate_matrix(translation: Translation, instruction: Instruction) -> None
     slots = d, a, b, c, -1 if addend.is_vector else ROW - 1
     if is_fp4:
         left, right = fields or [(translation.row(127), 0)] * 2
-        routine = f"{product._replace(scaled=True).routine}_fp4"
+        routine = f"{shape._replace(scaled=True).routine}_fp4"
         translation.emit(routine, *slots, translation.temporary(WORK_ROWS), *left, *right)
     else:
         codes = (translation.extract(*field, 8, lanes=translation.all_lanes) for field in fields)
-        translation.emit(product.routine, *slots, *codes)
+        translation.emit(shape.routine, *slots, *codes)
     if _flushes(translation, mfma.formats[0]):
         for row in range(d, d + result.count * ROW, ROW):
             translation.emit("flush_f32", translation.all_lanes, row, row)
@@ -88,7 +88,7 @@ def _unpack(translation: Translation, instruction: Instruction, mfma: Mfma, side
     """The rows of A (side 0) or B, an item to a row."""
     operand, form = instruction.operands[1 + side], mfma.formats[side]
     control = instruction.number("blgp" if side else "cbsz")
-    source, size = translation.register(operand), mfma.product.size
+    source, size = translation.register(operand), mfma.shape.size
     if form == "f8f6f4":
         if control >= len(SCALED_FORMATS):
             raise Refusal(f"{control} is the code of no matrix format")
@@ -105,7 +105,7 @@ def _unpack(translation: Translation, instruction: Instruction, mfma: Mfma, side
         source = _gather(
             translation, source, [64 * row + lane for row in range(operand.count) for lane in lanes]
         )
-    return _decode(translation, source, form, mfma.product.items)
+    return _decode(translation, source, form, mfma.shape.items)
 
 
 def _join_halves(translation: Translation, source: int, size: int) -> int:
@@ -122,15 +122,15 @@ def _sparse(translation: Translation, instruction: Instruction, mfma: Mfma) -> N
     """A has two of every four elements, and two bits of an index register place each."""
     allow_modifiers(instruction, ("cbsz", "abid"))
     d, packed, b, indices = map(translation.register, instruction.operands)
-    items = mfma.product.items
+    items = mfma.shape.items
     first_bit = 0 if instruction.number("cbsz") & 3 else instruction.number("abid") * items % 32
     pairs, a = _decode(translation, packed, mfma.formats[0], items // 2), translation.temporary(items)
     for k in range(0, items, 4):
         places = indices, translation.row(first_bit + k)
         translation.emit("spread", translation.all_lanes, a + k * ROW, pairs + k // 2 * ROW, *places)
     if instruction.operands[2].count == 8:
-        b = _join_halves(translation, b, mfma.product.size)
-    translation.emit(mfma.product.routine, d, a, _decode(translation, b, mfma.formats[1], items), d, -1)
+        b = _join_halves(translation, b, mfma.shape.size)
+    translation.emit(mfma.shape.routine, d, a, _decode(translation, b, mfma.formats[1], items), d, -1)
 
 
 def _decode(translation: Translation, source: int, form: str, items: int) -> int:

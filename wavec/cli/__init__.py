@@ -17,7 +17,7 @@ COMMANDS = {
     "run": "Compile and run a kernel, and compare it with its reference.",
     "opt": "Run named passes on MLIR or machine IR.",
     "check": "Find missing waits and wait states in code from any compiler.",
-    "profile": "Show a kernel's modelled cycles, and where they go.",
+    "profile": "Show a kernel's modelled time, and where it goes.",
     "triton": "Run a Triton or Gluon script on the emulator, with no GPU.",
     "tune": "Search a kernel's configurations, and write the best as a registry row.",
     "bench": "Time a kernel on a real GPU.",

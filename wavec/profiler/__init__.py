@@ -1,1 +1,1 @@
-"""Turns the cycle model's estimate of a launch into a report: data, text or a page."""
+"""Turns the timing model's estimate of a launch into a report: data, text or a page."""

@@ -26,7 +26,7 @@ _COMPARED_BYTES = 1 << 18
 def sample(launch: Launch) -> gpu.Samples:
     """Runs a few workgroups on the emulator, so it writes to a part of the launch's arrays."""
     if launch.device is not None:
-        raise LaunchError(f"the cycle model needs arrays in host memory, but one is on GPU {launch.device}")
+        raise LaunchError(f"the timing model needs arrays in host memory, but one is on GPU {launch.device}")
     return gpu.sample(gpu.Dispatch(launch.kernel, launch.kernarg(), launch.regions(), *launch.geometry))
 
 

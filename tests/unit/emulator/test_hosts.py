@@ -9,7 +9,7 @@ from llvmlite import binding, ir
 from wavec.emulator.alu import fp4, matrix
 from wavec.emulator.alu.lanes import Lanes
 from wavec.emulator.layout import ROW
-from wavec.emulator.mfma import FP4_PRODUCTS, Product
+from wavec.emulator.mfma import FP4_SHAPES, Shape
 from wavec.emulator.native import host_machine
 
 D, A, B, C, SCALES, WORK = (ROW * row for row in (0, 16, 48, 80, 96, 98))
@@ -40,22 +40,22 @@ def wave():
     return rows
 
 
-@pytest.mark.parametrize("product", [Product("f32", 16, 1, 4), Product("f32", 32, 1, 2), FP4_PRODUCTS[1]])
-def test_wider_vectors_give_the_same_sums(product, wave):
+@pytest.mark.parametrize("shape", [Shape("f32", 16, 1, 4), Shape("f32", 32, 1, 2), FP4_SHAPES[1]])
+def test_wider_vectors_give_the_same_sums(shape, wave):
     arguments = D, A, B, C, -1, SCALES, SCALES + ROW
     narrow, wide = (
-        execute(lambda *place, flag=flag: matrix.define_product(*place, product, flag), arguments, wave)
+        execute(lambda *place, flag=flag: matrix.define_mfma(*place, shape, flag), arguments, wave)
         for flag in (False, True)
     )
     np.testing.assert_array_equal(narrow, wide)
 
 
-@pytest.mark.parametrize("product", FP4_PRODUCTS)
-def test_vnni_gives_the_same_sums_and_compiles(product, wave, monkeypatch):
+@pytest.mark.parametrize("shape", FP4_SHAPES)
+def test_vnni_gives_the_same_sums_and_compiles(shape, wave, monkeypatch):
     module = ir.Module()
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    fp4.define_fp4_product(module, "routine", product, True)
+    fp4.define_fp4_mfma(module, "routine", shape, True)
     machine = binding.Target.from_default_triple().create_target_machine(cpu="znver4")
     assert "vpdpbusd" in machine.emit_assembly(binding.parse_assembly(str(module)))
 
@@ -69,7 +69,7 @@ def test_vnni_gives_the_same_sums_and_compiles(product, wave, monkeypatch):
     )
     arguments = D, A, B, C, -1, WORK, SCALES, 0, SCALES + ROW, 0
     narrow, wide = (
-        execute(lambda *place, flag=flag: fp4.define_fp4_product(*place, product, flag), arguments, wave)
+        execute(lambda *place, flag=flag: fp4.define_fp4_mfma(*place, shape, flag), arguments, wave)
         for flag in (False, True)
     )
     np.testing.assert_array_equal(narrow, wide)
