@@ -53,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"there is no file {command[0]}")
     if args.html and not args.html.parent.is_dir():
         raise UsageError(f"there is no folder {args.html.parent}")
+    if args.no_run and args.settings:
+        raise UsageError("-E sets how the emulator runs kernels, and --no-run runs none")
     with contextlib.ExitStack() as stack:
         stack.enter_context(
             use(args.target, autotune=not args.no_autotune, **parse_assignments(",".join(args.settings)))

@@ -68,6 +68,7 @@ def test_without_running_nothing_is_written_and_the_exit_status_is_the_scripts(w
         ("", "name a script"),
         ("-m", "name a script"),
         ("no.py", "no file no.py"),
+        ("--no-run -E seed=1 filling.py", "--no-run runs none"),
         ("-m no_such", "no module no_such"),
     ],
 )
