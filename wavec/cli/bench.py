@@ -9,8 +9,8 @@ from wavec.cli import arguments
 from wavec.errors import Error
 
 if TYPE_CHECKING:
-    from wavec.runtime.hip.timing import Timing
     from wavec.runtime.launch import Launch
+    from wavec.runtime.timing import Timing
 
 _REPORT_VERSION = 1
 _RESOURCES = ("vgprs", "agprs", "sgprs", "lds_bytes", "spills")
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from wavec.runtime.hip import devices
-    from wavec.runtime.hip.timing import time_launches
+    from wavec.runtime.timing import time_launches
 
     if reason := devices.missing():
         raise Error(f"there is no GPU to time on: {reason}. `wavec profile` models a kernel without one")

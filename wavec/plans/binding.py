@@ -14,11 +14,11 @@ from wavec.plans.stages import HostStage, KernelStage, Stage
 from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View
 from wavec.runtime.arrays import Array, as_numpy, describe, overlap
 from wavec.runtime.hip.dispatch import Dispatch
-from wavec.runtime.hip.streams import current_stream
 from wavec.runtime.launch import Launch
 from wavec.runtime.packing import Field, Packer
 from wavec.runtime.scalars import POINTER
 from wavec.runtime.selection import Selection
+from wavec.runtime.streams import current_stream
 
 Step = Callable[[list[int], int | None], object]  # takes the address of each buffer, and a GPU's stream
 

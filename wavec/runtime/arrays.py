@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from wavec.errors import LaunchError
 from wavec.lazy import NDArray, itemsize, np, numpy_dtype
 from wavec.runtime import dlpack
-from wavec.runtime.hip.streams import current_stream
+from wavec.runtime.streams import current_stream
 from wavec.runtime.torch_internals import has_tangent
 
 _TORCH_PACKED_TYPES = {"float4_e2m1fn_x2": "uint8"}

@@ -16,10 +16,10 @@ from wavec.runtime.geometry import Geometry
 from wavec.runtime.hip import devices
 from wavec.runtime.hip.dispatch import Dispatch
 from wavec.runtime.hip.staging import Staging
-from wavec.runtime.hip.streams import current_stream
 from wavec.runtime.packing import Packer, packer_for, raw_packer
 from wavec.runtime.parameters import forbidden_overlaps
 from wavec.runtime.selection import Selection, current
+from wavec.runtime.streams import current_stream
 from wavec.runtime.torch_internals import mark_written
 
 if TYPE_CHECKING:

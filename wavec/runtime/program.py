@@ -11,10 +11,10 @@ from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
 from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Dimensions, Geometry
 from wavec.runtime.guard import NUMBER_TYPES
-from wavec.runtime.hip.streams import stream_handle
 from wavec.runtime.launch import Launch, Report
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection, current
+from wavec.runtime.streams import stream_handle
 from wavec.runtime.torch_internals import mark_written
 from wavec.usage import LaunchUsageError
 

@@ -9,7 +9,7 @@ import wavec
 from tests.standin.tensors import DLPackTensor
 from tests.unit.runtime.handwritten import add_program
 from wavec.runtime.hip import devices, dispatch
-from wavec.runtime.hip.timing import time_launches
+from wavec.runtime.timing import time_launches
 
 RAMP = np.arange(64, dtype=np.int32)
 

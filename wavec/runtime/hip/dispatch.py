@@ -10,8 +10,8 @@ from wavec.runtime.codeobject import Kernel
 from wavec.runtime.geometry import Geometry
 from wavec.runtime.hip import devices
 from wavec.runtime.hip.api import bindings, call, failure
-from wavec.runtime.hip.streams import current_stream
 from wavec.runtime.packing import Packer
+from wavec.runtime.streams import current_stream
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_*
 

@@ -15,8 +15,8 @@ from wavec.errors import CompileError, Error, KernelFault, Unsupported
 from wavec.files import make_folder
 from wavec.profiler.launches import estimate
 from wavec.runtime.hip import devices
-from wavec.runtime.hip.timing import time_launches
 from wavec.runtime.selection import current, use
+from wavec.runtime.timing import time_launches
 from wavec.usage import UsageError
 from wavec.workloads.compiling import checked_target
 from wavec.workloads.single import KernelWorkload

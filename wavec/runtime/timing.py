@@ -9,8 +9,8 @@ from wavec.errors import LaunchError
 from wavec.runtime.hip import devices
 from wavec.runtime.hip.api import call
 from wavec.runtime.hip.staging import Staging
-from wavec.runtime.hip.streams import NULL_STREAM
 from wavec.runtime.launch import Launch
+from wavec.runtime.streams import NULL_STREAM
 
 WARM_UP = 10
 REPEATS = 100
