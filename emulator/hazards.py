@@ -219,10 +219,10 @@ def duration(instruction: Instruction) -> int:
 def _matrix_mark(instruction: Instruction, target: str) -> Mark:
     mfma = parse_mfma(instruction.opcode, target)
     assert mfma is not None
-    size, form = mfma.product.size, mfma.formats[0]
+    size, form = mfma.shape.size, mfma.formats[0]
     if form == "f64":
         return Mark("dgemm", 4 if size == 4 else 16 if target == "gfx950" else 8)
-    is_slow = target == "gfx90a" or form == "f32" or mfma.product.blocks > 1
+    is_slow = target == "gfx90a" or form == "f32" or mfma.shape.blocks > 1
     if form == "f8f6f4":
         is_slow = min(instruction.number("cbsz"), instruction.number("blgp")) < 2
     return Mark("sgemm" if form == "f32" and target != "gfx90a" else "xdl", size // (2 if is_slow else 4))

@@ -1,7 +1,7 @@
 """Writes the routines that multiply matrices.
 
 A and B come unpacked, an item to a row. The lanes of one row of B that share a block and a k are then a row
-of the matrix, as are those of C and D, so the shape needs no transposition.
+of the matrix, as are those of C and D, so the product needs no transposition.
 """
 
 import math
