@@ -1,5 +1,6 @@
 """Triton and Gluon kernels under `wavec.integrations.triton.use`."""
 
+import contextvars
 import linecache
 import math
 import threading
@@ -172,3 +173,32 @@ def test_stream_k_runs_and_is_profiled(gpu):
         kernels.stream_k[(12,)](a, b, c, torch.empty(12, 32, 32), flags, 64, 64, 1024, TILE=32)
     torch.testing.assert_close(c, a.float() @ b.float(), atol=1e-3, rtol=1e-3)
     assert launches[0].bound_microseconds < launches[0].microseconds < 100
+
+
+THROUGH_SCRATCH = """
+module attributes {"ttg.num-ctas" = 1 : i32, "ttg.num-warps" = 1 : i32, "ttg.threads-per-warp" = 64 : i32,
+                   ttg.target = "hip:gfx942"} {
+  tt.func public @through_scratch() {
+    %scratch = ttg.global_scratch_alloc {alignment = 4 : i32, nbytes = 4 : i32} : !tt.ptr<i32>
+    %program = tt.get_program_id x : i32
+    tt.store %scratch, %program : !tt.ptr<i32>
+    tt.return
+  }
+}
+"""
+
+
+def test_global_scratch_comes_from_the_users_allocator(gpu, tmp_path):
+    (tmp_path / "scratch.ttgir").write_text(THROUGH_SCRATCH)
+    buffers = []
+
+    def allocate(size, _alignment, _stream):
+        buffers.append(torch.full((size // 4,), -1, dtype=torch.int32))
+        return buffers[-1]
+
+    def launch():
+        triton.set_allocator(allocate)
+        triton.compile(str(tmp_path / "scratch.ttgir"))[(3, 1, 1)]()
+
+    contextvars.copy_context().run(launch)
+    assert [buffer.tolist() for buffer in buffers] == [[0, 1, 2]]
