@@ -122,7 +122,8 @@ def _binding(b: Selector, node: OpNode) -> Selected:
     whole, kind = b.memref(pointer), node.result.memref_type
     if kind.space != "global":
         raise CompileError(f"the binding {kind.text} is not in global memory")
-    start = sums.add(b, whole.base, b.sum(distance), 64).plus(-(kind.offset or 0) * kind.element_bits // 8)
+    start = sums.add(b, whole.base, b.sum(distance), 64)
+    start = start.plus(-(kind.offset or 0) * kind.element.stored_bits // 8)
     view = memrefs.dense(b, replace(kind, row_major=kind.row_major or None in kind.strides), start, sizes)
     return replace(view, access=whole.access, argument=whole.argument)
 
@@ -169,7 +170,7 @@ def _allocate(b: Selector, kind: MemrefType, name: str, alignment: int) -> Memre
     if kind.space != "lds" or kind.span is None:
         raise CompileError(f"a kernel can allocate only workgroup memory of a fixed size, not {kind.text}")
     start = _round_up(function.lds_bytes, max(alignment, _LDS_ALIGNMENT))
-    function.lds_bytes = start + (kind.offset or 0) * kind.element_bits // 8 + kind.span
+    function.lds_bytes = start + (kind.offset or 0) * kind.element.stored_bits // 8 + kind.span
     if function.lds_bytes > target.lds_bytes:
         raise CompileError(
             f"the kernel needs {function.lds_bytes} bytes of LDS, and {target.name} has {target.lds_bytes}"

@@ -3,18 +3,7 @@
 from typing import NamedTuple
 
 from wavec.lowering.select import dwords
-from wavec.lowering.select.builder import (
-    ONES,
-    Dword,
-    MachineBuilder,
-    Pair,
-    S,
-    Source,
-    Step,
-    V,
-    Words,
-    is_scalar,
-)
+from wavec.lowering.select.builder import ONES, Dword, MachineBuilder, Pair, S, Source, Step, Words, is_scalar
 from wavec.machine.ir import Special
 
 
@@ -141,7 +130,7 @@ def select(b: MachineBuilder, condition: Bool, x: Dword, y: Dword) -> Dword:
     elif isinstance(condition, Mask) and _negated(condition):
         return select(b, negate(b, condition), y, x)
     else:
-        (result,) = b.valu_into(((V, 1),), "v_cndmask_b32", (y, x), mask(b, condition))
+        result = b.valu("v_cndmask_b32", y, x, mask=mask(b, condition))
         result.uniform = is_uniform(condition) and dwords.is_uniform(x) and dwords.is_uniform(y)
     return dwords.bounded(result, max(dwords.limit(x), dwords.limit(y)), dwords.bits(x) | dwords.bits(y))
 

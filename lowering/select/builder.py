@@ -19,13 +19,11 @@ _INLINE_FLOATS = [sign | exponent << 23 for sign in (0, SIGN) for exponent in ra
 INLINE = frozenset([*(number & ONES for number in range(-16, 65)), *_INLINE_FLOATS])
 
 
+@dataclass(slots=True, eq=False)
 class Scope:
     """A stretch of code whose values may be reused until it closes."""
 
-    __slots__ = ("open",)
-
-    def __init__(self) -> None:
-        self.open = True
+    open: bool = True
 
 
 class Word(Value):
@@ -130,10 +128,8 @@ class MachineBuilder:
         self._known[steps] = results
         return results
 
-    def valu(
-        self, name: str, *sources: Source, negate: int = 0, absolute: int = 0, modifiers: str = ""
-    ) -> Word:
-        return self.valu_into(_ONE_VECTOR, name, sources, (), negate, absolute, modifiers)[0]
+    def valu(self, name: str, *sources: Source, mask: Words = (), modifiers: str = "") -> Word:
+        return self.valu_into(_ONE_VECTOR, name, sources, mask, modifiers=modifiers)[0]
 
     def valu_into(
         self,

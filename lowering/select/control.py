@@ -65,14 +65,9 @@ def _if(b: Selector, node: OpNode) -> None:
         merged = flow.merge(b, carried.slots(node.results), booleans.mask(b, condition), *sides)
         b.bind(node.results, carried.unflatten(b, node.results, merged))
     else:
-        first = partial(_rarely, b, then) if rare else then
+        first = b.rarely()(then) if rare else then
         second = otherwise if node.results or node.regions[1].nodes else None
         b.bind(node.results, _choose(b, condition, divergent, node.results, first, second))
-
-
-def _rarely(b: Selector, arm: _Arm) -> list[Selected]:
-    with b.rarely():
-        return arm()
 
 
 @lowers("scf.index_switch")

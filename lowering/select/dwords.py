@@ -236,11 +236,6 @@ def count_ones(b: MachineBuilder, x: Dword) -> Dword:
     return bounded(b.salu("s_bcnt1_i32_b32", x) if is_scalar(x) else b.valu("v_bcnt_u32_b32", x, 0), 32)
 
 
-def count_leading_zeros(b: MachineBuilder, x: Dword) -> Dword:
-    found = b.salu("s_flbit_i32_b32", x) if is_scalar(x) else b.valu("v_ffbh_u32", x)
-    return extreme(b, "min_u32", found, 32)
-
-
-def count_trailing_zeros(b: MachineBuilder, x: Dword) -> Dword:
-    found = b.salu("s_ff1_i32_b32", x) if is_scalar(x) else b.valu("v_ffbl_b32", x)
-    return extreme(b, "min_u32", found, 32)
+def count_zeros(b: MachineBuilder, x: Dword, leading: bool) -> Dword:
+    scalar, vector = ("s_flbit_i32_b32", "v_ffbh_u32") if leading else ("s_ff1_i32_b32", "v_ffbl_b32")
+    return extreme(b, "min_u32", b.salu(scalar, x) if is_scalar(x) else b.valu(vector, x), 32)

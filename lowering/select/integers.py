@@ -186,7 +186,7 @@ def _count_ones(b: MachineBuilder, width: int, x: Element) -> Element:
 
 
 def _count_zeros(leading: bool, b: MachineBuilder, width: int, x: Element) -> Element:
-    count = dwords.count_leading_zeros if leading else dwords.count_trailing_zeros
+    count = partial(dwords.count_zeros, leading=leading)
     low, high = sums.pair(b, extended(b, x, width, False))
     if width <= 32:
         found = count(b, low if leading else dwords.or_(b, low, 1 << width & ONES))

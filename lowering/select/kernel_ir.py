@@ -32,15 +32,13 @@ _ADVICE = {
 }
 
 
+@dataclass(slots=True, eq=False)
 class Var:
     """An MLIR value."""
 
-    __slots__ = ("any_type", "divergent", "used")
-
-    def __init__(self, any_type: Type | MemrefType) -> None:
-        self.any_type = any_type
-        self.divergent = False  # the lanes of a wave may disagree on it
-        self.used = False
+    any_type: Type | MemrefType
+    divergent: bool = False  # the lanes of a wave may disagree on it
+    used: bool = False
 
     @property
     def type(self) -> Type:
@@ -121,9 +119,6 @@ class KernelIR:
         self._types: dict[ir.Type, Type | MemrefType] = {}
         self._place, self._location = kernel.location, source_location(kernel.location)
         self.kernel = self._read(kernel, depth=0)
-
-    def describe(self, mlir_type: ir.Type) -> Type:
-        return Var(describe(mlir_type)).type
 
     def _read(self, op: ir.Operation, depth: int) -> OpNode:
         name, place = op.name, op.location

@@ -14,7 +14,7 @@ from wavec.lowering.select.elements import Element
 from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.selector import Memref, Packed, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
-from wavec.lowering.select.types import Type
+from wavec.lowering.select.types import Type, describe
 from wavec.machine.ir import Instruction, Special
 
 _DWORDS = {4: "dword", 8: "dwordx2", 12: "dwordx3", 16: "dwordx4"}
@@ -134,12 +134,16 @@ def _moved(b: Selector, place: Place, distance: Sum) -> Place:
     return replace(place, offset=sums.add(b, place.offset, distance, 64), promised=1)
 
 
-def _stored_bits(kind: Type) -> int:
-    return 8 if kind.bits == 1 else kind.bits
+def _place_of_value(b: Selector, node: OpNode, value: Var, where: Sequence[Var]) -> Place:
+    if node.name.startswith("amdgpu.raw_buffer_"):
+        return raw_buffer_place(b, node)
+    _require_bytewise(where[0], value)
+    return indexed(b, node, where)
 
 
-def _load_value(b: Selector, node: OpNode, place: Place) -> Selected:
-    kind = node.result.type
+@lowers("memref.load", "vector.load", "amdgpu.raw_buffer_load")
+def _load(b: Selector, node: OpNode) -> Selected:
+    place, kind = _place_of_value(b, node, node.result, node.operands), node.result.type
     if len(kind.shape) > 1:
         rows = _rows(b, place, kind)
         count = kind.count // len(rows)
@@ -147,15 +151,17 @@ def _load_value(b: Selector, node: OpNode, place: Place) -> Selected:
         return [
             element for row in rows for element in elements.unpack(b, load(b, row, size), kind.width, count)
         ]
-    size = addresses.require_whole_bytes(_stored_bits(kind))
+    size = addresses.require_whole_bytes(kind.stored_bits)
     uniform = not node.result.divergent and b.predicate == 1
     return Packed(_load_uniform(b, place, size) if uniform else load(b, place, size))
 
 
-def _store_value(b: Selector, value: Var, place: Place) -> None:
-    kind = value.type
+@lowers("memref.store", "vector.store", "amdgpu.raw_buffer_store")
+def _store(b: Selector, node: OpNode) -> None:
+    value, *where = node.operands
+    place, kind = _place_of_value(b, node, value, where), value.type
     rows = _rows(b, place, kind)
-    count, size = kind.count // len(rows), addresses.require_whole_bytes(_stored_bits(kind) // len(rows))
+    count, size = kind.count // len(rows), addresses.require_whole_bytes(kind.stored_bits // len(rows))
     for index, row in enumerate(rows):
         if len(rows) == 1 and kind.bits > 1:
             store(b, row, size, b.dwords(value))
@@ -163,31 +169,9 @@ def _store_value(b: Selector, value: Var, place: Place) -> None:
             store(b, row, size, elements.pack(b, b.elements(value)[index * count :][:count], kind.width))
 
 
-@lowers("memref.load", "vector.load")
-def _load(b: Selector, node: OpNode) -> Selected:
-    _require_bytewise(node.operands[0], node.result)
-    return _load_value(b, node, indexed(b, node, node.operands))
-
-
-@lowers("memref.store", "vector.store")
-def _store(b: Selector, node: OpNode) -> None:
-    _require_bytewise(node.operands[1], node.operands[0])
-    _store_value(b, node.operands[0], indexed(b, node, node.operands[1:]))
-
-
 def _require_bytewise(memref: Var, value: Var) -> None:
     if memref.memref_type.element.bits == 1 and value.type.count > 1:
         raise CompileError("a memref of i1 has a byte for each element, so it takes no vector access")
-
-
-@lowers("amdgpu.raw_buffer_load")
-def _raw_load(b: Selector, node: OpNode) -> Selected:
-    return _load_value(b, node, raw_buffer_place(b, node))
-
-
-@lowers("amdgpu.raw_buffer_store")
-def _raw_store(b: Selector, node: OpNode) -> None:
-    _store_value(b, node.operands[0], raw_buffer_place(b, node))
 
 
 # A run is elements that one access can move: where it starts, the lanes that make it, and which elements.
@@ -237,8 +221,7 @@ def _masked(b: Selector, node: OpNode) -> Selected | None:
     if node.name in ("vector.gather", "vector.scatter"):
         runs = _scattered_runs(b, indexed(b, node, where[:-1]), where[-1], b.elements(mask))
     else:
-        _require_bytewise(where[0], value)
-        runs = _masked_runs(b, indexed(b, node, where), b.elements(mask), value.type)
+        runs = _masked_runs(b, _place_of_value(b, node, value, where), b.elements(mask), value.type)
     if node.results:
         return _load_runs(b, runs, b.elements(value), value.type.width)
     _store_runs(b, runs, value)
@@ -307,7 +290,7 @@ def _transpose_load(b: Selector, node: OpNode) -> Selected:
 @lowers("amdgpu.gather_to_lds")
 def _gather_to_lds(b: Selector, node: OpNode) -> None:
     source, source_indices, target, target_indices = node.segments()
-    size = addresses.require_whole_bytes(b.kernel_ir.describe(node.attribute("transferType").value).bits)
+    size = addresses.require_whole_bytes(Var(describe(node.attribute("transferType").value)).type.bits)
     place, lds = indexed(b, node, source + source_indices), indexed(b, node, target + target_indices)
     name = f"{_LOADS[place.space].get(size)}.lds"
     if place.space == "global" and b.generation > 2:

@@ -30,7 +30,7 @@ def dot(b: Selector, xs: Sequence[Sum], ys: Sequence[Sum], width: int = 64) -> S
 
 
 def in_bytes(b: Selector, kind: MemrefType, count: Sum, width: int = 64) -> Sum:
-    bits = kind.element_bits
+    bits = kind.element.stored_bits
     if bits % 8 == 0:
         return sums.scale(count, bits // 8, width)
     if count.alignment * bits < 8:

@@ -5,11 +5,16 @@ from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.selector import Selector, lowers
 
 _EXPLICIT_WAITS = ("rocdl.s.waitcnt", "amdgpu.memory_counter_wait")
+_MARKS = {
+    "amdgpu.lds_barrier": "lds_barrier",
+    "rocdl.asyncmark": "async_mark",
+    **dict.fromkeys(("amdgpu.sched_barrier", "rocdl.sched.barrier", "rocdl.wave.barrier"), "fence"),
+}
 
 
-@lowers("amdgpu.lds_barrier")
-def _lds_barrier(b: Selector, node: OpNode) -> None:
-    b.emit("lds_barrier")
+@lowers(*_MARKS)
+def _mark(b: Selector, node: OpNode) -> None:
+    b.emit(_MARKS[node.name])
 
 
 @lowers("rocdl.s.barrier")
@@ -31,11 +36,6 @@ def _barrier(b: Selector, node: OpNode) -> None:
         b.emit("barrier" if spaces is None or "global" in str(spaces) else "lds_barrier")
 
 
-@lowers("rocdl.asyncmark")
-def _mark(b: Selector, node: OpNode) -> None:
-    b.emit("async_mark")
-
-
 @lowers("rocdl.wait.asyncmark")
 def _wait_for_mark(b: Selector, node: OpNode) -> None:
     b.emit("async_wait", uses=[node.number("count")])
@@ -50,11 +50,6 @@ def _wait(b: Selector, node: OpNode) -> None:
     if any(load.attribute("async") is not None for load in b.kernel_ir.nodes_named["amdgpu.gather_to_lds"]):
         b.emit("async_mark")
         b.emit("async_wait", uses=[0])
-
-
-@lowers("amdgpu.sched_barrier", "rocdl.sched.barrier", "rocdl.wave.barrier")
-def _fence(b: Selector, node: OpNode) -> None:
-    b.emit("fence")
 
 
 @lowers("rocdl.sched.group.barrier", "rocdl.iglp.opt")

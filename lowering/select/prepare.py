@@ -1,9 +1,8 @@
 """The MLIR passes that bring per-thread input into the form that selection reads."""
 
-from collections.abc import Callable
-
 from wavec.dialect.build import attribute, blocks, error_at, members, walk
 from wavec.dialect.mlir import ir
+from wavec.lowering.pass_runner import Pass
 from wavec.lowering.select.dispatches import unwrap_dispatches
 from wavec.lowering.select.kernel_ir import MAX_NESTING
 from wavec.machine.targets import Target
@@ -54,7 +53,7 @@ def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
     return inside
 
 
-THREAD_PASSES: tuple[tuple[str, str | Callable[[ir.Operation, Target], None]], ...] = (
+THREAD_PASSES: tuple[tuple[str, Pass], ...] = (
     ("unwrap-dispatches", unwrap_dispatches),
     ("inline", inline_calls),
     ("lower-affine", "affine-expand-index-ops-as-affine,lower-affine"),

@@ -158,10 +158,9 @@ def add(b: MachineBuilder, x: Sum, y: Sum, width: int) -> Sum:
 
 
 def _collapse(b: MachineBuilder, x: Sum, width: int) -> Sum:
-    if width <= 32 or x.high - x.low <= ONES:
-        offset = x.low if x.high - x.low <= ONES else 0
-        return of_dword(b, dword(b, x.plus(-offset))).plus(offset)
-    return of_pair(b, pair(b, x))
+    if x.high - x.low > ONES:
+        return _in_registers(b, x, width)
+    return of_dword(b, dword(b, x.plus(-x.low))).plus(x.low)
 
 
 def subtract(b: MachineBuilder, x: Sum, y: Sum, width: int) -> Sum:

@@ -24,6 +24,10 @@ class Type:
         return self.width * self.count
 
     @property
+    def stored_bits(self) -> int:
+        return 8 if self.bits == 1 else self.bits
+
+    @property
     def dwords(self) -> int:
         return -(-self.bits // 32)
 
@@ -44,10 +48,6 @@ class MemrefType:
     row_major: bool
 
     @property
-    def element_bits(self) -> int:
-        return 8 if self.element.bits == 1 else self.element.bits
-
-    @property
     def span(self) -> int | None:
         """Bytes from the first element to the end of the last, if the type tells."""
         last = 0
@@ -55,7 +55,7 @@ class MemrefType:
             if size is None or stride is None or stride < 0:
                 return None
             last += (size - 1) * stride
-        return max(0, -(-(last + 1) * self.element_bits // 8))
+        return max(0, -(-(last + 1) * self.element.stored_bits // 8))
 
 
 _SPACES = {

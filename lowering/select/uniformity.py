@@ -41,11 +41,8 @@ def _defined_by(node: OpNode) -> list[Var]:
     return node.results + [argument for region in node.regions for argument in region.arguments]
 
 
-def _plain_flows(node: OpNode) -> Iterable[_Flow]:
-    return ((node.operands, node.results),)
-
-
-def _branch_flows(node: OpNode) -> Iterator[_Flow]:
+def _plain_flows(node: OpNode) -> Iterator[_Flow]:
+    """Results follow the operands, and what any arm yields."""
     yield node.operands, node.results
     for region in node.regions:
         yield from _pairwise(region.yielded, node.results)
@@ -73,13 +70,8 @@ def _while_flows(node: OpNode) -> Iterator[_Flow]:
 
 
 def _pairwise(causes: list[Var], effects: list[Var]) -> Iterator[_Flow]:
-    return (([cause], [effect]) for cause, effect in zip(causes, effects, strict=True))
+    """The lists differ in length only for an op that selection will refuse."""
+    return (([cause], [effect]) for cause, effect in zip(causes, effects, strict=False))
 
 
-_FLOWS = {
-    "scf.if": _branch_flows,
-    "scf.index_switch": _branch_flows,
-    "scf.execute_region": _branch_flows,
-    "scf.for": _for_flows,
-    "scf.while": _while_flows,
-}
+_FLOWS = {"scf.for": _for_flows, "scf.while": _while_flows}
