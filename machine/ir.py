@@ -58,14 +58,12 @@ class Special(StrEnum):
     OFF = "off"  # an address operand that is left out
 
 
+@dataclass(slots=True, eq=False)
 class Value:
     """One dword: a scalar, or one in each lane. After allocation it stands for `register`."""
 
-    __slots__ = ("bank", "register")
-
-    def __init__(self, bank: Bank, register: int = -1) -> None:
-        self.bank = bank
-        self.register = register
+    bank: Bank
+    register: int = -1
 
 
 Registers = tuple[Value, ...]

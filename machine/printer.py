@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from wavec.machine.ir import ANY_MEMORY, Block, Edge, Function, Instruction, Operand, Registers, Value
+from wavec.machine.ir import Block, Edge, Function, Instruction, Operand, Registers, Value
 from wavec.machine.registers import register_name
 
 Namer = Callable[[Registers], str]
@@ -69,8 +69,7 @@ class _Printer:
         text += f"{instruction.opcode.name} {', '.join([*uses, *map(self._edge, edges)])}".rstrip()
         if instruction.modifiers:
             text += f" {json.dumps(instruction.modifiers)}"
-        access = instruction.access._asdict() if instruction.access != ANY_MEMORY else {}
-        text += _attributes({**access, "pin": instruction.pin})
+        text += _attributes({**instruction.access._asdict(), "pin": instruction.pin})
         if location := instruction.location:
             text += f" at {json.dumps(location.file)}:{location.line}:{location.column}"
         return text

@@ -36,12 +36,10 @@ def _global_targets(graph: Graph, costs: list[Cost], staged: bool) -> dict[int, 
     work = [cost.busy * (node.unit is MFMA) for node, cost in zip(graph.nodes, costs, strict=True)]
     accesses = [node for node in graph.nodes if node.unit is VMEM]
     loads = [node.index for node in accesses if node.instructions[0].opcode.loads]
-    if not any(work):
-        times = list(accumulate(cost.issue for cost in costs))
-        targets = {node.index: times[node.index] - times[-1] for node in accesses}
-        return targets | {index: targets[index] - costs[index].latency for index in loads}
-    times = list(accumulate(work))
+    times = list(accumulate(work if any(work) else [cost.issue for cost in costs]))
     targets = {node.index: times[node.index] - times[-1] for node in accesses}
+    if not any(work):
+        return targets | {index: targets[index] - costs[index].latency for index in loads}
     if loads:
         _pace(graph, costs, loads, targets, staged)
     return targets

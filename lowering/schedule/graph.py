@@ -40,22 +40,6 @@ def is_prefetch(node: DagNode) -> bool:
     return all(reader.index < node.index for reader in node.anti_inputs)
 
 
-def first_users(nodes: list[DagNode]) -> set[DagNode]:
-    """The nodes that must wait for a prefetch of the iteration before."""
-    return {min(node.anti_inputs, key=lambda reader: reader.index) for node in nodes if is_prefetch(node)}
-
-
-def prefetch_readers(nodes: list[DagNode]) -> set[DagNode]:
-    return {reader for node in nodes if is_prefetch(node) for reader in node.anti_inputs}
-
-
-def staging_writes(nodes: list[DagNode]) -> set[DagNode]:
-    """The LDS writes of prefetched data. Each must issue before the next prefetch can take its registers."""
-    return {
-        each for each in prefetch_readers(nodes) if each.unit is LDS and each.instructions[0].opcode.stores
-    }
-
-
 class Graph:
     """Nodes in program order. The branch that ends the block is left out, as `ending`."""
 

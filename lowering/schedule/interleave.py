@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 
 from wavec.lowering.schedule.costs import Cost, cost_of, sending_cycles, space_transcendentals, timed_edges
 from wavec.lowering.schedule.deadlines import find_deadlines
-from wavec.lowering.schedule.graph import DagNode, Graph, first_users, prefetch_readers, staging_writes
+from wavec.lowering.schedule.graph import DagNode, Graph, is_prefetch
 from wavec.lowering.schedule.pressure import BANKS, Pressure
 from wavec.lowering.schedule.regions import dependence_graphs
 from wavec.machine.budget import HEADROOM, Budget
@@ -29,10 +29,10 @@ _WINDOW = 768  # how many instructions one may overtake; this keeps the time lin
 
 
 def schedule_instructions(function: Function, budget: Budget) -> None:
-    with dependence_graphs(function) as blocks:
-        pressures = list(map(Pressure, blocks.outer.values()))
+    with dependence_graphs(function) as (outer, _):
+        pressures = list(map(Pressure, outer.values()))
         limits = _limits(budget, {bank: max(each.peak[bank] for each in pressures) for bank in BANKS})
-        for (block, graph), pressure in zip(blocks.outer.items(), pressures, strict=True):
+        for (block, graph), pressure in zip(outer.items(), pressures, strict=True):
             if len(graph.nodes) > 1:
                 # Up to a block's own peak, registers are needed anyway, unless many must be spilled.
                 own, most = pressure.peak[VGPR], limits[VGPR]
@@ -72,9 +72,13 @@ class _Scheduler:
                     node.inputs[reader] = False
                     reader.successors.append(node)
         self.matrix_bound = _is_matrix_bound(nodes, self.costs)
-        self.staging = staging_writes(nodes) if self.matrix_bound else set()
+        prefetched = [node.anti_inputs for node in nodes if is_prefetch(node)]  # the readers of each
+        readers = set[DagNode]().union(*prefetched)
+        # The LDS writes of prefetched data. Each must issue before the next prefetch can take its registers.
+        writes = {node for node in readers if node.unit is LDS and node.instructions[0].opcode.stores}
+        self.staging = writes if self.matrix_bound else set()
         # As fillers, these would wait for loads that the iteration before has only just issued.
-        self.unhurried = self.staging | {node for node in prefetch_readers(nodes) if node.unit is VALU}
+        self.unhurried = self.staging | {node for node in readers if node.unit is VALU}
         for node in self.staging:
             self.costs[node.index] = replace(self.costs[node.index], issue=sending_cycles(node, target))
         self.edges = timed_edges(nodes, self.costs)
@@ -84,8 +88,8 @@ class _Scheduler:
         self.earliest = [0] * len(nodes)  # cycle
         self.earliest_slot = [0] * len(nodes)  # in instructions, which is how wait states count
         self.returns = [0] * len(nodes)  # the cycle by which the LDS reads that a node needs are back
-        for node in first_users(nodes) if self.matrix_bound else ():
-            self.returns[node.index] = _NEVER
+        for users in prefetched if self.matrix_bound else ():  # the first waits for the iteration before
+            self.returns[min(user.index for user in users)] = _NEVER
         self.done = [False] * (len(nodes) + 1)
         self.pending = [(0, node.index) for node in nodes if not node.inputs]  # by earliest cycle
         units = {node.unit for node in nodes} | {MFMA}

@@ -25,15 +25,15 @@ class _Order(NamedTuple):
 
 
 def order_instructions(function: Function, budget: Budget) -> None:
-    with dependence_graphs(function) as blocks:
-        orders = {block: _Orderer(graph).run() for block, graph in (blocks.outer | blocks.arms).items()}
-        for block, graph in blocks.outer.items():
+    with dependence_graphs(function) as (outer, arms):
+        orders = {block: _Orderer(graph).run() for block, graph in (outer | arms).items()}
+        for block, graph in outer.items():
             if _stores_mfma_results(graph):
-                peak = max(orders[each].peak for each in blocks.outer)
+                peak = max(orders[each].peak for each in outer)
                 room = budget.at_same_occupancy(peak) - budget.gaps[VGPR] - HEADROOM // 2
                 if (eager := _Orderer(graph).run_by_results()).peak <= room:
                     orders[block] = eager
-        for block, graph in (blocks.outer | blocks.arms).items():
+        for block, graph in (outer | arms).items():
             block.instructions = graph.instructions(orders[block].nodes)
 
 

@@ -18,14 +18,9 @@ class _Region(NamedTuple):
     join: Block
 
 
-class Blocks(NamedTuple):
-    outer: dict[Block, Graph]
-    arms: dict[Block, Graph]
-
-
 @contextmanager
-def dependence_graphs(function: Function) -> Iterator[Blocks]:
-    """Within the context, each block that ends in such a branch has taken in the block after the branch."""
+def dependence_graphs(function: Function) -> Iterator[list[dict[Block, Graph]]]:
+    """Outer blocks, then arms. Meanwhile, a block that ends in such a branch has taken in the one after."""
     flow = Flow(function)
     carried = carried_values(function, flow)
     live_outs = dict(zip(function.blocks, live_sets(function, flow), strict=True))
@@ -44,7 +39,7 @@ def dependence_graphs(function: Function) -> Iterator[Blocks]:
         index += 1
     arms = [arm for region in regions.values() for arm in region.arms]
     graphs = [{each: Graph(each, live_outs[each], carried) for each in part} for part in (outer, arms)]
-    yield Blocks(*graphs)
+    yield graphs
     # Without their cycles, the graphs are freed at once. The collector would take longer.
     for node in (node for part in graphs for graph in part.values() for node in graph.nodes):
         del node.successors, node.anti_inputs, node.inputs
