@@ -213,10 +213,8 @@ def dq(
         return
     queries = fetch_queries(wl.load, features, views, row, BLOCK_Q)
     rules = features.scoring(batch, head, kv_head, dq.shape[0], k.shape[0])
-    sums, (_, ds_factor, scale) = (
-        wl.zeros(queries.q.shape),
-        scale_factors_of(scale_factors, batch, kv_head, features.scale),
-    )
+    sums = wl.zeros(queries.q.shape)
+    _, ds_factor, scale = scale_factors_of(scale_factors, batch, kv_head, features.scale)
     for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)

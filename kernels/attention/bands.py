@@ -36,12 +36,9 @@ class Band(NamedTuple):
     def key_span(self, row: wl.Tile, rows: int, step: int) -> tuple[Any, Any]:
         """The keys that these queries may see, from a multiple of `step`."""
         first = 0 if self.low is None else wl.maximum(row + self.low, 0) // step * step
-        stop = (
-            self.keys
-            if self.high is None
-            else wl.minimum(self.keys, wl.minimum(row + rows, self.queries) + self.high)
-        )
-        return first, stop
+        if self.high is None:
+            return first, self.keys
+        return first, wl.minimum(self.keys, wl.minimum(row + rows, self.queries) + self.high)
 
     def key_stretches(self, row: wl.Tile, rows: int, step: int) -> tuple["Stretch", "Stretch"]:
         first, stop = self.key_span(row, rows, step)

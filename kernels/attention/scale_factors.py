@@ -58,10 +58,8 @@ def choose_scale_factors(extents: Extents, found: ScaleFactors, scale: wl.f32, k
     upstream, value, delta = (
         wl.load(extents[batch, kv_head, place].tile(0, (_MOST_SPLITS,))).max() for place in range(3)
     )
-    ds, do = (
-        _largest_factor(upstream * value * keep_scale + delta),
-        wl.maximum(_largest_factor(upstream), 1.0),
-    )
+    ds = _largest_factor(upstream * value * keep_scale + delta)
+    do = wl.maximum(_largest_factor(upstream), 1.0)
     for place, factor in enumerate((ds / do, scale / ds, do, keep_scale / do * 2.0**-_HIGHEST_EXPONENT)):
         found[batch, kv_head, place] = factor
 

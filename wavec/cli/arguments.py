@@ -8,7 +8,7 @@ from wavec.literals import parse_assignment
 from wavec.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
-    from wavec.workloads import Request, Workload
+    from wavec.workloads import Request
 
 
 def target_name(text: str) -> str:
@@ -22,15 +22,14 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_assignments(
+    parser: argparse.ArgumentParser, flag: str, dest: str, help: str, metavar: str = "NAME=VALUE"
+) -> None:
+    parser.add_argument(flag, dest=dest, action="append", default=[], metavar=metavar, help=help)
+
+
 def add_defines(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-D",
-        dest="defines",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="set a constant, a problem size or a compiler option",
-    )
+    add_assignments(parser, "-D", "defines", "set a constant, a problem size or a compiler option")
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -76,10 +75,6 @@ def request(args: argparse.Namespace, large: bool) -> "Request":
 
     launch = tuple(args.arguments), args.grid, args.block, args.lds_bytes
     return Request(args.source, args.target, defines(args), large, *launch)
-
-
-def workload(args: argparse.Namespace, large: bool) -> "Workload":
-    return request(args, large).open()
 
 
 def positive(text: str) -> int:

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
 
     if reason := devices.missing():
         raise Error(f"there is no GPU to time on: {reason}. `wavec profile` models a kernel without one")
-    launches = arguments.workload(args, large=True).launches()
+    launches = arguments.request(args, large=True).open().launches()
     report = _report(args, launches, time_launches(launches, repeats=args.repeats))
     print(json.dumps(report) if args.json else _text(report))
     return 0

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from wavec.cli.arguments import add_target
 from wavec.errors import Error, Location
+from wavec.usage import UsageError
 
 if TYPE_CHECKING:
     from wavec.runtime.codeobject import CodeObject, Kernel
@@ -23,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wavec.usage import UsageError
-
     problems = 0
     for path in args.files:
         try:
@@ -75,12 +74,8 @@ def _check(path: str, code_object: "CodeObject", strict: bool | None) -> int:
                 show(kernel, finding, "error")
                 errors += 1
         for pattern, (first, *others) in tolerated.items():
-            show(
-                kernel,
-                first,
-                "warning",
-                tolerated_note(kernel, pattern, [each.instruction for each in others]),
-            )
+            note = tolerated_note(kernel, pattern, [each.instruction for each in others])
+            show(kernel, first, "warning", note)
             warnings += 1 + len(others)
     summary = f"{path}: {_counted(errors, 'finding')} in {_counted(len(code_object.kernels), 'kernel')}"
     print(summary + (f", and {_counted(warnings, 'warning')}" if warnings else ""))

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from wavec.cli.arguments import add_workload, workload
+from wavec.cli.arguments import add_workload, request
 from wavec.files import write_atomically
 from wavec.usage import UsageError
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.latency_scale <= _LARGEST_SCALE:
         raise UsageError(f"--latency-scale must be between 0 and {_LARGEST_SCALE}")
-    chosen = workload(args, large=True)
+    chosen = request(args, large=True).open()
     from rich.console import Console
 
     from wavec.profiler import launches, page, report, text

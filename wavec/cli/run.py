@@ -13,13 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--backend", type=str.lower, choices=BACKENDS, help="default: a matching GPU, else the emulator"
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="save each array there, as NAME.npy")
-    parser.add_argument(
-        "-E",
-        dest="settings",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an emulator setting, such as seed=3 or stop_on_nan=true",
+    arguments.add_assignments(
+        parser, "-E", "settings", "an emulator setting, such as seed=3 or stop_on_nan=true"
     )
 
 
@@ -28,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     from wavec.workloads.arguments import save_arrays
 
     with use(args.backend, None, **dict(map(parse_assignment, args.settings))):
-        workload = arguments.workload(args, large=False)
+        workload = arguments.request(args, large=False).open()
         outcome = workload.run()
     if args.out:
         save_arrays(args.out, outcome.arrays)

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wavec.cli.arguments import add_target
+from wavec.cli.arguments import add_assignments, add_target
 from wavec.errors import Error
 from wavec.integrations.triton import use
 from wavec.literals import parse_assignments
@@ -34,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="profile without running the kernels: fast, but computes nothing",
     )
     parser.add_argument("--no-autotune", action="store_true", help="take each first configuration that fits")
-    parser.add_argument(
-        "-E", dest="settings", action="append", default=[], metavar="NAME=VALUE", help="an emulator setting"
-    )
+    add_assignments(parser, "-E", "settings", "an emulator setting")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, such as pytest")
     parser.add_argument("script", nargs=argparse.REMAINDER, help="a Python file, and its arguments")
 

@@ -17,14 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="for rows and trials; default: tuned",
     )
-    parser.add_argument(
-        "--try",
-        dest="space",
-        action="append",
-        default=[],
-        metavar="NAME=A,B",
-        help="values to try for a constant or an option, in place of the declared ones",
-    )
+    summary = "values to try for a constant or an option, in place of the declared ones"
+    arguments.add_assignments(parser, "--try", "space", summary, metavar="NAME=A,B")
     arguments.add_workers(parser)
 
 

@@ -6,19 +6,16 @@ batched product, so that every tile is worth a call of BLAS.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wavec.cpu import softmax
 from wavec.cpu.precision import widen, working_type
 from wavec.cpu.threads import parallel_map, slices, thread_count
-from wavec.references import dropout
+from wavec.references import Array, dropout
 from wavec.references.attention import COARSE_LSE, Attention, additive_mask, refined
 from wavec.references.rounding import narrow
-
-Array = NDArray[Any]
 
 TILE_ROWS = 512
 TILE_KEYS = 512

@@ -4,7 +4,7 @@ import numpy as np
 
 from wavec.cpu import rmsnorm
 from wavec.cpu.precision import working_type
-from wavec.cpu.rmsnorm import Array
+from wavec.references import Array
 
 
 def forward(x: Array, scale: Array | None, bias: Array | None, eps: float) -> tuple[Array, Array, Array]:

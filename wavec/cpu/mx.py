@@ -1,17 +1,13 @@
 """The MX formats on `[rows, columns]` arrays: decoded through tables, and multiplied by BLAS."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from wavec.cpu.precision import widen
 from wavec.cpu.threads import parallel_map, row_chunks
-from wavec.references import mx
+from wavec.references import Array, mx
 from wavec.references.mx import BLOCK, FORMATS, NAN_SCALE, SCALE_BIAS
 from wavec.references.rounding import limits
-
-Array = NDArray[Any]
 
 # With scales this near to 1, no element, product or sum leaves float32's normal range.
 _SAFE_EXPONENT = 32
@@ -41,12 +37,13 @@ def quantize(x: Array, format: str) -> tuple[Array, Array]:
 
 
 def dequantize(codes: Array, scales: Array, format: str, dtype: DTypeLike = np.float32) -> Array:
+    bits, element = FORMATS[format].bits, FORMATS[format].element
     x = np.empty((len(codes), scales.shape[1] * BLOCK), dtype)
-    values = _values(format).astype(dtype)
+    values = np.arange(2**bits, dtype=np.uint8).view(element).astype(np.float32).astype(dtype)
     factors = np.append(np.ldexp(1.0, np.arange(NAN_SCALE) - SCALE_BIAS), np.nan).astype(dtype)
 
     def decode(rows: slice) -> None:
-        elements = values.take(_regroup(codes[rows], 8, FORMATS[format].bits)).reshape(-1, BLOCK)
+        elements = values.take(_regroup(codes[rows], 8, bits)).reshape(-1, BLOCK)
         np.multiply(elements, factors[scales[rows]].reshape(-1, 1), out=x[rows].reshape(-1, BLOCK))
 
     parallel_map(decode, row_chunks(x))
@@ -70,11 +67,6 @@ def _safe_type(*scales: Array) -> DTypeLike:
     smallest = min(int(scale.min(where=scale > 0, initial=SCALE_BIAS)) for scale in scales)
     largest = max(int(scale.max(initial=SCALE_BIAS)) for scale in scales)
     return np.float32 if max(largest - SCALE_BIAS, SCALE_BIAS - smallest) <= _SAFE_EXPONENT else np.float64
-
-
-def _values(format: str) -> Array:
-    codes: Array = np.arange(2 ** FORMATS[format].bits, dtype=np.uint8)
-    return np.asarray(codes.view(FORMATS[format].element), np.float32)
 
 
 def _regroup(fields: Array, bits: int, new_bits: int) -> Array:

@@ -1,14 +1,10 @@
 """RMSNorm on `[rows, columns]` arrays, a cache-sized run of rows at a time."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from wavec.cpu.precision import widen, working_type
 from wavec.cpu.threads import parallel_map, row_chunks, slices
-
-Array = NDArray[Any]
+from wavec.references import Array
 
 # The backward adds up this many partial sums at most, whatever the number of threads.
 PARTIAL_SUMS = 64

@@ -10,11 +10,9 @@ from typing import Any
 import numba
 import numpy as np
 from numba.extending import intrinsic, overload
-from numpy.typing import NDArray
 
+from wavec.references import Array
 from wavec.references.dropout import KEY_STEPS, MULTIPLIERS, ROUNDS, WORD
-
-Array = NDArray[Any]
 
 # Smaller probabilities count as zero. They could change no sum, and would make slow denormal products.
 _SMALLEST_EXPONENT = np.float32(-70)

@@ -13,15 +13,8 @@ def problem_sizes(kernel: "Kernel", given: Mapping[str, Any], large: bool) -> di
     return {name: given.get(name, defaults[large]) for name, defaults in kernel.sizes.items()}
 
 
-def declared_inputs(kernel: "Kernel", values: Mapping[str, Any]) -> Mapping[str, Any]:
-    return _by_argument(kernel, "inputs", values)
-
-
-def declared_results(kernel: "Kernel", values: Mapping[str, Any]) -> Mapping[str, Any]:
-    return _by_argument(kernel, "reference", values)
-
-
-def _by_argument(kernel: "Kernel", declaration: str, values: Mapping[str, Any]) -> Mapping[str, Any]:
+def declared_arrays(kernel: "Kernel", declaration: str, values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What the kernel's "inputs" or "reference" gives, by argument."""
     result = kernel.call(getattr(kernel, declaration), values)
     names = [parameter.name for parameter in kernel.arguments]
     if not (isinstance(result, Mapping) and result and set(result) <= set(names)):

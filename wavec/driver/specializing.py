@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from wavec.driver.declarations import declared_inputs, problem_sizes
+from wavec.driver.declarations import declared_arrays, problem_sizes
 from wavec.driver.units import Classes, KernelUnit, split_options
 from wavec.errors import CompileError, LaunchError
 from wavec.lang.parameters import REQUIRED, Parameter
@@ -67,7 +67,7 @@ class KernelProgram(Program):
         if self.kernel.inputs is None or (all(annotated.values()) and not self.sizes):
             return annotated if is_known else None
         sizes = problem_sizes(self.kernel, self.sizes, large=False)
-        inputs = {**self.defaults, **declared_inputs(self.kernel, sizes | self.constants)}
+        inputs = {**self.defaults, **declared_arrays(self.kernel, "inputs", sizes | self.constants)}
         classes = self.classes_of({n: describe(v) if is_array(v) else v for n, v in inputs.items()})
         # The small problem is often ragged on purpose.
         return self._regular(classes, alignment=1 if self.sizes else WIDE_ALIGNMENT)

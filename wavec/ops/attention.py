@@ -149,9 +149,6 @@ def attention_backward(
     return dq, dk, dv
 
 
-_EXTRA_NAMES = tuple(Extras.__annotations__)
-
-
 def _options(
     layout: str,
     dropout_p: float,
@@ -200,7 +197,7 @@ def _add_extras(inputs: dict[str, Any], options: AttentionOptions, extras: Any) 
     if _is_causal_bias(inputs["mask"]):
         raise Unsupported("attention: only scaled_dot_product_attention takes a causal bias; use causal=True")
     for name, value in extras.items():
-        if name not in _EXTRA_NAMES:
+        if name not in Extras.__annotations__:
             raise TypeError(f"attention got an unexpected keyword argument {name!r}")
         if name in DESCALES:
             inputs[name] = _constant(value, inputs["q"]) if isinstance(value, (int, float)) else value

@@ -56,7 +56,7 @@ class Graph:
         op = record(options, self._specs(inputs))
         prefix = f"{op.name}[{len(self._applications)}]"
         outputs = {name: Value(f"{prefix}.{name}", spec) for name, spec in op.outputs.items()}
-        self._applications.append(Application(op, {**inputs, **outputs}))
+        self._applications.append((op, {**inputs, **outputs}))
         return outputs
 
     if TYPE_CHECKING:

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any, NamedTuple
 
+from wavec.driver.units import OPTION_NAMES
 from wavec.errors import Unsupported
 from wavec.lazy import itemsize
-from wavec.options import Options
 from wavec.plans.registry import Registry, Row, Value
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View, Workspace
 
-COMPILER_OPTIONS = tuple(field.name for field in fields(Options))
 GPU_FLOATS = ("bfloat16", "float16", "float32")
 REGISTRY_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 
@@ -84,7 +82,7 @@ class StageList:
                 raise Unsupported(f"{name}: an index into {parameter} {view.shape} would overflow 32 bits")
         if any(size > limit for size, limit in zip((x, y, z), LARGEST_GRID, strict=True)):
             raise Unsupported(f"{name}: the grid {(x, y, z)} is too large; the largest is {LARGEST_GRID}")
-        options = {key: value for key, value in self.request.overrides.items() if key in COMPILER_OPTIONS}
+        options = {key: value for key, value in self.request.overrides.items() if key in OPTION_NAMES}
         tuned = row.constants if row else {}
         source = f"wavec.kernels.{kernel}"
         self.stages.append(

@@ -44,11 +44,7 @@ class Value:
         return view
 
 
-class Application(NamedTuple):
-    """An op in a graph."""
-
-    op: Op[Any]
-    tensors: Mapping[str, Value]  # its inputs and outputs
+Application = tuple[Op[Any], Mapping[str, Value]]  # an op in a graph, with its inputs and outputs
 
 
 class Dataflow(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from types import ModuleType
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from wavec import samples
 from wavec.errors import Unsupported
@@ -18,25 +18,45 @@ from wavec.plans.launches import GPU_FLOATS, Request
 from wavec.plans.registry import Registry
 from wavec.plans.stages import HostStage, KernelStage, Stage
 from wavec.plans.views import TensorSpec, View
+from wavec.usage import UsageError
 
 HALVES = ("bfloat16", "float16")
 FLOATS = (*HALVES, "float32", "float64")
 FP8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 HOST_PACKAGES = {"cpu": "wavec.cpu", "reference": "wavec.references"}  # the other back ends launch kernels
+_DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32"}
+_DTYPE_NAMES |= {"fp8": "float8_e4m3fn", "fp8_fnuz": "float8_e4m3fnuz"}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
 
 Options = TypeVar("Options")
 Tensors = Mapping[str, Any]  # by name
 Call = Callable[[type["Op[Any]"], Any, Tensors], list[Any]]  # runs an op, given its options and inputs
 
 
-class Choices(Protocol):
-    """What a user has chosen for a sample problem, by name."""
+class Choices:
+    """A sample problem's `-D` values, in any letter case. Those that no one takes are left for the plan."""
 
-    def take(self, name: str, default: Any) -> Any: ...
+    def __init__(self, values: Mapping[str, Any], large: bool) -> None:
+        self.left = {name.lower(): value for name, value in values.items()}
+        self.large = large
+        self.taken: list[str] = []
 
-    def size(self, name: str, small: int, large: int | None = None) -> int: ...
+    def take(self, name: str, default: Any) -> Any:
+        self.taken.append(name)
+        value = self.left.pop(name.lower(), default)
+        kinds = {bool: (bool, int), float: (float, int)}.get(type(default), (type(default),))
+        if not isinstance(value, kinds):
+            raise UsageError(f"{name} must be {_KINDS[type(default)]}, not {value!r}")
+        return type(default)(value)
 
-    def dtype(self, name: str, default: str) -> str: ...
+    def size(self, name: str, small: int, large: int | None = None) -> int:
+        if (size := self.take(name, large if self.large and large is not None else small)) < 0:
+            raise UsageError(f"{name} cannot be negative")
+        return int(size)
+
+    def dtype(self, name: str, default: str) -> str:
+        value: str = self.take(name, default)
+        return _DTYPE_NAMES.get(value, value)
 
 
 class Op(ABC, Generic[Options]):
@@ -57,6 +77,11 @@ class Op(ABC, Generic[Options]):
     sizes: ClassVar[tuple[str, ...]] = ()  # the choices that only scale a sample
     autocast_inputs: ClassVar[tuple[str, ...]] = ()  # those that torch's autocast narrows
     unsaved: ClassVar[tuple[str, ...]] = ()  # tensors that `gradients` does not read, and so may be freed
+
+    # `check` may set these for one problem.
+    tolerance = 2.0**-18  # a sample's error beyond its outputs' own rounding, over an output's largest value
+    leaves_gaps = False  # whether parts of the outputs may go unwritten, so that new ones must start as zeros
+    index_inputs: tuple[str, ...] = ()  # shown to `check_indices` before each run, unless they are on a GPU
 
     def __init__(self, options: Options, inputs: Mapping[str, TensorSpec]) -> None:
         self.options = options
@@ -99,11 +124,6 @@ class Op(ABC, Generic[Options]):
         """The problem whose outputs a sample must have among its inputs."""
         return None
 
-    @property
-    def tolerance(self) -> float:
-        """A sample's error beyond its outputs' own rounding, over an output's largest value."""
-        return 2.0**-18
-
     def stages(self, backend: str, request: Request) -> Sequence[Stage]:
         """It compiles nothing, so asking whether a back end applies is this same call."""
         if backend not in HOST_PACKAGES:
@@ -117,16 +137,6 @@ class Op(ABC, Generic[Options]):
         except ImportError as error:
             raise Unsupported(f"a library that it needs cannot be imported: {error}") from error
         return [HostStage(self.name, partial(self.run_on_host, module), request.tensors)]
-
-    @property
-    def leaves_gaps(self) -> bool:
-        """Whether parts of the outputs may go unwritten, so that new ones must start as zeros."""
-        return False
-
-    @property
-    def index_inputs(self) -> tuple[str, ...]:
-        """The inputs whose values `check_indices` is shown before each run, unless they are on a GPU."""
-        return ()
 
     def check_indices(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Refuse values that point outside the other tensors."""

@@ -4,14 +4,15 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from wavec.driver.units import OPTION_NAMES
 from wavec.errors import Unsupported
 from wavec.plans.binding import Binding, bind_stage, check_buffers, view_of
 from wavec.plans.buffers import Tensor
-from wavec.plans.launches import COMPILER_OPTIONS, Request
+from wavec.plans.launches import Request
 from wavec.plans.nodes import Dataflow
 from wavec.plans.op import HOST_PACKAGES
 from wavec.plans.stages import KernelStage, Stage
-from wavec.plans.views import WORKSPACE, TensorSpec, View, Workspace
+from wavec.plans.views import WORKSPACE, View, Workspace
 from wavec.runtime.arrays import Array, describe, is_torch_tensor, needs_derivative
 from wavec.runtime.hip import devices
 from wavec.runtime.launch import Launch
@@ -92,19 +93,15 @@ class Plan:
     def _lay_out(self) -> tuple[list[Stage], int]:
         workspace, buffers, stages = Workspace(), dict(self.dataflow.inputs), list[Stage]()
         returned = {value.buffer: name for name, value in self.dataflow.outputs.items()}
-
-        def place(buffer: str, spec: TensorSpec) -> View:
-            return (
-                View.contiguous(returned[buffer], spec) if buffer in returned else workspace.allocate(*spec)
-            )
-
         for op, values in self.dataflow.applications:
             for name, spec in op.outputs.items():
-                buffers[values[name].buffer] = place(values[name].buffer, spec)
+                buffer = values[name].buffer
+                output = returned.get(buffer)
+                buffers[buffer] = View.contiguous(output, spec) if output else workspace.allocate(*spec)
             tensors = op.arrange({name: value.view(buffers) for name, value in values.items()})
             stages += op.stages(self.backend, Request(tensors, workspace, self.target, self.overrides))
         tunable = [name for stage in stages if isinstance(stage, KernelStage) for name in stage.candidates]
-        unknown = self.overrides.keys() - {*tunable, *COMPILER_OPTIONS}
+        unknown = self.overrides.keys() - {*tunable, *OPTION_NAMES}
         if unknown and self.backend not in HOST_PACKAGES:
             raise Unsupported(f"{min(unknown)} is no compiler option, nor one of {', '.join(tunable)}")
         return stages, workspace.bytes

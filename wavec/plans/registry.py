@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wavec.errors import Error, Location, Unsupported
-from wavec.files import write_atomically
+from wavec.files import make_folder, write_atomically
 from wavec.targets import TARGET_NAMES
 
 VERSION = 1
@@ -130,13 +130,9 @@ class Registry:
         return list(rows.values())
 
     def write(self, path: Path, rows: Iterable[Mapping[str, Value]]) -> None:
-        text, rows = io.StringIO(), list(rows)
+        rows = list(rows)
         notes = [NOTE] if any(NOTE in row for row in rows) else []
-        writer = csv.DictWriter(text, ["version", *self._names(), *notes], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({"version": VERSION, **row} for row in rows)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, text.getvalue().encode())
+        write_csv(path, ["version", *self._names(), *notes], [{"version": VERSION, **row} for row in rows])
         _merged_rows.cache_clear()
 
     def key_of(self, values: Mapping[str, Value]) -> tuple[Value, ...]:
@@ -144,6 +140,15 @@ class Registry:
 
     def _names(self) -> list[str]:
         return [column.name for column in (*self.key, *self.tuning)]
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    make_folder(path.parent)
+    write_atomically(path, text.getvalue().encode())
 
 
 @lru_cache(maxsize=256)

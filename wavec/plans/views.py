@@ -82,7 +82,6 @@ class Workspace:
 
     def allocate(self, shape: Sequence[int], dtype: str) -> View:
         start = self.bytes + -self.bytes % WORKSPACE_ALIGNMENT
-        self.bytes = start + max(
-            math.prod(shape) * itemsize(dtype), 1
-        )  # an empty tensor needs an address too
+        size = max(math.prod(shape) * itemsize(dtype), 1)  # an empty tensor needs an address too
+        self.bytes = start + size
         return View.contiguous(WORKSPACE, TensorSpec(tuple(shape), dtype), start)

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from wavec.lazy import NDArray, np
-from wavec.references import dropout
+from wavec.lazy import np
+from wavec.references import Array, dropout
 from wavec.references.rounding import narrow
 
-Array = NDArray[Any]
 Head = tuple[int, int]  # an index into the first two axes
 
 # Past this size, the rounding of LSE shows in the probabilities, so the backward finds a row's sum again.

@@ -1,7 +1,6 @@
 """LayerNorm over the last axis: RMSNorm of the rows less their means."""
 
-from wavec.references import rmsnorm
-from wavec.references.rmsnorm import Array
+from wavec.references import Array, rmsnorm
 
 
 def forward(x: Array, scale: Array | None, bias: Array | None, eps: float) -> tuple[Array, Array, Array]:

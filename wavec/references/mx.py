@@ -2,10 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from wavec.lazy import NDArray, np, numpy_dtype
+from wavec.lazy import np, numpy_dtype
+from wavec.references import Array
 from wavec.references.rounding import limits
-
-Array = NDArray[Any]
 
 BLOCK = 32
 SCALE_BIAS = 127

@@ -1,11 +1,8 @@
 """RMSNorm over the last axis."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from wavec.references import Array
 
 
 def forward(x: Array, scale: Array | None, bias: Array | None, eps: float) -> tuple[Array, Array]:

@@ -69,10 +69,8 @@ def of_forward(choice: Choice) -> Choice:
 
 
 def _change(choice: Choice, nodes_back: int = 0) -> None:
-    changes, first = (
-        _thread.changes,
-        torch_internals.next_node() - nodes_back if sys.modules.get("torch") else 0,
-    )
+    changes = _thread.changes
+    first = torch_internals.next_node() - nodes_back if sys.modules.get("torch") else 0
     while changes and changes[-1][0] >= first:
         changes.pop()
     if not changes or changes[-1][1] != choice:

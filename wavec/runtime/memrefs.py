@@ -60,7 +60,8 @@ class MemRef(NamedTuple):
             raise LaunchError(f"{self.text} does not match an array of shape {array.shape}")
         if self.element in _PACKED_BITS:
             raise LaunchError(f"no array describes {self.text}: give it a static shape, or use i8")
-        if len(wanted) != len(array.shape) or not all(map(_admits, wanted, array.shape)):
+        sizes = zip(wanted, array.shape, strict=True)
+        if len(wanted) != len(array.shape) or any(size not in (None, found) for size, found in sizes):
             raise LaunchError(f"{self.text} does not match an array of shape {array.shape}")
         rank, strides = len(self.shape), _row_major(array.shape)
         width = math.prod(array.shape[rank:])
@@ -82,10 +83,6 @@ class MemRef(NamedTuple):
 
 def _sizes(text: str) -> Sizes:
     return tuple(None if size == "?" else int(size) for size in re.findall(r"-?\d+|\?", text))
-
-
-def _admits(declared: int | None, size: int) -> bool:
-    return declared in (None, size)
 
 
 def _row_major(shape: tuple[int, ...]) -> list[int]:

@@ -79,9 +79,9 @@ def use(
     ).active()
 
 
-def default_target(device: int | None = None) -> str:
+def default_target() -> str:
     """The chosen target, else the installed GPU's, else the newest."""
-    return current().target or (DEFAULT_TARGET if devices.missing() else devices.device(device).target)
+    return current().target or (DEFAULT_TARGET if devices.missing() else devices.device().target)
 
 
 def plain_name(name: str) -> str:

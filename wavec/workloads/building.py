@@ -30,12 +30,6 @@ class _Job(NamedTuple):
     file: str
 
 
-class _Built(NamedTuple):
-    hsaco: bytes
-    parameters: list[str]
-    defaults: dict[str, Any]
-
-
 def build(
     folder: Path | str,
     targets: Sequence[str] = TARGET_NAMES,
@@ -56,14 +50,15 @@ def build(
         for stage in kernel_stages(case, target)
     ]
     jobs = {job.file: job for job in (_job(stage, target) for target, stage in stages)}
-    built: dict[str, _Built] = {}
+    built: dict[str, tuple[bytes, bundle.Entry]] = {}
     run_jobs(_compile, list(jobs.values()), executor, "Compiling", lambda job, b: built.update({job.file: b}))
 
     programs: dict[str, bundle.Entry] = {}
     for name, job in sorted(jobs.items()):
-        programs.setdefault(job.entry, bundle.Entry(*built[name][1:], files=[])).files.append(name)
+        hsaco, entry = built[name]
+        programs.setdefault(job.entry, entry).files.append(name)
         make_folder((folder / name).parent)
-        write_atomically(folder / name, built[name].hsaco)
+        write_atomically(folder / name, hsaco)
     registries = {(target, stage.registry) for target, stage in stages if stage.registry}
     files = [*jobs, *_write_registries(folder, registries)]
     manifest = {
@@ -106,7 +101,7 @@ def _job(stage: KernelStage, target: str) -> _Job:
     return _Job(stage, target, entry, file)
 
 
-def _compile(job: _Job) -> _Built:
+def _compile(job: _Job) -> tuple[bytes, bundle.Entry]:
     program = stage_program(job.stage, job.target)
     try:
         asm = program.asm
@@ -114,7 +109,7 @@ def _compile(job: _Job) -> _Built:
         raise CompileError(f"{error.message}\nwhile building {job.stage}", error.location) from error
     # Relative paths in the line table make the bytes the same wherever wavec is installed.
     hsaco = assemble(asm.replace(f'"{PACKAGE}/', '"wavec/'), job.target)
-    return _Built(hsaco, list(program.parameters), dict(program.defaults))
+    return hsaco, bundle.Entry(list(program.parameters), dict(program.defaults), files=[])
 
 
 def _write_registries(folder: Path, registries: Collection[tuple[str, Registry]]) -> Iterator[str]:

@@ -6,47 +6,16 @@ from typing import Any
 
 from wavec.plans.graph import Graph
 from wavec.plans.library import LIBRARY
-from wavec.plans.op import Op, Tensors
+from wavec.plans.op import Choices, Op, Tensors
 from wavec.plans.plan import Plan
 from wavec.plans.registry import Registry
 from wavec.plans.views import View
 from wavec.references.tolerances import compare
-from wavec.usage import UsageError
-
-_DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32"}
-_DTYPE_NAMES |= {"fp8": "float8_e4m3fn", "fp8_fnuz": "float8_e4m3fnuz"}
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
-
-
-class Defines:
-    """The user's `-D` values, in any letter case. Those that no one takes are left for the plan."""
-
-    def __init__(self, values: Mapping[str, Any], large: bool) -> None:
-        self.left = {name.lower(): value for name, value in values.items()}
-        self.large = large
-        self.taken: list[str] = []
-
-    def take(self, name: str, default: Any) -> Any:
-        self.taken.append(name)
-        value = self.left.pop(name.lower(), default)
-        kinds = {bool: (bool, int), float: (float, int)}.get(type(default), (type(default),))
-        if not isinstance(value, kinds):
-            raise UsageError(f"{name} must be {_KINDS[type(default)]}, not {value!r}")
-        return type(default)(value)
-
-    def size(self, name: str, small: int, large: int | None = None) -> int:
-        if (size := self.take(name, large if self.large and large is not None else small)) < 0:
-            raise UsageError(f"{name} cannot be negative")
-        return int(size)
-
-    def dtype(self, name: str, default: str) -> str:
-        value: str = self.take(name, default)
-        return _DTYPE_NAMES.get(value, value)
 
 
 class Case:
     def __init__(self, name: str, defines: Mapping[str, Any], large: bool = False) -> None:
-        self.defines = Defines(defines, large)
+        self.defines = Choices(defines, large)
         self.op, self.overrides = LIBRARY[name].sample(self.defines), self.defines.left
 
     def plan(self, backend: str | None = None, target: str | None = None) -> Plan:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavec.driver.declarations import declared_inputs, declared_results, problem_sizes
+from wavec.driver.declarations import declared_arrays, problem_sizes
 from wavec.driver.sources import Source, import_kernel
 from wavec.driver.specializing import KernelProgram
 from wavec.references.rounding import limits
@@ -40,7 +40,7 @@ class KernelWorkload(Workload):
         positional, named = read_arguments(program, self._request.arguments)
         if isinstance(program, KernelProgram) and program.kernel.inputs and not positional:
             program.sizes = problem_sizes(program.kernel, program.sizes, self._request.large)
-            named = {**declared_inputs(program.kernel, program.sizes | program.constants), **named}
+            named = {**declared_arrays(program.kernel, "inputs", program.sizes | program.constants), **named}
         return dict(zip(program.parameters, program.arrange(positional, named), strict=True))
 
     def launches(self) -> list[Launch]:
@@ -54,8 +54,10 @@ class KernelWorkload(Workload):
         (launch,) = self.launches()
         if isinstance(self.program, KernelProgram) and self.program.kernel.reference:
             values = {**self.program.sizes, **self.program.constants, **self.arguments}
-            results = declared_results(self.program.kernel, values)
-            self._expected = {name: np.array(_host(result)) for name, result in results.items()}
+            results = declared_arrays(self.program.kernel, "reference", values)
+            self._expected = {
+                name: np.array(as_numpy(v) if is_array(v) else v) for name, v in results.items()
+            }
         report = launch.run()
         return Outcome({name: as_numpy(v) for name, v in self.arguments.items() if is_array(v)}, [report])
 
@@ -63,23 +65,22 @@ class KernelWorkload(Workload):
         return None if self._expected is None else self.differences(outcome, self._expected)
 
     def differences(self, outcome: Outcome, expected: Mapping[str, NDArray[Any]]) -> list[str]:
-        least = self.least_tolerance(outcome)
-        found = (
-            self._compare(name, outcome.arrays.get(name), right, least) for name, right in expected.items()
-        )
-        return [line for line in found if line]
+        least, lines = self.least_tolerance(outcome), []
+        for name, right in expected.items():
+            actual = outcome.arrays.get(name)
+            if actual is None or actual.shape != right.shape:
+                found = "is no array" if actual is None else f"has the shape {actual.shape}"
+                lines.append(f"{name} {found}, but the reference has the shape {right.shape}")
+            elif line := compare(name, actual, right, self._tolerance(actual, least)):
+                lines.append(line)
+        return lines
 
-    def _compare(
-        self, name: str, actual: NDArray[Any] | None, expected: NDArray[Any], least: float
-    ) -> str | None:
-        if actual is None or actual.shape != expected.shape:
-            found = "is no array" if actual is None else f"has the shape {actual.shape}"
-            return f"{name} {found}, but the reference has the shape {expected.shape}"
-        tolerance = self._kernel.tolerance if self._kernel else None
-        tolerance = _usual_tolerance(actual) if tolerance is None else tolerance
-        return compare(
-            name, actual, expected, tolerance if actual.dtype.kind in "biu" else max(tolerance, least)
-        )
+    def _tolerance(self, array: NDArray[Any], least: float) -> float:
+        declared = self._kernel.tolerance if self._kernel else None
+        if array.dtype.kind in "biu":
+            return declared or 0
+        usual = max(_FLOAT32_TOLERANCE, float(limits(array.dtype).eps) / 2)
+        return max(usual if declared is None else declared, least)
 
 
 def _program(request: "Request") -> Program:
@@ -90,13 +91,3 @@ def _program(request: "Request") -> Program:
     return KernelProgram(
         import_kernel(source), checked_target(request.target), request.defines, request.large
     )
-
-
-def _host(value: object) -> object:
-    return as_numpy(value) if is_array(value) else value
-
-
-def _usual_tolerance(array: NDArray[Any]) -> float:
-    if array.dtype.kind in "biu":
-        return 0
-    return max(_FLOAT32_TOLERANCE, float(limits(array.dtype).eps) / 2)

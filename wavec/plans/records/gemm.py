@@ -124,10 +124,8 @@ class ScaledMatmul(MatmulOp):
             raise UsageError(f"there is no format {min(unknown)}; there are {', '.join(FORMATS)}")
         specs, shuffled = {}, chosen.take("shuffled_scales", False)
         for name, rows, format in (("a", m, a_format), ("b", n, b_format)):
-            specs[name], blocks = (
-                TensorSpec((rows, k * FORMATS[format].bits // 8), "uint8"),
-                (rows, k // BLOCK),
-            )
+            specs[name] = TensorSpec((rows, k * FORMATS[format].bits // 8), "uint8")
+            blocks = rows, k // BLOCK
             specs[f"{name}_scale"] = TensorSpec(mx.shuffled_shape(*blocks) if shuffled else blocks, "uint8")
         out_dtype, shuffled_b = chosen.dtype("out_dtype", "float32"), chosen.take("shuffled_b", False)
         return cls(MatmulOptions(a_format, b_format, out_dtype, shuffled, shuffled_b), specs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from wavec.errors import LaunchError
 from wavec.lazy import np
@@ -11,11 +10,6 @@ from wavec.runtime.hip import devices
 from wavec.runtime.hip.api import bindings, call
 
 _ALIGNMENT = 256  # of hipMalloc. A copy keeps its address modulo this, and so its class.
-
-
-class _Copy(NamedTuple):
-    host: range
-    address: int
 
 
 class Staging:
@@ -27,7 +21,7 @@ class Staging:
         self._written = {array._replace(owner=None) for array, written in arrays if written and array.span}
         self._device = device
         self._stream = stream
-        self._copies: list[_Copy] = []
+        self._copies: dict[range, int] = {}  # the address of each span's copy
 
     def __enter__(self) -> "Staging":
         with ExitStack() as cleanup:
@@ -36,7 +30,7 @@ class Staging:
                 lead = span.start % _ALIGNMENT
                 memory = int(call("hipMalloc", lead + len(span)))
                 cleanup.callback(call, "hipFree", memory)  # which waits for the work that uses it
-                self._copies.append(_Copy(span, memory + lead))
+                self._copies[span] = memory + lead
                 self._transfer(memory + lead, span.start, len(span), "hipMemcpyHostToDevice")
             self._cleanup = cleanup.pop_all()
         return self
@@ -47,9 +41,7 @@ class Staging:
     def address(self, array: Array) -> int:
         """Where the array's copy is. An empty array has none."""
         start = array.span.start
-        found = (
-            copy.address + array.address - copy.host.start for copy in self._copies if start in copy.host
-        )
+        found = (copy + array.address - span.start for span, copy in self._copies.items() if start in span)
         return next(found, 0)
 
     def copy_back(self) -> None:

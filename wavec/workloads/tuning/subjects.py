@@ -12,10 +12,9 @@ from typing import Any
 from wavec.driver.declarations import problem_sizes
 from wavec.driver.identity import sha256
 from wavec.driver.sources import Source, import_kernel, read_bytes, read_text
-from wavec.files import make_folder, write_atomically
 from wavec.lang.fingerprint import fingerprint
 from wavec.plans.library import LIBRARY
-from wavec.plans.registry import VERSION
+from wavec.plans.registry import VERSION, write_csv
 from wavec.usage import UsageError
 from wavec.workloads.library import kernel_stages, library_case, named_stage
 from wavec.workloads.workload import Request
@@ -118,14 +117,7 @@ class _OwnKernel(Subject):
             raise UsageError(f"{path} is not a table that wavec tune wrote: move it, and tune again")
         filled = ({name: cell for name, cell in each.items() if cell and name not in best} for each in rows)
         rows = [*(each for each, problem in zip(rows, filled, strict=True) if problem != key), row]
-        text = io.StringIO()
-        writer = csv.DictWriter(
-            text, list({name: None for each in rows for name in each}), lineterminator="\n"
-        )
-        writer.writeheader()
-        writer.writerows(rows)
-        make_folder(path.parent)
-        write_atomically(path, text.getvalue().encode())
+        write_csv(path, list({name: None for each in rows for name in each}), rows)
         return path
 
 

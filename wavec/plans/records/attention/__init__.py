@@ -36,6 +36,7 @@ class AttentionForward(AttentionOp):
         for name in DESCALES:
             self.require(name not in self.inputs or self.inputs["q"].dtype in FP8, f"{name} needs FP8 inputs")
             self.expect_broadcast(name, (self.shape.batch, self.shape.kv_heads), ("float32",))
+        self.tolerance = 2.0**-4 if self.inputs["q"].dtype in FP8 else 2.0**-7
         outputs = {"out": self.out, "lse": self.lse}
         if self.options.probabilities:
             outputs["probs"] = TensorSpec(self.scores, "float32")
@@ -50,10 +51,6 @@ class AttentionForward(AttentionOp):
     @classmethod
     def sample(cls, chosen: Choices) -> Self:
         return cls(*samples.forward_problem(chosen))
-
-    @property
-    def tolerance(self) -> float:
-        return 2.0**-4 if self.inputs["q"].dtype in FP8 else 2.0**-7
 
 
 class AttentionBackward(AttentionOp):

@@ -198,14 +198,8 @@ def _decode(launches: _Launches, arguments: dict[str, Any], constants: Mapping[s
     out, maxima, sums = (
         launches.allocate((count, *arguments[name].shape), "float32") for name in ("out", "lse", "lse")
     )
-    launches.over_queries(
-        "forward:attention_fwd",
-        arguments | {"out": out, "lse": maxima, "row_sums": sums},
-        constants,
-        row,
-        True,
-        count,
-    )
+    arguments = arguments | {"out": out, "lse": maxima, "row_sums": sums}
+    launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True, key_splits=count)
     arguments = launches.named("out", "lse", "cu_seqlens_q") | {"longest_q": launches.longest_q}
     arguments |= {
         "out_parts": out.permute(1, 2, 3, 0, 4),
@@ -282,9 +276,8 @@ def _head_splits(launches: _Launches, tiles: int) -> int:
     group, queries = launches.sizes.heads // launches.sizes.kv_heads, launches.longest_q
     # Under a causal mask a short tile and a long one take the time of the longest.
     places = _COMPUTE_UNITS[launches.request.target] * (2 if launches.features["BAND"] == "causal" else 1)
-    if (
-        queries < registries.FEWEST_SPLIT_QUERIES or not launches.op.options.atomic32
-    ):  # A16 saves the workspace
+    saves_workspace = not launches.op.options.atomic32  # which is what A16 is for
+    if queries < registries.FEWEST_SPLIT_QUERIES or saves_workspace:
         return 1
     return min(
         (count for count in range(1, min(group, 4 * places // max(tiles, 1)) + 1) if group % count == 0),

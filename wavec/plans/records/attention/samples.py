@@ -16,11 +16,8 @@ def forward_problem(chosen: Choices) -> tuple[AttentionOptions, dict[str, Tensor
     batch, heads = chosen.size("B", 1, 8), chosen.size("H", 2, 64)
     kv_heads, tokens = chosen.size("HKV", math.gcd(heads, 8)), chosen.size("S", 200, 8192)
     queries, keys, dim = chosen.size("SQ", tokens), chosen.size("SK", tokens), chosen.size("D", 128)
-    value_dim, dtype, packed = (
-        chosen.size("DV", dim),
-        chosen.dtype("dtype", "bf16"),
-        chosen.take("varlen", False),
-    )
+    value_dim, dtype = chosen.size("DV", dim), chosen.dtype("dtype", "bf16")
+    packed = chosen.take("varlen", False)
     defaults = AttentionOptions(window_right=0 if chosen.take("causal", False) else -1)._asdict()
     options = AttentionOptions(
         "shd" if packed else chosen.take("layout", "bshd"),

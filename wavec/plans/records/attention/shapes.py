@@ -57,14 +57,6 @@ class AttentionOp(Op[AttentionOptions]):
         return AttentionOptions(**{"window_right": 0 if causal else -1, **keywords})
 
     @property
-    def packed(self) -> bool:
-        return self.options.layout == "shd"
-
-    @property
-    def leaves_gaps(self) -> bool:
-        return self.packed
-
-    @property
     def scale(self) -> float:
         return 1 / math.sqrt(self.shape.dim) if self.options.scale is None else self.options.scale
 
@@ -73,28 +65,6 @@ class AttentionOp(Op[AttentionOptions]):
         """The window, with bounds no farther than hides nothing."""
         reach = max(self.shape.queries, self.shape.keys)
         return min(self.options.window_left, reach), min(self.options.window_right, reach)
-
-    @property
-    def out(self) -> TensorSpec:
-        shape, dtype = self.inputs["q"]
-        return TensorSpec((*shape[:-1], self.shape.value_dim), "bfloat16" if dtype in FP8 else dtype)
-
-    @property
-    def lse(self) -> TensorSpec:
-        shape, dtype = self.inputs["q"]
-        layout = self.options.layout
-        return TensorSpec(
-            tuple(shape[layout.index(axis)] for axis in "bhs" if axis in layout),
-            "float64" if dtype == "float64" else "float32",
-        )
-
-    @property
-    def scores(self) -> tuple[int, ...]:
-        return self.shape.batch, self.shape.heads, self.shape.queries, self.shape.keys
-
-    @property
-    def index_inputs(self) -> tuple[str, ...]:
-        return ("cu_seqlens_q", "cu_seqlens_k") if self.packed else ()
 
     def check_indices(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         for name, longest in (("q", self.shape.queries), ("k", self.shape.keys)):
@@ -130,7 +100,15 @@ class AttentionOp(Op[AttentionOptions]):
 
     def check_shared(self) -> None:
         self._check_options()
+        layout = self.options.layout
+        self.packed = self.leaves_gaps = layout == "shd"
+        self.index_inputs = ("cu_seqlens_q", "cu_seqlens_k") if self.packed else ()
         self.shape = sizes = self._measure()
+        self.scores = sizes.batch, sizes.heads, sizes.queries, sizes.keys
+        q, dtype = self.inputs["q"]
+        self.out = TensorSpec((*q[:-1], sizes.value_dim), "bfloat16" if dtype in FP8 else dtype)
+        rows = tuple(q[layout.index(axis)] for axis in "bhs" if axis in layout)
+        self.lse = TensorSpec(rows, "float64" if dtype == "float64" else "float32")
         self.require(sizes.dim > 0 and sizes.value_dim > 0, "a head dimension is 0")
         self.require(
             sizes.kv_heads > 0 and sizes.heads % sizes.kv_heads == 0,
