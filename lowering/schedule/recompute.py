@@ -9,6 +9,7 @@ from wavec.machine.dead_code import has_effect
 from wavec.machine.flow import Flow, writes_exec
 from wavec.machine.ir import VGPR, Function, Input, Instruction, Operand, Value
 from wavec.machine.opcodes import VALU
+from wavec.regalloc.edits import renamed
 
 _LONGEST_RECIPE = 3  # instructions
 
@@ -32,7 +33,7 @@ def recompute_thread_bits(function: Function) -> None:
         own = set(block.instructions)
         for instruction in block.instructions:
             if not recipes.keys().isdisjoint(instruction.reads()):
-                instruction.uses = copies[home].of(instruction.uses, own)
+                instruction.uses = copies[home].of(instruction, own)
     for block, made in zip(function.blocks, copies, strict=True):
         block.instructions[:0] = made.instructions
     _remove_unread(function, recipes)
@@ -74,17 +75,14 @@ class _Copies:
         self.names: dict[Value, Value] = {}
         self.instructions: list[Instruction] = []
 
-    def of(self, operands: tuple[Operand, ...], kept: set[Instruction]) -> tuple[Operand, ...]:
-        return tuple(
-            tuple([self._name(value, kept) for value in operand]) if type(operand) is tuple else operand
-            for operand in operands
-        )
+    def of(self, reader: Instruction, kept: set[Instruction]) -> tuple[Operand, ...]:
+        return renamed(reader.uses, {value: self._name(value, kept) for value in reader.reads()})
 
     def _name(self, value: Value, kept: set[Instruction]) -> Value:
         recipe = self.recipes.get(value)
         if recipe is None or recipe in kept:
             return value
         if value not in self.names:
-            uses, self.names[value] = self.of(recipe.uses, set()), Value(VGPR)
+            uses, self.names[value] = self.of(recipe, set()), Value(VGPR)
             self.instructions.append(replace(recipe, defs=((self.names[value],),), uses=uses))
         return self.names[value]

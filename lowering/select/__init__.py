@@ -2,6 +2,7 @@
 
 from math import prod
 
+from wavec.dialect.build import ancestors
 from wavec.dialect.mlir import ir
 from wavec.errors import CompileError
 
@@ -49,9 +50,7 @@ def select_instructions(kernel: ir.Operation, target: Target, options: Options) 
 
 
 def _block_size(kernel: OpNode) -> tuple[int, int, int]:
-    module = kernel.op
-    while module.parent is not None:
-        module = module.parent
+    *_, module = ancestors(kernel.op)
     given = [int(size) for size in text_of(module.attributes, GIVEN_BLOCK).split()]
     stated = [
         list(size)

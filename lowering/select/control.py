@@ -128,9 +128,6 @@ class _Counter:
         self.size = 1 if fits or width <= 32 else 2
         self.may_wrap = self.size == 1 and not fits  # on the step past its last value
 
-    def entered(self) -> Bool:
-        return integers.compare(self.b, "slt" if self.is_signed else "ult", 64, self.lower, self.upper)
-
     def flatten(self, number: Sum) -> list[Dword]:
         return [sums.dword(self.b, number)] if self.size == 1 else list(sums.pair(self.b, number))
 
@@ -167,7 +164,7 @@ def _for(b: Selector, node: OpNode) -> None:
     (body,), counter = node.regions, _Counter(b, node)
     index, *variables = body.arguments
     values = [b.values[operand] for operand in node.operands[3:]]
-    enter = counter.entered()
+    enter = integers.compare(b, "slt" if counter.is_signed else "ult", 64, counter.lower, counter.upper)
     iterations = None if any(inner.regions for inner in body.nodes) else counter.unrolled(len(body.nodes) + 1)
     if enter == 0 or iterations is not None:
         for number in iterations or ():

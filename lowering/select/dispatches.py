@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from wavec.dialect import build, types
-from wavec.dialect.build import before, create, error_at, is_kernel, walk
+from wavec.dialect.build import attribute, before, create, error_at, is_kernel, walk
 from wavec.dialect.mlir import ir
 from wavec.machine.targets import Target
 from wavec.targets import WAVE_SIZE
@@ -24,14 +24,10 @@ def _members(op: ir.Operation) -> Iterator[ir.Operation]:
         yield from _members(child) if child.name in _CONTAINERS else [child]
 
 
-def _name(function: ir.Operation) -> str:
-    return str(function.attributes["sym_name"].value)
-
-
 def _find_dispatches(members: list[ir.Operation], called: set[str]) -> list[ir.Operation]:
     """In a file with no marked kernel, each function that nothing calls and that returns nothing is one."""
     functions = [op for op in members if op.name == "func.func" and len(op.regions[0].blocks)]
-    functions = [op for op in functions if _name(op) not in called]
+    functions = [op for op in functions if attribute(op, "sym_name") not in called]
     marked = [op for op in functions if any(mark in op.attributes for mark in _DISPATCH_MARKS)]
     if marked or any(map(is_kernel, members)):
         return marked
@@ -51,7 +47,7 @@ def unwrap_dispatches(module: ir.Operation, target: Target) -> None:
     if not dispatches:
         return
     wrappers = [child for child in build.members(module) if child.name != "gpu.module"]
-    helpers = [op for op in functions if _name(op) in called]
+    helpers = [op for op in functions if attribute(op, "sym_name") in called]
     with module.context, module.location:
         with ir.InsertionPoint(module.regions[0].blocks[0]):
             kernels = create("gpu.module", attributes={"sym_name": "dispatches"}, regions=1)
@@ -79,12 +75,12 @@ def _explain_absence(members: list[ir.Operation]) -> None:
             )
         else:
             continue
-        raise error_at(op, f"'{_name(op)}' {problem}")
+        raise error_at(op, f"'{attribute(op, 'sym_name')}' {problem}")
 
 
 def _block_size(function: ir.Operation) -> dict[str, ir.Attribute]:
     """The attribute for the kernel, if the function or the configuration beside it gives a size."""
-    name = _name(function)
+    name = attribute(function, "sym_name")
     settings = str(function.attributes.get("translation_info"))
     for op in build.members(function.parent):
         if op.name == "iree_codegen.dispatch_config" and (heading := str(op).partition("\n")[0]):

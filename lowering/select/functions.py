@@ -54,21 +54,17 @@ _APPROXIMATE: dict[str, Callable[..., Real]] = {
 }
 
 
-def _apply(b: Selector, node: OpNode, name: str) -> Selected:
-    kind, flags, function = node.result.type, b.flags(node), _ACCURATE[name]
-    if "afn" in flags and kind.width < 64:
-        function = _APPROXIMATE.get(name, function)
-    return b.each(node, partial(floats.compute, b, lambda _, __, *xs: function(*xs), kind, flags))
+@lowers(*_ACCURATE, "math.sincos")
+def _function(b: Selector, node: OpNode) -> None:
+    kind, flags = node.result.type, b.flags(node)
+    estimates = _APPROXIMATE if "afn" in flags and kind.width < 64 else {}
 
+    def apply(name: str) -> Selected:
+        function = estimates.get(name, _ACCURATE[name])
+        return b.each(node, partial(floats.compute, b, lambda _, __, *xs: function(*xs), kind, flags))
 
-@lowers(*_ACCURATE)
-def _function(b: Selector, node: OpNode) -> Selected:
-    return _apply(b, node, node.name)
-
-
-@lowers("math.sincos")
-def _sin_and_cos(b: Selector, node: OpNode) -> None:
-    b.bind(node.results, [_apply(b, node, "math.sin"), _apply(b, node, "math.cos")])
+    names = ("math.sin", "math.cos") if node.name == "math.sincos" else (node.name,)
+    b.bind(node.results, list(map(apply, names)))
 
 
 @lowers("math.fpowi")

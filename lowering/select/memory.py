@@ -229,10 +229,11 @@ def _masked(b: Selector, node: OpNode) -> Selected | None:
 
 
 def _transfer_runs(
-    b: Selector, node: OpNode, kind: Type, source: Var, indices: list[Var], mask: list[Var]
+    b: Selector, node: OpNode, value: Var, source: Var, indices: list[Var], mask: list[Var]
 ) -> Iterator[_Run]:
     """One access for each element, but for rows that lie together in memory."""
-    memref, starts = b.memref(source), list(map(b.sum, indices))
+    _require_bytewise(source, value)
+    kind, memref, starts = value.type, b.memref(source), list(map(b.sum, indices))
     axes = [str(axis) for axis in node.attribute("permutation_map").value.results]
     if mask and axes != [f"d{axis}" for axis in range(len(starts) - len(axes), len(starts))]:
         raise CompileError("a mask is supported only with the identity permutation")
@@ -267,17 +268,14 @@ def _step_along(
 @lowers("vector.transfer_read")
 def _transfer_read(b: Selector, node: OpNode) -> Selected:
     (source,), indices, (padding,), mask = node.segments()
-    kind = node.result.type
-    _require_bytewise(source, node.result)
-    runs = _transfer_runs(b, node, kind, source, indices, mask)
+    kind, runs = node.result.type, _transfer_runs(b, node, node.result, source, indices, mask)
     return _load_runs(b, runs, [b.element(padding)] * kind.count, kind.width)
 
 
 @lowers("vector.transfer_write")
 def _transfer_write(b: Selector, node: OpNode) -> None:
     (value,), (source,), indices, mask = node.segments()
-    _require_bytewise(source, value)
-    _store_runs(b, _transfer_runs(b, node, value.type, source, indices, mask), value)
+    _store_runs(b, _transfer_runs(b, node, value, source, indices, mask), value)
 
 
 @lowers("amdgpu.transpose_load")
