@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Self
 
 from wavec.plans.op import FP8, HALVES, Call, Choices, Tensors
-from wavec.plans.records.attention import gpu, host, samples
+from wavec.plans.records.attention import gpu_backward, gpu_forward, host, samples
 from wavec.plans.records.attention.registries import (
     ATTENTION_DECODE,
     ATTENTION_FORWARD,
@@ -27,7 +27,7 @@ class AttentionForward(AttentionOp):
     method, positional = "attention", ("q", "k", "v", "causal")
     gpu_dtypes, registries = (*HALVES, *FP8), (ATTENTION_FORWARD, ATTENTION_DECODE)
     autocast_inputs, unsaved = ("q", "k", "v"), ("probs",)
-    gpu_stages = gpu.forward
+    gpu_stages = gpu_forward.forward
     run_on_host = host.forward
     sample_input = samples.make_input
 
@@ -60,7 +60,7 @@ class AttentionBackward(AttentionOp):
     method, positional = "attention_backward", ("do", "q", "k", "v", "out", "lse", "causal")
     gpu_dtypes, registries = HALVES, (ODO, DQDKDV, DQ_CONVERT, DQ)
     tolerance = 2.0**-6
-    gpu_stages = gpu.backward
+    gpu_stages = gpu_backward.backward
     run_on_host = host.backward
     sample_input = samples.make_input
 
