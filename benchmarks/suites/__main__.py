@@ -35,10 +35,13 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="draws the shapes; tune on seeds under 100")
     parser.add_argument("--target", action="append", choices=TARGETS, help="may be repeated")
     parser.add_argument("--only", action="append", metavar="CONTENDER", help="may be repeated")
+    parser.add_argument("--search", action="store_true", help="users: search both sides' tile sizes")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     for name, meaning in PEERS.items():
         parser.add_argument(f"--{name}", type=Path, metavar="DIR", help=meaning)
     arguments = parser.parse_intermixed_args()
+    if arguments.search and arguments.suite != "users":
+        parser.error("--search is for the suite of users' kernels")
     for name in PEERS:
         if (folder := getattr(arguments, name)) and not folder.is_dir():
             parser.error(f"--{name}: {folder} is not a folder")
@@ -70,7 +73,7 @@ def measure(arguments: argparse.Namespace, target: str) -> list[Result]:
         if not any(fnmatch.fnmatch(row.name, pattern) for pattern in arguments.rows):
             continue
         results.append(result := Result(row.name, target, row.bound, {}, {}))
-        for name, contend in row.contenders.items():
+        for name, contend in ((arguments.search and row.searched) or row.contenders).items():
             try:
                 if not arguments.only or name.lower() in map(str.lower, arguments.only):
                     result.times[name] = contend()

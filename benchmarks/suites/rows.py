@@ -32,6 +32,7 @@ class Row:
     matrix_type: str
     bytes: float  # that any solution must move
     contenders: Mapping[str, Callable[[], Time]]  # "wavec" and its peers; one may raise `Unavailable`
+    searched: Mapping[str, Callable[[], Time]] | None = None  # the same, each with a search over tile sizes
 
     @property
     def bound(self) -> Time:
