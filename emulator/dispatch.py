@@ -30,6 +30,7 @@ class Dispatcher:
         self._stop = threading.Event()
         self._hiring = threading.Lock()
         self._stalled: set[Worker] = set()  # those that have polled in vain since any worker got anywhere
+        self._retired: set[Worker] = set()
         self.workers = [new_worker()]
 
     def run(self, threads: int, title: str | None) -> None:
@@ -65,7 +66,7 @@ class Dispatcher:
                 continue
             if hired := self._hire(len(crew)):
                 crew += hired
-            elif self._stalled.issuperset(worker for worker in self.workers if worker.record["place"] >= 0):
+            elif set(self.workers) - self._retired <= self._stalled:  # read last, as it changes first
                 self._advance(crew[0], spin=True)  # if this is a deadlock, it soon reaches `max_instructions`
             elif self._stalled.issuperset(crew):
                 self._stop.wait(_NAP_SECONDS)  # spinning on would count against that limit
@@ -77,6 +78,8 @@ class Dispatcher:
             stalled.add(worker)
         else:
             self._stalled = set()
+        if not going:
+            self._retired.add(worker)
         if worker.has_failed:
             self._stop.set()
         return going
