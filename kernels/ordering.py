@@ -4,15 +4,13 @@ from typing import Any
 
 import wavec.lang as wl
 
-_CHIPLETS = {"gfx90a": 1, "gfx942": 8, "gfx950": 8}
-
 
 def workgroup_by_chiplet() -> wl.Tile:
     """This workgroup's number, in an order in which neighbours run on one chiplet.
 
     Hardware deals a one-dimensional grid out to the chiplets in turn.
     """
-    chiplets = _CHIPLETS[wl.target()]
+    chiplets = wl.chiplets()
     chiplet, place = wl.workgroup() % chiplets, wl.workgroup() // chiplets
     each, spare = wl.workgroups() // chiplets, wl.workgroups() % chiplets
     number: wl.Tile = chiplet * each + wl.minimum(chiplet, spare) + place

@@ -9,6 +9,7 @@ class Options:
 
     max_vgprs: int | None = None  # VGPRs and AGPRs together, below what the occupancy allows
     max_sgprs: int | None = None
+    chiplets: int | None = None  # what `wl.chiplets()` gives, if not the number that is usual for the target
     force_waits: bool = False  # drain every counter after every instruction, to bisect a fault
     check_allocation: bool = False  # run the symbolic checker on the register allocation
     verify: bool = False  # check the IR after every pass

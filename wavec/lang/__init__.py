@@ -28,6 +28,7 @@ from wavec.lang.dtypes import (
 from wavec.lang.functions import (
     cdiv,
     ceil,
+    chiplets,
     clamp,
     cos,
     divide,
@@ -98,6 +99,7 @@ __all__ = [
     "cdiv",
     "ceil",
     "check",
+    "chiplets",
     "clamp",
     "concatenate",
     "cos",

@@ -38,6 +38,11 @@ def target() -> str:
     return tracer().target
 
 
+def chiplets() -> int:
+    """Among how many chiplets, each with its own L2, the GPU deals out workgroups."""
+    return tracer().chiplets
+
+
 def cdiv(dividend: Any, divisor: Any) -> Any:
     """Division by a positive number, rounded up. It also works on Python's numbers, outside kernels."""
     return dividend // divisor + (dividend % divisor != 0)  # adding first could overflow

@@ -17,6 +17,7 @@ from wavec.lang.tracer import Tracer
 from wavec.lang.views import View
 from wavec.options import Options
 from wavec.signature import TensorClass
+from wavec.targets import Topology
 
 if TYPE_CHECKING:
     from wavec.lang.kernel import Kernel
@@ -42,6 +43,7 @@ def build_module(
         arguments = _Arguments(build.blocks(function)[0], overlap)
         is_long = any(found.long for found in classes.values() if found)
         token = ACTIVE.set(tracer := Tracer(arguments.block, target, dtypes.i64 if is_long else dtypes.i32))
+        tracer.chiplets = options.chiplets or Topology.of(target).chiplets
         try:
             values = {parameter.name: arguments.add(parameter, classes) for parameter in kernel.arguments}
             if options.debug:

@@ -33,6 +33,7 @@ class Tracer:
     def __init__(self, entry: ir.Block, target: str, index_type: DType) -> None:
         self.entry = entry
         self.target = target
+        self.chiplets = 1
         self.index_type = index_type  # of the grid and of counters: wide enough for the longest tensor
         self.debug_pointer: ir.Value | None = None
         self.debug_sites: list[Site] = []

@@ -10,6 +10,7 @@ from wavec.lazy import itemsize
 from wavec.plans.registry import Registry, Row, Value
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View, Workspace
+from wavec.targets import Topology
 
 GPU_FLOATS = ("bfloat16", "float16", "float32")
 REGISTRY_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     workspace: Workspace
     target: str
     overrides: Mapping[str, Any]  # compiler options, and tuning columns that replace those of the chosen rows
+    topology: Topology  # of the very GPU, if the plan is for one
 
 
 def cdiv(size: int, tile: int) -> int:
@@ -38,11 +40,6 @@ def cdiv(size: int, tile: int) -> int:
 
 def round_up(size: int, step: int) -> int:
     return cdiv(size, step) * step
-
-
-def splits(row: Row, tiles: int, iterations: int) -> int:
-    """How many workgroups split each tile's loop, to bring their number up to the row's `workgroups`."""
-    return max(min(row["workgroups"] // max(tiles, 1), iterations // _FEWEST_ITERATIONS), 1)
 
 
 class StageList:
@@ -62,6 +59,15 @@ class StageList:
             column.name: overrides[column.name] for column in registry.tuning if column.name in overrides
         }
         return registry.changed(row, changed) if changed else row
+
+    def workgroups(self, row: Row) -> int:
+        """The row's `workgroups`, which is for the target's usual GPU, in proportion to this one's size."""
+        usual = Topology.of(self.request.target)
+        return cdiv(row["workgroups"] * self.request.topology.compute_units, usual.compute_units)
+
+    def splits(self, row: Row, tiles: int, iterations: int) -> int:
+        """How many workgroups split each tile's loop, to bring their number up to the row's `workgroups`."""
+        return max(min(self.workgroups(row) // max(tiles, 1), iterations // _FEWEST_ITERATIONS), 1)
 
     def launch(
         self,
@@ -83,6 +89,8 @@ class StageList:
         if any(size > limit for size, limit in zip((x, y, z), LARGEST_GRID, strict=True)):
             raise Unsupported(f"{name}: the grid {(x, y, z)} is too large; the largest is {LARGEST_GRID}")
         options = {key: value for key, value in self.request.overrides.items() if key in OPTION_NAMES}
+        if (chiplets := self.request.topology.chiplets) != Topology.of(self.request.target).chiplets:
+            options.setdefault("chiplets", chiplets)
         tuned = row.constants if row else {}
         source = f"wavec.kernels.{kernel}"
         self.stages.append(

@@ -19,7 +19,7 @@ from wavec.runtime.launch import Launch
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection, default_target
 from wavec.runtime.torch_internals import mark_written
-from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
+from wavec.targets import DEFAULT_TARGET, TARGET_NAMES, Topology
 
 DEFAULT_ORDER = ("hip", "cpu")
 
@@ -29,10 +29,13 @@ _log = logging.getLogger("wavec")
 class Plan:
     """The stages that compute a graph on one back end. Kernels are compiled when they first run."""
 
-    def __init__(self, dataflow: Dataflow, selection: Selection, overrides: Mapping[str, Any]) -> None:
+    def __init__(
+        self, dataflow: Dataflow, selection: Selection, overrides: Mapping[str, Any], topology: Topology
+    ) -> None:
         assert selection.backend and selection.target
         self.dataflow, self.selection, self.overrides = dataflow, selection, overrides
         self.backend, self.target = selection.backend, selection.target
+        self.topology = topology
         self.skipped: Mapping[str, str] = {}  # why each back end that was tried first did not apply
         self.outputs = {name: value.spec for name, value in dataflow.outputs.items()}
         self.stages, self.workspace_bytes = self._lay_out()
@@ -88,7 +91,7 @@ class Plan:
         inputs = {name: view_of(name, buffers[name]) for name in self.dataflow.inputs}
         if inputs == self.dataflow.inputs:
             return self
-        return Plan(self.dataflow._replace(inputs=inputs), self.selection, self.overrides)
+        return Plan(self.dataflow._replace(inputs=inputs), self.selection, self.overrides, self.topology)
 
     def _lay_out(self) -> tuple[list[Stage], int]:
         workspace, buffers, stages = Workspace(), dict(self.dataflow.inputs), list[Stage]()
@@ -99,7 +102,9 @@ class Plan:
                 output = returned.get(buffer)
                 buffers[buffer] = View.contiguous(output, spec) if output else workspace.allocate(*spec)
             tensors = op.arrange({name: value.view(buffers) for name, value in values.items()})
-            stages += op.stages(self.backend, Request(tensors, workspace, self.target, self.overrides))
+            stages += op.stages(
+                self.backend, Request(tensors, workspace, self.target, self.overrides, self.topology)
+            )
         tunable = [name for stage in stages if isinstance(stage, KernelStage) for name in stage.candidates]
         unknown = self.overrides.keys() - {*tunable, *OPTION_NAMES}
         if unknown and self.backend not in HOST_PACKAGES:
@@ -117,8 +122,8 @@ def choose_plan(
     reasons: dict[str, str] = {}
     for backend in [selection.backend] if selection.backend else DEFAULT_ORDER:
         try:
-            target = _target(backend, selection.target, device)
-            plan = Plan(dataflow, selection._replace(backend=backend, target=target), overrides)
+            target, topology = _target(backend, selection.target, device)
+            plan = Plan(dataflow, selection._replace(backend=backend, target=target), overrides, topology)
         except Unsupported as refusal:
             reasons[backend] = str(refusal)
         else:
@@ -129,14 +134,15 @@ def choose_plan(
     raise Unsupported(f"no back end can compute {ops}", reasons)
 
 
-def _target(backend: str, wanted: str | None, device: int | None) -> str:
+def _target(backend: str, wanted: str | None, device: int | None) -> tuple[str, Topology]:
     if backend != "hip":
         if device is not None:
             raise Unsupported(f"the tensors are on GPU {device}, and this back end works in host memory")
-        return wanted or (default_target() if backend == "emulator" else DEFAULT_TARGET)
+        target = wanted or (default_target() if backend == "emulator" else DEFAULT_TARGET)
+        return target, Topology.of(target)
     if reason := devices.missing():
         raise Unsupported(reason)
-    found = devices.device(devices.matching(wanted) if wanted and device is None else device).target
-    if found not in TARGET_NAMES or wanted not in (None, found):
+    gpu = devices.device(devices.matching(wanted) if wanted and device is None else device)
+    if (found := gpu.target) not in TARGET_NAMES or wanted not in (None, found):
         raise Unsupported(f"the GPU is a {found}, not a {wanted or ' or '.join(TARGET_NAMES)}")
-    return found
+    return found, Topology.of(found, gpu.compute_units)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from wavec import samples
 from wavec.lazy import np
 from wavec.plans.buffers import dtype_name
-from wavec.plans.launches import GPU_FLOATS, LONGEST_AXIS, Request, StageList, cdiv, splits
+from wavec.plans.launches import GPU_FLOATS, LONGEST_AXIS, Request, StageList, cdiv
 from wavec.plans.op import FLOATS, Choices, Tensors, store
 from wavec.plans.records.mx import MXOp, convert
 from wavec.plans.registry import (
@@ -208,7 +208,7 @@ def _matmul_stages(op: ScaledMatmul, request: Request) -> list[KernelStage]:
         scales = [launches.reshape(view, view.shape[0], view.shape[1] // 4, 4) for view in scales]
 
     tiles = cdiv(m, row["ts_m"]) * cdiv(n, row["ts_n"])
-    parts = splits(row, tiles, cdiv(k, row["ts_k"]))
+    parts = launches.splits(row, tiles, cdiv(k, row["ts_k"]))
     out = tensors["c"] if parts == 1 else request.workspace.allocate((parts, m, n), "float32")
     arguments = {"a": a, "a_scale": scales[0], "b": b, "b_scale": scales[1], "out": out}
     constants = {"A_FORMAT": options.a_format, "B_FORMAT": options.b_format}

@@ -89,7 +89,7 @@ class RMSNormBackward(NormOp):
     def gpu_stages(self, request: Request) -> list[KernelStage]:
         launches, columns = _Launches(self, request), self.columns
         down, across = launches.grid
-        most = cdiv(launches.tiles["workgroups"], across)
+        most = cdiv(launches.workgroups(launches.tiles), across)
         count = min(down, most)
         parts: dict[str, Any] = {"dbias_parts": None}
         for name in list(self.outputs)[1:]:

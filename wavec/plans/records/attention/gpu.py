@@ -17,7 +17,6 @@ LARGEST_DIM = 256
 LONGEST_SEQUENCE = 2**29  # so that a position, the diagonal and a window's bound add up in 32 bits
 
 MOST_SPLITS = 64
-COMPUTE_UNITS = {"gfx90a": 104, "gfx942": 304, "gfx950": 256}
 
 _DIM_STEP = 8  # rows of other lengths are copied into padded ones, for 16-byte accesses
 _TILE_DIM_STEP = 32

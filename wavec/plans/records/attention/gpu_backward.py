@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from wavec.plans.launches import Request, cdiv
 from wavec.plans.records.attention import registries
-from wavec.plans.records.attention.gpu import COMPUTE_UNITS, MOST_SPLITS, ROW_TILE, Launches
+from wavec.plans.records.attention.gpu import MOST_SPLITS, ROW_TILE, Launches
 from wavec.plans.records.attention.shapes import AttentionOp
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
@@ -79,7 +79,7 @@ def _head_splits(launches: Launches, tiles: int) -> int:
     """How many workgroups split the query heads of each tile of keys, where the tiles leave the GPU idle."""
     group, queries = launches.sizes.heads // launches.sizes.kv_heads, launches.longest_q
     # Under a causal mask a short tile and a long one take the time of the longest.
-    places = COMPUTE_UNITS[launches.request.target] * (2 if launches.features["BAND"] == "causal" else 1)
+    places = launches.request.topology.compute_units * (2 if launches.features["BAND"] == "causal" else 1)
     saves_workspace = not launches.op.options.atomic32  # which is what A16 is for
     if queries < registries.FEWEST_SPLIT_QUERIES or saves_workspace:
         return 1

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from wavec.plans.launches import Request, cdiv, splits
+from wavec.plans.launches import Request, cdiv
 from wavec.plans.records.attention import registries
-from wavec.plans.records.attention.gpu import COMPUTE_UNITS, MOST_SPLITS, ROW_TILE, Launches
+from wavec.plans.records.attention.gpu import MOST_SPLITS, ROW_TILE, Launches
 from wavec.plans.records.attention.shapes import DESCALES, AttentionOp
 from wavec.plans.stages import KernelStage
 
@@ -35,7 +35,7 @@ def forward(op: AttentionOp, request: Request) -> list[KernelStage]:
 def _decodes(launches: Launches) -> bool:
     """Whether the queries are a few new tokens, or a chunk of a long prompt that leaves the GPU idle."""
     queries, keys = launches.longest_q, launches.longest_k
-    idle = 2 * launches.query_tiles(64) <= COMPUTE_UNITS[launches.request.target]
+    idle = 2 * launches.query_tiles(64) <= launches.request.topology.compute_units
     return keys >= registries.FEWEST_DECODED_KEYS and (
         queries <= registries.MOST_DECODED_QUERIES or (idle and 4 * queries <= keys)
     )
@@ -52,7 +52,8 @@ def _heads_can_be_rows(op: AttentionOp) -> bool:
 def _decode(launches: Launches, arguments: dict[str, Any], constants: Mapping[str, Any]) -> None:
     row = launches.row(registries.ATTENTION_DECODE, launches.key)
     count = min(
-        splits(row, launches.query_tiles(row["ts_qo"]), cdiv(launches.longest_k, row["ts_kv"])), MOST_SPLITS
+        launches.splits(row, launches.query_tiles(row["ts_qo"]), cdiv(launches.longest_k, row["ts_kv"])),
+        MOST_SPLITS,
     )
     out, maxima, sums = (
         launches.allocate((count, *arguments[name].shape), "float32") for name in ("out", "lse", "lse")
