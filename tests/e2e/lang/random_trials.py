@@ -1,90 +1,18 @@
 """Runs a random kernel on the emulator and in NumPy, and shrinks it if they differ."""
 
 import ast
-import linecache
-import random
-import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 import wavec
-import wavec.lang as wl
 from tests.e2e.lang import numpy_lang
-from tests.e2e.lang.embedding import LAYOUTS, embed
-from tests.e2e.lang.random_kernels import RESULTS, Writer
-from tests.e2e.lang.random_memory import BoundsWriter, OverlapWriter
-from tests.e2e.lang.random_objects import ObjectWriter
-from tests.e2e.lang.random_pipelines import PipelineWriter
 from wavec.lowering.tiles import banks
-from wavec.targets import TARGET_NAMES
-
-GROUPS = 2
-WRITERS = (Writer, PipelineWriter, OverlapWriter, ObjectWriter, BoundsWriter)  # seeds take them in turn
-TENSORS = ("a", "b", "c", "p", "q", "results")
+from wavec.selftest.fuzzing.trials import GROUPS, TENSORS, Refused, Trial
 
 
-class Refused(Exception):
-    """An error that the docs allow: too much LDS, or objects that differ between run-time paths."""
-
-
-@dataclass
-class Record:
-    x: object
-    y: object
-
-
-@dataclass(frozen=True)
-class Trial:
-    seed: int
-    writer: type
-    target: str
-    waves: int
-    n: int  # the kernel's scalar argument
-    options: dict
-    tensors: dict  # the type, shape and layout of each
-    body: str
-
-    @classmethod
-    def draw(cls, seed):
-        generator, writer = random.Random(seed), WRITERS[seed % len(WRITERS)]
-        choose, dtypes = generator.choice, writer.choose_dtypes(generator)
-        tensors = {}
-        for name, dtype in dtypes.items():
-            sizes = [choose([16 * generator.randint(1, 12), generator.randint(1, 150)]) for _ in range(2)]
-            shape = (GROUPS, RESULTS, 256, 256) if name == "results" else (GROUPS, *sizes)
-            tensors[name] = (
-                dtype,
-                shape,
-                "dense" if name == "results" else choose([*LAYOUTS, *["padded"] * 4]),
-            )
-        waves, target = choose(writer.waves_choices), choose(TARGET_NAMES)
-        options = {"max_vgprs": choose([None, None, 64, 96]), "max_sgprs": choose([None, None, 48])}
-        longest = choose(writer.longest)
-        while len(body := "\n".join(writer(generator, dtypes, waves, target).body())) > longest:
-            pass
-        return cls(seed, writer, target, waves, generator.randrange(5), options, tensors, body)
-
-    def arrays(self):
-        generator = np.random.default_rng(self.seed)
-        return {
-            name: embed(generator.integers(-8, 8, shape, np.int8).astype(getattr(numpy_lang, dtype)), layout)
-            for name, (dtype, shape, layout) in self.tensors.items()
-        }
-
-    def function(self, language, parameters, prologue=""):
-        text = (
-            f"def kernel({', '.join(parameters)}):\n" + textwrap.indent(prologue + self.body, "    ") + "\n"
-        )
-        name = f"<random kernel {self.seed}>"
-        linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-        exec(
-            compile(text, name, "exec"),
-            namespace := {"wl": language, "Record": Record, "__name__": "random_kernel"},
-        )
-        return namespace["kernel"]
-
+class CheckedTrial(Trial):
     def expected(self):
         arrays, function = self.arrays(), self.function(numpy_lang, [*TENSORS, "n", "group"])
         for group in range(GROUPS):
@@ -92,32 +20,15 @@ class Trial:
                 function(*map(numpy_lang.Tensor, arrays.values()), self.n, group)
         return arrays
 
-    def program(self):
-        parameters = [*(f"{name}: wl.Tensor" for name in TENSORS), "n: wl.i32"]
-        kernel = wl.kernel(self.function(wl, parameters, "group = wl.workgroup(0)\n"), waves=self.waves)
-        return wavec.compile(kernel, target=self.target, check_allocation=True, verify=True, **self.options)
-
     def check(self):
         expected, arrays = self.expected(), self.arrays()
-        try:
-            with (
-                wavec.use(
-                    "emulator",
-                    seed=self.seed,
-                    strict=True,
-                    buffer_bounds=("silicon", "manual")[self.seed % 2],
-                ),
-                mock.patch(
-                    "wavec.lowering.tiles.buffers.arrange", banks.arrange if self.seed % 3 else _unpadded
-                ),
-            ):
-                self.program().launch(*arrays.values(), self.n, grid=GROUPS)
-        except wavec.CompileError as error:
-            if "bytes of LDS" in error.message:
-                raise Refused("too much LDS") from error
-            if self.writer.may_be_refused and error.location and "random kernel" in error.location.file:
-                raise Refused("its objects") from error
-            raise
+        with (
+            wavec.use(
+                "emulator", seed=self.seed, strict=True, buffer_bounds=("silicon", "manual")[self.seed % 2]
+            ),
+            mock.patch("wavec.lowering.tiles.buffers.arrange", banks.arrange if self.seed % 3 else _unpadded),
+        ):
+            self.bind(arrays, check_allocation=True, verify=True).run()
         for name, array in arrays.items():
             assert np.array_equal(array, expected[name]), f"{name} differs"
             outside = [
@@ -147,10 +58,6 @@ class Trial:
             else:
                 position += 1
         return trial
-
-    def __str__(self):
-        header = f"seed {self.seed}, {self.target}, waves={self.waves}, n={self.n}, {self.options}"
-        return f"{header}\n{self.tensors}\n{self.body}"
 
 
 def _unpadded(shape, bits, first, patterns, bank_count, *loaded_directly):

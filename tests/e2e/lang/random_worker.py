@@ -33,11 +33,11 @@ class Worker:
 
 
 def _outcome(seed, shrink):
-    from tests.e2e.lang.random_trials import Refused, Trial
+    from tests.e2e.lang.random_trials import CheckedTrial, Refused
 
     faulthandler.enable()
     faulthandler.dump_traceback_later(TIME_LIMIT, exit=True)
-    trial = Trial.draw(seed)
+    trial = CheckedTrial.draw(seed)
     try:
         trial.check()
     except Refused as reason:

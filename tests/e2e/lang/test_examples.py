@@ -9,8 +9,8 @@ from examples.paged_decode import paged_decode
 from examples.softmax import softmax
 from examples.swiglu import swiglu
 from examples.vector_add import vector_add
-from tests.e2e.lang.embedding import embed, surroundings
 from wavec.runtime.arrays import describe
+from wavec.selftest.fuzzing.embedding import embed, surroundings
 
 SMALL_TILES = {"BM": 64, "BN": 64}
 

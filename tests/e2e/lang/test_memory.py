@@ -8,7 +8,7 @@ import pytest
 
 import wavec
 import wavec.lang as wl
-from tests.e2e.lang.embedding import LAYOUTS, embed, surroundings
+from wavec.selftest.fuzzing.embedding import LAYOUTS, embed, surroundings
 
 
 def counting(*shape, dtype=np.float32):

@@ -8,7 +8,7 @@ import pytest
 
 import wavec
 import wavec.lang as wl
-from tests.e2e.lang.embedding import embed, surroundings
+from wavec.selftest.fuzzing.embedding import embed, surroundings
 
 Floats = wl.Tensor[wl.f32, 1]
 Matrix = wl.Tensor[wl.f32, 2]

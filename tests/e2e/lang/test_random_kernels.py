@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.e2e.lang.random_trials import WRITERS
 from tests.e2e.lang.random_worker import Worker
+from wavec.selftest.fuzzing.trials import WRITERS
 
 SEEDS = 60
 

@@ -1,12 +1,15 @@
 """Arrays laid out inside larger ones, whose other elements show any stray read or write."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 LAYOUTS = ("dense", "padded", "misaligned", "strided", "transposed", "reversed")
 _MARGIN = 16
 
 
-def embed(array, layout):
+def embed(array: NDArray[Any], layout: str) -> NDArray[Any]:
     """A copy of `array` with the given kind of strides. Around it is NaN, or 77 for integers."""
     shape = np.array(array.shape[::-1] if layout == "transposed" else array.shape)
     step = 2 if layout == "strided" else 1
@@ -21,10 +24,10 @@ def embed(array, layout):
     return view
 
 
-def surroundings(view):
+def surroundings(view: NDArray[Any]) -> bytes:
     """The bytes of the memory around an embedded array."""
     inside = view.copy()
     view[...] = 0
-    around = view.base.tobytes()
+    around = np.asarray(view.base).tobytes()
     view[...] = inside
     return around

@@ -1,6 +1,6 @@
 """Random kernels that keep run-time values in Python objects, and change and alias those at run time."""
 
-from tests.e2e.lang.random_kernels import Writer
+from wavec.selftest.fuzzing.kernels import Value, Writer
 
 _SETUP = """\
 u, v = [1, n], [group, 4]
@@ -26,14 +26,14 @@ class ObjectWriter(Writer):
     waves_choices = (1, 1, 1, 4)
     may_be_refused = True  # where wavec cannot give Python's result
 
-    def statements(self):
+    def statements(self) -> None:
         self.lines += _SETUP
         self.aliasing = self.pick(0, 0.1, 0.3)
         self.block("", self.random.randint(2, 4), 0, can_leave=False)
         self.lines.append(f"for place, cell in enumerate([{', '.join(_CELLS)}]):")
         self.lines.append("    wl.store(results[group, 0].at(0, place), wl.full((), cell, wl.i32))")
 
-    def scalar(self, depth=1):
+    def scalar(self, depth: int = 1) -> str:
         if depth == 0 or self.chance(0.5):
             return self.pick(*_CELLS, "n", "group", *self.counters, str(self.random.randrange(4)))
         left, right, items = self.scalar(0), self.scalar(0), self.pick(*_LISTS)
@@ -54,7 +54,7 @@ class ObjectWriter(Writer):
             ),
         )
 
-    def condition(self, depth=1):
+    def condition(self, depth: int = 1) -> str:
         if depth and self.chance(0.3):
             first, second, left = self.pick(*_LISTS), self.pick(*_LISTS), self.scalar(0)
             return self.pick(
@@ -67,12 +67,12 @@ class ObjectWriter(Writer):
             f"{self.pick('n', 'group', *self.counters)} {self.pick('<', '>=', '!=', '==')} {self.scalar(0)}"
         )
 
-    def define(self, indent):
+    def define(self, indent: str) -> None:
         self.lines.append(f"{indent}{self.pick(*_CELLS)} {self.pick('=', '+=')} {self.scalar()} % 100")
 
     count = write = define
 
-    def update(self, indent, _among=None):
+    def update(self, indent: str, _among: list[Value] | None = None) -> None:
         target, other = self.pick(*_LISTS[:4]), self.pick(*_LISTS)
         if self.chance(self.aliasing):
             line = self.pick(

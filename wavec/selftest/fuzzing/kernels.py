@@ -2,7 +2,8 @@
 
 import math
 import random
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 SIZES = (1, 2, 3, 4, 6, 7, 8, 15, 16, 16, 16, 16, 24, 32, 32, 32, 48, 64, 64, 80, 96, 96, 128, 256)
 STORED = ("i8", "i16", "i32", "i64", "f16", "bf16", "bf16", "f32", "f64", "fp8_e4m3")
@@ -10,90 +11,95 @@ MULTIPLIED = ("f16", "bf16", "bf16", "bf16", "f32", "i8", "fp8_e4m3", "fp8_e4m3f
 SCALED = ("fp8_e4m3", "fp6_e2m3", "fp4")
 RESULTS = 6
 
+Shape = tuple[int, ...]
+Choice = TypeVar("Choice")
+
 
 class Value(NamedTuple):
     code: str
     dtype: str
-    shape: tuple
+    shape: Shape
     small: bool = False  # within [-8, 8]; other floats stay far below 2²⁴
     shared: bool = False
 
 
-def converted(value, dtype):
+def converted(value: Value, dtype: str) -> Value:
     return value if value.dtype == dtype else Value(f"{value.code}.to(wl.{dtype})", dtype, *value[2:4])
 
 
-def small(value, dtype):
+def small(value: Value, dtype: str) -> Value:
     if not value.small:
         value = Value(f"(({converted(value, 'i32').code} & 15) - 8)", "i32", value.shape, True)
     return converted(value, dtype)
 
 
-def is_size(size):
+def is_size(size: int) -> bool:
     return size // (size & -size) <= 15
 
 
 class Writer:
     """Tensors `a`, `b` and `c` are only read. `p` takes stores, `q` atomics and `results` the last tiles."""
 
-    longest = (600, 600, 800, 800, 1000, 1000, 1400, 3000)  # in characters; the time to compile follows them
-    waves_choices = (1, 1, 2, 2, 4, 4, 4, 4, 8, 8, 16)
+    # In characters; the time to compile follows them.
+    longest: Sequence[int] = (600, 600, 800, 800, 1000, 1000, 1400, 3000)
+    waves_choices: Sequence[int] = (1, 1, 2, 2, 4, 4, 4, 4, 8, 8, 16)
     may_be_refused = False
 
     @classmethod
-    def choose_dtypes(cls, generator):
+    def choose_dtypes(cls, generator: random.Random) -> dict[str, str]:
         atomic = generator.choice(["i32", "f32"])
         return {name: generator.choice(STORED) for name in "abcp"} | {"q": atomic, "results": "i32"}
 
-    def __init__(self, generator: random.Random, dtypes, waves, target):
+    def __init__(self, generator: random.Random, dtypes: dict[str, str], waves: int, target: str) -> None:
         self.random, self.dtypes, self.waves, self.target = generator, dtypes, waves, target
         self.limit = waves * generator.choice([512, 512, 1024, 2048])
         self.sizes = generator.sample(SIZES, 3)
-        self.tiles, self.scalars, self.counters = [], ["n", "group"], []
-        self.lines, self.names = [], 0
+        self.tiles, self.scalars, self.counters = list[Value](), ["n", "group"], list[str]()
+        self.lines, self.names = list[str](), 0
 
-    def body(self):
+    def body(self) -> list[str]:
         self.statements()
         for place, value in enumerate(self.tiles[-RESULTS:]):
             self.lines.append(f"wl.store(results[group, {place}].tile(0, 0, {value.shape}), {value.code})")
         return self.lines
 
-    def statements(self):
+    def statements(self) -> None:
         for _ in range(self.pick(1, 1, 2)):
             self.define("")
         self.block("", self.random.randint(1, 5), depth=0, can_leave=False)
 
-    def chance(self, probability):
+    def chance(self, probability: float) -> bool:
         return self.random.random() < probability
 
-    def pick(self, *choices):
+    def pick(self, *choices: Choice) -> Choice:
         return self.random.choice(choices)
 
-    def name(self, prefix):
+    def name(self, prefix: str) -> str:
         self.names += 1
         return f"{prefix}{self.names}"
 
-    def size(self, beside, multiple=1):
+    def size(self, beside: int, multiple: int = 1) -> int:
         fitting = [size for size in self.sizes if size * beside <= self.limit and size % multiple == 0]
         return self.pick(*fitting) if fitting else multiple
 
-    def shape(self, multiple=1):
+    def shape(self, multiple: int = 1) -> Shape:
         rows = self.size(multiple, multiple)
         return rows, self.size(rows, multiple)
 
-    def scalar(self, depth=1):
+    def scalar(self, depth: int = 1) -> str:
         if depth == 0 or self.chance(0.4):
             return self.pick(*self.scalars, *self.counters, str(self.random.randrange(4)))
         left, right = self.scalar(depth - 1), self.scalar(depth - 1)
-        return self.pick(
+        makers: tuple[Callable[[], str], ...] = (
             lambda: f"({left} {self.pick('+', '-', '*', '^')} {right})",
             lambda: f"({left} {self.pick('//', '%')} {self.pick(2, 3, -2)})",
             lambda: f"{self.pick('min', 'max')}({left}, {right})",
             lambda: f"int({self.pick('a', 'b', 'c')}[0, {left} + 0, {right} + 0])",
             lambda: f"({left} if {self.condition(0)} else {right})",
-        )()
+        )
+        return self.pick(*makers)()
 
-    def condition(self, depth=1):
+    def condition(self, depth: int = 1) -> str:
         if depth and self.chance(0.15):
             return f"{self.mask(self.shape()).code}.any()"
         if depth and self.chance(0.25):
@@ -101,7 +107,7 @@ class Writer:
         known = self.pick(*self.scalars, *self.counters)
         return f"{known} {self.pick('<', '>=', '!=', '==')} {self.scalar(depth)}"
 
-    def window(self, shape, names="abc"):
+    def window(self, shape: Shape, names: str = "abc") -> tuple[str, str]:
         name = self.pick(*names)
         view = f"{name}[group]"
         if name in "abc":
@@ -116,11 +122,11 @@ class Writer:
             origin[axis] = f"{self.counters[-1]} * {shape[axis]}"
         return f"{view}{'.T' * self.chance(0.25)}.tile({', '.join(origin)}, {shape})", self.dtypes[name]
 
-    def tile(self, shape, depth=2):
+    def tile(self, shape: Shape, depth: int = 2) -> Value:
         known = [value for value in self.tiles if value.shape == shape]
         if known and self.chance(0.3 if depth else 0.75):
             return self.pick(*known)
-        makers = [self.load, self.load, self.stage, self.iota]
+        makers: list[Callable[[Shape, int], Value | None]] = [self.load, self.load, self.stage, self.iota]
         if depth:
             makers = [self.load, self.stage, self.elementwise, self.elementwise, self.where, self.transpose]
             makers += [self.slice, self.concatenate, self.reshape, self.share, self.gather, self.rank_three]
@@ -128,21 +134,21 @@ class Writer:
             makers += [self.reduce] * 12 * (1 in shape) + [self.mma] * 6 * (math.gcd(*shape) % 16 == 0)
         return self.pick(*makers)(shape, depth - 1) or self.load(shape, 0)
 
-    def operand(self, shape, depth):
+    def operand(self, shape: Shape, depth: int) -> Value:
         """A tile that broadcasts to `shape`."""
         return self.tile(self.pick(shape, shape, (shape[0], 1), (1, shape[1])), depth)
 
-    def mask(self, shape, depth=0):
+    def mask(self, shape: Shape, depth: int = 0) -> Value:
         return Value(
             f"({converted(self.operand(shape, depth), 'i32').code} > {self.scalar(0)})", "bool_", shape
         )
 
-    def load(self, shape, _depth):
+    def load(self, shape: Shape, _depth: int) -> Value:
         window, dtype = self.window(shape, "abcabcp")
         option = self.pick("", "", "", ", other=3", ", prefetch=True", ", cache='streaming'")
         return Value(f"wl.load({window}{option})", dtype, shape, True)
 
-    def other_rank(self, shape, _depth):
+    def other_rank(self, shape: Shape, _depth: int) -> Value:
         name, function = self.pick("a", "b", "c"), self.pick("load", "load", "stage")
         row, column = self.scalar(0), self.scalar(0)
         if shape[0] == 1:
@@ -154,56 +160,56 @@ class Writer:
             code = block + self.pick("[0]", "[1]", ".max(0)[0]")
         return Value(code, self.dtypes[name], shape, True, function == "stage")
 
-    def compare(self, shape, depth):
+    def compare(self, shape: Shape, depth: int) -> Value:
         tested = converted(self.tile(shape, depth), "i32").code
         return Value(
             f"(({tested} > 0) {self.pick('&', '|', '^')} {self.mask(shape).code})", "bool_", shape, True
         )
 
-    def stage(self, shape, _depth):
+    def stage(self, shape: Shape, _depth: int) -> Value:
         window, dtype = self.window(shape)
         return Value(f"wl.stage({window})", dtype, shape, True, True)
 
-    def share(self, shape, depth):
+    def share(self, shape: Shape, depth: int) -> Value:
         value = self.tile(shape, depth)
         return value._replace(code=f"wl.share({value.code})", shared=True)
 
-    def iota(self, shape, _depth):
+    def iota(self, shape: Shape, _depth: int) -> Value:
         if self.chance(0.3):
             return Value(f"wl.full({shape}, {self.scalar()}, wl.i32)", "i32", shape)
         return Value(f"(wl.iota({shape}, 0) * 5 - wl.iota({shape}, 1))", "i32", shape)
 
-    def gather(self, shape, depth):
+    def gather(self, shape: Shape, depth: int) -> Value:
         name, rows = self.pick("a", "b", "c"), small(self.tile((shape[0], 1), depth), "i32")
         return Value(f"{name}[0, {rows.code}, wl.iota((1, {shape[1]}), 1)]", self.dtypes[name], shape, True)
 
-    def elementwise(self, shape, depth):
+    def elementwise(self, shape: Shape, depth: int) -> Value:
         left, right = self.tile(shape, depth), self.operand(shape, depth)
         if left.dtype == "f32" or self.chance(0.3):
             left = left if left.dtype == "f32" else small(left, self.pick("f32", "f32", "bf16", "f16"))
             symbol = self.pick("+", "-", "*") if left.small else "+"
             return Value(f"({left.code} {symbol} {small(right, left.dtype).code})", left.dtype, shape)
-        left, right = converted(left, "i32").code, converted(right, "i32").code
+        a, b = converted(left, "i32").code, converted(right, "i32").code
         code = self.pick(
-            f"({left} {self.pick('+', '-', '*', '^', '|')} {right})",
-            f"({left} * 3 + {right})",
-            f"wl.{self.pick('maximum', 'minimum')}({left}, {right})",
-            f"({left} {self.pick('+', '*')} {self.scalar()})",
-            f"({left} {self.pick('//', '%', '>>')} {self.pick(2, 4, 7)})",
+            f"({a} {self.pick('+', '-', '*', '^', '|')} {b})",
+            f"({a} * 3 + {b})",
+            f"wl.{self.pick('maximum', 'minimum')}({a}, {b})",
+            f"({a} {self.pick('+', '*')} {self.scalar()})",
+            f"({a} {self.pick('//', '%', '>>')} {self.pick(2, 4, 7)})",
         )
         return Value(code, "i32", shape)
 
-    def where(self, shape, depth):
+    def where(self, shape: Shape, depth: int) -> Value:
         chosen = self.tile(shape, depth)
         other, rare = small(self.operand(shape, 0), chosen.dtype), self.chance(0.3)
         code = f"wl.where({self.mask(shape, depth).code}, {chosen.code}, {other.code}, rare={rare})"
         return chosen._replace(code=code, shared=False)
 
-    def transpose(self, shape, depth):
+    def transpose(self, shape: Shape, depth: int) -> Value:
         value = self.tile(shape[::-1], depth + self.chance(0.5))
         return value._replace(code=f"{value.code}.T", shape=shape)
 
-    def slice(self, shape, depth):
+    def slice(self, shape: Shape, depth: int) -> Value:
         larger = [v.shape for v in self.tiles if v.shape[0] >= shape[0] and v.shape[1] >= shape[1]]
         whole = self.pick(*larger, (shape[0] * 2, shape[1]), (shape[0], shape[1] * 2))
         starts = [
@@ -216,7 +222,7 @@ class Writer:
         value = self.tile(whole, depth)
         return value._replace(code=f"{value.code}[{', '.join(spans)}]", shape=shape)
 
-    def concatenate(self, shape, depth):
+    def concatenate(self, shape: Shape, depth: int) -> Value | None:
         axis = self.random.randrange(2)
         cuts = [cut for cut in (shape[axis] // 2, shape[axis] // 4, 16, 64) if 0 < cut < shape[axis]]
         if not cuts or not is_size(cut := self.pick(*cuts)) or not is_size(shape[axis] - cut):
@@ -227,14 +233,14 @@ class Writer:
         code = f"wl.concatenate([{first.code}, {small(second, first.dtype).code}], {axis})"
         return first._replace(code=code, shape=shape, shared=False)
 
-    def reshape(self, shape, depth):
+    def reshape(self, shape: Shape, depth: int) -> Value | None:
         factor = self.pick(2, 4, 16)
         if shape[1].bit_count() != 1 or shape[1] % factor:
             return None
         value = self.tile((shape[0] * factor, shape[1] // factor), depth)
         return value._replace(code=f"{value.code}.reshape{shape}", shape=shape)
 
-    def rank_three(self, shape, depth):
+    def rank_three(self, shape: Shape, depth: int) -> Value | None:
         (rows, columns), factor = shape, self.pick(2, 4, 8)
         if columns.bit_count() != 1 or columns % factor:
             return None
@@ -245,7 +251,7 @@ class Writer:
         blocks = f"{split}.to(wl.i32)"
         return Value(f"({blocks} - {blocks}.max({self.pick(1, 2)})).reshape{shape}", "i32", shape)
 
-    def reduce(self, shape, depth):
+    def reduce(self, shape: Shape, depth: int) -> Value:
         axis = shape.index(1)
         whole = (*shape[:axis], self.size(shape[1 - axis]), *shape[axis + 1 :])
         value, method = self.tile(whole, depth + self.chance(0.5)), self.pick("sum", "sum", "max", "min")
@@ -254,10 +260,10 @@ class Writer:
         value = small(value, "f32") if self.chance(0.5) else converted(value, "i32")
         return Value(f"{value.code}.sum({axis})", value.dtype, shape)
 
-    def scaled_mma(self, shape, depth):
+    def scaled_mma(self, shape: Shape, depth: int) -> Value:
         (rows, columns), depth_k = shape, self.pick(128, 128 if math.gcd(*shape) % 32 else 64)
 
-        def bits(side, mask, offset, dtype):
+        def bits(side: Shape, mask: int, offset: int, dtype: str) -> str:
             return f"(({converted(self.tile(side, depth), 'i32').code} & {mask}) + {offset}).to(wl.{dtype})"
 
         a = bits((rows, depth_k), 3, -1, self.pick(*SCALED))
@@ -265,7 +271,7 @@ class Writer:
         scales = bits((rows, depth_k // 32), 1, 127, "u8"), bits((depth_k // 32, columns), 1, 127, "u8")
         return Value(f"wl.mma({a}, {b}.T, a_scale={scales[0]}, b_scale={scales[1]})", "f32", shape)
 
-    def mma(self, shape, depth, accumulator=None):
+    def mma(self, shape: Shape, depth: int, accumulator: Value | None = None) -> Value:
         if self.target == "gfx950" and not accumulator and self.chance(0.3):
             return self.scaled_mma(shape, 0)
         dtype = self.pick(
@@ -284,11 +290,11 @@ class Writer:
             operands.append(f"waves=({self.waves}, 1)")
         return Value(f"wl.mma({', '.join(operands)})", total, shape)
 
-    def block(self, indent, count, depth, can_leave):
+    def block(self, indent: str, count: int, depth: int, can_leave: bool) -> None:
         tiles, scalars = len(self.tiles), len(self.scalars)
         for _ in range(count):
-            simple = [self.define, self.update, self.update, self.write, self.count]
-            nested = [self.branch, self.loop, self.loop] * (depth < 2)
+            simple: list[Any] = [self.define, self.update, self.update, self.write, self.count]
+            nested: list[Any] = [self.branch, self.loop, self.loop] * (depth < 2)
             if (statement := self.pick(*simple, *nested)) in simple:
                 statement(indent)
             else:
@@ -302,12 +308,12 @@ class Writer:
             self.update(indent, self.tiles[:tiles])
             del self.tiles[tiles:], self.scalars[scalars:]
 
-    def define(self, indent):
+    def define(self, indent: str) -> None:
         value = self.tile(self.shape(self.pick(1, 16)))
         self.tiles.append(value._replace(code=self.name("x")))
         self.lines.append(f"{indent}{self.tiles[-1].code} = {value.code}")
 
-    def update(self, indent, among=None):
+    def update(self, indent: str, among: list[Value] | None = None) -> None:
         candidates = [value for value in among or self.tiles if not value.shared]
         if not candidates:
             self.write(indent)
@@ -327,7 +333,7 @@ class Writer:
             code = small(Value(mixed, "i32", old.shape), old.dtype).code
         self.lines.append(f"{indent}{old.code} = {code}")
 
-    def count(self, indent):
+    def count(self, indent: str) -> None:
         code = self.scalar(2)
         if self.chance(0.5):
             code = f"{converted(self.tile(self.shape(), 1), 'i32').code}.{self.pick('sum', 'max')}()"
@@ -337,7 +343,7 @@ class Writer:
         self.lines.append(f"{indent}{name} = {code} % 5")
         self.scalars += [name] * (name not in self.scalars)
 
-    def write(self, indent):
+    def write(self, indent: str) -> None:
         shape, (name, function) = self.shape(), self.pick(("p", "store"), ("p", "store"), ("q", "atomic_add"))
         place, dtype = self.window(shape, name)
         if self.chance(0.2):
@@ -347,7 +353,7 @@ class Writer:
             f"{indent}wl.{function}({place}, {small(self.operand(shape, 2), dtype).code}{mask})"
         )
 
-    def branch(self, indent, depth, can_leave):
+    def branch(self, indent: str, depth: int, can_leave: bool) -> None:
         self.lines.append(f"{indent}if {self.condition()}:")
         self.block(indent + "    ", self.random.randint(0, 2), depth, can_leave)
         if self.chance(0.08) and depth == 1:
@@ -356,7 +362,7 @@ class Writer:
             self.lines.append(f"{indent}else:")
             self.block(indent + "    ", self.random.randint(0, 1), depth, can_leave)
 
-    def loop(self, indent, depth, _can_leave):
+    def loop(self, indent: str, depth: int, _can_leave: bool) -> None:
         counter, iterations = self.name("i"), self.pick("3", "n", f"{self.scalar()} % 5")
         kind = self.pick("range", "pipeline", "pipeline", "while", "backwards", "unroll")
         headers = {

@@ -1,0 +1,1 @@
+"""Random DSL kernels. The tests compare them with NumPy, and `wavec selftest` with the emulator."""
