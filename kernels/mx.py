@@ -11,6 +11,7 @@ from wavec.references.mx import (
     SCALE_BIAS,
     SHUFFLE_ORDER,
     SHUFFLED_ROWS,
+    scale_carry,
     shuffle_parts,
 )
 from wavec.references.rounding import limits
@@ -40,13 +41,19 @@ def regroup(parts: wl.Tile, bits: int, new_bits: int) -> wl.Tile:
 
 @wl.kernel
 def quantize(
-    x: wl.Tensor, codes: wl.Tensor, scales: wl.Tensor, FORMAT: wl.Const = "fp4", BLOCKS: wl.Const = 64
+    x: wl.Tensor,
+    codes: wl.Tensor,
+    scales: wl.Tensor,
+    FORMAT: wl.Const = "fp4",
+    RULE: wl.Const = "floor",
+    BLOCKS: wl.Const = 64,
 ) -> None:
     bits, mantissa, least, greatest, largest = fields(FORMAT)
     first, groups = wl.workgroup(0) * BLOCKS, BLOCKS * BLOCK // GROUP
     pattern = wl.load(x.tile(first, 0, (BLOCKS, BLOCK))).to(wl.f32).bitcast(wl.i32)
-    top = (pattern & _MAGNITUDE).max(1) >> _MANTISSA_BITS
-    finite, scale = top != NAN_SCALE, wl.maximum(top - greatest, 0)
+    top = (pattern & _MAGNITUDE).max(1)
+    finite = top >> _MANTISSA_BITS != NAN_SCALE
+    scale = wl.maximum((top + scale_carry(FORMAT, RULE) >> _MANTISSA_BITS) - greatest, 0)
     wl.store(scales.tile(first, 0, (BLOCKS, 1)), wl.where(finite, scale, NAN_SCALE))
 
     size = wl.minimum((pattern & _MAGNITUDE).bitcast(wl.f32) * power_of_two(SCALE_BIAS - scale), largest)

@@ -13,18 +13,19 @@ from wavec.references.rounding import limits
 _SAFE_EXPONENT = 32
 
 
-def quantize(x: Array, format: str) -> tuple[Array, Array]:
+def quantize(x: Array, format: str, rule: str = "floor") -> tuple[Array, Array]:
     if x.dtype == np.float64:  # ml_dtypes would round twice, by way of float32
-        return mx.quantize(x, format)
+        return mx.quantize(x, format, rule)
     bits, element = FORMATS[format].bits, FORMATS[format].element
-    limit = np.float32(limits(element).max)
+    limit, carry = np.float32(limits(element).max), mx.scale_carry(format, rule)
     codes = np.empty((len(x), x.shape[1] * bits // 8), np.uint8)
     scales = np.empty((len(x), x.shape[1] // BLOCK), np.uint8)
 
     def encode(rows: slice) -> None:
         blocks = widen(x[rows]).reshape(-1, BLOCK)
-        exponent = (blocks.view(np.int32) & 0x7FFFFFFF).max(axis=1) >> 23
-        finite = exponent != NAN_SCALE
+        largest = (blocks.view(np.int32) & 0x7FFFFFFF).max(axis=1)
+        finite = largest >> 23 != NAN_SCALE
+        exponent = np.where(finite, largest + carry, largest) >> 23
         scale = np.maximum(exponent - (np.frexp(limit)[1] - 1), 0)
         scaled = blocks * np.ldexp(np.float32(1), SCALE_BIAS - scale)[:, None]
         scaled[~finite] = 0

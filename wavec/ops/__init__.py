@@ -8,9 +8,11 @@ from wavec.ops.attention import (
 )
 from wavec.ops.execution import last_plan
 from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul, shuffle_scales, shuffle_weights
+from wavec.ops.mx_storage import as_mx
 from wavec.ops.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 
 __all__ = [
+    "as_mx",
     "attention_backward",
     "dequantize_mx",
     "flash_attn_func",

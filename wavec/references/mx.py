@@ -35,6 +35,16 @@ FORMATS = {
 }
 
 
+SCALE_RULES = ("floor", "round_up", "even")
+
+
+def scale_carry(format: str, rule: str) -> int:
+    """What to add to the float32 bits of a block's largest magnitude, so that its exponent follows a rule."""
+    info = limits(FORMATS[format].element)
+    largest_mantissa = int(np.float32(info.max).view(np.int32)) % 2**23
+    return {"floor": 0, "round_up": 2**23 - 1 - largest_mantissa, "even": 2 ** (22 - int(info.nmant))}[rule]
+
+
 def pack(codes: Array, bits: int) -> Array:
     """Codes of `bits` bits along the last axis, as a little-endian stream of bytes."""
     stream = np.unpackbits(codes[..., None], axis=-1, count=bits, bitorder="little")
@@ -47,15 +57,20 @@ def unpack(packed: Array, bits: int) -> Array:
     return np.packbits(_split(stream, bits), axis=-1, bitorder="little")[..., 0]
 
 
-def quantize(x: Array, format: str) -> tuple[Array, Array]:
-    """Packed codes and scales, by OCP's floor rule. A block with an infinity or a NaN becomes NaN."""
+def quantize(x: Array, format: str, rule: str = "floor") -> tuple[Array, Array]:
+    """Packed codes and scales. A block with an infinity or a NaN becomes NaN."""
     bits, element = FORMATS[format].bits, FORMATS[format].element
     info = limits(element)
     blocks = _split(x.astype(np.float64), BLOCK)
     finite = np.isfinite(blocks).all(axis=-1, keepdims=True)
     blocks = np.where(finite, blocks, 0)
     largest = np.maximum(abs(blocks).max(axis=-1, keepdims=True), 2.0**-SCALE_BIAS)
-    exponent = np.clip(_floor_log2(largest) - (info.maxexp - 1), -SCALE_BIAS, SCALE_BIAS)
+    exponent = _floor_log2(largest) - (info.maxexp - 1)
+    if rule == "round_up":  # the least scale at which nothing saturates
+        exponent += np.ldexp(largest, -exponent) > float(info.max)
+    elif rule == "even":  # that of the largest magnitude, once it is rounded to the format's precision
+        exponent += np.ldexp(largest, -_floor_log2(largest)) >= 2 - 2.0 ** -(info.nmant + 1)
+    exponent = np.clip(exponent, -SCALE_BIAS, SCALE_BIAS)
     scaled = np.clip(np.ldexp(blocks, -exponent), float(info.min), float(info.max))
     spacing = np.ldexp(1.0, np.maximum(_floor_log2(scaled), info.minexp) - info.nmant)
     codes = (np.rint(scaled / spacing) * spacing).astype(element).view(np.uint8)

@@ -161,13 +161,16 @@ def test_conversions_give_the_bits_of_the_reference(format, backend):
     x = (rng.standard_normal((140, 192)) * 2.0 ** np.arange(-140, 140, 2).clip(max=125)[:, None]).astype("f")
     x[::2] = x[::2].astype("bfloat16")  # so that some values are ties
     x[0, :32], x[70, 0], x[71, 40] = 0, np.inf, np.nan
-    codes, scales = ops.quantize_mx(x[:, :96], format)
-    for found, right in zip((codes, scales), mx.quantize(x[:, :96], format), strict=True):
-        assert_array_equal(found, right)
+    x[80, 0], x[81, 0] = np.finfo("f").max, np.uint32(2**31 - 1).view("f")
+    for name, rule in itertools.product((backend, "cpu"), mx.SCALE_RULES):
+        with wavec.use(name):
+            codes, scales = ops.quantize_mx(x[:, :96], format, rule)
+        for found, right in zip((codes, scales), mx.quantize(x[:, :96], format, rule), strict=True):
+            assert_array_equal(found, right)
     codes[72:80] = np.arange(codes[72:80].size).reshape(8, -1) * 37
-    assert_array_equal(
-        ops.dequantize_mx(codes, scales, format), mx.dequantize(codes, scales, format).astype("f")
-    )
+    with np.errstate(over="ignore"):  # the largest float32 rounds up to infinity
+        right = mx.dequantize(codes, scales, format).astype("f")
+    assert_array_equal(ops.dequantize_mx(codes, scales, format), right)
 
 
 @on_gfx950

@@ -8,13 +8,18 @@ from wavec.plans.launches import Request, StageList, cdiv
 from wavec.plans.op import FLOATS, Op, Options, Tensors, as_matrix, store
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec, View
-from wavec.references.mx import BLOCK, FORMATS, shuffled_shape
+from wavec.references.mx import BLOCK, FORMATS, SCALE_RULES, shuffled_shape
 
 _BLOCKS_PER_WORKGROUP = 64
 
 
 class ConversionOptions(NamedTuple):
     format: str = "fp4"
+
+
+class QuantizeOptions(NamedTuple):
+    format: str = "fp4"
+    scale_rule: str = "floor"
 
 
 class MXOp(Op[Options]):
@@ -37,26 +42,28 @@ class MXOp(Op[Options]):
         return (*shape[:-1], shape[-1] // size * BLOCK)
 
 
-class Quantize(MXOp[ConversionOptions]):
+class Quantize(MXOp[QuantizeOptions]):
     """`codes, scales`."""
 
-    name, options_type, input_names = "quantize_mx", ConversionOptions, ("x",)
-    method, positional = name, ("x", "format")
+    name, options_type, input_names = "quantize_mx", QuantizeOptions, ("x",)
+    method, positional = name, ("x", "format", "scale_rule")
 
     def check(self) -> dict[str, TensorSpec]:
         shape = self.given("x", FLOATS).shape
         self.require(shape and shape[-1] % BLOCK == 0, f"the rows of x {shape} are not a multiple of {BLOCK}")
-        blocks = shape[-1] // BLOCK
+        rule, blocks = self.options.scale_rule, shape[-1] // BLOCK
+        self.require(rule in SCALE_RULES, f"scale_rule must be {' or '.join(SCALE_RULES)}, not {rule!r}")
         return {
             "codes": TensorSpec((*shape[:-1], blocks * self.block_bytes(self.options.format)), "uint8"),
             "scales": TensorSpec((*shape[:-1], blocks), "uint8"),
         }
 
     def gpu_stages(self, request: Request) -> list[KernelStage]:
-        return convert(StageList(request), "quantize", self.options.format, **request.tensors)
+        format, rule = self.options
+        return convert(StageList(request), "quantize", format, **request.tensors, RULE=rule)
 
     def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
-        codes, scales = module.quantize(as_matrix(arrays["x"]), self.options.format)
+        codes, scales = module.quantize(as_matrix(arrays["x"]), *self.options)
         store(arrays, codes=codes, scales=scales)
 
 
@@ -79,7 +86,7 @@ class Dequantize(MXOp[ConversionOptions]):
 
 
 def convert(
-    launches: StageList, kernel: str, format: str, x: View, codes: View, scales: View
+    launches: StageList, kernel: str, format: str, x: View, codes: View, scales: View, **constants: str
 ) -> list[KernelStage]:
     blocks = math.prod(scales.shape)
     arguments = {
@@ -87,8 +94,10 @@ def convert(
         "codes": launches.reshape(codes, blocks * 8, FORMATS[format].bits // 2),
         "scales": launches.reshape(scales, blocks, 1),
     }
-    constants = {"FORMAT": format, "BLOCKS": _BLOCKS_PER_WORKGROUP}
-    launches.launch(kernel, f"mx:{kernel}", (cdiv(blocks, _BLOCKS_PER_WORKGROUP),), arguments, constants)
+    shared = {"FORMAT": format, "BLOCKS": _BLOCKS_PER_WORKGROUP}
+    launches.launch(
+        kernel, f"mx:{kernel}", (cdiv(blocks, _BLOCKS_PER_WORKGROUP),), arguments, shared | constants
+    )
     return launches.stages
 
 
