@@ -10,6 +10,7 @@ from typing import Any
 
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError
+from wavec.remarks import Kind, remark
 
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")  # of `arith.cmpi`, in order
 
@@ -130,6 +131,11 @@ def is_kernel(op: ir.Operation) -> bool:
 
 def error_at(op: ir.Operation, message: str) -> CompileError:
     return CompileError(message, source_location(op.location))
+
+
+def remark_at(op: ir.Operation, kind: Kind, reason: str) -> None:
+    """Tells the author that an op takes a slow path."""
+    remark(source_location(op.location), kind, reason)
 
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:

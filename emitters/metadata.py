@@ -5,6 +5,7 @@ from math import prod
 
 from wavec.machine.abi import FLAT_SCRATCH_SGPRS, USER_SGPRS, WORKGROUP_IDS, initialises_scratch
 from wavec.machine.ir import AGPR, SGPR, VGPR, Argument, Bank, Function, Input
+from wavec.remarks import METADATA_KEY, encode_remarks
 from wavec.targets import WAVE_SIZE
 
 _SPECIAL_SGPRS = 6  # VCC, FLAT_SCRATCH and XNACK_MASK count as the kernel's
@@ -93,6 +94,7 @@ def metadata(function: Function, used: dict[Bank, int]) -> list[str]:
         "amdhsa.kernels:",
         f"  - .name: {_yaml(function.name)}",
         *(f"    .{key}: {_yaml(value)}" for key, value in fields.items()),
+        *[f"    {METADATA_KEY}: {_yaml(encode_remarks(function.remarks))}"] * bool(function.remarks),
         "    .args:" if function.arguments else "    .args: []",
         *map(_argument, function.arguments),
         "...",

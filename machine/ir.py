@@ -34,6 +34,7 @@ from typing import NamedTuple
 from wavec.errors import Location
 from wavec.machine.opcodes import Opcode
 from wavec.machine.targets import Target
+from wavec.remarks import Remark
 
 
 class Bank(StrEnum):
@@ -192,6 +193,7 @@ class Function:
     waves_per_simd: int = 1  # the occupancy asked for; the block's size may call for more
     no_spills: bool = False
     location: Location | None = None
+    remarks: list[Remark] = field(default_factory=list)
     # Set by register allocation:
     scratch_bytes: int = 0
     spills: list[Spill] = field(default_factory=list)

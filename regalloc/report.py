@@ -5,11 +5,26 @@ from collections import Counter
 
 from wavec.errors import CompileError, Location
 from wavec.machine.budget import Budget
-from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Value
+from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Function, Value
 from wavec.regalloc.liveness import SLOT, Liveness
+from wavec.remarks import Remark
 
 BANK_NAMES = {SGPR: "SGPR", VGPR: "VGPR", AGPR: "AGPR", Bank.LANE: "VGPR lane", Bank.SCRATCH: "scratch"}
 _LINES_SHOWN = 6
+
+
+def spill_remarks(function: Function) -> list[Remark]:
+    """One for each line whose values went to scratch. A spill to another register costs only a move."""
+    counts = Counter(spill.location for spill in function.spills if spill.home is Bank.SCRATCH)
+    advice = "use smaller tiles, more waves or a lower `waves_per_simd`"
+    return [
+        Remark(
+            location or function.location,
+            "spill",
+            f"{count} of the registers made here live in scratch memory, since a wave has too few: {advice}",
+        )
+        for location, count in counts.items()
+    ]
 
 
 def pressure_error(liveness: Liveness, bank: Bank, budget: Budget, problem: str) -> CompileError:

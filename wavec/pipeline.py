@@ -39,7 +39,8 @@ from wavec.options import Options
 from wavec.regalloc.allocate import allocate_registers
 from wavec.regalloc.banks import choose_banks
 from wavec.regalloc.remedies import REMEDIES, Shortage, widen_gaps
-from wavec.regalloc.report import BANK_NAMES
+from wavec.regalloc.report import BANK_NAMES, spill_remarks
+from wavec.remarks import collecting
 
 MachinePass = Callable[[Function, Budget, Options], Shortage | None]
 
@@ -103,8 +104,11 @@ def compile_module(
 ) -> Compiled:
     """Lowers `module` in place. With no name, it must hold just one kernel."""
     start = time.perf_counter()
-    _lower(module, target_name, options)
-    return compile_function(_select(module, kernel_name, target_name, options), options, start)
+    with collecting() as remarks:
+        _lower(module, target_name, options)
+        function = _select(module, kernel_name, target_name, options)
+    function.remarks += remarks
+    return compile_function(function, options, start)
 
 
 def compile_function(
@@ -113,6 +117,7 @@ def compile_function(
     """The back end alone, from machine IR as selection makes it."""
     start = start or time.perf_counter()
     _run_machine_passes(function, list(MACHINE_PASSES), options)
+    function.remarks += spill_remarks(function)
     used = registers_used(function)
     asm, instructions = emit_assembly(function, used)
     hsaco = assemble(asm, function.target.name)

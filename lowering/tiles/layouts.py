@@ -5,13 +5,13 @@ import math
 from functools import partial
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import after, before, blocks, clone, definition, users, walk
+from wavec.dialect.build import after, before, blocks, clone, definition, remark_at, users, walk
 from wavec.dialect.definition import Control, Op
 from wavec.dialect.layout import Layout, moved, tile_type
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.conversions import piece_bytes
+from wavec.lowering.tiles.conversions import needs_lds, piece_bytes
 from wavec.lowering.tiles.facts import Facts
-from wavec.lowering.tiles.kernel import erase_dead_ops, has_tiles, wave_count
+from wavec.lowering.tiles.kernel import erase_dead_ops, has_tiles, loop_depth, wave_count
 from wavec.lowering.tiles.matrix import ACCUMULATOR, MmaPlan
 from wavec.lowering.tiles.mma_planning import feeds_mma, plan_mma, widen_unsupported_fp8
 from wavec.lowering.tiles.padding import pad_odd_tiles
@@ -36,6 +36,15 @@ def assign_layouts(kernel: ir.Operation, target: Target) -> None:
     assignment.choose()
     assignment.apply()
     erase_dead_ops(kernel)
+    for op in filter(ops.Convert.matches, walk(kernel)):
+        if needs_lds(op, target):
+            _remark_detour(op, "its users need it shared out among the threads in another way")
+
+
+def _remark_detour(op: ir.Operation, why: str) -> None:
+    if loop_depth(op.result):
+        what = f"{types.describe(op.result)} passes through LDS in every iteration"
+        remark_at(op, "layout change", f"{what}, since {why}; `--emit layouts` shows the layouts")
 
 
 class _Assignment:
@@ -133,6 +142,7 @@ class _Assignment:
         return fits and slices * written <= math.prod(own.shape)  # or one conversion serves them all for less
 
     def _view_in_lds(self, view: ops.View) -> None:
+        _remark_detour(view.op, "other threads hold the elements that it selects")
         whole, changes = self._provide(view.tile, own := self._current(view.tile)), {}
         with before(view.op):
             if isinstance(view, ops.Slice) and (block := view.enclosing(own)).shape != own.shape:

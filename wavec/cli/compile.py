@@ -28,8 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--block", type=arguments.dimensions, metavar="X,Y,Z", help="in threads, for MLIR that states none"
     )
     parser.add_argument("-o", "--output", type=_file, metavar="FILE", help="default: standard output")
-    parser.add_argument(
+    report = parser.add_mutually_exclusive_group()
+    report.add_argument(
         "--stats", action="store_true", help="print registers, LDS and spills as JSON instead"
+    )
+    report.add_argument(
+        "--explain", action="store_true", help="print each slow path, with its line and its reason, instead"
     )
 
 
@@ -42,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         if Source.parse(args.source).kind != "mlir":
             raise UsageError("--block is for .mlir files: other kernels fix their own block size")
         defines["block"] = args.block
-    if args.stats or form not in _TEXT_STAGES:
+    if args.stats or args.explain or form not in _TEXT_STAGES:
         binary = compile_program(args.source, args.target, defines).binary
     if form in _TEXT_STAGES:
         output = open_unit(args.source, args.target, defines).text(form).encode()
@@ -52,6 +56,8 @@ def run(args: argparse.Namespace) -> int:
         write_atomically(args.output, output)
     if args.stats:
         print(json.dumps(binary.stats))
+    elif args.explain:
+        print("\n".join(map(str, binary.kernel.remarks)) or f"{binary.kernel.name} takes no slow path.")
     elif not args.output and form == "hsaco":
         sys.stdout.buffer.write(output)
     elif not args.output:
@@ -67,7 +73,7 @@ def _form(args: argparse.Namespace) -> str:
     from wavec.driver.sources import Source
 
     if args.output is None:
-        if args.emit == "hsaco" and not args.stats and sys.stdout.isatty():
+        if args.emit == "hsaco" and not (args.stats or args.explain) and sys.stdout.isatty():
             raise UsageError("a code object is not text: give -o FILE")
         return args.emit or "asm"
     if args.output.resolve() == Path(Source.parse(args.source).path).resolve():

@@ -165,6 +165,12 @@ function showPressure() {
   canvas.onclick = (event) => chooseInstruction(Math.floor(event.offsetX / scale));
 }
 
+function showRemarks() {
+  const rows = stage.remarks.map((remark) => tableRow(
+    [], [remark.file ? `${remark.file}:${remark.line}` : "", remark.kind, remark.reason]));
+  byId("remarks").replaceChildren(rows.length ? table(["line", "kind", "reason"], 0, rows) : "None.");
+}
+
 function showConflicts() {
   const guilty = [...stage.instructions.entries()].filter(([, cost]) => cost.lds_conflict_cycles)
     .sort(([, a], [, b]) => b.lds_conflict_cycles - a.lds_conflict_cycles);
@@ -252,6 +258,7 @@ function showStage(chosen) {
   showBars("pipes", stage.pipes);
   showBars("stalls", stage.stalls);
   showBars("energy", stage.energy);
+  showRemarks();
   showConflicts();
   showCode();
   showPressure();

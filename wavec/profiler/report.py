@@ -45,6 +45,16 @@ class LineCost:
 
 
 @dataclass(frozen=True)
+class SlowPath:
+    """A remark of the compiler's."""
+
+    file: str | None
+    line: int | None
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Stage:
     """One launch."""
 
@@ -71,6 +81,7 @@ class Stage:
     main_loop: MainLoop | None
     instructions: list[InstructionCost]
     lines: list[LineCost]
+    remarks: list[SlowPath]
 
 
 @dataclass(frozen=True)
@@ -153,6 +164,10 @@ def _stage(estimate: Estimate) -> Stage:
         main_loop=main_loop(estimate),
         instructions=instructions,
         lines=_lines(instructions),
+        remarks=[
+            SlowPath(place.file if place else None, place.line if place else None, kind, reason)
+            for place, kind, reason in samples.dispatch.kernel.remarks
+        ],
     )
 
 

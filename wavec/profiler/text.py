@@ -17,7 +17,7 @@ def render(profile: Profile, listing: bool = False) -> str:
         f"{_time(profile)}; {describe_error(profile)}",
     ]
     for stage in profile.stages:
-        lines += ["", *_summary(stage), *_source(stage), *_assembly(stage, listing)]
+        lines += ["", *_summary(stage), *_slow_paths(stage), *_source(stage), *_assembly(stage, listing)]
     return "\n".join(map(_printable, lines))
 
 
@@ -65,6 +65,14 @@ def _loop_rows(loop: MainLoop) -> dict[str, str]:
         f"{loop.matrix_busy:.1%}; {loop.lds_conflict_cycles} conflict cycles a wave",
         "": ", ".join(f"{count} {name}" for name, count in counts.items() if count),
     }
+
+
+def _slow_paths(stage: Stage) -> Iterator[str]:
+    if stage.remarks:
+        yield from ("", "  slow paths")
+    for each in stage.remarks:
+        place = f"{Path(each.file).name}:{each.line}: " if each.file else ""
+        yield f"    {place}{each.kind}: {each.reason}"
 
 
 def _source(stage: Stage) -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgpack
 
 from wavec.errors import Error, LaunchError, Location
+from wavec.remarks import Remark, decode_remarks
 from wavec.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
@@ -88,6 +89,11 @@ class Kernel:
     def code(self) -> bytes:
         """The instructions from `entry` on."""
         return self.code_object.read(self.entry, self.code_object.function_end(self.entry) - self.entry)
+
+    @cached_property
+    def remarks(self) -> tuple[Remark, ...]:
+        """Where its compiler had to take a slow path."""
+        return decode_remarks(self.metadata)
 
     def location(self, address: int) -> Location | None:
         """The source position of the instruction at `address`, if the file has a line table."""
