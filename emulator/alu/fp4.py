@@ -1,7 +1,7 @@
 """Writes the routines that multiply FP4 matrices, in integers.
 
 Twice an FP4 number is an integer from -12 to 12, so the host's byte multiplications give the sum over a block
-of 32 exactly. They take one side unsigned: A is raised by 12, and 12 times the sum of B is taken off again.
+of 32 exactly. They take one side unsigned: B is raised by 12, and 12 times the sum of A is taken off again.
 """
 
 from typing import Any
@@ -14,6 +14,7 @@ from wavec.emulator.mfma import Shape
 
 WORK_ROWS = 21
 _DOUBLED = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
+_LOOK_UP = {8: "avx2.pshuf.b", 16: "avx512.pshuf.b.512"}  # by the dwords of a vector
 _RAISE = 12
 _WORDS = 8  # of four bytes, in a block
 _MODERATE = 50  # two scales whose exponents are no larger have a product that is exact
@@ -39,16 +40,16 @@ class _ByteDot:
         return sums.view("i32").to("f32")
 
 
-def _unpack(routine: Routine, source: Lanes, target: Lanes, raised: int) -> None:
+def _unpack(routine: Routine, source: Lanes, target: Lanes, raised: int, width: int) -> None:
     """Four rows of nibbles become eight of bytes. Both sides order k alike, so the order does not matter."""
     with routine.loop(4) as row:
-        for start in range(0, ROW, 32):
-            words = routine.load(source + row * ROW + start, "u32", 8)
+        for start in range(0, ROW, 4 * width):
+            words = routine.load(source + row * ROW + start, "u32", width)
             for half in range(2):
                 codes = (words >> 4 * half & 0x0F0F0F0F).recast("u8")
-                table = codes.constant([(value + raised) % 256 for value in 2 * _DOUBLED], "u8")
+                table = codes.constant([(value + raised) % 256 for value in width // 4 * _DOUBLED], "u8")
                 routine.store(
-                    target + row * (2 * ROW) + (half * ROW + start), table.x86("avx2.pshuf.b", codes)
+                    target + row * (2 * ROW) + (half * ROW + start), table.x86(_LOOK_UP[width], codes)
                 )
 
 
@@ -61,13 +62,13 @@ def define_fp4_mfma(module: Any, name: str, shape: Shape, has_vnni: bool) -> Non
     b, corrections, a_scales, b_scales, a_codes, b_codes = (
         a + rows * ROW for rows in (_WORDS, *range(16, WORK_ROWS))
     )
-    _unpack(routine, packed_a, a, _RAISE)
-    _unpack(routine, packed_b, b, 0)
+    _unpack(routine, packed_a, a, 0, dot.width)
+    _unpack(routine, packed_b, b, _RAISE, dot.width)
     with routine.loop(64 // dot.width) as part:
         start, total = part * (4 * dot.width), None
         for word in range(_WORDS):
-            right = routine.load(b + start + word * ROW, "u32", dot.width)
-            total = dot.add(total, right.like(_RAISE * 0x01010101), right)
+            left = routine.load(a + start + word * ROW, "u32", dot.width)
+            total = dot.add(total, left.like(_RAISE * 0x01010101), left)
         assert total is not None
         routine.store(corrections + start, -total)
     left_codes, right_codes = (
@@ -78,7 +79,7 @@ def define_fp4_mfma(module: Any, name: str, shape: Shape, has_vnni: bool) -> Non
     )
     routine.store(a_codes, left_codes)
     routine.store(b_codes, right_codes)
-    routine.store(a_scales, left_codes << 23)
+    routine.store(a_scales, (left_codes - 127) << 23)  # to add to B's exponent, which spares the multipliers
     routine.store(b_scales, (right_codes - 2) << 23)  # undoes the doubling of both sides
 
     def broadcast(slot: Lanes, kind: str) -> Lanes:
@@ -91,20 +92,23 @@ def define_fp4_mfma(module: Any, name: str, shape: Shape, has_vnni: bool) -> Non
         """To 16 columns of D. Their part of B is loaded once, to stay in the host's registers."""
         columns = [start + column for column in range(0, 64, 4 * dot.width)]
         rights = [[load(b + lanes + column + word * ROW) for word in range(_WORDS)] for column in columns]
+        factors = [load(b_scales + lanes + column) for column in columns]
         with routine.loop(size // 4) as strip, routine.loop(4) as row:  # these lie in consecutive registers
             place = lanes + strip * 16 + row * 4
             result = d + output_offset(shape, strip * 0, strip * 4) + row * ROW
-            blocks = [load(corrections + lanes + at).recast("u32" if has_vnni else "u16") for at in columns]
+            blocks = [broadcast(corrections + place, "u32").recast("u32" if has_vnni else "u16")] * len(
+                columns
+            )
             for word in range(_WORDS):
                 left = broadcast(a + place + word * ROW, "u32")
                 blocks = [
-                    dot.add(block, left, right[word]) for block, right in zip(blocks, rights, strict=True)
+                    dot.add(block, right[word], left) for block, right in zip(blocks, rights, strict=True)
                 ]
-            left = broadcast(a_scales + place, "f32") if are_moderate else broadcast(a_codes + place, "u32")
-            for column, block in zip(columns, map(dot.finish, blocks), strict=True):
+            left = broadcast((a_scales if are_moderate else a_codes) + place, "u32")
+            for column, factor, block in zip(columns, factors, map(dot.finish, blocks), strict=True):
                 total = load(result + column, "f32")
                 if are_moderate:
-                    total = fma(block * load(b_scales + lanes + column, "f32"), left, total)
+                    total = fma(block, (left + factor).view("f32"), total)
                 else:
                     total += scaled(block * 0.25, left, load(b_codes + lanes + column))
                 routine.store(result + column, total)

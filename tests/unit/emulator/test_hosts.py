@@ -7,7 +7,7 @@ import pytest
 from llvmlite import binding, ir
 
 from wavec.emulator.alu import fp4, matrix
-from wavec.emulator.alu.lanes import Lanes
+from wavec.emulator.alu.lanes import Lanes, concatenate
 from wavec.emulator.layout import ROW
 from wavec.emulator.mfma import FP4_SHAPES, Shape
 from wavec.emulator.native import host_machine
@@ -17,9 +17,14 @@ D, A, B, C, SCALES, WORK = (ROW * row for row in (0, 16, 48, 80, 96, 98))
 
 def plain_byte_dot(total, intrinsic, unsigned, signed, result):
     """What Intel's manual says that vpdpbusd does."""
-    assert intrinsic == "avx512.vpdpbusd.512"
     products = unsigned.to("u32") * signed.view("i8").to("i32")
     return sum((products.permute(range(byte, 64, 4)) for byte in range(4)), total)
+
+
+def halved_look_up(table, intrinsic, codes):
+    """pshufb works within each 16 bytes, so a wide one is two narrow ones."""
+    halves = range(32), range(32, 64)
+    return concatenate([table.permute(half).x86("avx2.pshuf.b", codes.permute(half)) for half in halves])
 
 
 def execute(define, arguments, wave):
@@ -59,13 +64,11 @@ def test_vnni_gives_the_same_sums_and_compiles(shape, wave, monkeypatch):
     machine = binding.Target.from_default_triple().create_target_machine(cpu="znver4")
     assert "vpdpbusd" in machine.emit_assembly(binding.parse_assembly(str(module)))
 
-    x86 = Lanes.x86
+    x86, plain = Lanes.x86, {"avx512.vpdpbusd.512": plain_byte_dot, "avx512.pshuf.b.512": halved_look_up}
     monkeypatch.setattr(
         Lanes,
         "x86",
-        lambda self, name, *rest, **more: (plain_byte_dot if "512" in name else x86)(
-            self, name, *rest, **more
-        ),
+        lambda self, name, *rest, **more: plain.get(name, x86)(self, name, *rest, **more),
     )
     arguments = D, A, B, C, -1, WORK, SCALES, 0, SCALES + ROW, 0
     narrow, wide = (
