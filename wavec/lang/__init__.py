@@ -73,8 +73,11 @@ from wavec.lang.memory import (
     store,
 )
 from wavec.lang.parameters import Const, Tensor, unaligned
+from wavec.lang.placement import grouped_tile, place_in_grid, workgroup_by_chiplet
 from wavec.lang.ranges import pipeline, unroll
 from wavec.lang.shapes import arange, concatenate, full, iota, zeros
+from wavec.lang.softmax import OnlineSoftmax
+from wavec.lang.splitting import join_splits, split_of, sum_splits
 from wavec.lang.tile import Tile
 from wavec.lang.views import View, Window
 
@@ -82,6 +85,7 @@ __all__ = [
     "Const",
     "DType",
     "Kernel",
+    "OnlineSoftmax",
     "Tensor",
     "Tile",
     "View",
@@ -122,12 +126,14 @@ __all__ = [
     "fp8_e5m2fnuz",
     "full",
     "gather",
+    "grouped_tile",
     "i8",
     "i16",
     "i32",
     "i64",
     "iota",
     "isnan",
+    "join_splits",
     "kernel",
     "load",
     "log",
@@ -137,6 +143,7 @@ __all__ = [
     "mma",
     "mul_wide",
     "pipeline",
+    "place_in_grid",
     "print",
     "rcp",
     "rint",
@@ -145,9 +152,11 @@ __all__ = [
     "share",
     "sigmoid",
     "sin",
+    "split_of",
     "sqrt",
     "stage",
     "store",
+    "sum_splits",
     "tanh",
     "target",
     "u8",
@@ -158,6 +167,7 @@ __all__ = [
     "unroll",
     "where",
     "workgroup",
+    "workgroup_by_chiplet",
     "workgroups",
     "zeros",
 ]

@@ -68,6 +68,10 @@ class Expressions:
         self.scope = scope
         self.outer = outer
         self._callers = [ir.Location.current] if self.heap.scopes else None
+        # A function of the language has no lines of its own: its ops and errors stand at the call.
+        self._call = (
+            self.tracer.location() if outer[1].get("__name__", "").startswith("wavec.lang.") else None
+        )
 
     def visit(self, node: Any, handler: Callable[[Any], Any] | None = None) -> Any:
         """Handles a node, and gives its location to the ops and errors that result."""
@@ -82,7 +86,7 @@ class Expressions:
                 handler = getattr(self, kind.__name__, self._unsupported)
                 if kind in _NEVER_EMIT:
                     return handler(node)
-            location = ir.Location.file(self.file, node.lineno, node.col_offset + 1)
+            location = ir.Location.file(*self.place(node))
             with ir.Location.callsite(location, self._callers) if self._callers else location:
                 result = handler(node)
             if refusal := self.tracer.refusal:  # which Python's own code has caught
@@ -102,7 +106,7 @@ class Expressions:
             raise CompileError(f"the kernel takes over {MAX_STEPS} steps of Python to compile: unroll less")
 
     def place(self, node: ast.expr | ast.stmt) -> Location:
-        return Location(self.file, node.lineno, node.col_offset + 1)
+        return self._call or Location(self.file, node.lineno, node.col_offset + 1)
 
     def _unsupported(self, node: ast.AST) -> None:
         raise CompileError(f"`{ast.unparse(node).split()[0].strip('(:')}` is not supported in a kernel")

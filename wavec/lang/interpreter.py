@@ -49,7 +49,8 @@ class Interpreter:
         if isinstance(function, MethodType):
             function, arguments = function.__func__, [function.__self__, *arguments]
         if isinstance(function, FunctionType):
-            if function.__globals__.get("__name__", "").startswith("wavec.lang."):
+            is_own = function.__globals__.get("__name__", "").startswith("wavec.lang.")
+            if is_own and not source.is_users(function):
                 return _call_own(function, arguments, keywords)
             if helper := self._helper(function):
                 return helper(*arguments, **keywords)

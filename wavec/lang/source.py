@@ -7,7 +7,7 @@ import linecache
 import re
 import sys
 from types import CellType, CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from wavec.errors import CompileError, Location
@@ -17,6 +17,8 @@ Definition = ast.FunctionDef | ast.Lambda
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "ml_dtypes", "torch", "_pytest"}
 _PRIVATE = re.compile(r"\.__\w*[^\W_]_?\b")
 _texts: WeakKeyDictionary[FunctionType, tuple[CodeType, str]] = WeakKeyDictionary()
+_interpreted: set[object] = set()
+_Function = TypeVar("_Function")
 
 
 @functools.cache
@@ -27,7 +29,15 @@ def is_library(module: str | None) -> bool:
 
 
 def is_users(function: Any) -> bool:
-    return type(function) is FunctionType and not is_library(function.__globals__.get("__name__"))
+    if type(function) is not FunctionType:
+        return False
+    return function in _interpreted or not is_library(function.__globals__.get("__name__"))
+
+
+def interpreted(function: _Function) -> _Function:
+    """Has a function of the language compiled as a user's is, so that it can loop and branch at run time."""
+    _interpreted.add(function)
+    return function
 
 
 def text_of(function: FunctionType) -> str:
