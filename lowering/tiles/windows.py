@@ -69,6 +69,16 @@ class Window:
         return fact.divisor >= self.shape[axis] or fact.avoids(1 - self.shape[axis], -1)
 
     @cached_property
+    def cut(self) -> list[int]:
+        """The axes that a tensor's edge may cross. Along any other, all is inside or all is outside."""
+
+        def is_whole(axis: int) -> bool:
+            edges = self.facts[self.origin[axis]].divisor, self.facts[self.sizes[axis]].divisor
+            return min(edges) >= self.shape[axis]
+
+        return [axis for axis in self.spanned if not is_whole(axis)]
+
+    @cached_property
     def checked_axis(self) -> int | None:
         """The axis whose end a buffer descriptor's size can mark, so that it needs no mask."""
         candidates = self.rows or self.spanned

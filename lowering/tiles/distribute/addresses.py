@@ -122,8 +122,8 @@ class WindowAddresses:
         self.sizes = [
             size if thread.facts[size].natural else scalars.binary("maxsi", size, 0) for size in window.sizes
         ]
-        flat = [axis for axis in range(len(window.shape)) if axis not in window.spanned]
-        inside = [scalars.compare("ult", window.origin[axis], self.sizes[axis]) for axis in flat]
+        uncut = [axis for axis in range(len(window.shape)) if axis not in window.cut]
+        inside = [scalars.compare("ult", window.origin[axis], self.sizes[axis]) for axis in uncut]
         self.present = scalars.all_of([*inside, window.condition])
         # Terms that change in inner loops come last, so that the others' sum can leave those loops.
         order = sorted(range(len(window.shape)), key=lambda axis: loop_depth(window.origin[axis]))
@@ -204,7 +204,7 @@ class WindowAddresses:
         for axis, position in self.positions.items():
             count, stride = scalars.widen(scalars.add(position, first[axis])), window.strides[axis]
             terms.append(self._along_unit(count) if axis == window.unit else scalars.multiply(count, stride))
-        inside = [self._inside(axis, first[axis]) for axis in window.spanned]
+        inside = [self._inside(axis, first[axis]) for axis in window.cut]
         valid = scalars.all_of([self.present, wanted, *inside])
         return FlatAddress(window.pointer, scalars.add(self.start, scalars.add(*terms)), valid)
 
@@ -220,6 +220,6 @@ class WindowAddresses:
     def in_buffer(self, first: Coordinate, wanted: ir.Value | None = None) -> BufferAddress:
         window = self.window
         start = self._row_start(tuple(first[axis] for axis in window.rows))
-        masks = [self._inside(axis, first[axis]) for axis in window.spanned if axis != window.checked_axis]
+        masks = [self._inside(axis, first[axis]) for axis in window.cut if axis != window.checked_axis]
         column = 0 if window.unit is None else first[window.unit] * window.bits // self.unit.width
         return BufferAddress(self.buffer, start, scalars.all_of([*masks, wanted]), column)
