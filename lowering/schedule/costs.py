@@ -38,7 +38,8 @@ def cost_of(node: DagNode, target: Target) -> Cost:
         return _serial(opcode.cycles[generation - 2], 2 if writes_scalar else opcode.transcendental)
     if unit is MFMA:
         cycles = ISSUE * mfma_passes(instruction, generation)
-        issue = 2 * ISSUE if generation == 4 else ISSUE
+        loads_scales = instruction.opcode.name.startswith("v_mfma_scale")  # in an issue slot of its own
+        issue = ISSUE * (2 + loads_scales) if generation == 4 else ISSUE
         return Cost(issue, cycles, cycles, mfma_result_wait(instruction, generation))
     if unit in MEMORY_LATENCY:
         # The waves on the other SIMDs do the same at about the same time.

@@ -3,7 +3,7 @@
 import functools
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import constant, value
+from wavec.dialect.build import constant, definition, value
 from wavec.dialect.layout import Coordinate, Digit
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK
@@ -14,6 +14,7 @@ from wavec.lowering.tiles.distribute.shared_memory import lazy_read
 from wavec.lowering.tiles.distribute.thread import Thread, lower
 from wavec.lowering.tiles.matrix import ACCUMULATOR, SCALES_PER_REGISTER, A, B, MmaPlan
 from wavec.lowering.tiles.numbering import numbered
+from wavec.lowering.tiles.shared_access import SharedView
 
 _UNIT_SCALE = 127
 
@@ -61,8 +62,11 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
     is_scaled = plan.depth == matrix.SCALED_DEPTH
     name = "amdgpu.scaled_mfma" if is_scaled else "amdgpu.mfma"
     sums = fragments[ACCUMULATOR].chunks(plan.result)
+    # A prefetched operand's registers are refilled as they fall free, which this order spreads evenly.
+    outer = B if _is_prefetched(mma.b) and not _is_prefetched(mma.a) else A
+    chunks = sorted(enumerate(plan.result.chunks), key=lambda chunk: chunk[1][outer])
     for k in layouts[A].positions(1, [Digit(1, step) for step in (*plan.k_vector, *plan.k_lanes)]):
-        for number, first in enumerate(plan.result.chunks):
+        for number, first in chunks:
             inputs = [*(operand(position, first[position], k) for position in order), sums[number]]
             if is_scaled:
                 registers, picks = zip(*(scale(at, first[at], k) for at in order), strict=True)
@@ -70,6 +74,12 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
                 attributes["scalesIdxA"], attributes["scalesIdxB"] = picks
             sums[number] = value(name, inputs, sums[number].type, **attributes)
     return of_chunks(types.element_of(mma.result), plan.result, sums)
+
+
+def _is_prefetched(factor: ir.Value) -> bool:
+    """Whether it is in registers that a loop carries."""
+    root = SharedView(factor).root
+    return types.is_tile(root) and (definition(root) is None or definition(root).name == "scf.for")
 
 
 @numbered
