@@ -15,7 +15,8 @@ from wavec.machine.registers import EXEC, M0, SCALARS, VCC, VECTORS, footprint, 
 
 _LANE_READS = ("v_readlane", "v_readfirstlane")
 _LANE_ACCESS = (*_LANE_READS, "v_writelane")
-_HALF_KEEPERS = ("v_cvt_pk_fp8", "v_cvt_pk_bf8")  # they read their result, unasked
+# These read their result, unasked.
+_HALF_KEEPERS = tuple(f"v_cvt_{form}_{to}" for form in ("pk", "scalef32_pk") for to in ("fp8", "bf8", "fp4"))
 _PARTIAL_WRITERS = ("v_cvt_scalef32", "v_cvt_sr_", "v_fma_mix", "v_pk_")
 
 

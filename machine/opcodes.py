@@ -128,7 +128,7 @@ _rows(VALU, "v_sub_u32 v_{lshl,lshr}rev_b32 v_ashrrev_i32 v_ffbh_u32 v_ffbl_b32"
 _rows(VALU, "v_{add,addc,sub,subb}_co_u32 v_cndmask_b32")
 _rows(VALU, "v_{lshl,lshr}rev_b64 v_ashrrev_i64", early_clobber=True)  # `expand` borrows the result
 _rows(VALU, "v_add3_u32 v_lshl_add_u32 v_mad_u32_u24 v_{lshl_or,and_or,or3}_b32 v_bcnt_u32_b32")
-_rows(VALU, "v_bfe_{u,i}32 v_bfi_b32 v_alignbit_b32 v_perm_b32")
+_rows(VALU, "v_bfe_{u,i}32 v_bfi_b32 v_alignbit_b32 v_perm_b32 v_min3_u32")
 _rows(VALU, "v_bitop3_b32", cycles=_CDNA4)
 _rows(VALU, "v_mul_lo_u32 v_mul_hi_{u,i}32")
 _rows(VALU, "v_mad_u64_u32", early_clobber=True)
@@ -150,6 +150,11 @@ _rows(VALU, "v_cvt_f16_f32 v_cvt_pkrtz_f16_f32")
 _rows(VALU, "v_cvt_f32_f16_sdwa", vgprs_only=True)
 _rows(VALU, "v_cvt_pk_{f16,bf16}_f32", cycles=_CDNA4)
 _rows(VALU, "v_cvt_pk_{fp8,bf8}_f32 v_cvt_f32_{fp8,bf8}_sdwa", cycles=_CDNA3_ON, vgprs_only=True)
+_SCALED: dict[str, Any] = {"cycles": _CDNA4, "vgprs_only": True}
+_rows(VALU, "v_cvt_scalef32_pk_{f32,f16,bf16}_{fp8,bf8,fp4} v_cvt_scalef32_pk_{fp8,bf8,fp4}_f32", **_SCALED)
+# These take several passes, and so write part of their result before they have read all of their source.
+_rows(VALU, "v_cvt_scalef32_pk32_{f32,f16,bf16}_{fp6,bf6}", early_clobber=True, **_SCALED)
+_rows(VALU, "v_cvt_scalef32_2xpk16_{fp6,bf6}_f32", early_clobber=True, **_SCALED)
 
 _rows(VALU, "v_mov_b32_dpp v_{add,min,max}_f32_dpp")
 _rows(VALU, "v_mov_b32_dpp", ".keep", ties=((0, 1),))  # lanes that it skips keep the second use

@@ -3,19 +3,7 @@
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.references.dropout import KEY_STEPS, MULTIPLIERS, ROUNDS
-
-
-def philox(counter: tuple[Any, ...], seed: wl.Tile) -> tuple[Any, ...]:
-    key = seed.to(wl.u32), (seed >> 32).to(wl.u32)
-    for _ in wl.unroll(ROUNDS):
-        (high_0, low_0), (high_1, low_1) = (
-            wl.mul_wide(counter[0], MULTIPLIERS[0]),
-            wl.mul_wide(counter[2], MULTIPLIERS[1]),
-        )
-        counter = high_1 ^ counter[1] ^ key[0], low_1, high_0 ^ counter[3] ^ key[1], low_0
-        key = key[0] + KEY_STEPS[0], key[1] + KEY_STEPS[1]
-    return counter
+from wavec.references.dropout import ROUNDS
 
 
 class Dropout(NamedTuple):
@@ -35,7 +23,7 @@ class Dropout(NamedTuple):
         key += column.to(wl.u32)
         position = self.offset + (key % 32 + 32 * half)
         counter = position.to(wl.u32), (position >> 32).to(wl.u32), group + (row // 32).to(wl.u32), key // 32
-        words = philox(counter, self.seed)
+        words = wl.philox(counter, self.seed, ROUNDS)
         kept = [words[byte // 4] >> byte % 4 * 8 & 255 <= self.threshold for byte in range(16)]
         verdicts: Any = sum(wl.where(keep, 1 << byte, 0) for byte, keep in enumerate(kept))
         # Query `16 * upper + 8 * half + lower` of a group takes byte `8 * upper + lower`.

@@ -11,6 +11,7 @@ from wavec.lowering.select import (  # noqa: F401
     arguments,
     atomics,
     control,
+    conversions,
     functions,
     lanes,
     launch,

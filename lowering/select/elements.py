@@ -140,6 +140,10 @@ def _pack_dword(b: MachineBuilder, elements: Sequence[Element], width: int) -> D
     first = places[0][0]
     if isinstance(first, Word) and places == [(first, index * width) for index in range(len(places))]:
         return first
+    evens = places[::2]
+    if width == 4 and places == [(word, offset & ~7 | half) for word, offset in evens for half in (0, 4)]:
+        places, width = evens, 8
+        elements = [word >> at if isinstance(word, int) else Field(word, at) for word, at in evens]
     if width % 8 or any(offset % 8 for _, offset in places) or all(is_scalar(word) for word, _ in places):
         return _pack_bits(b, elements, width)[0]
     return _permute(b, [(word, offset // 8 + byte) for word, offset in places for byte in range(width // 8)])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from wavec.lowering.select import booleans, dwords, elements, formats, integers, reals, sums
+from wavec.lowering.select import booleans, dwords, formats, integers, reals, sums
 from wavec.lowering.select.builder import ONES, Dword, Word
 from wavec.lowering.select.elements import Element
 from wavec.lowering.select.kernel_ir import OpNode
@@ -221,30 +221,6 @@ def _is_normal(b: Selector, node: OpNode) -> Selected:
         return booleans.combine(b, "and", x.is_in(reals.NORMAL), abs(x).compare("ge", smallest))
 
     return b.each(node, is_normal)
-
-
-@lowers("arith.extf", "arith.truncf", "arith.convertf")
-def _convert(b: Selector, node: OpNode) -> Selected:
-    source, result = node.operands[0].type, node.result.type
-    rounding, no_nans = node.number("roundingmode"), "nnan" in b.flags(node)
-    return b.each(node, lambda x: formats.write(formats.read(b, x, source), result, rounding, no_nans))
-
-
-@lowers("arith.scaling_extf", "arith.scaling_truncf")
-def _convert_scaled(b: Selector, node: OpNode) -> Selected:
-    source, scales = (operand.type for operand in node.operands)
-
-    def convert(element: Element, scale: Element) -> Element:
-        if scales.name != formats.E8M0.name:
-            scale = formats.write(formats.read(b, scale, scales), formats.E8M0)
-        code = elements.zero_extended(b, scale, 8)
-        shift = dwords.subtract(b, *((code, 127) if node.name == "arith.scaling_extf" else (127, code)))
-        x = formats.read(b, element, source)
-        x = (x.widened() if node.result.type.width == 64 else x).scaled(shift)
-        x = x.unless(booleans.compare(b, "eq", "u32", code, 0xFF), float("nan"))
-        return formats.write(x, node.result.type, node.number("roundingmode"))
-
-    return b.each(node, convert)
 
 
 @lowers("arith.sitofp", "arith.uitofp")

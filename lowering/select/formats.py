@@ -11,8 +11,9 @@ from wavec.lowering.select.reals import Real
 from wavec.lowering.select.types import Type
 
 NEAREST_EVEN, DOWNWARD, UPWARD, TOWARD_ZERO, NEAREST_AWAY = range(5)  # MLIR's numbers
-_INFINITY, _QUIET_NAN = 0x7F800000, 0x7FC00000
+_QUIET_NAN = 0x7FC00000
 E8M0 = Type("f8E8M0FNU", 8, is_float=True)
+UNIT_SCALE = 127  # E8M0's code for 1
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def format_of(name: str) -> Format:
 def encode(number: float, name: str) -> int:
     """The code of the nearest number in a format. It must be finite and in range."""
     if name == E8M0.name:
-        return round(math.log2(number)) + 127
+        return round(math.log2(number)) + UNIT_SCALE
     form = format_of(name)
     exponent = max(math.frexp(number)[1] - 1, 1 - form.bias) if number else 1 - form.bias
     code = (exponent + form.bias - 1 << form.mantissa) + round(
@@ -81,8 +82,11 @@ def read(b: MachineBuilder, element: Element, source: Type) -> Real:
     if source.name == "bf16":
         return Real(b, dwords.and_(b, dwords.shift_left(b, word, 16 - offset), 0xFFFF0000))
     native = "f16" if source.name == "f16" else NATIVE_FP8[b.generation].get(source.name)
+    if native is None and source.name == "f8E5M2":  # the upper half of a float16
+        half = dwords.and_(b, dwords.shift_left(b, word, 8 * (offset % 16 == 0)), 0xFF00FF00)
+        word, offset, native = half, offset & 16, "f16"
     if native is None:
-        return Real(b, _decode(b, dwords.field(b, word, offset, source.width), source.name))
+        return _decode(b, word, offset, source)
     if native == "f16" and offset == 0:  # FP8 takes SDWA even for byte 0: gfx942's plain form is unreliable
         return Real(b, b.valu("v_cvt_f32_f16", word))
     word_1 = "dst_sel:DWORD dst_unused:UNUSED_PAD src0_sel:WORD_1"
@@ -90,22 +94,23 @@ def read(b: MachineBuilder, element: Element, source: Type) -> Real:
     return Real(b, b.valu(f"v_cvt_f32_{native}_sdwa", word, modifiers=part))
 
 
-def _decode(b: MachineBuilder, code: Dword, name: str) -> Dword:
-    if name == E8M0.name:
-        power = dwords.extreme(b, "max_u32", dwords.shift_left(b, code, 23), 1 << 22)
-        return booleans.select(b, booleans.compare(b, "eq", "u32", code, 0xFF), _QUIET_NAN, power)
-    form = format_of(name)
-    magnitude = dwords.and_(b, code, form.sign - 1)
-    aligned = dwords.shift_left(b, magnitude, 23 - form.mantissa)
-    value = Real(b, aligned).scaled(127 - form.bias).top
+def _decode(b: MachineBuilder, word: Dword, offset: int, source: Type) -> Real:
+    if source.name == E8M0.name:
+        power = dwords.shift_left(b, dwords.field(b, word, offset, 8), 23)
+        x = Real(b, dwords.extreme(b, "max_u32", power, 1 << 22))
+        return x.fma(0.0, x)  # infinity becomes NaN
+    form = format_of(source.name)
+    dropped = 23 - form.mantissa
+    # With its sign and mantissa where float32 has them, a number differs from that only in the bias.
+    topmost = dwords.shift_left(b, word, 32 - offset - source.width)
+    spread = dwords.shift_right_signed(b, topmost, 8 - form.exponent)
+    aligned = Real(b, dwords.and_(b, spread, SIGN | form.sign - 1 << dropped))
+    value = aligned * 2.0 ** (127 - form.bias)
     if form.specials == "fnuz":
-        value = booleans.select(b, booleans.compare(b, "eq", "u32", code, form.sign), _QUIET_NAN, value)
-    elif form.specials:
-        special = booleans.compare(b, "gt", "u32", magnitude, form.largest)
-        value = booleans.select(b, special, dwords.or_(b, aligned, _INFINITY), value)
-    return b.valu(
-        "v_bfi_b32", SIGN - 1, value, dwords.shift_left(b, code, 31 - form.exponent - form.mantissa)
-    )
+        return value.unless(booleans.compare(b, "eq", "u32", aligned.top, SIGN), Real(b, _QUIET_NAN))
+    if form.specials == "fn":
+        return value.unless(abs(aligned) > Real(b, form.largest << dropped), Real(b, _QUIET_NAN))
+    return value
 
 
 def write(x: Real, result: Type, rounding: int = NEAREST_EVEN, no_nans: bool = False) -> Element:
@@ -161,16 +166,31 @@ def _to_bfloat16(x: Real, rounding: int, no_nans: bool) -> Element:
 
 def _round(x: Real, form: Format) -> Dword:
     """To nearest even. Too large a number becomes infinite, else NaN, else the largest."""
+    b = x.b
+    code = (_magnitude_by_lines if form.exponent == 2 else _magnitude_by_bits)(x, form)
+    code = dwords.extreme(b, "min_u32", code, form.largest + bool(form.specials))
+    if form.specials == "ieee":
+        code = booleans.select(b, x.compare("u", x), form.sign - 1, code)
+    sign = dwords.shift_left(b, dwords.shift_right(b, x.top, 31), form.exponent + form.mantissa)
+    if form.specials == "fnuz":
+        sign = booleans.select(b, booleans.compare(b, "eq", "u32", code, 0), 0, sign)
+    return dwords.or_(b, code, sign)
+
+
+def _magnitude_by_bits(x: Real, form: Format) -> Dword:
     b, dropped, magnitude = x.b, 23 - form.mantissa, abs(x)
     carrier = x.like(2.0 ** (dropped + 1 - form.bias))  # its last place is the format's smallest number
     tiny = dwords.subtract(b, (magnitude + carrier).top, carrier.top)
     rebiased = dwords.subtract(b, magnitude.top, (127 - form.bias << 23) - (1 << dropped - 1) + 1)
     normal = dwords.shift_right(b, dwords.add(b, rebiased, dwords.field(b, x.top, dropped, 1)), dropped)
-    code = booleans.select(b, magnitude < 2.0 ** (1 - form.bias), tiny, normal)
-    code = dwords.extreme(b, "min_u32", code, form.largest + bool(form.specials))
-    if form.specials == "ieee":
-        code = booleans.select(b, x.compare("u", x), form.sign - 1, code)
-    sign = dwords.and_(b, dwords.shift_right(b, x.top, 31 - form.exponent - form.mantissa), form.sign)
-    if form.specials == "fnuz":
-        sign = booleans.select(b, booleans.compare(b, "eq", "u32", code, 0), 0, sign)
-    return dwords.or_(b, code, sign)
+    return booleans.select(b, magnitude < 2.0 ** (1 - form.bias), tiny, normal)
+
+
+def _magnitude_by_lines(x: Real, form: Format) -> Dword:
+    """With two bits of exponent, the code is the least of three linear functions of the magnitude.
+
+    Their coefficients are subnormal, so each FMA rounds to a whole number, whose bits are that integer.
+    """
+    b, half, steps = x.b, abs(x * 0.5), 1 << form.mantissa
+    lines = [half.fma(Real(b, 2 * steps >> binade), Real(b, binade * steps)).top for binade in range(3)]
+    return b.valu("v_min3_u32", *lines)

@@ -14,7 +14,6 @@ _LANE_PATTERNS = (
     "bcast_first_16 bcast_second_16 bcast_third_16 bcast_fourth_16"
 )
 _BANKS = {"": None, "agpr": Bank.A, "vgpr": Bank.V}
-_UNIT_SCALE = 127
 
 
 def _shape(node: OpNode) -> str:
@@ -53,7 +52,7 @@ def _mnemonic(b: Selector, node: OpNode) -> str:
 def _mfma(b: Selector, node: OpNode) -> Selected:
     first, second, _ = (operand.type for operand in node.operands)
     if node.number("k") >= 64 and first.name in _SCALED_FORMATS:
-        unit = b.vgprs([_UNIT_SCALE])
+        unit = b.vgprs([formats.UNIT_SCALE])
         return _scaled(b, node, (unit, unit), (0, 0))
     name = _mnemonic(b, node)
     if not b.has(name):

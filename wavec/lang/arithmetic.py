@@ -146,7 +146,7 @@ def _computed_in(symbol: str, left: Operand, right: Operand) -> DType:
         raise CompileError(f"no type holds both {left} and {right} for `{symbol}`: convert one")
     if dtype is dtypes.bool_ and symbol not in ("&", "|", "^", "==", "!="):
         return dtypes.widened(dtype)
-    return dtypes.widened(dtype) if dtype.is_float and dtype.bits < 16 else dtype
+    return dtypes.widened(dtype) if dtype.is_packed or (dtype.is_float and dtype.bits < 16) else dtype
 
 
 def _may_be_negative(value: Operand) -> bool:

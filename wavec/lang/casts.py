@@ -1,13 +1,14 @@
 """Conversions between element types."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.active import tracer
 from wavec.lang.arithmetic import binary, float_op, where
-from wavec.lang.dtypes import DType, Number, bf16, bool_, f16, f32, f64
+from wavec.lang.dtypes import DType, Number, bf16, bool_, e8m0, f16, f32, f64, i32
 from wavec.lang.tile import Tile, as_tile, describe
 
 _TO_WHOLE_NUMBER = {
@@ -22,10 +23,13 @@ _ROUNDING_MODES = {
     ("toward_zero", bf16): 3,
     ("nearest_away", bf16): 4,
 }
+_MLIR_E8M0 = replace(e8m0, mlir="f8E8M0FNU")
 
 
 def constant(number: Number, dtype: DType) -> Tile:
-    if _checked(dtype) is bool_:
+    if checked(dtype) is e8m0:
+        return convert(constant(number, f64), e8m0, None, None)
+    if dtype is bool_:
         number = bool(number)
     elif dtype.is_float and dtype.bits <= 8 and abs(number) > dtype.highest:
         number = dtype.highest if number > 0 else dtype.lowest
@@ -42,9 +46,13 @@ def convert(tile: Tile, dtype: DType, rounding: str | None, saturate: bool | Non
         raise CompileError(f"rounding is one of {', '.join(_TO_WHOLE_NUMBER)}, not {describe(rounding)}")
     if saturate is not None and not isinstance(saturate, bool):
         raise CompileError(f"saturate is True or False, not {describe(saturate)}")
-    if tile.dtype is _checked(dtype) and not (saturate and dtype.has_infinity):
+    if tile.dtype is checked(dtype) and not (saturate and dtype.has_infinity):
         return tile
     tile = as_tile(tile)
+    if tile.dtype is e8m0:
+        return _cast("extf", as_scale(tile), f32).to(dtype, rounding, saturate)
+    if dtype is e8m0:
+        return _to_e8m0(tile.to(f32, "toward_zero"), rounding, saturate is not False)
     if dtype is bool_:
         return tile != 0
     if not dtype.is_float:
@@ -95,6 +103,21 @@ def _to_float(tile: Tile, dtype: DType, rounding: str | None, saturate: bool) ->
     return _cast("truncf", tile, dtype, roundingmode=mode and tracer().attribute(f"{mode} : i32"))
 
 
+def _to_e8m0(tile: Tile, rounding: str | None, saturate: bool) -> Tile:
+    """A magnitude as a power of two. Ties go up, and what is too small, zero included, becomes the least."""
+    bits = bitcast(abs(tile), i32)
+    code = bits >> 23
+    if rounding != "toward_zero":  # 2⁻¹²⁷ is subnormal, so its tie lies one bit lower
+        code = where(code == 0, bits >= 3 << 21, code + (bits >> 22 & 1))
+    code = where(tile != tile, 255, binary("min", code, 255 - saturate))
+    return bitcast(code.to(dtypes.u8), e8m0)
+
+
+def as_scale(codes: Tile) -> Tile:
+    """Bytes in the type that MLIR's conversions take as a scale."""
+    return _cast("bitcast", as_tile(codes), _MLIR_E8M0)
+
+
 def _from_integer(tile: Tile, dtype: DType) -> Tile:
     return _cast("sitofp" if tile.dtype.kind == "signed" else "uitofp", tile, dtype)
 
@@ -125,18 +148,22 @@ def _saturated(tile: Tile, dtype: DType) -> Tile:
 
 
 def bitcast(tile: Tile, dtype: DType) -> Tile:
-    if tile.dtype.bits != _checked(dtype).bits:
-        raise CompileError(f"cannot bitcast {tile} to {dtype}: their widths differ")
-    if tile.dtype.mlir == dtype.mlir:
+    if tile.dtype.mlir == checked(dtype).mlir:
         return Tile(tile.value, dtype, tile.shape, tile.shared)
-    return _cast("bitcast", as_tile(tile), dtype)
+    if tile.dtype.bits == dtype.bits:
+        return _cast("bitcast", as_tile(tile), dtype)
+    if not tile.shape or {tile.dtype.bits, dtype.bits} & {1, 6}:
+        why = "it takes tiles of 4, 8, 16, 32 or 64 bits to change that"
+        raise CompileError(f"cannot bitcast {tile} to {dtype}: their widths differ, and {why}")
+    value = tracer().ops.Bitcast(as_tile(tile).value, tracer().type(dtype)).emit()
+    return Tile(value, dtype, tuple(value.type.shape))
 
 
 def _cast(name: str, tile: Tile, dtype: DType, **attributes: Any) -> Tile:
     return tracer().op(f"arith.{name}", [tile.value], dtype, tile.shape, **attributes)
 
 
-def _checked(dtype: Any) -> DType:
+def checked(dtype: Any) -> DType:
     if not isinstance(dtype, DType):
         raise CompileError(f"expected an element type such as wl.f32, not {describe(dtype)}")
     return dtype

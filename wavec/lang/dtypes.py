@@ -35,7 +35,7 @@ class DType:
     @property
     def is_packed(self) -> bool:
         """Whether elements share bytes in memory."""
-        return self.is_float and self.bits < 8
+        return 1 < self.bits < 8
 
     @property
     def itemsize(self) -> int:
@@ -44,6 +44,8 @@ class DType:
     @property
     def lowest(self) -> float:
         """The least finite value."""
+        if self is e8m0:
+            return 2.0**self.least_exponent
         return -self.largest_float if self.is_float else -(1 << self.bits - 1) if self.kind == "signed" else 0
 
     @property
@@ -56,6 +58,8 @@ class DType:
 
     def holds(self, number: Number) -> bool:
         """Whether a number is in this type's range. A narrow float's subnormals must hold it exactly."""
+        if self is e8m0:  # rounding to a power of two would lose too much
+            return False
         if not self.is_float:
             return not isinstance(number, float) and self.lowest <= number <= self.highest
         if number != number:
@@ -69,6 +73,8 @@ class DType:
 
 # These are `Any` so that type checkers accept them as annotations.
 bool_: Any = DType("bool_", "bool", 1, "i1", "bool")
+i4: Any = DType("i4", "signed", 4, "i4", "int4")
+u4: Any = DType("u4", "unsigned", 4, "i4", "uint4")
 i8: Any = DType("i8", "signed", 8, "i8", "int8")
 u8: Any = DType("u8", "unsigned", 8, "i8", "uint8")
 i16: Any = DType("i16", "signed", 16, "i16", "int16")
@@ -88,6 +94,8 @@ fp8_e5m2fnuz: Any = DType("fp8_e5m2fnuz", "float", 8, "f8E5M2FNUZ", "float8_e5m2
 fp6_e2m3: Any = DType("fp6_e2m3", "float", 6, "f6E2M3FN", "float6_e2m3fn", 3, 0, 7.5)
 fp6_e3m2: Any = DType("fp6_e3m2", "float", 6, "f6E3M2FN", "float6_e3m2fn", 2, -2, 28.0)
 fp4: Any = DType("fp4", "float", 4, "f4E2M1FN", "float4_e2m1fn", 1, 0, 6.0)
+# The scale of the MX formats. It travels as a byte, since MLIR's type for it has no zero to mask with.
+e8m0: Any = DType("e8m0", "float", 8, "i8", "float8_e8m0fnu", 0, -127, 2.0**127)
 
 ALL: tuple[DType, ...] = tuple(item for item in list(globals().values()) if isinstance(item, DType))
 _BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype.numpy)} | {"fp16": f16, "fp32": f32}
@@ -124,9 +132,10 @@ def promote(first: DType, second: DType) -> DType:
     """The type in which values of two types are combined."""
     narrow, wide = sorted((first, second), key=lambda dtype: (dtype.is_float, dtype.bits))
     if narrow is wide or narrow is bool_ or narrow.is_float != wide.is_float:
-        return wide
+        return widened(wide) if wide is e8m0 and narrow is not wide else wide
     if wide.is_float:
-        return wide if wide.bits > narrow.bits and wide.bits >= 16 else widened(wide)
+        holds_both = wide.bits > narrow.bits and wide.bits >= 16 and narrow is not e8m0
+        return wide if holds_both else widened(wide)
     if narrow.kind == wide.kind:
         return wide
     signed, unsigned = (narrow, wide) if narrow.kind == "signed" else (wide, narrow)

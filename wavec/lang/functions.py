@@ -125,6 +125,16 @@ def _accurate(name: str) -> Callable[..., Tile]:
 exp, log, sqrt, tanh, sin, cos, erf = map(_accurate, ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf"))
 
 
+def log1p(x: Any) -> Tile:
+    """`log(1 + x)`, accurate near zero too."""
+    return float_op("math.log1p", x)
+
+
+def expm1(x: Any) -> Tile:
+    """`exp(x) - 1`, accurate near zero too."""
+    return float_op("math.expm1", x)
+
+
 def sigmoid(x: Any, fast: bool = False) -> Tile:
     return widely(lambda wide: divide(1.0, 1.0 + exp(-wide, fast), fast), x)
 

@@ -15,11 +15,11 @@ WORD = 0xFFFFFFFF
 COUNTERS_PER_HEAD = 64
 
 
-def philox(counter: Sequence[Any], seed: int) -> NDArray[np.uint32]:
+def philox(counter: Sequence[Any], seed: int, rounds: int = ROUNDS) -> NDArray[np.uint32]:
     """The four random words, along a new last axis, for each counter of four words."""
     c0, c1, c2, c3 = np.broadcast_arrays(*(np.asarray(word, np.uint64) for word in counter))
     k0, k1 = seed & WORD, (seed >> 32) & WORD
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         p0, p1 = c0 * MULTIPLIERS[0], c2 * MULTIPLIERS[1]
         c0, c1, c2, c3 = (p1 >> 32) ^ c1 ^ k0, p1 & WORD, (p0 >> 32) ^ c3 ^ k1, p0 & WORD
         k0, k1 = (k0 + KEY_STEPS[0]) & WORD, (k1 + KEY_STEPS[1]) & WORD

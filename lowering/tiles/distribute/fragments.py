@@ -25,8 +25,8 @@ class Fragment:
 
     def chunk(self, layout: Layout, first: Coordinate) -> ir.Value:
         coordinates = [moved(first, offset) for offset in layout.chunk_offsets]
-        packed = vectors.is_packed(self.element)
-        return vectors.assemble(self._bytes(coordinates) if packed else list(map(self.find, coordinates)))
+        places = list(map(self.find, coordinates))
+        return self._bytes(places) if vectors.is_packed(self.element) else vectors.assemble(places)
 
     def at(self, coordinate: Coordinate) -> ir.Value:
         return vectors.extract(*self.find(coordinate))
@@ -34,17 +34,20 @@ class Fragment:
     def chunks(self, layout: Layout) -> list[ir.Value]:
         return [self.chunk(layout, first) for first in layout.chunks]
 
-    def _bytes(self, coordinates: Sequence[Coordinate]) -> list[Place]:
+    def _bytes(self, places: Sequence[Place]) -> ir.Value:
+        """Packed elements move as whole bytes where they stay together in them."""
         bits = self.element.width
         run = whole_byte_run(bits)
-        holder, start = self.find(coordinates[0])
-        in_order = list(map(self.find, coordinates[:run])) == [(holder, start + step) for step in range(run)]
-        if start % run or not in_order:
-            refuse(
-                f"packed {self.element} elements must stay in their bytes: convert them to a wider type first"
+        if len(places) % run:
+            refuse(f"threads would share the bytes of {self.element}: convert it to a wider type first")
+        firsts, size = places[::run], run * bits // 8
+        if places == [(source, at - at % run + step) for source, at in firsts for step in range(run)]:
+            return vectors.assemble(
+                [(source, at // run * size + byte) for source, at in firsts for byte in range(size)]
             )
-        places = map(self.find, coordinates[::run])
-        return [(source, at * bits // 8 + byte) for source, at in places for byte in range(run * bits // 8)]
+        return vectors.to_bytes(
+            vectors.assemble([(vectors.bitcast(source, self.element), at) for source, at in places])
+        )
 
 
 def looked_up(sources: Sequence[Fragment], layout: Layout, find: Callable[[Coordinate], Place]) -> Fragment:

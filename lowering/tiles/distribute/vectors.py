@@ -97,7 +97,7 @@ def assemble(places: Sequence[Place]) -> ir.Value:
     mask = [index if index < 0 else starts[source] + index for source, index in places]
     if mask == list(range(count)):
         return first
-    result = vector_type(len(mask), first.type.element_type)
+    result = ir.VectorType.get([len(mask)], first.type.element_type)
     return value("vector.shuffle", [first, second], result, mask=mask)
 
 

@@ -6,16 +6,25 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from wavec.references import dropout, mx
+
 i8, u8, i16, i32, i64, bool_ = np.int8, np.uint8, np.int16, np.int32, np.int64, np.bool_
 f16, bf16, f32, f64 = np.float16, ml_dtypes.bfloat16, np.float32, np.float64
 fp8_e4m3, fp8_e4m3fnuz = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz
 
 fp6_e2m3, fp4 = ml_dtypes.float6_e2m3fn, ml_dtypes.float4_e2m1fn
+fp6_e3m2, fp8_e5m2, e8m0 = ml_dtypes.float6_e3m2fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e8m0fnu
+i4, u4 = ml_dtypes.int4, ml_dtypes.uint4
 
 
 class Tile(np.ndarray):
     def to(self, dtype):
         return self.astype(f64 if self.dtype.kind not in "iub" else self.dtype).astype(dtype)
+
+    def bitcast(self, dtype):
+        data = np.ascontiguousarray(self).view(u8)
+        data = mx.pack(data, 4) if self.dtype in (i4, u4, fp4) else data
+        return tile((mx.unpack(data, 4) if dtype in (i4, u4, fp4) else data).view(dtype))
 
     def _reduce(self, function, axis):
         result = function.reduce(np.asarray(self), axis, self.dtype, keepdims=True)
@@ -114,11 +123,39 @@ def atomic_exchange(place, value, mask=True):
     return old
 
 
+def _factors(scales, shape):
+    factors = np.asarray(scales).view(e8m0).astype(f64)
+    for axis in range(-factors.ndim, 0):
+        factors = factors.repeat(shape[axis] // factors.shape[axis], axis)
+    return factors
+
+
+def dequantize(codes, scales, dtype=f32):
+    return tile(codes.astype(f64) * _factors(scales, codes.shape)).to(dtype)
+
+
+def quantize(x, scales, dtype, saturate=True):
+    limit = float(ml_dtypes.finfo(dtype).max) if saturate else np.inf
+    return tile(np.clip(x.astype(f64) / _factors(scales, x.shape), -limit, limit)).to(dtype)
+
+
 def mma(a, b, acc=0, a_scale=None, b_scale=None, **_pins):
-    if a_scale is not None:
-        a = a.to(f64) * 2 ** (a_scale.repeat(32, 1) - 127.0)
-        b = b.to(f64) * 2 ** (b_scale.repeat(32, 0) - 127.0)
-    return (a.to(f64) @ b.to(f64) + acc).to(i32 if a.dtype == i8 else f32)
+    left, right = (
+        x.to(f64) if scale is None else dequantize(x, scale, f64) for x, scale in ((a, a_scale), (b, b_scale))
+    )
+    return (left @ right + acc).to(i32 if a.dtype == i8 else f32)
+
+
+def random_bits(seed, counters):
+    wide = np.asarray(counters).view(f"u{counters.itemsize}").astype(np.uint64)
+    return tile(dropout.philox((wide & dropout.WORD, wide >> 32, 0, 0), int(seed), rounds=10)[..., 0])
+
+
+def random_uniform(seed, counters):
+    return (random_bits(seed, counters) >> 8).to(f32) / 2**24
+
+
+log1p, expm1 = np.log1p, np.expm1
 
 
 def iota(shape, axis):

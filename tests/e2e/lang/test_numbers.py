@@ -13,7 +13,7 @@ from wavec.lang import dtypes
 
 ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero")
 FLOATS = [dtype for dtype in dtypes.ALL if dtype.is_float]
-FP8 = [dtype for dtype in FLOATS if dtype.bits == 8]
+FP8 = [dtype for dtype in FLOATS if dtype.bits == 8 and dtype is not wl.e8m0]
 
 
 @wl.kernel(waves=1)

@@ -182,8 +182,8 @@ def test_scaled_mma():
     operands, out = (*mx.quantize(a, "fp4"), *mx.quantize(b, "fp6_e2m3")), np.zeros((13, 13), np.float32)
     wavec.compile(scaled, target="gfx950").launch(*operands, out, grid=1)
     np.testing.assert_array_equal(out, mx.scaled_matmul(*operands, "fp4", "fp6_e2m3"))
-    with pytest.raises(wavec.CompileError, match=r"test_tiles.py:\d+:\d+: error: .*gfx942"):
-        wavec.compile(scaled, target="gfx942").launch(*operands, out, grid=1)
+    wavec.compile(scaled, target="gfx942").launch(*operands, dequantized := np.zeros_like(out), grid=1)
+    np.testing.assert_array_equal(dequantized, out)
 
 
 @wl.kernel(waves=2)

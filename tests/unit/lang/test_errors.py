@@ -34,7 +34,7 @@ MISTAKES = {
     "wl.full(4, 300, wl.u8)": "300 does not fit in u8",
     "x.to(float)": "expected an element type",
     "x.to(wl.bf16, rounding='up')": "rounding is one of",
-    "x.bitcast(wl.f16)": "widths differ",
+    "x.bitcast(wl.fp6_e2m3)": "widths differ",
     "x.sum(2)": "no axis 2",
     "x[16]": "index 16 is outside",
     "x[:, n:]": "known at compile time",
