@@ -4,6 +4,7 @@ Element-wise work uses `arith` and `math` on tensors of one shape, and control f
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated
@@ -95,6 +96,9 @@ class Window(Op, name="window"):
     `origin` and `sizes` count elements, packed ones too, and `strides` bytes. `axes` has a letter of
     `TensorClass` for each axis; the stride of a `u` axis is not read. What lies outside `sizes`, or anywhere
     if `condition` is false, reads as zero and is never written.
+
+    Along an `i` (indexed) axis, `picks` has each element's distance in bytes, and the stride only shows how
+    those are aligned. The least integer picks nothing. They are i32 only if the tensor is near.
     """
 
     pointer: Pointer
@@ -106,6 +110,7 @@ class Window(Op, name="window"):
     shape: ResultShape
     element: ResultElement
     condition: Annotated[ir.Value | None, Operand("b", "?")] = None
+    picks: Annotated[ir.Value | None, Operand("t", "?")] = None  # broadcast to `shape`
     effects = Effect.NONE
 
     def result_type(self) -> ir.Type:
@@ -114,10 +119,27 @@ class Window(Op, name="window"):
             refuse(f"a tile of {where} does not fit a tensor of rank {len(self.sizes)}")
         if self.element.width % 8 and "u" not in self.axes:
             refuse(f"packed {self.element} elements need an axis of unit stride")
+        if self.picks is not None or "i" in self.axes or (self.condition and shape_of(self.condition)):
+            self._check_picks()
         return types.window(self.shape, self.element)
+
+    def _check_picks(self) -> None:
+        if self.picks is None or self.condition is None or not set(self.axes) <= set("iu"):
+            refuse("picks go with a condition, and with axes that are indexed or of unit stride")
+        own, wanted = shape_of(self.picks), zip(self.shape, self.axes, strict=True)
+        sizes = [(1, size) if letter == "i" else (1,) for size, letter in wanted]
+        fits = len(own) == len(sizes) and all(map(operator.contains, sizes, own))
+        if not fits or str(element_of(self.picks)) not in ("i32", "i64"):
+            refuse(f"{describe(self.picks)} cannot pick the elements of a tile of {list(self.shape)}")
 
 
 class GlobalAccess(Op):
+    def tied(self) -> Sequence[ir.Value]:
+        """Picks for single elements are best computed where the elements are."""
+        windows = filter(None, map(Window.defining, self.op.operands))
+        picks = [each.picks for each in windows if each.picks and shape_of(each.picks) == tuple(each.shape)]
+        return [*super().tied(), *picks]
+
     @property
     def coherent(self) -> bool:
         """Whether other workgroups see it, or can change what it finds, during the launch."""
@@ -168,29 +190,6 @@ class Store(GlobalAccess, name="store"):
         _check_fits(self.tile, self.window)
 
 
-class Gather(GlobalAccess, name="gather"):
-    """The elements at a tile of byte offsets (i64) from a kernel argument, and zero where `mask` is false."""
-
-    pointer: Pointer
-    offsets: InRegisters
-    mask: InRegisters
-    element: ResultElement
-    cache: Cache = None
-    effects = Effect.READS_GLOBAL
-
-    def result_type(self) -> ir.Type:
-        return types.tile(shape_of(self.offsets), self.element)
-
-
-class Scatter(GlobalAccess, name="scatter"):
-    tile: InRegisters
-    pointer: Pointer
-    offsets: InRegisters
-    mask: InRegisters
-    cache: Cache = None
-    effects = Effect.WRITES_GLOBAL
-
-
 class ReadModifyWrite(GlobalAccess):
     """Combines a tile into memory atomically, and gives the elements that were there."""
 
@@ -218,12 +217,6 @@ class Atomic(ReadModifyWrite, name="atomic"):
     def result_type(self) -> ir.Type:
         _check_fits(self.tile, self.window)
         return super().result_type()
-
-
-class AtomicScatter(ReadModifyWrite, name="atomic_scatter"):
-    pointer: Pointer
-    offsets: InRegisters
-    mask: InRegisters
 
 
 # Making and folding tiles
@@ -473,6 +466,24 @@ class Reshape(View, name="reshape"):
 
     def source_coordinate(self) -> Callable[[Coordinate], Coordinate]:
         return partial(reshape_coordinate, shape=tuple(self.shape), new_shape=shape_of(self.tile))
+
+
+def kept_axes(tile: ir.Value) -> list[int | None] | None:
+    """If a tile is another with its axes moved or with new ones, where each of the other's axes has gone.
+
+    An axis of size 1 has gone nowhere.
+    """
+    op = Rearrangement.defining(tile)
+    if not isinstance(op, Broadcast | Transpose | Reshape | Convert):
+        return None
+    old, new = shape_of(op.tile), shape_of(tile)
+    places = op.order.index if isinstance(op, Transpose) else int
+    if not isinstance(op, Reshape):
+        return [places(axis) if size > 1 else None for axis, size in enumerate(old)]
+    if [size for size in old if size > 1] != [size for size in new if size > 1]:
+        return None
+    remaining = (axis for axis, size in enumerate(new) if size > 1)
+    return [next(remaining) if size > 1 else None for size in old]
 
 
 def _odd_factors(shape: Sequence[int]) -> list[tuple[int, int]]:

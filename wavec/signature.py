@@ -12,8 +12,11 @@ from functools import cache
 # Offsets within a tile fit in 32 bits when its rows are less than this many bytes apart.
 REGULAR_STRIDE_LIMIT = 1 << 20
 WIDE_ALIGNMENT = 16
+# In a smaller tensor any element is a 31-bit offset away, even from a tile that starts before the tensor.
+NEAR_LIMIT = (1 << 31) - (1 << 22)
+NEAR, FAR = "N", "F"
 
-_TYPE_NAME = re.compile(r"(\w+)\[([ura]*)\]@(\d+)(L?)")
+_TYPE_NAME = re.compile(r"(\w+)\[([ura]*)\]@(\d+)(L?)([NF]?)")
 
 
 def short_length_limit(itemsize: int) -> int:
@@ -27,23 +30,25 @@ class TensorClass:
 
     An axis is `u` if its stride is one element, `r` (regular) if its stride is at least the length of the
     `u` axis and under `REGULAR_STRIDE_LIMIT` bytes, and `a` if its stride may be anything. A final `L`
-    marks a long tensor, whose lengths are i64.
+    marks a long tensor, whose lengths are i64. A tensor is far (`F`) if it spans `NEAR_LIMIT` bytes or has a
+    negative stride, and code that is right only for other tensors asks for a near one (`N`).
     """
 
     dtype: str  # NumPy's or ml_dtypes' name
     axes: str
     alignment: int  # bytes that divide the address and, from rank 2, other strides and the `u` axis's length
     long: bool = False
+    reach: str = ""  # or `NEAR` or `FAR`
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{self.axes}]@{self.alignment}{'L' * self.long}"
+        return f"{self.dtype}[{self.axes}]@{self.alignment}{'L' * self.long}{self.reach}"
 
     @staticmethod
     @cache
     def parse(type_name: str) -> "TensorClass | None":
         """The class that a type name spells, or None for a name from another compiler."""
         match = _TYPE_NAME.fullmatch(type_name)
-        return TensorClass(match[1], match[2], int(match[3]), bool(match[4])) if match else None
+        return TensorClass(match[1], match[2], int(match[3]), bool(match[4]), match[5]) if match else None
 
     @classmethod
     def common(cls, dtype: str, rank: int) -> "TensorClass":
@@ -56,6 +61,7 @@ class TensorClass:
             (self.dtype, len(self.axes)) == (actual.dtype, len(actual.axes))
             and self.alignment <= actual.alignment
             and self.long >= actual.long
+            and (self.reach, actual.reach) != (NEAR, FAR)
             and all(needed in ("a", found) for needed, found in zip(self.axes, actual.axes, strict=True))
         )
 
@@ -84,4 +90,6 @@ def classify(
         low_bits |= 0 if axis == unit else stride
     alignment = next((size for size in (WIDE_ALIGNMENT, 4) if low_bits % size == 0), 1)
     long = max(shape, default=0) >= short_length_limit(itemsize)
-    return TensorClass(dtype, axes, max(alignment, itemsize), long), passed
+    span = sum((size - 1) * stride for size, stride in zip(shape, passed, strict=True))
+    is_far = long or span >= NEAR_LIMIT or min(passed, default=0) < 0
+    return TensorClass(dtype, axes, max(alignment, itemsize), long, FAR * is_far), passed

@@ -14,6 +14,7 @@ from wavec.lowering.tiles.conversions import expand_conversions
 from wavec.lowering.tiles.distribute import distribute
 from wavec.lowering.tiles.kernel import PROGRESS, tile_kernels
 from wavec.lowering.tiles.layouts import assign_layouts
+from wavec.lowering.tiles.picks import place_picks
 from wavec.lowering.tiles.pipelining import pipeline_loops
 from wavec.machine.targets import Target
 
@@ -23,6 +24,7 @@ _PASSES: dict[str, Callable[[ir.Operation, Target], None]] = {
     "layouts": assign_layouts,
     "conversions": expand_conversions,
     "buffers": plan_buffers,
+    "picks": place_picks,
     "pipeline": pipeline_loops,
     "lds": allocate_lds,
     "barriers": insert_barriers,

@@ -10,13 +10,17 @@ from wavec.lowering.tiles.facts import Facts, tensor_class, tensor_field
 from wavec.lowering.tiles.kernel import pointers_of
 from wavec.lowering.tiles.windows import Window
 from wavec.machine.targets import Target
+from wavec.signature import NEAR
 
 
 def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
     body, facts = walk(kernel), Facts()
     written = {pointer for op in body if has_effect(op, Effect.WRITES_GLOBAL) for pointer in pointers_of(op)}
     relied_on: set[tuple[ir.Value, int | None]] = set()
+    near: set[ir.Value] = set()
     for window in (Window(op.result, facts) for op in body if ops.Window.matches(op)):
+        if window.picks is not None and window.fits_buffer:
+            near.add(window.pointer)
         for axis in window.rows:
             field = tensor_field(window.strides[axis])
             relied_on.add((window.pointer, field and field.axis))
@@ -30,7 +34,8 @@ def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
                 letter if letter == "u" or {(argument, axis), (argument, None)} & relied_on else "a"
                 for axis, letter in enumerate(known.axes)
             )
-            attributes["wavec.type"] = ir.StringAttr.get(str(replace(known, axes=axes)))
+            needed = replace(known, axes=axes, reach=NEAR * (argument in near))
+            attributes["wavec.type"] = ir.StringAttr.get(str(needed))
             if argument not in written:
                 attributes["llvm.readonly"] = ir.UnitAttr.get()
             described[number] = ir.DictAttr.get(attributes)

@@ -150,7 +150,9 @@ def _keeps_its_threads(window: Window) -> bool:
     facts, axes = window.facts, [_axis_of(stride, window) for stride in window.strides]
     spanned = {axes[axis] for axis in window.spanned}
     moving = {axis for axis, origin in enumerate(window.origin) if facts[origin].drift}
-    if None in spanned or any(facts[window.origin[axis]].drift < window.shape[axis] for axis in moving):
+    if window.picks is not None or None in spanned:
+        return False
+    if any(facts[window.origin[axis]].drift < window.shape[axis] for axis in moving):
         return False
     crossed, terms = {axes[axis] for axis in moving.difference(window.spanned)}, [window.offset]
     while terms:

@@ -21,7 +21,7 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
                 _reduce_across_waves(ops.Reduce.of(op), piece_bytes(target))
         elif ops.Convert.matches(op) and needs_lds(op, target):
             with before(op):
-                replace(op, _convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
+                replace(op, convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
         elif ops.GlobalAccess.matches(op) and _replicas_may_differ(ops.GlobalAccess.of(op)):
             with before(op):  # one replica tells the others what it found
                 found = clone(op, op.operands).result
@@ -52,7 +52,7 @@ def _reduce_across_waves(reduce: ops.Reduce, limit: int) -> None:
     renumbered = {digit: Digit(axis, 1 << power) for power, digit in enumerate(split)}
     own = layout.mapped(shape, lambda digit: renumbered.get(digit) if digit.axis == axis else digit)
     parts = dataclasses.replace(reduce, parts=shape[axis]).emit(own)
-    reduce.update(tile=_convert_in_pieces(parts, layout_of(reduce.result).resized(shape), limit))
+    reduce.update(tile=convert_in_pieces(parts, layout_of(reduce.result).resized(shape), limit))
 
 
 def piece_bytes(target: Target) -> int:
@@ -60,7 +60,7 @@ def piece_bytes(target: Target) -> int:
     return target.lds_bytes // 4
 
 
-def _convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
+def convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
     layout = layout_of(tile)
     cut = _cut(layout, wanted) if types.bytes_of(tile) > limit else None
     if cut is None:
@@ -73,7 +73,7 @@ def _convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
     for number in range(count):
         start = Digit(axis + 1, number).coordinate(len(shape))
         piece = ops.Slice(whole, start, shape).emit(layout.resized(shape))
-        pieces.append(_convert_in_pieces(piece, goal.resized(shape), limit))
+        pieces.append(convert_in_pieces(piece, goal.resized(shape), limit))
     return ops.Reshape(ops.Concatenate(pieces, axis + 1).emit(goal), wanted.shape).emit(wanted)
 
 

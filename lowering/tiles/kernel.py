@@ -66,6 +66,12 @@ def consumers(sources: Iterable[ir.Operation]) -> set[ir.Operation]:
     return {op for op in seen if not ops.Rearrangement.matches(op)}
 
 
+def before_lds(tile: ir.Value) -> ir.Value | None:
+    """The tile in registers that another is a copy of, by way of LDS."""
+    share = (read := ops.Read.defining(tile)) and ops.Share.defining(read.tile)
+    return share.tile if share and not share.first_replica else None
+
+
 def erase_dead_ops(kernel: ir.Operation) -> None:
     """MLIR takes every unregistered op to have effects, so it would keep unused tiles."""
     for op in reversed(walk(kernel)):

@@ -101,15 +101,6 @@ def _window(window: ops.Window, shapes: _Shapes) -> None:
 
 
 @_mask_padding.register
-def _indexed(access: ops.Gather | ops.Scatter | ops.AtomicScatter, shapes: _Shapes) -> None:
-    mask = access.mask
-    for axis, size in enumerate(shapes[mask]):
-        if size != lowest_bit(size):
-            mask = scalars.binary("andi", mask, _below(size, types.shape_of(mask), axis))
-    access.update(mask=mask)
-
-
-@_mask_padding.register
 def _reduce(reduce: ops.Reduce, shapes: _Shapes) -> None:
     tile, axis = reduce.tile, reduce.axis
     shape, half = types.shape_of(tile), 1 << types.bits_of(tile) - 1

@@ -12,6 +12,7 @@ from wavec.dialect.build import (
     children,
     constant,
     error_at,
+    remark_at,
     replace,
     set_attributes,
     users,
@@ -107,15 +108,20 @@ class _Policy:
         def is_repeatable(op: ir.Operation) -> bool:
             return is_steady(op) if ops.Load.matches(op) else not (has_effect(op) or ops.Reduce.matches(op))
 
+        fetches = []
         accesses = [op for op in self.ops if ops.Stage.matches(op) or ops.Load.matches(op)]
         recipes = {op: pipeline.sources(op.operands, carried=True) for op in accesses}
-        fetches, behind_windows = [], set[ir.Operation]().union(*recipes.values())
-        for op in (op for op in accesses if is_steady(op) and all(map(is_repeatable, recipes[op]))):
+        early = [op for op in accesses if is_steady(op) and all(map(is_repeatable, recipes[op]))]
+        indices = pipeline.sources(operand for op in accesses for operand in op.operands)
+        for op in walk(pipeline.loop):
+            if op not in early and (ops.Stage.matches(op) or attribute(op, "prefetch")):
+                _remark_in_place(op, pipeline.loop, is_steady(op))
+        for op in early:
             if ops.Stage.matches(op):
                 fetches.append(_Fetch(op, [op], self.stages))
                 continue
             is_small = layout_of(op.result).elements_per_thread <= widest_run(types.bits_of(op.result))
-            if ops.Load.of(op).prefetch or (is_small and op not in behind_windows):
+            if ops.Load.of(op).prefetch or is_small or op in indices:
                 shares = users(op.result)
                 ringed = all(ops.Share.matches(user) and user.parent == op.parent for user in shares)
                 fetches.append(_Fetch(op, shares if ringed else [], min(self.stages, _REGISTER_RING_SLOTS)))
@@ -134,7 +140,7 @@ class _Policy:
         # Peeled iterations share a block with what follows the loop, so that they overlap the stores.
         peels = is_gemm and all(map(_can_speculate, self.ops))
         unaffected = self._sums_of_fetched() if peels else []
-        first, top, late = (_place_before(self.ops[0]) for _ in range(3))
+        start, first, top, late = (_place_before(self.ops[0]) for _ in range(4))
         for mma, before_it in reversed(list(zip(mmas, feeders, strict=True))):
             self._lag(mma, before_it)
         lags = bool(pipeline.assigned)
@@ -149,7 +155,8 @@ class _Policy:
         # A lone slot is free once it has been read. After any other write of LDS, one barrier serves both.
         shares = (op for op in walk(pipeline.loop) if ops.Share.matches(op) and op not in rings)
         refill = top if stages > 1 else self._after({top, *shares, *consumers(rings)})
-        for fetch in loads:
+        indices = pipeline.sources(operand for fetch in self.fetches for operand in fetch.op.operands)
+        for fetch in (fetch for fetch in loads if fetch.op not in indices):
             if not fetch.rings:  # after its last use, the next tile can take the registers of this one
                 unused = self._after({fetch.op, *consumers([fetch.op])})
                 pipeline.assign(fetch.op, Stage(1), unused if ops.Load.of(fetch.op).prefetch else first)
@@ -160,6 +167,7 @@ class _Policy:
             pipeline.assign(fetch.op, Stage(ahead).lagged(fetch.lag), place)
         for fetch in copies:
             self._fill_rings(fetch, stages - 1, top)
+        self._fetch_indices([fetch.op for fetch in loads if fetch.op in indices], start)
         if copies:  # each wait is `stages - 1` commits behind, even if some commit nothing
             self._add(ops.Commit(), Stage(meeting.ahead, meeting.ahead - stages + 1), top)
             with after(pipeline.loop):
@@ -174,6 +182,15 @@ class _Policy:
         with ir.InsertionPoint(place):
             record.emit()
         self.pipeline.assign(record.op, stage, place)
+
+    def _fetch_indices(self, loads: list[ir.Operation], place: ir.Operation) -> None:
+        """Each runs a stage before the fetches that need it. It goes first, since loads return in order."""
+        pipeline = self.pipeline
+        for load in reversed(loads):
+            fetches = ((op, stage) for op, stage in pipeline.assigned if has_effect(op, Effect.READS_GLOBAL))
+            needs = [stage.ahead for op, stage in fetches if load in pipeline.sources(op.operands)]
+            pipeline.assign(load, Stage(max([0, *needs]) + 1), place)
+            place = load
 
     def _fill_rings(self, fetch: _Fetch, ahead: int, place: ir.Operation) -> None:
         for tile in fetch.rings:
@@ -248,6 +265,19 @@ class _Policy:
             return total
 
         return [argument for argument, total in self.pipeline.yielded.items() if start(total) == argument]
+
+
+def _remark_in_place(fetch: ir.Operation, loop: ir.Operation, is_steady: bool) -> None:
+    if fetch.parent != loop:
+        why = "it stands in a branch: mask it instead"
+    elif is_steady:
+        why = "its place follows from a reduction, a branch, LDS, or memory that the loop writes"
+    else:
+        why = "it is coherent, or the loop may write its tensor"
+    if fetch.parent == loop or fetch.parent.name == "scf.if":  # an inner loop may have its own pipeline
+        remark_at(
+            fetch, "ignored prefetch", f"{types.describe(fetch.result)} is fetched in place, since {why}"
+        )
 
 
 def _can_speculate(op: ir.Operation) -> bool:

@@ -8,7 +8,8 @@ from wavec.dialect.build import error_at
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, blocked, digits, log2, lowest_bit, padded
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import WIDEST_ACCESS
-from wavec.lowering.tiles.facts import Facts, tensor_class
+from wavec.lowering.tiles.facts import Facts, constant_of, tensor_class
+from wavec.lowering.tiles.runs import uniform_run
 from wavec.signature import REGULAR_STRIDE_LIMIT
 from wavec.targets import WAVE_SIZE
 
@@ -44,11 +45,12 @@ class Window:
         op = ops.Window.of(value.owner.operation)
         self.facts = facts
         self.pointer, self.offset, self.condition = op.pointer, op.offset, op.condition
+        self.picks = op.picks
         self.origin, self.sizes, self.strides, self.axes = op.origin, op.sizes, op.strides, op.axes
         self.shape, self.element, self.bits = tuple(op.shape), op.element, int(op.element.width)
         self.unit = self.axes.index("u") if "u" in self.axes else None
         self.spanned = [axis for axis, size in enumerate(self.shape) if size > 1]
-        self.rows = [axis for axis in self.spanned if axis != self.unit]
+        self.rows = [axis for axis in self.spanned if self.axes[axis] not in "ui"]  # a stride apart
         run = whole_byte_run(self.bits)
         if run > 1 and (facts[self.origin[unit := self.axes.index("u")]].divisor | self.shape[unit]) % run:
             raise error_at(
@@ -58,6 +60,8 @@ class Window:
     @property
     def fits_buffer(self) -> bool:
         """Whether every element is within 32 bits of the first."""
+        if self.picks is not None:
+            return types.bits_of(self.picks) == 32
         reach = sum(self.shape[axis] for axis in self.rows) + 1
         return (
             all(self.axes[axis] == "r" for axis in self.rows) and reach * REGULAR_STRIDE_LIMIT < _BUFFER_LIMIT
@@ -73,6 +77,8 @@ class Window:
         """The axes that a tensor's edge may cross. Along any other, all is inside or all is outside."""
 
         def is_whole(axis: int) -> bool:
+            if self.axes[axis] == "i":  # it ends with the window, unless that has been padded
+                return constant_of(self.sizes[axis]) == self.shape[axis]
             edges = self.facts[self.origin[axis]].divisor, self.facts[self.sizes[axis]].divisor
             return min(edges) >= self.shape[axis]
 
@@ -81,7 +87,7 @@ class Window:
     @cached_property
     def checked_axis(self) -> int | None:
         """The axis whose end a buffer descriptor's size can mark, so that it needs no mask."""
-        candidates = self.rows or self.spanned
+        candidates = (self.rows or self.spanned) if self.picks is None else []
         simple = self.fits_buffer and len(candidates) == 1 and all(map(self.starts_inside, self.spanned))
         return candidates[0] if simple and (self.rows or not self.may_cut_bytes) else None
 
@@ -101,7 +107,7 @@ class Window:
             if axis == self.unit:
                 divisors.append(lowest_bit(start * self.bits) // 8)
             else:
-                divisors.append(self.facts[stride].divisor * (1 if axis in self.rows else start))
+                divisors.append(self.facts[stride].divisor * (1 if axis in self.spanned else start))
         return max(min(divisors), self.bits // 8, 1)
 
     @cached_property
@@ -123,12 +129,15 @@ class Window:
 
     def longest_run(self, access: ops.Load | ops.Store | ops.Atomic) -> int:
         """The most elements that one instruction of an access can move."""
+        longest = widest_run(self.bits)
         if not isinstance(access, ops.Load) and access.mask is not None:
-            return 1
+            longest = (
+                1 if self.unit is None else min(longest, uniform_run(access.mask, self.unit, self.facts))
+            )
         if not isinstance(access, ops.Atomic):
-            return widest_run(self.bits)
+            return longest
         paired = access.kind == "addf" and self.bits == 16 and self.fits_buffer and not access.observes
-        return min(2, self.unbroken_run) if paired and self.alignment >= 4 else 1
+        return min(2, longest, self.unbroken_run) if paired and self.alignment >= 4 else 1
 
     def run_digits(self, layout: Layout, longest: int) -> list[Digit]:
         """The digits of the contiguous runs, of at most `longest` elements, that each thread holds."""

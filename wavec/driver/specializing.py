@@ -113,9 +113,8 @@ class KernelProgram(Program):
 
     def _regular(self, classes: Classes, alignment: int = 1) -> Classes:
         def regular(found: TensorClass) -> TensorClass:
-            return replace(
-                found, axes=found.axes.replace("a", "r"), alignment=max(found.alignment, alignment)
-            )
+            axes, reach = found.axes.replace("a", "r"), found.reach * found.long
+            return replace(found, axes=axes, alignment=max(found.alignment, alignment), reach=reach)
 
         return {t.name: (found := classes[t.name]) and t.cap(regular(found)) for t in self._tensors}
 

@@ -10,13 +10,11 @@ from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
 from wavec.lang.tile import Tile, as_tile, describe, in_memory, operand
-from wavec.lang.views import Elements, View, Window
-
-Place = Window | Elements
+from wavec.lang.views import View, Window
 
 
 def load(
-    source: Place | Tile,
+    source: Window | Tile,
     *,
     mask: Any = None,
     other: Any = 0,
@@ -31,14 +29,11 @@ def load(
         if cache or prefetch:
             raise CompileError("a tile in LDS is read with neither `cache` nor `prefetch`")
         return as_tile(source) if mask is None else _masked(source, mask, other)
-    place = _place(source)
+    place, mask = _place(source).masked(mask)
     ops, stored = tracer().ops, in_memory(place.dtype)
     if cache == "coherent":
         ops.fence()  # else MLIR would merge it with a load like it, or drop a loop that only waits on it
-    if isinstance(place, Window):
-        value = ops.Load(place.emit(), cache, bool(prefetch)).emit()
-    else:
-        value = ops.Gather(*place.emit(mask), tracer().type(stored), cache).emit()
+    value = ops.Load(place.emit(), cache, bool(prefetch)).emit()
     tile = Tile(value, stored, place.extent).reshape(place.shape).to(place.dtype)
     if isinstance(other := operand(other), Tile) or other != 0 or math.copysign(1, other) < 0:
         tile = _masked(tile, place.inside, other)
@@ -60,15 +55,12 @@ def share(tile: Tile) -> Tile:
     return Tile(tracer().ops.Share(stored.value).emit(), tile.dtype, tile.shape, shared=True)
 
 
-def store(target: Place, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
+def store(target: Window, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
     """Writes a value, converted and broadcast, to the elements that are in the tensor and not masked off."""
-    place = _place(target)
+    place, mask = _place(target).masked(mask)
     tile = _fitted(value, place, place.dtype).to(in_memory(place.dtype))
     tracer().effects += 1
-    if isinstance(place, Window):
-        tracer().ops.Store(tile.value, place.emit(), _window_mask(mask, place), cache).emit()
-    else:
-        tracer().ops.Scatter(tile.value, *place.emit(mask), cache).emit()
+    tracer().ops.Store(tile.value, place.emit(), _window_mask(mask, place), cache).emit()
 
 
 def gather(tensor: View, indices: Any, *, mask: Any = None, other: Any = 0, cache: str | None = None) -> Tile:
@@ -83,19 +75,16 @@ def scatter(tensor: View, indices: Any, value: Any, *, mask: Any = None, cache: 
 def _atomic(name: str, signed: str, unsigned: str, floating: str | None = None) -> Callable[..., Tile]:
     """Takes the kind of `memref.atomic_rmw` for each kind of element."""
 
-    def atomic(target: Place, value: Any, *, mask: Any = None) -> Tile:
+    def atomic(target: Window, value: Any, *, mask: Any = None) -> Tile:
         """Combines a value into memory, and gives the elements that were there."""
-        place = _place(target)
+        place, mask = _place(target).masked(mask)
         dtype = place.dtype
         kind = {"signed": signed, "unsigned": unsigned, "float": floating}.get(dtype.kind)
         if kind is None or dtype.bits < (16 if kind == "addf" else 32):
             raise CompileError(f"there is no atomic {name} of {dtype}")
         tile = _fitted(value, place, dtype)
         tracer().effects += 1
-        if isinstance(place, Window):
-            old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
-        else:
-            old = tracer().ops.AtomicScatter(kind, tile.value, *place.emit(mask)).emit()
+        old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
         return Tile(old, dtype, place.extent).reshape(place.shape)
 
     atomic.__name__ = atomic.__qualname__ = f"atomic_{name}"
@@ -111,13 +100,13 @@ atomic_xor = _atomic("xor", "xori", "xori")
 atomic_exchange = _atomic("exchange", "assign", "assign", "assign")
 
 
-def _place(target: Any) -> Place:
-    if not isinstance(target, Place):
+def _place(target: Any) -> Window:
+    if not isinstance(target, Window):
         raise CompileError(f"expected tensor.tile(...) or tensor.at(...), not {describe(target)}")
     return target
 
 
-def _at(tensor: View, indices: Any) -> Place:
+def _at(tensor: View, indices: Any) -> Window:
     if not isinstance(tensor, View):
         raise CompileError(f"expected a tensor, not {describe(tensor)}")
     return tensor.at(*indices) if isinstance(indices, tuple | list) else tensor.at(indices)
@@ -130,7 +119,7 @@ def _masked(tile: Tile, mask: Any, other: Any) -> Tile:
     return where(as_tile(mask, dtypes.bool_, tile.shape), tile, other)
 
 
-def _fitted(value: Any, place: Place, dtype: DType) -> Tile:
+def _fitted(value: Any, place: Window, dtype: DType) -> Tile:
     """A value in the shape of `place`. It loses as many axes of size 1 as `place` lacks, as of reductions."""
     tile = as_tile(value, dtype)
     if (extra := tile.ndim - len(place.shape)) > 0:

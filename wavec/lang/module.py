@@ -16,7 +16,7 @@ from wavec.lang.tile import Tile, static_integer
 from wavec.lang.tracer import Tracer
 from wavec.lang.views import View
 from wavec.options import Options
-from wavec.signature import TensorClass
+from wavec.signature import FAR, TensorClass
 from wavec.targets import Topology
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class _Arguments:
         index = dtypes.i64 if found.long else dtypes.i32
         shape = tuple(self._add_scalar(f"{name}.shape{axis}", index) for axis in range(rank))
         strides = tuple(self._add_scalar(f"{name}.stride{axis}", dtypes.i64) for axis in range(rank))
-        return View(pointer, dtype, 0, shape, strides, found.axes, index)
+        return View(pointer, dtype, 0, shape, strides, found.axes, index, found.reach != FAR)
 
     def add_pointer(self, name: str, tensor_class: TensorClass) -> ir.Value:
         aliasing = {} if self.overlap else {"llvm.noalias": True}

@@ -11,7 +11,7 @@ from wavec.lang.memory import atomic_add, load, store
 from wavec.lang.shapes import zeros
 from wavec.lang.source import interpreted
 from wavec.lang.tile import Tile, describe
-from wavec.lang.views import Elements, View
+from wavec.lang.views import View, Window
 
 _ELEMENTS_AT_ONCE = 1 << 13  # of the splits' results: 32 registers in each of four waves
 _MOST_SPLITS_AT_ONCE = 16
@@ -36,7 +36,7 @@ def sum_splits(parts: View, *window: Any, cache: str | None = None) -> Tile:
 
 
 @interpreted
-def join_splits(part: Tile, parts: View, split: Any, arrivals: Elements) -> tuple[Tile, Tile]:
+def join_splits(part: Tile, parts: View, split: Any, arrivals: Window) -> tuple[Tile, Tile]:
     """Adds up the splits' results within the launch, in a fixed order. No workgroup waits for another.
 
     Each stores its `part` as `parts[split]`. Gives whether this workgroup was the last to do so, and for that

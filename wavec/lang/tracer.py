@@ -7,7 +7,7 @@ from wavec.debug import Site
 from wavec.dialect import build, ops, types
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError, Location
-from wavec.lang import arithmetic, casts, matrix, memory, shapes
+from wavec.lang import arithmetic, casts, indices, matrix, memory, shapes
 from wavec.lang.control import Control
 from wavec.lang.dtypes import DType, Number
 from wavec.lang.tile import Region, Tile
@@ -22,6 +22,7 @@ class Tracer:
     convert = staticmethod(casts.convert)
     of_number = staticmethod(casts.constant)
     mma = staticmethod(matrix.mma)
+    as_run = staticmethod(indices.as_run)
     load = staticmethod(memory.load)
     store = staticmethod(memory.store)
     broadcast = staticmethod(shapes.broadcast)

@@ -1,9 +1,10 @@
 """Tensors in global memory, and the parts of them that can be loaded and stored."""
 
+import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
@@ -21,11 +22,19 @@ from wavec.lang.tile import (
     describe,
     in_memory,
     operand,
+    padded,
     static_integer,
     static_shape,
 )
 
 _FARTHER_THAN_A_TILE = 1 << 30
+
+
+class Run(NamedTuple):
+    """Indices that count up from a scalar along one axis of a tile."""
+
+    first: Any
+    axis: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +48,7 @@ class View(RunTime):
     byte_strides: tuple[Any, ...]
     axes: str  # the letters of `TensorClass`
     index_type: DType = dtypes.i32  # of lengths and coordinates; i64 in a long tensor
+    is_near: bool = False  # whether the distances between its elements fit in i32
 
     __hash__ = object.__hash__
 
@@ -84,27 +94,103 @@ class View(RunTime):
         return replace(self._resized(axis, size), dtype=dtype)
 
     def tile(self, *origin_and_shape: Any) -> "Window":
-        """`tile(row, col, (R, C))`: a window of a static shape, which starts at a run-time place."""
+        """`tile(row, col, (R, C))`: a window of a static shape, which starts at a run-time place.
+
+        A coordinate may be a tile of indices. Several such tiles go together, and make one axis.
+        """
         *origin, shape = origin_and_shape or [None]
-        if not isinstance(shape, Sequence) or not len(origin) == len(shape) == self.ndim:
+        indexed = [axis for axis, first in enumerate(origin) if _is_tile(first)]
+        axes = [axis for axis in range(self.ndim) if axis not in indexed[1:]]
+        fewest = 1 if indexed else self.ndim
+        if (
+            not isinstance(shape, Sequence)
+            or len(origin) != self.ndim
+            or not fewest <= len(shape) <= len(axes)
+        ):
             raise CompileError(
                 f"a tile of a tensor of rank {self.ndim} takes {self.ndim} coordinates, "
-                f"then a tuple of {self.ndim} sizes"
+                f"then a tuple of {len(axes)} sizes{': tiles of indices share one' * len(indexed[1:2])}"
             )
         tracer().ops.check_shape(shape := static_shape(shape))
-        return Window(self, tuple(self._coordinate(_scalar(first)) for first in origin), shape)
+        coordinates = list(map(self._coordinate, origin))
+        if not indexed:
+            return Window(self, tuple(coordinates), shape)
+        for axis in [axis for axis in axes if axis not in indexed][: len(axes) - len(shape)]:
+            axes.remove(axis)
+        for axis, coordinate in enumerate(coordinates):
+            if axis in indexed:
+                coordinates[axis] = _along(coordinate, shape, axes.index(indexed[0]))
+            elif axis in axes:
+                coordinates[axis] = Run(coordinate, axes.index(axis))
+        return self._window(coordinates, shape)
 
-    def at(self, *indices: Any) -> "Window | Elements":
+    def at(self, *indices: Any) -> "Window":
         """The element at one index for each axis. Indices that are tiles give a tile of elements."""
         if len(indices) != self.ndim:
             raise CompileError(f"a tensor of rank {self.ndim} takes {self.ndim} indices, not {len(indices)}")
         if self.dtype.is_packed:
             raise CompileError(f"packed {self.dtype} elements can only be reached through tiles")
-        if any(isinstance(index, Tile) and index.shape for index in indices):
-            return Elements(self, tuple(map(self._coordinate, indices)))
         if not indices:
             return self[None].at(0)  # type: ignore[no-any-return]
-        return Window(self, tuple(map(self._coordinate, indices)), ())
+        values = list(map(_integer, indices))
+        if not (shape := common_shape(values)):
+            return Window(self, tuple(map(self._coordinate, values)), ())
+        coordinates = []
+        for value in values:
+            run = tracer().as_run(value, len(shape))
+            coordinates.append(Run(self._coordinate(run.first), run.axis) if run else self._coordinate(value))
+        return self._window(coordinates, shape)
+
+    def _window(self, coordinates: Sequence[Any], shape: Shape) -> "Window":
+        """The elements at a scalar, a tile or a `Run` of indices on each axis."""
+        coordinates = [_simplest(coordinate, shape) for coordinate in coordinates]
+        runs = {axis: each for axis, each in enumerate(coordinates) if isinstance(each, Run)}
+        spanned = [along for along, size in enumerate(shape) if size > 1]
+        is_indexed = any(map(_is_tile, coordinates)) or sorted(run.axis for run in runs.values()) != spanned
+        if is_indexed:  # only a run of unit stride stays one, if no other index changes along it
+            tiles = [
+                self._indices(each, shape) if axis in runs else each for axis, each in enumerate(coordinates)
+            ]
+            shapes = [padded(each.shape, len(shape)) for each in filter(_is_tile, tiles)]
+            runs = {
+                axis: run
+                for axis, run in runs.items()
+                if self.axes[axis] == "u" and sum(sizes[run.axis] > 1 for sizes in shapes) == 1
+            }
+            coordinates = tiles
+        others = {axis: each for axis, each in enumerate(coordinates) if axis not in runs}
+        if self.dtype.is_packed and self.axes.index("u") in others:
+            raise CompileError(
+                f"packed {self.dtype} elements share bytes, so they cannot be picked one by one"
+            )
+        indexed = {axis: each for axis, each in others.items() if _is_tile(each)}
+        offset, condition = self.offset, True
+        for axis in (axis for axis in others if axis not in indexed):
+            offset += self.bytes_along(axis, others[axis])
+            condition = self.holds(axis, others[axis]) & condition
+        alignment = sum(self.byte_strides[axis] for axis in indexed)
+        axes = [(0, size, alignment, "i" if is_indexed else "a") for size in shape]
+        for axis, run in runs.items():
+            axes[run.axis] = run.first, self.shape[axis], self.byte_strides[axis], self.axes[axis]
+        origin, sizes, strides, letters = zip(*axes, strict=True)
+        view = replace(self, offset=offset, shape=sizes, byte_strides=strides, axes="".join(letters))
+        return Window(
+            view, origin, shape, condition, self._picks(indexed, len(shape)) if is_indexed else None
+        )
+
+    def _indices(self, run: Run, shape: Shape) -> Any:
+        return _along(iota(shape[run.axis], 0), shape, run.axis).to(self.index_type) + run.first
+
+    def _picks(self, indices: dict[int, Tile], rank: int) -> Tile:
+        """The distance in bytes to the elements at tiles of indices on some axes."""
+        dtype = dtypes.i32 if self.is_near else dtypes.i64
+        distance, inside = as_tile(0, dtype, (1,) * rank), True
+        for axis, index in indices.items():
+            stride = self.dtype.itemsize if self.axes[axis] == "u" else self.byte_strides[axis]
+            # Unsigned, it widens for nothing, and is the same wherever it is in range.
+            distance += index.to(self._unsigned).to(dtype) * as_tile(stride, dtypes.i64).to(dtype)
+            inside = self.holds(axis, index) & inside
+        return where(inside, distance, dtype.lowest)
 
     def __getitem__(self, key: Any) -> Any:
         """A view, or with an index for every axis, the elements there."""
@@ -119,7 +205,7 @@ class View(RunTime):
                 view = view._sliced(axis, item)
             else:
                 place = self._coordinate(_scalar(item))
-                inside = view._holds(axis, place) & inside
+                inside = view.holds(axis, place) & inside
                 view = view._advanced(axis, place)._spliced(axis, 1, (), (), "")
                 continue
             axis += 1
@@ -134,19 +220,11 @@ class View(RunTime):
     def __iter__(self) -> Any:
         raise CompileError("a tensor cannot be iterated over: loop over range(tensor.shape[0])")
 
-    def holds_all(self, coordinates: Iterable[Any], shape: Shape) -> Tile:
-        """The mask of the places that are in range, given their coordinates along each axis."""
-        result: Any = True
-        for axis, coordinate in enumerate(coordinates):
-            result = self._holds(axis, coordinate) & result
-        return as_tile(result, shape=shape)
-
-    def _holds(self, axis: int, coordinate: Any) -> Any:
+    def holds(self, axis: int, coordinate: Any) -> Any:
         """Whether a coordinate of `index_type` is in range."""
         if isinstance(coordinate, int):
             return coordinate >= 0 and coordinate < self.shape[axis]
-        unsigned = dtypes.integer(self.index_type.bits, signed=False)
-        return coordinate.to(unsigned) < as_tile(self.shape[axis], unsigned)
+        return coordinate.to(self._unsigned) < as_tile(self.shape[axis], self._unsigned)
 
     def bytes_along(self, axis: int, count: Any) -> Any:
         """The distance that `count` elements span. Packed ones must fill whole bytes."""
@@ -172,6 +250,10 @@ class View(RunTime):
         if bound.dtype is dtypes.u64:
             bound = minimum(bound, self._longest).to(dtypes.i64)
         return clamp(bound.to(dtypes.promote(bound.dtype, self.index_type)), 0, limit).to(self.index_type)
+
+    @property
+    def _unsigned(self) -> DType:
+        return dtypes.integer(self.index_type.bits, signed=False)
 
     @property
     def _longest(self) -> int:
@@ -219,23 +301,24 @@ class View(RunTime):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Place(RunTime):
+class Window(RunTime):
+    """A block of a tensor. With no shape, it is one element, seen as a scalar.
+
+    `condition` and `picks` are those of `ops.Window`.
+    """
+
     tensor: View
+    origin: tuple[Any, ...]
+    shape: Shape
+    condition: Any = True
+    picks: Tile | None = None
+
+    def __repr__(self) -> str:
+        return f"a window of {self.dtype}{list(self.shape)}"
 
     @property
     def dtype(self) -> DType:
         return self.tensor.dtype
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Window(_Place):
-    """A block of a tensor. With no shape, it is one element, seen as a scalar."""
-
-    origin: tuple[Any, ...]
-    shape: Shape
-
-    def __repr__(self) -> str:
-        return f"a window of {self.dtype}{list(self.shape)}"
 
     @property
     def extent(self) -> Shape:
@@ -244,21 +327,41 @@ class Window(_Place):
     @property
     def inside(self) -> Tile:
         """Which elements lie within the tensor."""
-        return self.tensor.holds_all(map(self._coordinates, range(len(self.origin))), self.shape)
+        tensor, inside = self.tensor, self.condition
+        if self.picks is not None:
+            inside = (self.picks != self.picks.dtype.lowest) & inside
+        for axis, first in enumerate(self.origin):
+            if tensor.axes[axis] != "i":
+                indices = tensor._indices(Run(first, axis), self.shape) if self.shape else first
+                inside = tensor.holds(axis, indices) & inside
+        return as_tile(inside, shape=self.shape)
 
-    def _coordinates(self, axis: int) -> Any:
-        line = [length if other == axis else 1 for other, length in enumerate(self.shape)]
-        return iota(line, axis).to(self.tensor.index_type) + self.origin[axis] if line else self.origin[axis]
+    def masked(self, mask: Any) -> tuple["Window", Any]:
+        """The window and the mask for an access. Where it can, the window takes the mask over."""
+        if mask is None:
+            return self, None
+        mask = as_tile(mask, dtypes.bool_)
+        if not mask.shape:
+            return replace(self, condition=mask & self.condition), None
+        if self.picks is None or mask.ndim > len(self.shape):
+            return self, mask
+        axes = zip(padded(mask.shape, len(self.shape)), self.shape, self.tensor.axes, strict=True)
+        if not all(own == 1 or (own, letter) == (size, "i") for own, size, letter in axes):
+            return self, mask
+        return replace(self, picks=where(mask, self.picks, self.picks.dtype.lowest)), None
 
     def emit(self) -> Any:
         tensor = self.tensor
         offset, origin, sizes = tensor.offset, list(self.origin), list(tensor.shape)
         for axis in range(tensor.ndim if tensor.index_type is dtypes.i64 else 0):
+            if tensor.axes[axis] == "i":
+                continue
             # A window counts in 32 bits, so it sees a long tensor from its own start on.
             skipped = maximum(origin[axis], 0)
             offset += tensor.bytes_along(axis, skipped)
             origin[axis] = clamp(origin[axis], -_FARTHER_THAN_A_TILE, 0)
             sizes[axis] = clamp(sizes[axis] - as_tile(skipped, dtypes.i64), 0, _FARTHER_THAN_A_TILE)
+        is_plain = self.condition is True and self.picks is None
         window = tracer().ops.Window(
             tensor.pointer,
             as_tile(offset, dtypes.i64).value,
@@ -268,36 +371,30 @@ class Window(_Place):
             tensor.axes,
             self.extent,
             tracer().type(in_memory(tensor.dtype)),
+            None if is_plain else as_tile(self.condition, dtypes.bool_).value,
+            None if self.picks is None else self.picks.value,
         )
         return window.emit()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Elements(_Place):
-    """The elements of a tensor at tiles of indices, which broadcast together."""
+def _is_tile(value: Any) -> bool:
+    return isinstance(value, Tile) and bool(value.shape)
 
-    indices: tuple[Any, ...]
 
-    def __repr__(self) -> str:
-        return f"a place of {self.dtype}{list(self.shape)}"
+def _along(indices: Tile, shape: Shape, axis: int) -> Tile:
+    """A line of indices, laid along one axis of a shape."""
+    if not max(indices.shape) == math.prod(indices.shape) == shape[axis]:
+        raise CompileError(
+            f"axis {axis} of a tile of {list(shape)} takes {shape[axis]} indices, not {indices}"
+        )
+    return indices.reshape([size if other == axis else 1 for other, size in enumerate(shape)])
 
-    @property
-    def shape(self) -> Shape:
-        return common_shape(self.indices)
 
-    extent = shape
-
-    @property
-    def inside(self) -> Tile:
-        return self.tensor.holds_all(self.indices, self.shape)
-
-    def emit(self, mask: Any) -> tuple[Any, Any, Any]:
-        """The pointer, byte offsets and mask of a gather or scatter."""
-        offsets = self.tensor.offset
-        for axis, index in enumerate(self.indices):
-            offsets = offsets + self.tensor.bytes_along(axis, index)
-        active = self.inside if mask is None else self.inside & as_tile(mask, dtypes.bool_, self.shape)
-        return self.tensor.pointer, offsets.value, active.value
+def _simplest(coordinate: Any, shape: Shape) -> Any:
+    """A run or a tile of one index is a scalar."""
+    if isinstance(coordinate, Run):
+        return coordinate.first if shape[coordinate.axis] == 1 else coordinate
+    return coordinate.item() if _is_tile(coordinate) and math.prod(coordinate.shape) == 1 else coordinate
 
 
 def _integer(value: Any) -> Any:
@@ -308,6 +405,6 @@ def _integer(value: Any) -> Any:
 
 
 def _scalar(value: Any) -> Any:
-    if isinstance(value, Tile) and value.shape:
+    if _is_tile(value):
         raise CompileError(f"expected a scalar index, not {value}: a gather takes an index for every axis")
     return value

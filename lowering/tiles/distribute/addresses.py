@@ -111,13 +111,15 @@ class WindowAddresses:
     """The addresses of a window's chunks.
 
     A descriptor is built on the scalar unit for each window. It starts at the window's first element and ends
-    with its last valid row, so lanes' offsets never change in a loop, and rows need no mask.
+    with its last valid row, so lanes' offsets never change in a loop, and rows need no mask. Picks are added
+    to those offsets, and one that picks nothing is out of range by itself.
     """
 
     def __init__(self, thread: Thread, window: Window, layout: Layout, *, atomic: bool = False) -> None:
         self.window = window
         self.unit = window.element if atomic else types.integer(8)
         self.paired = atomic and bool(layout.vector)
+        self.picks = None if window.picks is None else thread.fragments[window.picks]
         self.positions = {axis: thread.position(layout, axis) for axis in window.spanned}
         self.sizes = [
             size if thread.facts[size].natural else scalars.binary("maxsi", size, 0) for size in window.sizes
@@ -200,13 +202,23 @@ class WindowAddresses:
         if self.buffer is not None:
             return self.in_buffer(first, wanted)
         window = self.window
-        terms = []
-        for axis, position in self.positions.items():
-            count, stride = scalars.widen(scalars.add(position, first[axis])), window.strides[axis]
+        terms, inside = [], [self._inside(axis, first[axis]) for axis in window.cut]
+        if self.picks is not None:
+            terms.append(pick := self._pick(first))
+            inside.append(scalars.compare("ne", pick, -1 << 63))
+        for axis in (axis for axis in self.positions if window.axes[axis] != "i"):
+            count, stride = (
+                scalars.widen(scalars.add(self.positions[axis], first[axis])),
+                window.strides[axis],
+            )
             terms.append(self._along_unit(count) if axis == window.unit else scalars.multiply(count, stride))
-        inside = [self._inside(axis, first[axis]) for axis in window.cut]
         valid = scalars.all_of([self.present, wanted, *inside])
         return FlatAddress(window.pointer, scalars.add(self.start, scalars.add(*terms)), valid)
+
+    def _pick(self, first: Coordinate) -> ir.Value:
+        assert self.picks is not None
+        sizes = types.shape_of(self.window.picks)
+        return self.picks.at(tuple(position % size for position, size in zip(first, sizes, strict=True)))
 
     @numbered
     def _row_start(self, row: Coordinate) -> Number:
@@ -220,6 +232,9 @@ class WindowAddresses:
     def in_buffer(self, first: Coordinate, wanted: ir.Value | None = None) -> BufferAddress:
         window = self.window
         start = self._row_start(tuple(first[axis] for axis in window.rows))
+        if self.picks is not None:
+            pick, shift = self._pick(first), log2(self.unit.width // 8)
+            start = scalars.add(start, scalars.binary("shrui", pick, shift) if shift else pick)
         masks = [self._inside(axis, first[axis]) for axis in window.cut if axis != window.checked_axis]
         column = 0 if window.unit is None else first[window.unit] * window.bits // self.unit.width
         return BufferAddress(self.buffer, start, scalars.all_of([*masks, wanted]), column)

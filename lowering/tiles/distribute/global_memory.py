@@ -1,16 +1,17 @@
-"""Lowers loads, stores and atomics on windows, and gathers and scatters."""
+"""Lowers loads, stores and atomics on windows."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from wavec.dialect import ops, types
+from wavec.dialect import ops
 from wavec.dialect.layout import Coordinate, Layout, layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
-from wavec.lowering.tiles.distribute.addresses import FlatAddress, WindowAddresses
+from wavec.lowering.tiles.distribute.addresses import WindowAddresses
 from wavec.lowering.tiles.distribute.fragments import Fragment, chunk_types, of_chunks
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
+from wavec.lowering.tiles.slow_accesses import remark_if_slow
 from wavec.lowering.tiles.windows import Window
 
 _DWORD = 4
@@ -31,6 +32,7 @@ def _by_runs(
     window = addresses.window
     long = layout.with_vector(window.run_digits(layout, window.longest_run(op)))
     short = layout.with_vector(window.run_digits(layout, min(window.longest_run(op), window.unbroken_run)))
+    remark_if_slow(op, window, long)
 
     def emit_runs(runs: Layout, bytewise: bool = False) -> list[ir.Value]:
         size = 1 if bytewise else (window.bits << len(runs.vector)) // 8
@@ -106,31 +108,3 @@ def _atomic(op: ops.Atomic, thread: Thread) -> Fragment:
     chunks = _wanted(thread, runs, op.mask)
     found = [at(first, wanted).atomic(op.kind, data.chunk(runs, first)) for first, wanted in chunks]
     return of_chunks(window.element, runs, found)
-
-
-@lower.register
-def _gather(op: ops.Gather, thread: Thread) -> Fragment:
-    layout, size = layout_of(op.result).with_vector([]), op.element.width // 8
-    offsets, mask = thread.fragments[op.offsets], thread.fragments[op.mask]
-    addresses = (FlatAddress(op.pointer, offsets.at(at), mask.at(at)) for at in layout.chunks)
-    loaded = (address.load(size, _attributes(op.cache, size)) for address in addresses)
-    return of_chunks(op.element, layout, [vectors.from_bytes(data, op.element) for data in loaded])
-
-
-def _scattered(op: ops.Scatter | ops.AtomicScatter, thread: Thread) -> Iterator[tuple[FlatAddress, ir.Value]]:
-    """The address and value of each element."""
-    layout, offsets = layout_of(op.tile).with_vector([]), thread.fragments[op.offsets]
-    for at, wanted in _wanted(thread, layout, op.mask):
-        yield FlatAddress(op.pointer, offsets.at(at), wanted), thread.fragments[op.tile].chunk(layout, at)
-
-
-@lower.register
-def _scatter(op: ops.Scatter, thread: Thread) -> None:
-    for address, data in _scattered(op, thread):
-        address.store(vectors.to_bytes(data), _attributes(op.cache, types.bits_of(op.tile) // 8))
-
-
-@lower.register
-def _atomic_scatter(op: ops.AtomicScatter, thread: Thread) -> Fragment:
-    found = [address.atomic(op.kind, data) for address, data in _scattered(op, thread)]
-    return of_chunks(types.element_of(op.tile), layout_of(op.tile).with_vector([]), found)

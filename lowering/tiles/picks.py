@@ -1,0 +1,128 @@
+"""Gives each thread the picks of the elements that it moves through an indexed window.
+
+This follows `buffers`, which chooses how staged windows are loaded. Indices are rematerialised in that
+layout, loads and all, since a pipelined loop could not run ahead of a conversion through LDS.
+"""
+
+import dataclasses
+
+from wavec.dialect import ops, types
+from wavec.dialect.build import after, before, clone, definition, walk
+from wavec.dialect.definition import Op
+from wavec.dialect.layout import Layout, SharedLayout, layout_of, tile_type
+from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.conversions import convert_in_pieces, piece_bytes
+from wavec.lowering.tiles.kernel import before_lds, erase_dead_ops, loop_depth
+from wavec.machine.targets import Target
+
+_DEEPEST = 64  # ops that are repeated in a row
+
+
+def place_picks(kernel: ir.Operation, target: Target) -> None:
+    body = walk(kernel)
+    if all(window.picks is None for window in ops.Window.among(body)):
+        return
+    placement = _Placement(target)
+    for access in filter(ops.GlobalAccess.matches, body):
+        placement.serve(access)
+    erase_dead_ops(kernel)
+    for share in (each for each in ops.Share.among(walk(kernel)) if each.layout is None):
+        share.update(
+            layout=str(SharedLayout.row_major(types.shape_of(share.tile), types.stored_bits(share.tile)))
+        )
+
+
+def _layout_of_access(access: Op) -> Layout:
+    if isinstance(access, ops.Stage):
+        assert access.loader
+        return Layout.parse(types.shape_of(access.result), access.loader)
+    return layout_of(next(filter(types.is_tile, [*access.op.results, *access.op.operands])))
+
+
+def _source(tile: ir.Value) -> ir.Value:
+    """The tile before any change of its layout."""
+    while (
+        source := convert.tile if (convert := ops.Convert.defining(tile)) else before_lds(tile)
+    ) is not None:
+        tile = source
+    return tile
+
+
+def _steady_fetch(tile: ir.Value) -> ops.Load | ops.Stage | None:
+    """The access that gave a tile, if another beside it would find the same."""
+    fetch = ops.Stage.defining(read.tile) if (read := ops.Read.defining(tile)) else ops.Load.defining(tile)
+    return None if fetch is None or fetch.coherent else fetch
+
+
+def _operand_layouts(tile: ir.Value, layout: Layout) -> list[tuple[ir.Value, Layout | None]] | None:
+    """The operands from which a cheap op would give a tile in a layout. A scalar has no layout."""
+    if (op := definition(tile)) is None or not (record := Op.of(op)).cheap:
+        return None
+    if not isinstance(record, ops.Rearrangement):
+        return [(operand, layout if types.is_tile(operand) else None) for operand in op.operands]
+    wanted = [(operand, record.operand_layout(operand, layout)) for operand in op.operands]
+    most = 4 * layout.elements_per_thread  # of a slice's source
+    is_light = all(each and each.elements_per_thread <= most for _, each in wanted)
+    return wanted if is_light and record.nearest_layout(layout) == layout else None
+
+
+class _Placement:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.copies: dict[tuple[ir.Value, Layout], ir.Value] = {}
+        self.repeatable: dict[tuple[ir.Value, Layout], bool] = {}
+
+    def serve(self, access: ir.Operation) -> None:
+        for position, operand in enumerate(access.operands):
+            if (window := ops.Window.defining(operand)) and window.picks is not None:
+                layout = _layout_of_access(Op.of(access)).resized(types.shape_of(window.picks))
+                picks = self._provide(window.picks, layout)
+                with before(access):
+                    access.operands[position] = dataclasses.replace(window, picks=picks).emit()
+
+    def _can_repeat(self, tile: ir.Value, layout: Layout, depth: int = _DEEPEST) -> bool:
+        """Whether a tile can be made again, with no conversion in the loop that it is in."""
+        if (key := (tile, layout)) not in self.repeatable:
+            source = _source(tile)
+            operands = _operand_layouts(source, layout) if depth else None
+            self.repeatable[key] = bool(_steady_fetch(source)) or (
+                operands is not None
+                and all(
+                    not wanted
+                    or loop_depth(each) < loop_depth(source)
+                    or self._can_repeat(each, wanted, depth - 1)
+                    for each, wanted in operands
+                )
+            )
+        return self.repeatable[key]
+
+    def _provide(self, tile: ir.Value, layout: Layout) -> ir.Value:
+        if layout_of(tile).threads == layout.threads and not self._can_repeat(tile, layout):
+            return tile
+        if (key := (_source(tile), layout)) not in self.copies:
+            self.copies[key] = self._copy(*key)
+        return self.copies[key]
+
+    def _copy(self, tile: ir.Value, layout: Layout) -> ir.Value:
+        op, is_in_place = definition(tile), layout_of(tile).threads == layout.threads
+        if fetch := _steady_fetch(tile):
+            if is_in_place and isinstance(fetch, ops.Load):
+                return tile
+            with before(fetch.op):
+                (load := ops.Load(fetch.window, fetch.cache)).emit(layout)
+            self.serve(load.op)
+            return load.result
+        if op is not None and self._can_repeat(tile, layout):
+            wanted = _operand_layouts(tile, layout) or []
+            operands = [self._provide(each, own) if own else each for each, own in wanted]
+            if is_in_place and operands == list(op.operands):
+                return tile
+            with before(op):
+                copy = clone(op, operands)
+            for result in copy.results:
+                result.set_type(tile_type(layout, types.element_of(result)))
+            return copy.results[ir.OpResult(tile).result_number]
+        if is_in_place:
+            return tile
+        with after(op) if op is not None else ir.InsertionPoint.at_block_begin(tile.owner), tile.location:
+            return convert_in_pieces(tile, layout, piece_bytes(self.target))
