@@ -17,6 +17,7 @@ from wavec.lang.builtins import negation, truth
 from wavec.lang.control import NESTED_LINKS
 from wavec.lang.liveness import links_of, names_in
 from wavec.lang.ranges import limited
+from wavec.lang.source import is_language
 from wavec.lang.state import IGNORED, Scope, Undefined, kind_of
 from wavec.lang.tile import RunTime, Tile, operand
 from wavec.lang.views import View
@@ -69,9 +70,7 @@ class Expressions:
         self.outer = outer
         self._callers = [ir.Location.current] if self.heap.scopes else None
         # A function of the language has no lines of its own: its ops and errors stand at the call.
-        self._call = (
-            self.tracer.location() if outer[1].get("__name__", "").startswith("wavec.lang.") else None
-        )
+        self._call = self.tracer.location() if is_language(outer[1].get("__name__")) else None
 
     def visit(self, node: Any, handler: Callable[[Any], Any] | None = None) -> Any:
         """Handles a node, and gives its location to the ops and errors that result."""

@@ -49,8 +49,7 @@ class Interpreter:
         if isinstance(function, MethodType):
             function, arguments = function.__func__, [function.__self__, *arguments]
         if isinstance(function, FunctionType):
-            is_own = function.__globals__.get("__name__", "").startswith("wavec.lang.")
-            if is_own and not source.is_users(function):
+            if source.is_language(function.__globals__.get("__name__")) and not source.is_users(function):
                 return _call_own(function, arguments, keywords)
             if helper := self._helper(function):
                 return helper(*arguments, **keywords)

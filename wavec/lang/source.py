@@ -24,8 +24,11 @@ _Function = TypeVar("_Function")
 @functools.cache
 def is_library(module: str | None) -> bool:
     """Whether a module's functions are called as they are, and not compiled as part of a kernel."""
-    module = module or ""
-    return module.partition(".")[0] in _LIBRARIES or f"{module}.".startswith("wavec.lang.")
+    return (module or "").partition(".")[0] in _LIBRARIES or is_language(module)
+
+
+def is_language(module: str | None) -> bool:
+    return f"{module}.".startswith("wavec.lang.")
 
 
 def is_users(function: Any) -> bool:
