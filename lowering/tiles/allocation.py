@@ -1,5 +1,6 @@
 """Places LDS buffers, so that those that are never live together share memory."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -58,9 +59,12 @@ def allocate_lds(kernel: ir.Operation, target: Target) -> None:
     for count in [*range(min(len(buffers), _MOST_TRIES)), len(buffers)]:
         if place([*smaller[:count], *padded[count:]]) <= room:
             break
-    # Buffers that share memory within a loop cost barriers in every iteration, so spare room parts them.
-    if _place([replace(each, last=max(each.last, each.loop_end)) for each in lifetimes]) > room:
-        _place(lifetimes)
+    # Buffers that share memory cost barriers, so spare room parts them: all, or else those within a loop.
+    apart = [replace(each, last=sys.maxsize) for each in lifetimes]
+    apart_in_loops = [replace(each, last=max(each.last, each.loop_end)) for each in lifetimes]
+    for attempt in (apart, apart_in_loops, lifetimes):
+        if _place(attempt) <= room:
+            break
 
 
 def _without_padding(layout: SharedLayout) -> SharedLayout:

@@ -14,6 +14,7 @@ from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import Window
 from wavec.machine.targets import Target
 
+_FIRST_THREAD = "stored by the first thread, whose own stores stay in order"
 _PIPELINED = -1  # the slot of a ring that its pipeline picks, and puts the barriers for
 
 
@@ -134,11 +135,17 @@ def _global_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operatio
         if isinstance(op, ops.ReadModifyWrite) and op.kind != "assign" and memory not in watched:
             # Float sums may round in any order. The shape parts data from a counter that announces it.
             commuting = memory, op.kind, types.describe(op.tile)
+        elif isinstance(op, ops.Store) and not coherent and _is_one_element(op.tile):
+            commuting = _FIRST_THREAD
         elif isinstance(op, ops.Store) and not coherent and memory is not None:
             repeats = any(holder.name in LOOPS for holder in ancestors(op.op))
             commuting = op if repeats and _keeps_its_threads(Window(op.window, facts)) else None
         if coherent or memory in written:
             yield op.op, _GlobalAccess(memory, Effect.WRITES_GLOBAL in op.effects, coherent, commuting)
+
+
+def _is_one_element(tile: ir.Value) -> bool:
+    return max(types.shape_of(tile)) == 1
 
 
 def _keeps_its_threads(window: Window) -> bool:
