@@ -16,26 +16,29 @@ def hoist_loads(kernel: ir.Operation, _target: Target) -> None:
     """In the kernel's outermost block. The pipeliner serves loops."""
     body = walk(kernel)
     written = {memory for op in body if has_effect(op, Effect.WRITES_GLOBAL) for memory in alias_classes(op)}
-    reduction, room = None, HEADROOM * _REGISTER_BITS
+    place, is_late, room = None, False, HEADROOM * _REGISTER_BITS  # `place` is the last load so far
     for op in children(blocks(kernel)[0]):
         if has_effect(op, Effect.ORDERS):
-            reduction = None
+            place = None
         elif ops.Reduce.matches(op):
-            reduction = reduction or op
-        elif reduction and ops.Load.matches(op) and not ops.Load.of(op).coherent:
+            is_late = True
+        elif ops.Load.matches(op):
             bits = layout_of(op.result).elements_per_thread * types.bits_of(op.result)
-            is_constant = written.isdisjoint(alias_classes(op))
-            if bits <= room and is_constant and (moved := _with_address(op, reduction)):
+            may_move = bits <= room and written.isdisjoint(alias_classes(op)) and not ops.Load.of(op).coherent
+            if place and is_late and may_move and (moved := _with_address(op, place)):
                 room -= bits
                 for each in moved:
-                    each.move_before(reduction)
+                    each.move_after(place)
+                    place = each
+            else:
+                place, is_late = op, False
 
 
 def _with_address(load: ir.Operation, place: ir.Operation) -> list[ir.Operation]:
-    """A load and what it needs from `place` on, or nothing unless all of that is scalar arithmetic."""
+    """A load and what it needs from after `place`, or nothing unless all of that is scalar arithmetic."""
     needed, pending = {load}, list(load.operands)
     while pending:
-        if (op := definition(pending.pop())) and op not in needed and not op.is_before_in_block(place):
+        if (op := definition(pending.pop())) and op not in needed and place.is_before_in_block(op):
             if has_effect(op) or has_tiles(op):
                 return []
             needed.add(op)
