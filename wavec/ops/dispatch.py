@@ -41,6 +41,11 @@ def number(name: str, value: Any) -> float:
     return float(value)
 
 
+def integer(value: Any) -> int:
+    """An option as an integer. A symbolic one stays so, where `int` would fix it in the traced graph."""
+    return value if type(value) is int or type(value).__name__ == "SymInt" else int(value)
+
+
 def _needs_dispatcher(torch: Any, inputs: Mapping[str, Any]) -> bool:
     """The dispatcher takes tens of microseconds."""
     if is_intercepting():

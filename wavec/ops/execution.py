@@ -30,6 +30,8 @@ def execute(
         prepared = _prepare(record, options, inputs, selection)
         addresses = _repeats.remember(kind, given, prepared)
     _latest.plan, binding = prepared
+    if binding.written:
+        binding.mark_written([each for each in given if each is not None])
     return binding.run(addresses)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call, number, shape_of
+from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor
 from wavec.plans.records.norms import (
     LayerNormBackward,
@@ -16,8 +17,9 @@ from wavec.plans.records.norms import (
 )
 
 
+@named(x="input", scale="weight")
 def rms_norm(
-    x: Tensor,
+    input: Tensor,
     normalized_shape: int | Sequence[int],
     weight: Tensor | None = None,
     eps: float | None = None,
@@ -28,17 +30,18 @@ def rms_norm(
 ) -> Any:
     """As `torch.nn.functional.rms_norm`, plus a bias.
 
-    With `residual`, this normalises `total = x + residual` and returns `(y, total)`. With `return_inv_rms`,
-    the last result is what `rms_norm_backward` needs.
+    With `residual`, this normalises `total = input + residual` and returns `(y, total)`. With
+    `return_inv_rms`, the last result is what `rms_norm_backward` needs.
     """
-    options = _options("rms_norm", x, normalized_shape, eps)
-    inputs = {"x": x, "scale": weight, "bias": bias, "residual": residual}
+    options = _options("rms_norm", input, normalized_shape, eps)
+    inputs = {"x": input, "scale": weight, "bias": bias, "residual": residual}
     y, inv_rms, *total = call(RMSNormForward, options, inputs)
     if return_inv_rms:
         return y, *total, inv_rms
     return (y, *total) if total else y
 
 
+@named()
 def rms_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_rms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """`dx, dscale, dbias`. The normalised axes are the trailing ones that `scale` spans."""
     inputs = {"dy": dy, "x": x, "scale": scale, "inv_rms": inv_rms}
@@ -46,6 +49,7 @@ def rms_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_rms: Tensor) -> 
     return dx, dscale, dbias
 
 
+@named(x="input", scale="weight")
 def layer_norm(
     input: Tensor,
     normalized_shape: int | Sequence[int],
@@ -69,6 +73,7 @@ def layer_norm(
     return (y, *total) if total else y
 
 
+@named()
 def layer_norm_backward(
     dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_std: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,13 +12,14 @@ from wavec.plans.buffers import Tensor, address_getter, allocator, library_of
 from wavec.plans.nodes import Dataflow
 from wavec.plans.stages import HostStage, KernelStage, Stage
 from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View
-from wavec.runtime.arrays import Array, as_numpy, describe, overlap
+from wavec.runtime.arrays import Array, as_numpy, describe, is_torch_tensor, overlap
 from wavec.runtime.hip.dispatch import Dispatch
 from wavec.runtime.launch import Launch
 from wavec.runtime.packing import Field, Packer
 from wavec.runtime.scalars import POINTER
 from wavec.runtime.selection import Selection
 from wavec.runtime.streams import current_stream
+from wavec.runtime.torch_internals import mark_written
 
 Step = Callable[[list[int], int | None], object]  # takes the address of each buffer, and a GPU's stream
 
@@ -52,6 +53,9 @@ class Binding:
         self._names = [*buffers, *new]
         self._integers = [index for index, each in enumerate(buffers.values()) if type(each) is int]
 
+        self.written = [index for index, name in enumerate(buffers) if dataflow.writes(name)]
+        self._is_torch = is_torch_tensor(like)
+
         # Made-up addresses, far apart and aligned as the real ones are.
         arrays: dict[str, Any] = {}
         for index, name in enumerate(self._names, 1):
@@ -76,6 +80,11 @@ class Binding:
         for step in self._steps:
             step(addresses, stream)
         return new[: self._new_outputs]
+
+    def mark_written(self, buffers: Sequence[Tensor]) -> None:
+        """Tells autograd of a run on these buffers, which are in the order of the bound ones."""
+        if self._is_torch:
+            mark_written([buffers[index] for index in self.written])
 
     def complete(self, buffers: list[Tensor]) -> dict[str, Tensor]:
         """These buffers, and new ones for the outputs and workspace that are not among them."""
@@ -183,7 +192,10 @@ def check_buffers(dataflow: Dataflow, backend: str, buffers: Mapping[str, Tensor
             raise LaunchError(
                 f"{name} must be {dtype} of shape {shape}, not {view.dtype} of shape {view.shape}"
             )
-        if name not in dataflow.inputs:
+        if name in dataflow.inputs:
+            if dataflow.writes(name) and not describe(buffer).writable:
+                raise LaunchError(f"{name} is written in place, but is read-only")
+        else:
             flat = view.reshape(math.prod(view.shape))
             if (
                 view.by_value

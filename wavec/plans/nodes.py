@@ -53,3 +53,11 @@ class Dataflow(NamedTuple):
     inputs: Mapping[str, View]
     applications: tuple[Application, ...]
     outputs: Mapping[str, Value]
+
+    def writes(self, buffer: str) -> bool:
+        """Whether a run writes it: all but the inputs, and those that an op updates in place."""
+        return buffer not in self.inputs or any(
+            values[name].buffer == buffer and op.writes(name)
+            for op, values in self.applications
+            for name in op.inputs
+        )

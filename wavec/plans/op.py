@@ -18,6 +18,7 @@ from wavec.plans.launches import GPU_FLOATS, Request
 from wavec.plans.registry import Registry
 from wavec.plans.stages import HostStage, KernelStage, Stage
 from wavec.plans.views import TensorSpec, View
+from wavec.runtime.torch_internals import may_hold
 from wavec.usage import UsageError
 
 HALVES = ("bfloat16", "float16")
@@ -78,6 +79,9 @@ class Op(ABC, Generic[Options]):
     autocast_inputs: ClassVar[tuple[str, ...]] = ()  # those that torch's autocast narrows
     unsaved: ClassVar[tuple[str, ...]] = ()  # tensors that `gradients` does not read, and so may be freed
 
+    written: ClassVar[tuple[str, ...]] = ()  # inputs that it may write in place; it then has no gradients
+    output_count: ClassVar[int]  # only with `written`: torch cannot compile a list of results beside those
+
     # `check` may set these for one problem.
     tolerance = 2.0**-18  # a sample's error beyond its outputs' own rounding, over an output's largest value
     leaves_gaps = False  # whether parts of the outputs may go unwritten, so that new ones must start as zeros
@@ -104,6 +108,30 @@ class Op(ABC, Generic[Options]):
 
     def gradients(self, saved: Tensors, upstream: Tensors, wanted: Collection[str], call: Call) -> Tensors:
         """Those of the inputs that it can compute, from those of the outputs, any of which may be None."""
+        return {}
+
+    def writes(self, name: str) -> bool:
+        """Whether this problem writes an input."""
+        return name in self.written
+
+    def flops(self, indices: Mapping[str, NDArray[Any]]) -> int:
+        """As torch counts them: two for each term of a matrix product, whatever a mask hides.
+
+        `indices` has the values of `index_inputs`, unless the call is only being traced.
+        """
+        return 0
+
+    def axes(self) -> Mapping[str, str]:
+        """Each tensor's axes, as in einsum, for `vmap` and DTensor. Without them, they loop and gather.
+
+        The problem falls into independent parts along each letter, and not along a `.`. Labels align at the
+        right, as broadcasting does. A leading `*` is any number of such axes, alike wherever it stands. An
+        input that lacks an axis, or has it at length 1, serves every part; such an output is their sum.
+        """
+        return {}
+
+    def counters(self) -> Mapping[str, tuple[str, int]]:
+        """The integer inputs that a part must advance: the axis, and by how much for each index before it."""
         return {}
 
     @classmethod
@@ -146,7 +174,7 @@ class Op(ABC, Generic[Options]):
         return dict(tensors)
 
     def require(self, condition: Any, reason: str) -> None:
-        if not condition:
+        if not may_hold(condition):
             raise Unsupported(f"{self.name}: {reason}")
 
     def given(self, name: str, dtypes: Collection[str] = (), rank: int | None = None) -> TensorSpec:
@@ -167,7 +195,8 @@ class Op(ABC, Generic[Options]):
         if name in self.inputs:
             found = self.given(name, dtypes).shape
             fits = all(
-                size == full or size == 1 for size, full in zip(found[::-1], shape[::-1], strict=False)
+                may_hold((size == full) | (size == 1))
+                for size, full in zip(found[::-1], shape[::-1], strict=False)
             )
             self.require(fits and len(found) <= len(shape), f"{name} {found} does not broadcast to {shape}")
 

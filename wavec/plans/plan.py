@@ -13,12 +13,11 @@ from wavec.plans.nodes import Dataflow
 from wavec.plans.op import HOST_PACKAGES
 from wavec.plans.stages import KernelStage, Stage
 from wavec.plans.views import WORKSPACE, View, Workspace
-from wavec.runtime.arrays import Array, describe, is_torch_tensor, needs_derivative
+from wavec.runtime.arrays import Array, describe, needs_derivative
 from wavec.runtime.hip import devices
 from wavec.runtime.launch import Launch
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection, default_target
-from wavec.runtime.torch_internals import mark_written
 from wavec.targets import DEFAULT_TARGET, TARGET_NAMES, Topology
 
 DEFAULT_ORDER = ("hip", "cpu")
@@ -55,12 +54,11 @@ class Plan:
                 f"{followed[0]} needs a gradient, but autograd does not see a plan: "
                 "use wavec.ops, or detach it, or run under torch.no_grad()"
             )
-        written = [index for index, name in enumerate(names) if name not in self.dataflow.inputs]
         binding, addresses = self._repeats.find(names, given)
         if binding is None:
             binding = self.bind(buffers)
-            addresses = self._repeats.remember(names, given, binding, written)
-        mark_written([given[index] for index in written if is_torch_tensor(given[index])])
+            addresses = self._repeats.remember(names, given, binding, binding.written)
+        binding.mark_written(given)
         new = iter(binding.run(addresses))
         return {name: buffers[name] if name in buffers else next(new) for name in self.outputs}
 

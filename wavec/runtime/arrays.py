@@ -121,7 +121,7 @@ def _describe_numpy(array: NDArray[Any]) -> Array:
 
 
 @cache
-def _torch_type_name(dtype: object) -> str:
+def torch_type_name(dtype: object) -> str:
     name = str(dtype).removeprefix("torch.")
     name = _TORCH_PACKED_TYPES.get(name, name)
     if name not in dlpack.TYPE_NAMES.values():
@@ -143,5 +143,5 @@ def _describe_torch(tensor: Any) -> Array:
     size = tensor.element_size()
     strides = tuple([stride * size for stride in tensor.stride()])
     device = tensor.get_device() if on_gpu else None
-    dtype = _torch_type_name(tensor.dtype)
+    dtype = torch_type_name(tensor.dtype)
     return Array(tensor.data_ptr(), dtype, tuple(tensor.shape), strides, device, True, tensor)

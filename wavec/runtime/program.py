@@ -11,6 +11,7 @@ from wavec.runtime.arrays import Array, describe, is_array, is_torch_tensor
 from wavec.runtime.binary import Binary
 from wavec.runtime.geometry import Dimensions, Geometry
 from wavec.runtime.guard import NUMBER_TYPES
+from wavec.runtime.handles import new_handle
 from wavec.runtime.launch import Launch, Report
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection, current
@@ -20,6 +21,8 @@ from wavec.usage import LaunchUsageError
 
 if TYPE_CHECKING:
     from wavec.emulator.settings import Settings
+
+_IN_GRAPH = Report("torch")
 
 
 class Program:
@@ -31,6 +34,11 @@ class Program:
         self._grid_takes_numbers = grid_takes_numbers
         # Each launch, and which of its arguments are torch tensors that it writes.
         self._repeats: Repeats[tuple[Launch, list[int]]] = Repeats()
+        self._handle = new_handle(self)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        self._handle = new_handle(self)
 
     @property
     def binary(self) -> Binary:
@@ -75,11 +83,17 @@ class Program:
         `grid` counts workgroups. `stream` is a HIP stream handle or a torch stream, and by default torch's
         current one. `settings` are the emulator's.
         """
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            untraced: Callable[..., Report] = torch.compiler.disable(self.launch)
-            return untraced(
-                *args, grid=grid, block=block, lds_bytes=lds_bytes, stream=stream, settings=settings, **named
-            )
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_compiling():
+            if stream is None and settings is None:
+                import wavec.runtime.torch_launch as torch_launch
+
+                if torch_launch.is_traced(*args, *named.values()):
+                    torch_launch.launch(self._handle, args, named, grid, block, lds_bytes)
+                    return _IN_GRAPH
+            if torch.compiler.is_dynamo_compiling():
+                untraced: Callable[..., Report] = torch.compiler.disable(self.launch)
+                geometry = {"grid": grid, "block": block, "lds_bytes": lds_bytes}
+                return untraced(*args, **geometry, stream=stream, settings=settings, **named)
         if stream is not None:
             stream = stream_handle(stream)
         if named and (*named,) == self.parameters[len(args) :]:

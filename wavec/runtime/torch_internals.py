@@ -26,7 +26,7 @@ def mark_written(tensors: Sequence[Any]) -> None:
 
 
 def is_intercepting() -> bool:
-    """Whether a compiler, a mode, a transform, autocast or a tracer wants to see each op."""
+    """Whether a compiler, a mode, a transform, autocast, a tracer or the profiler wants to see each op."""
     torch = _modules["torch"]
     return bool(
         torch.compiler.is_compiling()
@@ -34,8 +34,53 @@ def is_intercepting() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_any_autocast_enabled()
         or torch._C._is_tracing()
+        or torch.autograd.profiler._is_profiler_enabled
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def in_func_grad() -> bool:
+    """Whether this runs within `torch.func.grad` or its like."""
+    functorch = _modules["torch"]._C._functorch
+    return any(each.key() == functorch.TransformType.Grad for each in functorch.get_interpreter_stack() or ())
+
+
+def is_fake(tensor: Any) -> bool:
+    """Whether it is one of the stand-ins, without data, that graphs are traced with."""
+    return bool(import_module("torch._subclasses.fake_tensor").is_fake(tensor))
+
+
+def example_size(size: Any) -> int:
+    """A symbolic size's value in the call that is being traced, with no guard on it."""
+    return int(import_module("torch.fx.experimental.symbolic_shapes").optimization_hint(size))
+
+
+def may_hold(condition: Any) -> bool:
+    """A condition on sizes. One that a traced graph's data will decide is left for its run to check."""
+    if getattr(condition, "node", None) is None:
+        return bool(condition)
+    return bool(import_module("torch.fx.experimental.symbolic_shapes").guard_or_true(condition))
+
+
+def view_root(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+def handle_dtensors(op: Any, handler: Callable[..., Any]) -> None:
+    """`register_sharding` cannot describe an op that returns a list, nor change its arguments by rank."""
+    import_module("torch.distributed.tensor").DTensor._op_dispatcher._custom_op_handlers[op] = handler
+
+
+def tell_earlier_flop_counters(op: Any) -> None:
+    """A `FlopCounterMode` copies the formulas when it is made, which may be before the op is defined."""
+    counters = import_module("torch.utils.flop_counter")
+
+    def count(mode: Any, function: Any, *rest: Any) -> Any:
+        packet = function.overloadpacket
+        mode.counter.flop_registry.setdefault(packet, counters.flop_registry[packet])
+        return mode.__torch_dispatch__(function, *rest)
+
+    op.register_torch_dispatch(counters._FlopCounterMode, count)
 
 
 def has_tangent(tensor: Any) -> bool:
@@ -46,7 +91,7 @@ def has_tangent(tensor: Any) -> bool:
 def is_parameter(tensor: Any) -> bool:
     """Whether it is a parameter, or a view of one."""
     parameter = _modules["torch"].nn.Parameter
-    return isinstance(tensor, parameter) or isinstance(tensor._base, parameter)
+    return isinstance(tensor, parameter) or isinstance(view_root(tensor), parameter)
 
 
 def running_node() -> int | None:

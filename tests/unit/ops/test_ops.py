@@ -75,7 +75,7 @@ CODES, SCALES = np.zeros((2, 32), np.uint8), np.zeros((2, 2), np.uint8)
         (lambda: ops.flash_attn_varlen_func(*[PACKED] * 3, BOUNDS[::-1], BOUNDS, 9, 9), "must rise"),
         (lambda: ops.flash_attn_func(Q, Q, Q, window_size=3), "window_size a pair"),
         (lambda: ops.rms_norm(Q, (4, 8)), "does not end with"),
-        (lambda: ops.rms_norm(Q, 8, normal(6)), "scale must have shape"),
+        (lambda: ops.rms_norm(Q, 8, normal(6)), "weight must have shape"),
         (lambda: ops.rms_norm_backward(Q, Q, normal(8), normal(4)), "each of 24 rows"),
         (lambda: ops.quantize_mx(Q), "not a multiple of 32"),
         (lambda: ops.quantize_mx(normal(32), "fp5"), "format must be one of"),

@@ -3,7 +3,6 @@
 import pytest
 
 import wavec
-import wavec.lang as wl
 from wavec import ops
 
 torch = pytest.importorskip("torch")
@@ -123,9 +122,9 @@ def test_attention_follows_autocast():
 
 def test_libraries_cannot_be_mixed():
     x = torch.ones(2, 4)
-    with pytest.raises(wavec.Error, match="x is numpy's, on the host, scale is torch's"):
+    with pytest.raises(wavec.Error, match="input is numpy's, on the host, weight is torch's"):
         ops.rms_norm(x.numpy(), 4, x[0])
-    with pytest.raises(wavec.Error, match="scale must be a torch tensor"):
+    with pytest.raises(wavec.Error, match="weight must be a torch tensor"):
         ops.rms_norm(x.clone().requires_grad_(), 4, x[0].numpy())
 
 
@@ -185,19 +184,3 @@ def test_every_op_passes_opcheck():
         trains = op.name().endswith("_fwd")
         fresh = [a.detach().clone().requires_grad_(trains) if torch.is_tensor(a) else a for a in args]
         assert set(torch.library.opcheck(op, fresh).values()) == {"SUCCESS"}
-
-
-@wl.kernel(grid=lambda: 1)
-def put(x: wl.Tensor, value: int):
-    x[0] = value
-
-
-def test_a_users_launch_runs_untraced_in_a_compiled_function():
-    program = wavec.compile(put)
-
-    def function(x):
-        program.launch(doubled := 2 * x, value=7)
-        return doubled + 1
-
-    with wavec.use("emulator"):
-        assert torch.compile(function, backend="eager")(torch.ones(2)).tolist() == [8, 3]

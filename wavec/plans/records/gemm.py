@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 from wavec import samples
-from wavec.lazy import np
+from wavec.lazy import NDArray, np
 from wavec.plans.buffers import dtype_name
 from wavec.plans.launches import GPU_FLOATS, LONGEST_AXIS, Request, StageList, cdiv
 from wavec.plans.op import FLOATS, Choices, Tensors, store
@@ -87,6 +87,16 @@ class MatmulOp(MXOp[MatmulOptions]):
         self.require(k == self.k, f"the rows of a have {self.k} elements, but those of b have {k}")
         whole = not shuffled_b or self.n % WEIGHT_ROWS == 0
         self.require(whole, f"shuffled weights have a multiple of {WEIGHT_ROWS} rows, not {self.n}")
+
+    def axes(self) -> Mapping[str, str]:
+        """Shuffling mixes rows."""
+        m = "." if self.options.shuffled_scales else "m"
+        n = "." if self.options.shuffled_scales or self.options.shuffled_b else "n"
+        rows = dict.fromkeys(("a", "a_scale", "da"), f"{m}.") | dict.fromkeys(("b", "b_scale", "db"), f"{n}.")
+        return rows | dict.fromkeys(("c", "dc"), m + n)
+
+    def flops(self, indices: Mapping[str, NDArray[Any]]) -> int:
+        return 2 * self.m * self.n * self.k * len(self.outputs)
 
 
 class ScaledMatmul(MatmulOp):

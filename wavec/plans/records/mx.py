@@ -1,6 +1,7 @@
 """Converting to and from the MX formats."""
 
 import math
+from collections.abc import Mapping
 from types import ModuleType
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from wavec.plans.views import TensorSpec, View
 from wavec.references.mx import BLOCK, FORMATS, SCALE_RULES, shuffled_shape
 
 _BLOCKS_PER_WORKGROUP = 64
+_CONVERSION_AXES = dict.fromkeys(("x", "codes", "scales"), "*.")
 
 
 class ConversionOptions(NamedTuple):
@@ -58,6 +60,9 @@ class Quantize(MXOp[QuantizeOptions]):
             "scales": TensorSpec((*shape[:-1], blocks), "uint8"),
         }
 
+    def axes(self) -> Mapping[str, str]:
+        return _CONVERSION_AXES
+
     def gpu_stages(self, request: Request) -> list[KernelStage]:
         format, rule = self.options
         return convert(StageList(request), "quantize", format, **request.tensors, RULE=rule)
@@ -76,6 +81,9 @@ class Dequantize(MXOp[ConversionOptions]):
 
     def check(self) -> dict[str, TensorSpec]:
         return {"x": TensorSpec(self.decoded_shape("codes", "scales", self.options.format), "float32")}
+
+    def axes(self) -> Mapping[str, str]:
+        return _CONVERSION_AXES
 
     def gpu_stages(self, request: Request) -> list[KernelStage]:
         return convert(StageList(request), "dequantize", self.options.format, **request.tensors)

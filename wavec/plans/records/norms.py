@@ -61,6 +61,11 @@ class NormOp(Op[NormOptions]):
         self.rows, self.columns = math.prod(x.shape[:-axes]), math.prod(x.shape[-axes:])
         return x
 
+    def axes(self) -> Mapping[str, str]:
+        return dict.fromkeys([*self.inputs, *self.outputs], "*" + "." * self.options.axes) | dict.fromkeys(
+            _VECTORS, ""
+        )
+
     @staticmethod
     def sample_specs(chosen: Choices) -> dict[str, TensorSpec]:
         rows, columns = chosen.size("ROWS", 8, 16384), chosen.size("COLUMNS", 8192)
