@@ -1,72 +1,24 @@
-"""The backward pass: `odo`, `dqdkdv`, then `dq_convert`. For repeatable bits, `dq` replaces the atomics."""
+"""The backward pass, either as `dq` and `dqdkdv`, or as `odo`, `dqdkdv` with atomics and `dq_convert`."""
 
-import math
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
+from wavec.kernels.attention.bands import Stretch
 from wavec.kernels.attention.dropout import Dropout
-from wavec.kernels.attention.features import Features, Integers, Statistic, fetch_statistics, tokens_of
+from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
 from wavec.kernels.attention.scale_factors import ScaleFactors, scale_factors_of
 from wavec.kernels.attention.scores import Scoring
-from wavec.kernels.ordering import place_in_grid
+from wavec.kernels.attention.statistics import (
+    Statistics,
+    StatisticsTensor,
+    fetch_statistics,
+    lse_in_two_terms,
+)
 
-OVER_QUERIES: dict[str, Any] = {
+OCCUPANCY: dict[str, Any] = {
     "waves": lambda WAVES: WAVES,
-    "grid": lambda dq, batches, longest_q, BLOCK_Q: batches * dq.shape[1] * wl.cdiv(longest_q, BLOCK_Q),
+    "waves_per_simd": lambda WAVES_PER_SIMD: WAVES_PER_SIMD,
 }
-
-
-def query_tile(heads: wl.Tile, longest_q: wl.Tile, rows: int) -> tuple[wl.Tile, wl.Tile, wl.Tile]:
-    tiles = wl.cdiv(longest_q, rows)
-    batch, head, tile = place_in_grid(heads, tiles)
-    return batch, head, (tiles - 1 - tile) * rows
-
-
-@wl.kernel(**OVER_QUERIES)
-def odo(
-    out: wl.Tensor[4],
-    do: wl.Tensor[4],
-    minus_delta: Statistic,
-    dq: wl.Tensor[4],
-    batches: wl.i32,
-    longest_q: wl.i32,
-    dlse: Statistic | None = None,
-    cu_seqlens_q: Integers | None = None,
-    DIM: wl.Const = 128,
-    VALUE_DIM: wl.Const = 128,
-    ZERO_DQ: wl.Const = True,
-    BLOCK_Q: wl.Const = 64,
-    WAVES: wl.Const = 4,
-) -> None:
-    """Each row's sum of `out * do`, negated. It also zeroes `dq`, which the next stage adds to."""
-    batch, head, row = query_tile(out.shape[1], longest_q, BLOCK_Q)
-
-    def rows(tensor: wl.View, *columns: int) -> Any:
-        own = tokens_of(tensor, batch, head, cu_seqlens_q)
-        return own.tile(row, *[0 for _ in columns], (BLOCK_Q, *columns))
-
-    sums = -(wl.load(rows(out, VALUE_DIM)).to(wl.f32) * wl.load(rows(do, VALUE_DIM))).sum(1)
-    wl.store(rows(minus_delta), sums if dlse is None else sums + wl.load(rows(dlse))[:, None])
-    if ZERO_DQ:
-        wl.store(rows(dq, DIM), 0.0)
-
-
-@wl.kernel(**OVER_QUERIES)
-def dq_convert(
-    sums: wl.Tensor[wl.f32, 4],
-    dq: wl.Tensor[4],
-    batches: wl.i32,
-    longest_q: wl.i32,
-    cu_seqlens_q: Integers | None = None,
-    DIM: wl.Const = 128,
-    ROUNDING: wl.Const = "nearest_even",
-    BLOCK_Q: wl.Const = 64,
-    WAVES: wl.Const = 4,
-) -> None:
-    batch, head, row = query_tile(dq.shape[1], longest_q, BLOCK_Q)
-    sums, dq = (tokens_of(tensor, batch, head, cu_seqlens_q) for tensor in (sums, dq))
-    total = wl.load(sums.tile(row, 0, (BLOCK_Q, DIM)))
-    wl.store(dq.tile(row, 0, total.shape), total.to(dq.dtype, rounding=ROUNDING))
 
 
 class Queries(NamedTuple):
@@ -75,15 +27,44 @@ class Queries(NamedTuple):
     row: wl.Tile
     q: wl.Tile
     do: wl.Tile
-    lse: wl.Tile
-    minus_delta: wl.Tile
-    lse_low: wl.Tile | None
+    statistics: Statistics
 
 
 def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile, rows: int) -> Queries:
-    q, do, *statistics = views
+    q, do, statistics = views
     tiles = fetch(q.tile(row, 0, (rows, features.DIM))), fetch(do.tile(row, 0, (rows, features.VALUE_DIM)))
-    return Queries(row, *tiles, *fetch_statistics(fetch, row, rows, *statistics))
+    return Queries(row, *tiles, fetch_statistics(fetch, statistics, row, rows))
+
+
+def find_statistics(
+    rules: Scoring, k: wl.View, views: list[Any], do: wl.Tile, row: Any, dim: int
+) -> Statistics:
+    """Computes and stores them."""
+    q, out, lse, dlse, stored = views
+    minus_delta = -(wl.load(out.tile(row, 0, do.shape)).to(wl.f32) * do).sum(1)
+    if dlse is not None:
+        minus_delta += wl.load(dlse.tile(row, do.shape[:1]))[:, None]
+    statistics = lse_in_two_terms(rules, q, k, lse, row, (do.shape[0], dim))._replace(minus_delta=minus_delta)
+    statistics.store(stored, row)
+    return statistics
+
+
+def gradients(
+    rules: Scoring, dropout: Dropout | None, queries: Queries, column: Any, k: Any, v: Any, stretch: Stretch
+) -> tuple[Any, Any, Any]:
+    """The probabilities that multiplied `v`, but for dropout's scale, and `ds` after and before the mods."""
+    scaled, minus_delta = rules.scaled(wl.mma(queries.q, k.T)), queries.statistics.minus_delta
+    at = rules.at(queries.row, column, scaled.shape)
+    scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges, stretch.mods)
+    probabilities = used = wl.where(seen, queries.statistics.probabilities(scores, rules.owed_scale), 0.0)
+    if dropout is None:
+        excess = wl.mma(queries.do, v.T, minus_delta)
+    else:
+        kept = dropout.keeps(queries.row, column, at.shape)
+        used = wl.where(kept, probabilities, 0.0)
+        excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + minus_delta
+    ds = probabilities * excess
+    return used, ds, wl.vjp(scores, [scaled], ds, seen)[0]
 
 
 def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: int) -> tuple[list[Any], Any]:
@@ -98,42 +79,18 @@ def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: i
     return [wl.stage(k.tile(column, 0, (rows, kept))), rest] if kept else [rest], for_dq
 
 
-def gradients(
-    rules: Scoring, dropout: Dropout | None, queries: Queries, column: wl.Tile, k: Any, v: Any, masked: bool
-) -> tuple[wl.Tile, wl.Tile]:
-    """The probabilities that multiplied `v`, but for dropout's scale, and `ds`: the scores' gradient."""
-    qk = wl.mma(queries.q, k.T)
-    probabilities = used = rules.probabilities(qk, queries.lse, queries.lse_low, queries.row, column, masked)
-    if dropout is None:
-        excess = wl.mma(queries.do, v.T, queries.minus_delta)
-    else:
-        kept = dropout.keeps(queries.row, column, probabilities.shape)
-        used = wl.where(kept, probabilities, 0.0)
-        excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + queries.minus_delta
-    if rules.cap is None:
-        return used, probabilities * excess
-    squashed = rules.squashed(qk)
-    return used, probabilities * excess * (1.0 - squashed * squashed)
-
-
-@wl.kernel(
-    waves=lambda WAVES: WAVES,
-    waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD,
-    grid=lambda dk, batches, longest_k, BLOCK_K: batches * dk.shape[1] * wl.cdiv(longest_k, BLOCK_K),
-)
+@wl.kernel(**OCCUPANCY)
 def dqdkdv(
     q: wl.Tensor[4],
     k: wl.Tensor[4],
     v: wl.Tensor[4],
     do: wl.Tensor[4],
-    lse: Statistic,
-    minus_delta: Statistic,
+    statistics: StatisticsTensor,
     dq: wl.Tensor[4] | None,
     dk: wl.Tensor[4],
     dv: wl.Tensor[4],
     longest_k: wl.i32,
     features: Features,
-    lse_low: Statistic | None = None,
     scale_factors: ScaleFactors | None = None,
     BLOCK_Q: wl.Const = 32,
     BLOCK_K: wl.Const = 256,
@@ -146,7 +103,7 @@ def dqdkdv(
 
     `dk` and `dv` may have more heads than `k`: each then takes the sums of its own split of the query heads.
     """
-    batch, split, tile = place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
+    batch, split, tile = wl.place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
     column, group, kv_head = tile * BLOCK_K, q.shape[1] // dk.shape[1], split // (dk.shape[1] // k.shape[1])
     (k, v), (dk, dv) = features.by_key(batch, kv_head, k, v), features.by_key(batch, split, dk, dv)
     if column >= k.shape[0]:
@@ -154,49 +111,39 @@ def dqdkdv(
     values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
     key_parts, keys_for_dq = hold_keys(k, column, BLOCK_K, features.DIM, KEY_HALVES_IN_LDS)
     key_sums, value_sums = wl.zeros((BLOCK_K, features.DIM)), wl.zeros(values.shape)
-    probability_factor, ds_factor, scale = scale_factors_of(scale_factors, batch, kv_head, features.scale)
+    factors = scale_factors_of(scale_factors, batch, kv_head, features)
     for head in range(split * group, (split + 1) * group):
-        own_dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta, lse_low)
+        own_dq, *views = features.by_query(batch, head, dq, q, do, statistics)
         rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
         dropout = features.dropout(batch, head, q.shape[1])
         for stretch in rules.band.query_stretches(column, BLOCK_K, BLOCK_Q):
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
-                queries = fetch_queries(wl.stage, features, views, stretch.place(counter), BLOCK_Q)
+                queries = fetch_queries(features.stage, features, views, stretch.place(counter), BLOCK_Q)
                 keys = wl.concatenate(key_parts, 1) if len(key_parts) > 1 else key_parts[0]
-                probabilities, ds = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
-                value_sums = wl.mma(
-                    features.narrowed(probabilities * probability_factor, q).T, queries.do, value_sums
-                )
-                ds = features.narrowed(ds * ds_factor, q)
+                used, _, ds = gradients(rules, dropout, queries, column, keys, values, stretch)
+                value_sums = wl.mma(features.narrowed(used * factors.p, q).T, queries.do, value_sums)
+                ds = features.narrowed(ds * factors.ds, q)
                 key_sums = wl.mma(ds.T, queries.q, key_sums)
                 if own_dq is not None:
-                    part = wl.mma(wl.share(ds), keys_for_dq) * scale
+                    part = wl.mma(wl.share(ds), keys_for_dq) * factors.dqk
                     wl.atomic_add(own_dq.tile(queries.row, 0, part.shape), part)
-    wl.store(dk.tile(column, 0, key_sums.shape), features.narrowed(key_sums * scale, dk))
-    value_sums *= features.keep_scale if scale_factors is None else scale_factors[batch, kv_head, 3]
-    wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums, dv))
-    # Clamping makes NaN probabilities 0, so a NaN row has missed dV. It has reached all of this tile's dK.
-    if wl.isnan(key_sums[:1, :1]).item():
-        for head in range(split * group, (split + 1) * group):
-            (own_lse,) = features.by_query(batch, head, lse)
-            band = features.scoring(batch, head, kv_head, own_lse.shape[0], k.shape[0]).band
-            for row in range(*band.transposed().key_span(column, BLOCK_K, BLOCK_Q), BLOCK_Q):
-                if wl.isnan(wl.load(own_lse.tile(row, (BLOCK_Q,)))).any():
-                    wl.store(dv.tile(column, 0, (BLOCK_K, features.VALUE_DIM)), math.nan)
+    wl.store(dk.tile(column, 0, key_sums.shape), features.narrowed(key_sums * factors.dqk, dk))
+    wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums * factors.dv, dv))
 
 
-@wl.kernel(**OVER_QUERIES, waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
+@wl.kernel(**OCCUPANCY)
 def dq(
     q: wl.Tensor[4],
     k: wl.Tensor[4],
     v: wl.Tensor[4],
     do: wl.Tensor[4],
-    lse: Statistic,
-    minus_delta: Statistic,
+    statistics: StatisticsTensor,
     dq: wl.Tensor[4],
     longest_q: wl.i32,
     features: Features,
-    lse_low: Statistic | None = None,
+    out: wl.Tensor[4] | None = None,
+    lse: Statistic | None = None,
+    dlse: Statistic | None = None,
     scale_factors: ScaleFactors | None = None,
     BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 32,
@@ -204,22 +151,68 @@ def dq(
     WAVES_PER_SIMD: wl.Const = 2,
     STAGES: wl.Const = 2,
 ) -> None:
-    """Owns a tile of queries and visits every key that it sees, so nothing is added atomically."""
-    batch, head, row = query_tile(q.shape[1], longest_q, BLOCK_Q)
+    """Owns a tile of queries and visits every key that it sees. Given `out`, it stands in for `odo` too."""
+    tiles = wl.cdiv(longest_q, BLOCK_Q)
+    batch, head, tile = wl.place_in_grid(q.shape[1], tiles)
+    row = (tiles - 1 - tile) * BLOCK_Q
     kv_head, dropout = head // (q.shape[1] // k.shape[1]), features.dropout(batch, head, q.shape[1])
-    dq, *views = features.by_query(batch, head, dq, q, do, lse, minus_delta, lse_low)
+    dq, do, *views = features.by_query(batch, head, dq, do, q, out, lse, dlse, statistics)
     k, v = features.by_key(batch, kv_head, k, v)
     if row >= dq.shape[0]:
         return
-    queries = fetch_queries(wl.load, features, views, row, BLOCK_Q)
     rules = features.scoring(batch, head, kv_head, dq.shape[0], k.shape[0])
-    sums = wl.zeros(queries.q.shape)
-    _, ds_factor, scale = scale_factors_of(scale_factors, batch, kv_head, features.scale)
+    queries = fetch_queries(wl.load, features, [views[0], do, views[-1]], row, BLOCK_Q)
+    if out is not None:
+        found = find_statistics(rules, k, views, queries.do, row, features.DIM)
+        queries = queries._replace(statistics=found)
+    sums, factors = wl.zeros(queries.q.shape), scale_factors_of(scale_factors, batch, kv_head, features)
     for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
-            keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
-            values = wl.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
-            _, ds = gradients(rules, dropout, queries, column, keys, values, stretch.masked)
-            sums = wl.mma(features.narrowed(ds * ds_factor, q), keys, sums)
-    wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * scale, dq))
+            keys = features.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
+            values = features.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
+            *_, ds = gradients(rules, dropout, queries, column, keys, values, stretch)
+            sums = wl.mma(features.narrowed(ds * factors.ds, q), keys, sums)
+    wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * factors.dqk, dq))
+
+
+@wl.kernel
+def odo(
+    q: wl.Tensor[4],
+    k: wl.Tensor[4],
+    out: wl.Tensor[4],
+    do: wl.Tensor[4],
+    lse: Statistic,
+    statistics: StatisticsTensor,
+    dq: wl.Tensor[4] | None,
+    longest_q: wl.i32,
+    features: Features,
+    dlse: Statistic | None = None,
+    BLOCK_Q: wl.Const = 64,
+) -> None:
+    """Finds the statistics, and zeroes the `dq` that the next stage adds to."""
+    batch, head, tile = wl.place_in_grid(q.shape[1], wl.cdiv(longest_q, BLOCK_Q))
+    row, kv_head = tile * BLOCK_Q, head // (q.shape[1] // k.shape[1])
+    dq, do, *views = features.by_query(batch, head, dq, do, q, out, lse, dlse, statistics)
+    (k,) = features.by_key(batch, kv_head, k)
+    rules = features.scoring(batch, head, kv_head, do.shape[0], k.shape[0])
+    do = wl.load(do.tile(row, 0, (BLOCK_Q, features.VALUE_DIM)))
+    if dq is not None:
+        wl.store(dq.tile(row, 0, (BLOCK_Q, features.DIM)), 0.0)
+    find_statistics(rules, k, views, do, row, features.DIM)
+
+
+@wl.kernel
+def dq_convert(
+    sums: wl.Tensor[wl.f32, 4],
+    dq: wl.Tensor[4],
+    longest_q: wl.i32,
+    cu_seqlens_q: Integers | None = None,
+    DIM: wl.Const = 128,
+    ROUNDING: wl.Const = "nearest_even",
+    BLOCK_Q: wl.Const = 64,
+) -> None:
+    batch, head, tile = wl.place_in_grid(dq.shape[1], wl.cdiv(longest_q, BLOCK_Q))
+    place = tile * BLOCK_Q, 0, (BLOCK_Q, DIM)
+    sums, dq = (tokens_of(tensor, batch, head, cu_seqlens_q).tile(*place) for tensor in (sums, dq))
+    wl.store(dq, wl.load(sums).to(dq.dtype, rounding=ROUNDING))

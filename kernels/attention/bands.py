@@ -6,23 +6,21 @@ import wavec.lang as wl
 
 
 class Stretch(NamedTuple):
-    """The tiles from `start` to `stop`, those from `gap_at` on moved by `gap`."""
+    """A loop over tiles. `place` turns its counter into a tile's first row or column."""
 
-    masked: bool
-    start: Any
-    stop: Any
-    gap_at: Any = 0
-    gap: Any = 0
-
-    def place(self, counter: wl.Tile) -> Any:
-        return wl.where(counter < self.gap_at, counter, counter + self.gap) if self.masked else counter
+    start: Any = 0
+    stop: Any = 0
+    place: Any = lambda counter: counter
+    edges: bool = True  # whether the band's edges may cut its tiles
+    mods: bool = True  # whether the mask mods apply to them
 
 
 def stretches(first: Any, clear: Any, hidden: Any, stop: Any) -> tuple[Stretch, Stretch]:
     """The tiles on both edges, which need a mask, and those between them: each gets its own loop."""
     clear = wl.maximum(clear, first)
     gap = wl.maximum(hidden - clear, 0)
-    return Stretch(True, first, stop - gap, clear, gap), Stretch(False, clear, clear + gap)
+    edges = Stretch(first, stop - gap, lambda counter: wl.where(counter < clear, counter, counter + gap))
+    return edges, Stretch(clear, clear + gap, edges=False)
 
 
 class Band(NamedTuple):
@@ -40,22 +38,18 @@ class Band(NamedTuple):
             return first, self.keys
         return first, wl.minimum(self.keys, wl.minimum(row + rows, self.queries) + self.high)
 
-    def key_stretches(self, row: wl.Tile, rows: int, step: int) -> tuple["Stretch", "Stretch"]:
+    def key_stretches(self, row: wl.Tile, rows: int, step: int, clear: Any = True) -> tuple[Stretch, Stretch]:
+        """Unless `clear`, every tile counts as lying on an edge."""
         first, stop = self.key_span(row, rows, step)
-        # Every query sees all the keys from `clear` to `hidden`.
-        clear = first if self.low is None else wl.cdiv(row + rows - 1 + self.low, step) * step
+        # Every query sees all the keys from `inside` to `hidden`.
+        inside = first if self.low is None else wl.cdiv(row + rows - 1 + self.low, step) * step
         hidden = self.keys if self.high is None else wl.minimum(self.keys, row + self.high + 1)
-        return stretches(first, clear, hidden // step * step, stop)
+        return stretches(first, inside, wl.where(clear, hidden // step * step, 0), stop)
 
-    def transposed(self) -> "Band":
-        """Which queries see each key."""
+    def query_stretches(self, column: wl.Tile, columns: int, step: int) -> tuple[Stretch, Stretch]:
         low, high = (None if bound is None else -bound for bound in (self.high, self.low))
-        return Band(self.keys, self.queries, low, high)
-
-    def query_stretches(self, column: wl.Tile, columns: int, step: int) -> tuple["Stretch", "Stretch"]:
-        edges, inside = self.transposed().key_stretches(column, columns, step)
-        hidden = wl.where(column + columns > self.keys, inside.start, inside.stop)
-        return stretches(edges.start, inside.start, hidden, edges.stop + edges.gap)
+        transposed = Band(self.keys, self.queries, low, high)
+        return transposed.key_stretches(column, columns, step, column + columns <= self.keys)
 
     def cuts(self, row: wl.Tile, column: wl.Tile, shape: tuple[int, ...]) -> Any:
         """Whether any score of a tile is hidden."""

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
+from wavec.kernels.attention import mods
 from wavec.kernels.attention.bands import Band
 from wavec.kernels.attention.dropout import Dropout
 from wavec.kernels.attention.scores import Scoring
@@ -13,15 +14,12 @@ Statistic: Any = wl.Tensor[wl.f32, 3, wl.unaligned]  # a number for each query
 PerHead: Any = wl.Tensor[2, wl.unaligned]
 Integers: Any = wl.Tensor[1, wl.unaligned]
 
+_MOST_STAGED_BITS = 16 * 1024  # in a row of keys and one of values
+
 
 def tokens_of(tensor: wl.View, batch: Any, head: Any, bounds: wl.View | None) -> Any:
     """One head of one sequence. With `bounds`, the batch is packed end to end along the tokens."""
     return tensor[batch, head] if bounds is None else tensor[0, head, bounds[batch] : bounds[batch + 1]]
-
-
-def fetch_statistics(fetch: Any, row: wl.Tile, rows: int, *statistics: wl.View | None) -> list[Any]:
-    """A column of each statistic that is not None. `fetch` is `wl.load` or `wl.stage`."""
-    return [None if each is None else fetch(each.tile(row, (rows,)))[:, None] for each in statistics]
 
 
 class Features(NamedTuple):
@@ -35,6 +33,7 @@ class Features(NamedTuple):
     cap: wl.f32 = 0.0
     mask: wl.Tensor[4] | None = None
     alibi_slopes: PerHead | None = None
+    sinks: wl.Tensor[1, wl.unaligned] | None = None
     q_descale: PerHead | None = None
     k_descale: PerHead | None = None
     keep_threshold: wl.u32 = 255
@@ -47,6 +46,7 @@ class Features(NamedTuple):
     VALUE_DIM: wl.Const = 128
     BAND: wl.Const = "none"  # or "causal", which has no left bound, or "window"
     SOFTCAP: wl.Const = "none"  # or "small" or "large"
+    POSITIVE_SCALE: wl.Const = False  # so that a score of minus infinity may be scaled
     DROPOUT: wl.Const = False
     ROUNDING: wl.Const = "nearest_even"
 
@@ -60,13 +60,21 @@ class Features(NamedTuple):
         diagonal = wl.where(self.bottom_right, keys - queries, 0)
         low = wl.where(self.left < 0, -queries, diagonal - self.left) if self.BAND == "window" else None
         high = wl.where(self.right < 0, keys, diagonal + self.right) if self.BAND != "none" else None
+        score_mods = [] if self.SOFTCAP == "none" else [mods.soft_cap(self.cap, self.SOFTCAP == "small")]
+        score_mods += [] if self.alibi_slopes is None else [mods.alibi(self.alibi_slopes[batch, head])]
+        mask_mods = []
+        if self.mask is not None and self.mask.dtype is wl.bool_:
+            mask_mods.append(mods.boolean_mask(self.mask[batch, head]))
+        elif self.mask is not None:
+            score_mods.append(mods.additive_mask(self.mask[batch, head]))
         return Scoring(
             Band(queries, keys, low, high),
             self.scale * descale(self.q_descale, batch, kv_head) * descale(self.k_descale, batch, kv_head),
-            None if self.SOFTCAP == "none" else self.cap,
-            None if self.alibi_slopes is None else self.alibi_slopes[batch, head],
-            None if self.mask is None else self.mask[batch, head],
-            self.SOFTCAP == "small",
+            mods.Positions(batch, head, queries, keys),
+            score_mods,
+            mask_mods,
+            not score_mods and (not mask_mods or self.POSITIVE_SCALE),
+            None if self.sinks is None else self.sinks[head].to(wl.f32),
         )
 
     def dropout(self, batch: Any, head: Any, heads: Any) -> Dropout | None:
@@ -76,6 +84,13 @@ class Features(NamedTuple):
         offset = self.offset if self.offset_at is None else self.offset_at[0].bitcast(wl.u64)
         offset += (batch * heads + head).to(wl.u64) * COUNTERS_PER_HEAD
         return Dropout(seed, offset, self.keep_threshold, self.keep_scale)
+
+    def stage(self, window: wl.Window) -> wl.Tile:
+        """Copies a tile into LDS, unless two of the narrowest would fill that."""
+        is_huge = (
+            window.dtype.bits * (self.DIM + self.VALUE_DIM) > _MOST_STAGED_BITS and wl.target() != "gfx950"
+        )
+        return wl.load(window) if is_huge else wl.stage(window)
 
     def narrowed(self, tile: Any, like: Any) -> Any:
         rounding = self.ROUNDING if like.dtype is wl.bf16 else "nearest_even"

@@ -64,8 +64,8 @@ def attention_fwd(
     row_max, total = wl.full((BLOCK_Q, 1), LOWEST), wl.zeros((BLOCK_Q, 1))
     sums = wl.zeros((BLOCK_Q, features.VALUE_DIM))
     for column in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):
-        keys = wl.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
-        values = wl.stage(v.tile(column, 0, value_shape))
+        keys = features.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
+        values = features.stage(v.tile(column, 0, value_shape))
         scores = rules.scores(wl.mma(queries, keys.T), row, column)
         if WAVES_PER_SIMD > 1 and mmas_dominate:
             wl.fence()  # one wave's MMAs then overlap another's softmax
@@ -90,10 +90,11 @@ def attention_fwd(
             narrow_p = wl.where(dropout.keeps(row, column, narrow_p.shape), narrow_p, 0.0)
         sums = wl.mma(narrow_p, values, sums)
 
-    gain = descale(v_descale, batch, kv_head) * features.keep_scale
+    row_max, total = row_max / rules.shift_of(1.0), total / p_scale
+    row_max, total, decay = rules.with_sink(row_max, total, wl.workgroup(1) == 0)
+    gain = descale(v_descale, batch, kv_head) * features.keep_scale / p_scale * decay
     result = sums * wl.where(total == 0, 0.0, gain / total)
     wl.store(out.tile(row, 0, result.shape), features.narrowed(result, out))
-    row_max, total = row_max / rules.shift_of(1.0), total / p_scale
     wl.store(lse.tile(row, (BLOCK_Q,)), row_max if split else log_sum_exp(row_max, total))
     if split:  # a huge maximum would absorb the logarithm of the sum
         wl.store(row_sums.tile(row, (BLOCK_Q,)), total)

@@ -1,8 +1,8 @@
 """The softmax itself, with dropout's choices as its signs. Only tests of dropout need it."""
 
 import wavec.lang as wl
-from wavec.kernels.attention.features import Features, Statistic, fetch_statistics
-from wavec.kernels.ordering import place_in_grid
+from wavec.kernels.attention.features import Features, Statistic
+from wavec.kernels.attention.statistics import lse_in_two_terms
 
 
 @wl.kernel
@@ -12,21 +12,22 @@ def probabilities(
     lse: Statistic,
     probs: wl.Tensor[wl.f32, 4, wl.unaligned],
     features: Features,
-    lse_low: Statistic | None = None,
     BLOCK: wl.Const = 64,
 ) -> None:
-    batch, head, tile = place_in_grid(q.shape[1], wl.cdiv(probs.shape[2], BLOCK))
+    batch, head, tile = wl.place_in_grid(q.shape[1], wl.cdiv(probs.shape[2], BLOCK))
     kv_head, row = head // (q.shape[1] // k.shape[1]), tile * BLOCK
     dropout = features.dropout(batch, head, q.shape[1])
-    q, lse, lse_low = features.by_query(batch, head, q, lse, lse_low)
+    q, lse = features.by_query(batch, head, q, lse)
     (k,) = features.by_key(batch, kv_head, k)
     rules = features.scoring(batch, head, kv_head, q.shape[0], k.shape[0])
     queries = wl.load(q.tile(row, 0, (BLOCK, features.DIM)))
-    lse, lse_low = fetch_statistics(wl.load, row, BLOCK, lse, lse_low)
+    statistics = lse_in_two_terms(rules, q, k, lse, row, queries.shape)
     inside = wl.iota((BLOCK, 1), 0) + row < q.shape[0]
     for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
         qk = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))).T)
-        signed = wl.where(inside, rules.probabilities(qk, lse, lse_low, row, column), 0.0)
+        scores = rules.scores(qk, row, column)
+        seen = inside & rules.band.sees(row, column, qk.shape)
+        signed = wl.where(seen, statistics.probabilities(scores, rules.owed_scale), 0.0)
         if dropout is not None:
             signed = wl.where(dropout.keeps(row, column, signed.shape), signed, -signed)
         wl.store(probs[batch, head].tile(row, column, signed.shape), signed)

@@ -5,12 +5,10 @@ divided by it. `ds` is as large or as small as `do` makes it, so its factor foll
 operand too, so the kernels read a scaled copy of it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.features import Integers, Statistic, tokens_of
-from wavec.kernels.ordering import place_in_grid
-from wavec.kernels.splitting import split_of
+from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
 
 # For each batch and key head: the largest norms of `do`, `v` and `minus_delta`, in each split of the tokens.
 Extents: Any = wl.Tensor[wl.f32, 4, wl.unaligned]
@@ -24,7 +22,7 @@ _HIGHEST_EXPONENT = 14.0  # of a scaled operand; float16 ends at 15
 
 def _largest_norm(x: wl.View, columns: int) -> Any:
     squares = wl.zeros((_ROWS, 1))
-    for row in wl.pipeline(*split_of(0, x.shape[0], _ROWS), _ROWS):
+    for row in wl.pipeline(*wl.split_of(0, x.shape[0], _ROWS), _ROWS):
         block = wl.load(x.tile(row, 0, (_ROWS, columns)), prefetch=True).to(wl.f32)
         squares = wl.maximum(squares, (block * block).sum(1))
     return wl.sqrt(squares.max())
@@ -80,7 +78,7 @@ def scale_upstream(
     BLOCK_Q: wl.Const = 64,
 ) -> None:
     """Scales `do` into a copy, and `minus_delta` in place."""
-    batch, head, tile = place_in_grid(do.shape[1], wl.cdiv(longest_q, BLOCK_Q))
+    batch, head, tile = wl.place_in_grid(do.shape[1], wl.cdiv(longest_q, BLOCK_Q))
     factor, row = factors[batch, head // (do.shape[1] // factors.shape[1]), 2], tile * BLOCK_Q
     do, scaled, minus_delta = (
         tokens_of(each, batch, head, cu_seqlens_q) for each in (do, scaled, minus_delta)
@@ -90,8 +88,15 @@ def scale_upstream(
     wl.store(minus_delta.tile(row, (BLOCK_Q,)), wl.load(minus_delta.tile(row, (BLOCK_Q,))) * factor)
 
 
-def scale_factors_of(factors: wl.View | None, batch: Any, kv_head: Any, scale: Any) -> tuple[float, Any, Any]:
-    """The factors of the probabilities and of `ds`, and what the sums over `ds` are then multiplied by."""
+class Factors(NamedTuple):
+    ds: Any
+    dqk: Any  # of the sums over `ds`
+    do: Any
+    dv: Any
+    p: float
+
+
+def scale_factors_of(factors: wl.View | None, batch: Any, kv_head: Any, features: Features) -> Factors:
     if factors is None:
-        return 1.0, 1.0, scale
-    return 2.0**_HIGHEST_EXPONENT, factors[batch, kv_head, 0], factors[batch, kv_head, 1]
+        return Factors(1.0, features.scale, 1.0, features.keep_scale, 1.0)
+    return Factors(*[factors[batch, kv_head, place] for place in range(4)], p=2.0**_HIGHEST_EXPONENT)

@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.bands import Band
+from wavec.kernels.attention.bands import Band, Stretch
+from wavec.kernels.attention.mods import MaskMod, Positions, ScoreMod
 
 LOG2_E = math.log2(math.e)
 LOWEST = -3.4028234663852886e38
@@ -18,37 +19,49 @@ def log_sum_exp(row_maximum: Any, row_sum: Any) -> wl.Tile:
 
 
 class Scoring(NamedTuple):
-    """The scale, soft cap, ALiBi slope and mask of one head. All but the scale may be None.
+    """The scale, mods and masks of one head.
 
-    With none of those, scores stay unscaled, and the scale joins the exponential's own multiplication.
+    Plain scores stay unscaled, and the scale joins the exponential's own multiplication.
     """
 
     band: Band
     scale: Any
-    cap: wl.Tile | None
-    slope: wl.Tile | None
-    mask: wl.View | None
-    cap_is_small: bool = False  # so that it does not magnify the error of the fast tanh
+    origin: Positions
+    score_mods: list[ScoreMod]
+    mask_mods: list[MaskMod]
+    is_plain: bool
+    sink: Any
+
+    def at(self, row: Any, column: Any, shape: tuple[int, ...]) -> Positions:
+        return self.origin._replace(row=row, column=column, shape=shape)
 
     @property
-    def is_plain(self) -> bool:
-        return self.cap is None and self.slope is None and self.mask is None
+    def owed_scale(self) -> Any:
+        """What `scores` are yet to be multiplied by."""
+        return self.scale if self.is_plain else 1.0
 
-    def squashed(self, qk: wl.Tile) -> wl.Tile:
-        return wl.tanh(qk * (self.scale / self.cap), fast=self.cap_is_small)
+    def scaled(self, qk: wl.Tile) -> Any:
+        return qk if self.is_plain else qk * self.scale
 
-    def scores(self, qk: wl.Tile, row: wl.Tile, column: wl.Tile) -> Any:
-        if self.is_plain:
-            return qk
-        scores = qk * self.scale if self.cap is None else self.squashed(qk) * self.cap
-        if self.slope is not None:
-            rows, columns = qk.shape
-            diagonal = wl.iota((rows, 1), 0) + (row - column + self.band.keys - self.band.queries)
-            scores -= self.slope * abs(diagonal.to(wl.f32) - wl.iota((1, columns), 1).to(wl.f32))
-        if self.mask is not None:
-            mask = wl.load(self.mask.tile(row, column, qk.shape))
-            scores = wl.where(mask, scores, -math.inf) if mask.dtype is wl.bool_ else scores + mask.to(wl.f32)
+    def modified(self, scores: Any, at: Positions) -> Any:
+        for mod in self.score_mods:
+            scores = mod(scores, at).to(wl.f32).broadcast_to(at.shape)
         return scores
+
+    def sees(self, at: Positions, edges: bool = True, mods: bool = True) -> Any:
+        """What the band's edges and the mask mods leave of a tile, or True."""
+        seen = self.band.sees(at.row, at.column, at.shape) if edges else True
+        for mod in self.mask_mods if mods else ():
+            seen &= mod(at)
+        return seen
+
+    def scores(self, qk: wl.Tile, row: Any, column: Any, edges: bool = False, mods: bool = True) -> Any:
+        at = self.at(row, column, qk.shape)
+        return wl.where(self.sees(at, edges, mods), self.modified(self.scaled(qk), at), -math.inf)
+
+    def key_loops(self, row: Any, rows: int, step: int) -> list[Stretch]:
+        """The fewest loops that visit every key that these queries see."""
+        return [Stretch(*self.band.key_span(row, rows, step))]
 
     def shift_of(self, logarithm: Any) -> Any:
         """A natural logarithm as an exponent, in the base that `power` has."""
@@ -61,30 +74,16 @@ class Scoring(NamedTuple):
         # A mask may hold the lowest float, which would overflow if it were multiplied before it is shifted.
         return wl.exp2(exponents if self.is_plain else exponents * LOG2_E)
 
-    def unnormalised(self, scores: wl.Tile, shift: wl.Tile) -> wl.Tile:
-        """Plain scores are scaled and shifted in one step, which leaves the rounding error of `shift` in."""
-        return self.power(wl.fma(scores, self.exponents(1.0), -shift) if self.is_plain else scores - shift)
+    def unnormalised(self, scores: wl.Tile, shift: Any) -> wl.Tile:
+        """Scales and shifts in one step. That keeps the rounding error of `shift`, which must be small."""
+        factor, shift = (self.exponents(1.0), shift) if self.is_plain else (LOG2_E, shift * LOG2_E)
+        return wl.exp2(wl.fma(scores, factor, -shift))
 
-    def probabilities(
-        self,
-        qk: wl.Tile,
-        lse: wl.Tile,
-        lse_low: Any,
-        row: wl.Tile,
-        column: wl.Tile,
-        masked: bool = True,
-    ) -> Any:
-        """The softmax, once each row's log-sum-exp is known. That of a row with no key is either infinity.
-
-        `lse_low` is None, or the second result of `refine_lse`.
-        """
-        if not self.is_plain:
-            lse = wl.where(lse == -math.inf, math.inf, lse)
-        scores = self.scores(qk, row, column)
-        if lse_low is None:
-            powers = self.unnormalised(scores, self.shift_of(lse))
-        else:
-            powers = wl.exp2((scores - lse) * LOG2_E - lse_low)
-        # The rounding of a huge `lse` could make a power overflow, as could the mask of a padding row.
-        powers = wl.clamp(powers, 0.0, 1.0)
-        return wl.where(self.band.sees(row, column, powers.shape), powers, 0.0) if masked else powers
+    def with_sink(self, row_max: Any, total: Any, counts: Any = True) -> tuple[Any, Any, Any]:
+        """A softmax's natural row maxima and row sums once the sink has joined, and the decay of the sums."""
+        if self.sink is None:
+            return row_max, total, 1.0
+        sink = wl.where(counts, self.sink, -math.inf)
+        new_max = wl.maximum(row_max, sink)
+        decay = wl.exp(row_max - new_max, fast=True)
+        return new_max, total * decay + wl.exp(sink - new_max, fast=True), decay

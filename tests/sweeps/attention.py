@@ -29,7 +29,12 @@ REGISTRIES = (
 
 
 def row_trials(target):
-    types = {"bf16": "bfloat16", "fp16": "float16", "fp8": next(iter(FP8_TYPES[target]), None)}
+    types = {
+        "bf16": "bfloat16",
+        "fp16": "float16",
+        "fp32": "float32",
+        "fp8": next(iter(FP8_TYPES[target]), None),
+    }
     rng = random.Random(target)
     for registry in REGISTRIES:
         for row in registry.rows(target):
@@ -37,7 +42,7 @@ def row_trials(target):
             deterministic = key.get("deterministic") or registry is registries.DQ
             yield Trial(
                 types[key.get("dtype", "bf16")],
-                (key["hdim_q"], key["hdim_v"]),
+                tuple(key[name] // (2 if key.get("dtype") == "fp32" else 1) for name in ("hdim_q", "hdim_v")),
                 lengths=(3, 2100) if registry is registries.ATTENTION_DECODE else (300, 333),
                 batch=1,
                 packed=bool(key.get("mode")),
@@ -50,7 +55,7 @@ def row_trials(target):
 
 
 def pair_trials(target):
-    choices = CHOICES | {"dtype": ["bfloat16", "float16", *FP8_TYPES[target][:1]]}
+    choices = CHOICES | {"dtype": ["bfloat16", "float16", "float32", *FP8_TYPES[target][:1]]}
     return [Trial(**choice) for choice in covering_pairs(choices, seed=target)]
 
 
@@ -75,10 +80,14 @@ def shared_trials():
 
 
 def run(trial):
-    """Check the results, and that aligned heads of up to 128 elements need no scratch memory."""
+    """Check the results, and that aligned 16-bit heads of up to 128 elements need no scratch memory."""
     plans = []
     shares = check(trial, plans)
-    if max(trial.dims) <= 128 and trial.strides not in ("misaligned", "transposed"):
+    if (
+        max(trial.dims) <= 128
+        and trial.dtype != "float32"
+        and trial.strides not in ("misaligned", "transposed")
+    ):
         for stage, launch in itertools.chain.from_iterable(plan.launches() for plan in plans):
             scratch = launch.binary.stats["scratch_bytes"]
             assert scratch == 0, f"{stage.name} spills {scratch} bytes"

@@ -6,7 +6,7 @@ batched product, so that every tile is worth a call of BLAS.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from wavec.cpu import softmax
 from wavec.cpu.precision import widen, working_type
 from wavec.cpu.threads import parallel_map, slices, thread_count
 from wavec.references import Array, dropout
-from wavec.references.attention import COARSE_LSE, Attention, additive_mask, refined
+from wavec.references.attention import COARSE_LSE, Attention, add_broadcast, additive_mask, refined
 from wavec.references.rounding import narrow
 
 TILE_ROWS = 512
@@ -67,6 +67,12 @@ class Tiling:
 
     def scaled_queries(self, at: Queries) -> Array:
         return self.stacked(np.multiply(widen(self.q[at]), self.scale, order="C"))
+
+    def sinks(self, at: Queries, dtype: Any) -> Array:
+        """Each query's sink, as `[batches × heads, rows]`. Without one, it is minus infinity."""
+        shape, sinks = self.q[at].shape[:3], self.attention.sinks
+        found = np.full(shape, -np.inf if sinks is None else sinks[at.heads, None].astype(dtype), dtype)
+        return found.reshape(shape[0] * shape[1], shape[2])
 
     def tiles(self, at: Queries) -> list["Tile"]:
         """The tiles in which these queries see any key."""
@@ -153,8 +159,8 @@ def forward(
     def attend(at: Queries) -> None:
         queries, shape = tiling.scaled_queries(at), out[at].shape
         sums = np.zeros((shape[0] * shape[1], *shape[2:]), queries.dtype)
-        row_maximum = np.full(sums.shape[:2], -np.inf, sums.dtype)
-        total = np.zeros_like(row_maximum)
+        row_maximum = tiling.sinks(at, sums.dtype)
+        total = (row_maximum != -np.inf).astype(sums.dtype)
         for tile in tiling.tiles(at):
             scores = tile.online_softmax(queries, row_maximum, total, sums)
             if attention.dropout_p:
@@ -177,9 +183,11 @@ def backward(
     do, q, k, v, o, lse, dlse = saved
     dq, dk, dv = gradients
     tiling, dtype = Tiling(attention, q, k), working_type(q)
+    sink_terms = np.zeros(lse.shape if attention.dsinks is not None else ())
 
     def refined_lse(at: Queries, queries: Array, given: Array) -> tuple[Array, Array]:
-        row_maximum, total = np.full_like(given, -np.inf), np.zeros_like(given)
+        row_maximum = tiling.sinks(at, dtype)
+        total = (row_maximum != -np.inf).astype(dtype)
         for tile in tiling.tiles(at):
             tile.online_softmax(queries, row_maximum, total, np.empty((*given.shape, 0), dtype))
         return refined(given, row_maximum, total, dtype)
@@ -192,6 +200,9 @@ def backward(
             # Dividing a row's upstream gradients is the same as dividing its probabilities.
             shift, divisor = refined_lse(at, queries, shift)
             upstream, delta = upstream / divisor.reshape(*upstream.shape[:3], 1), delta / divisor
+        if attention.dsinks is not None:
+            sunk = np.exp(tiling.sinks(at, dtype) - np.where(np.isinf(shift), np.inf, shift))
+            sink_terms[at] = (sunk * delta).reshape(sink_terms[at].shape)
         upstream, sums = tiling.stacked(upstream), np.zeros_like(queries)
         for tile in tiling.tiles(at):
             keys = widen(k[tile.keys])
@@ -203,6 +214,8 @@ def backward(
             softmax.differentiate(tile.by_head(scores), tile.by_head(dscores), *tile.window, shift, delta)
             if attention.dropout_p:
                 scores *= kept
+            if attention.dmask is not None:
+                add_broadcast(attention.dmask, (*at, tile.columns), dscores.reshape(tile.shape))
             if squashed is not None:
                 dscores *= 1 - squashed * squashed
             value_sums[:, :, tile.columns] += scores.mT @ upstream
@@ -221,10 +234,16 @@ def backward(
             gradient[stack[0], tiling.kv_heads(stack[1])] = narrow(total, gradient.dtype, rounding)
 
     # With too few heads to go round, threads split each head's rows, and add up their sums in a fixed order.
-    splits = min(thread_count(), len(tiling.rows))
-    if len(tiling.stacks) >= splits:
+    # They also do where heads share a mask's gradient, of which each thread then has rows of its own.
+    splits, dmask = min(thread_count(), len(tiling.rows)), attention.dmask
+    if len(tiling.stacks) >= splits and (
+        dmask is None or (dmask.shape[:2] == q.shape[:2] and dmask.shape[2] > 1)
+    ):
         parallel_map(lambda stack: store(stack, sum_rows(stack, tiling.rows)), tiling.stacks)
-        return
-    for stack in tiling.stacks:
-        parts = parallel_map(partial(sum_rows, stack), [tiling.rows[i::splits] for i in range(splits)])
-        store(stack, [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)])
+    else:
+        splits = 1 if dmask is not None and dmask.shape[2] == 1 else max(splits, 1)
+        for stack in tiling.stacks:
+            parts = parallel_map(partial(sum_rows, stack), [tiling.rows[i::splits] for i in range(splits)])
+            store(stack, [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)])
+    if attention.dsinks is not None:
+        attention.dsinks[...] -= sink_terms.sum((0, 2))

@@ -2,6 +2,7 @@
 
 from wavec.lang.arithmetic import where
 from wavec.lang.debugging import check, print
+from wavec.lang.derivatives import vjp
 from wavec.lang.dtypes import (
     DType,
     bf16,
@@ -182,6 +183,7 @@ __all__ = [
     "u64",
     "unaligned",
     "unroll",
+    "vjp",
     "where",
     "workgroup",
     "workgroup_by_chiplet",

@@ -3,7 +3,11 @@
 from wavec.ops.attention import (
     attention_backward,
     flash_attn_func,
+    flash_attn_kvpacked_func,
+    flash_attn_qkvpacked_func,
     flash_attn_varlen_func,
+    flash_attn_varlen_kvpacked_func,
+    flash_attn_varlen_qkvpacked_func,
     scaled_dot_product_attention,
 )
 from wavec.ops.execution import last_plan
@@ -16,7 +20,11 @@ __all__ = [
     "attention_backward",
     "dequantize_mx",
     "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
     "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
     "last_plan",
     "layer_norm",
     "layer_norm_backward",

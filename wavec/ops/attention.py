@@ -20,6 +20,7 @@ class Extras(TypedDict, total=False):
     rounding: str  # of bfloat16: nearest_even, nearest_away or toward_zero
     atomic32: bool  # False adds dq up in 16 bits, in place
     bottom_right: bool  # the corner that the causal diagonal passes through
+    sinks: Tensor | None  # a logit for each query head, which joins the softmax's sum and has no value
     q_descale: float | Tensor | None  # of FP8 inputs; broadcasts to [batch, key heads]
     k_descale: float | Tensor | None
     v_descale: float | Tensor | None
@@ -49,8 +50,11 @@ def scaled_dot_product_attention(
         outer, query, key, value, attn_mask = _as_four_axes(query, key, value, attn_mask, enable_gqa)
     inputs = {"q": query, "k": key, "v": value, "mask": attn_mask}
     options = _options("bhsd", dropout_p, scale, is_causal, (-1, -1), 0.0, deterministic, extras)
-    out = _forward(inputs, options, extras)
-    return out if outer is None else out.reshape((*outer, *out.shape[2:]))
+    if not len(q) == len(k) == len(v) == 4 or _torch_would_be_contiguous(inputs, options):
+        out = _forward(inputs, options, extras)
+        return out if outer is None else out.reshape((*outer, *out.shape[2:]))
+    inputs, options = in_order_of_memory(inputs, options)
+    return heads_first(_forward(inputs, options, extras), options)
 
 
 def flash_attn_func(
@@ -111,6 +115,29 @@ def flash_attn_varlen_func(
     return _forward(inputs, options, extras, return_attn_probs)
 
 
+def flash_attn_qkvpacked_func(qkv: Tensor, *args: Any, **keywords: Any) -> Any:
+    """`flash_attn_func` of `[batch, tokens, 3, heads, dim]`."""
+    return flash_attn_func(*_unpacked("qkv", qkv, 5), *args, **keywords)
+
+
+def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **keywords: Any) -> Any:
+    """`flash_attn_func` with keys and values as `[batch, tokens, 2, heads, dim]`."""
+    return flash_attn_func(q, *_unpacked("kv", kv, 5), *args, **keywords)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *args: Any, **keywords: Any
+) -> Any:
+    """`flash_attn_varlen_func` of `[tokens, 3, heads, dim]`."""
+    q, k, v = _unpacked("qkv", qkv, 4)
+    return flash_attn_varlen_func(q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *args, **keywords)
+
+
+def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **keywords: Any) -> Any:
+    """`flash_attn_varlen_func` with keys and values as `[tokens, 2, heads, dim]`."""
+    return flash_attn_varlen_func(q, *_unpacked("kv", kv, 4), *args, **keywords)
+
+
 def attention_backward(
     do: Tensor,
     q: Tensor,
@@ -131,9 +158,13 @@ def attention_backward(
     cu_seqlens_k: Tensor | None = None,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
+    mask_gradient: bool = False,
     **extras: Unpack[Extras],
-) -> tuple[Tensor, Tensor, Tensor]:
-    """`dq, dk, dv` of `flash_attn_func`, or with `cu_seqlens` of `flash_attn_varlen_func`."""
+) -> tuple[Tensor, ...]:
+    """`dq, dk, dv` of `flash_attn_func`, or with `cu_seqlens` of `flash_attn_varlen_func`.
+
+    The gradient of `sinks` follows if they are given, and then with `mask_gradient` that of `attn_mask`.
+    """
     layout, longest = "bshd", (0, 0)
     if cu_seqlens_q is not None:
         if max_seqlen_q is None or max_seqlen_k is None:
@@ -145,8 +176,41 @@ def attention_backward(
         layout, dropout_p, softmax_scale, causal, window_size, softcap, deterministic, extras, longest
     )
     _add_extras(inputs, options, extras)
-    dq, dk, dv = call(AttentionBackward, options, inputs)
-    return dq, dk, dv
+    return tuple(call(AttentionBackward, options._replace(mask_gradient=bool(mask_gradient)), inputs))
+
+
+def in_order_of_memory(inputs: dict[str, Any], options: AttentionOptions) -> tuple[Any, AttentionOptions]:
+    """`bhsd` inputs with their axes ordered as q's strides are, so that the output's will be too."""
+    if isinstance(q := inputs["q"], np.ndarray):
+        return inputs, options
+    strides, order = q.stride(), [0, 1, 2]
+    for left in (0, 1, 0):  # a sort that torch.compile follows with symbolic strides
+        if 0 < strides[order[left]] < strides[order[left + 1]]:
+            order[left], order[left + 1] = order[left + 1], order[left]
+    if order == [0, 1, 2]:
+        return inputs, options
+    permuted = {name: inputs[name].permute(*order, 3) for name in "qkv"}
+    return inputs | permuted, options._replace(layout="".join("bhs"[axis] for axis in order) + "d")
+
+
+def heads_first(out: Tensor, options: AttentionOptions) -> Tensor:
+    return out if options.layout == "bhsd" else out.permute(*[options.layout.index(axis) for axis in "bhsd"])
+
+
+def _torch_would_be_contiguous(inputs: dict[str, Any], options: AttentionOptions) -> bool:
+    """torch's fused kernels follow the strides of q. For these problems, it has none."""
+    q, k, v, mask = (inputs[name] for name in ("q", "k", "v", "mask"))
+    if any(library_of(each) is np for each in (q, k, v)) or q.stride(3) != 1:
+        return True
+    learns_mask = getattr(mask, "requires_grad", False)
+    return bool(q.is_cpu and (options.dropout_p or q.shape[3] != v.shape[3] or learns_mask))
+
+
+def _unpacked(name: str, packed: Tensor, rank: int) -> tuple[Tensor, ...]:
+    if len(shape := shape_of(packed)) != rank or shape[-3] != len(name):
+        wanted = f"{rank} axes, the last of them [{len(name)}, heads, dim]"
+        raise Unsupported(f"attention: {name} must have {wanted}, not shape {tuple(shape)}")
+    return tuple(np.moveaxis(packed, -3, 0) if isinstance(packed, np.ndarray) else packed.unbind(-3))
 
 
 def _options(
@@ -199,7 +263,9 @@ def _add_extras(inputs: dict[str, Any], options: AttentionOptions, extras: Any) 
     for name, value in extras.items():
         if name not in Extras.__annotations__:
             raise TypeError(f"attention got an unexpected keyword argument {name!r}")
-        if name in DESCALES:
+        if name == "sinks":
+            inputs[name] = value
+        elif name in DESCALES:
             inputs[name] = _constant(value, inputs["q"]) if isinstance(value, (int, float)) else value
     if options.dropout_p:
         offset = extras.get("offset")

@@ -24,10 +24,14 @@ class Attention:
     softcap: float = 0.0
     mask: Array | None = None  # boolean or additive; broadcasts to [batch, heads, queries, keys]
     alibi_slopes: Array | None = None  # broadcasts to [batch, heads]
+    sinks: Array | None = None  # a logit for each head, which joins the sum and has no value
     dropout_p: float = 0.0
     seed: int = 0
     offset: int = 0
     score_type: str = "float64"  # what a score is rounded to as the mask is added, which may absorb it
+    # The backward adds to these. The second has four axes, and broadcasts as the mask does.
+    dsinks: Array | None = None
+    dmask: Array | None = None
 
     def forward(self, q: Array, k: Array, v: Array) -> tuple[Array, Array]:
         """The output and the log-sum-exp of each row of scores."""
@@ -35,8 +39,10 @@ class Attention:
         out, lse = np.zeros((*q.shape[:3], v.shape[3])), np.zeros(q.shape[:3])
         for head, kv_head in _heads(q, k):
             scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
-            lse[head] = np.logaddexp.reduce(scores, axis=1)
-            out[head] = (self.softmax(scores, lse[head]) * self.kept(scores, q.shape, head)) @ v[kv_head]
+            lse[head] = np.logaddexp.reduce(scores, axis=1, initial=self.sink(head))
+            out[head] = (self.softmax(scores, lse[head], head)[0] * self.kept(scores, q.shape, head)) @ v[
+                kv_head
+            ]
         return out, lse
 
     def backward(
@@ -48,9 +54,16 @@ class Attention:
         delta = (do * o).sum(axis=3) - (0 if dlse is None else dlse)
         for head, kv_head in _heads(q, k):
             scores, derivative = self.scores(q[head] @ k[kv_head].T, q.shape, head)
-            probabilities, kept = self.softmax(scores, lse[head]), self.kept(scores, q.shape, head)
-            dprobabilities = do[head] @ v[kv_head].T * kept
-            dqk = probabilities * (dprobabilities - delta[head][:, None]) * derivative
+            probabilities, sunk = self.softmax(scores, lse[head], head)
+            kept = self.kept(scores, q.shape, head)
+            dscores = probabilities * (do[head] @ v[kv_head].T * kept - delta[head][:, None])
+            if self.dsinks is not None:
+                self.dsinks[head[1]] -= sunk @ delta[head]
+            if self.dmask is not None:
+                add_broadcast(
+                    self.dmask, (*(slice(i, i + 1) for i in head), *np.s_[:, :]), dscores[None, None]
+                )
+            dqk = dscores * derivative
             dq[head] = dqk @ k[kv_head]
             dk[kv_head] += dqk.T @ q[head]
             dv[kv_head] += (probabilities * kept).T @ do[head]
@@ -62,7 +75,7 @@ class Attention:
         signed = np.zeros((*q.shape[:3], k.shape[2]))
         for head, kv_head in _heads(q, k):
             scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
-            probabilities = self.softmax(scores, lse[head])
+            probabilities, _ = self.softmax(scores, lse[head], head)
             signed[head] = np.where(self.kept(scores, q.shape, head) > 0, probabilities, -probabilities)
         return signed
 
@@ -88,14 +101,18 @@ class Attention:
         left, right = (np.inf if bound < 0 else bound for bound in self.window)
         return np.where((-left <= distance) & (distance <= right), scores, -np.inf), derivative
 
-    def softmax(self, scores: Array, lse: Array) -> Array:
-        """A row with no key has an infinite `lse`, and gets zeros."""
-        maximum = scores.max(axis=1, initial=-np.inf)
+    def sink(self, head: Head) -> float:
+        return -np.inf if self.sinks is None else float(self.sinks[head[1]])
+
+    def softmax(self, scores: Array, lse: Array, head: Head) -> tuple[Array, Array]:
+        """The probabilities of the keys and of the sink. A row with neither has an infinite `lse`."""
+        scores = np.column_stack([scores, np.full(len(scores), self.sink(head))])
+        maximum = scores.max(axis=1)
         with np.errstate(all="ignore"):
             total = np.exp(scores - maximum[:, None]).sum(axis=1)
             shift, divisor = refined(lse, maximum, total, self.score_type)
-        probabilities: Array = np.exp(scores - np.where(np.isinf(shift), np.inf, shift)[:, None])
-        return probabilities / divisor[:, None]
+        probabilities = np.exp(scores - np.where(np.isinf(shift), np.inf, shift)[:, None]) / divisor[:, None]
+        return probabilities[:, :-1], probabilities[:, -1]
 
     def kept(self, scores: Array, q_shape: tuple[int, ...], head: Head) -> Array:
         """What dropout multiplies each probability by."""
@@ -115,6 +132,17 @@ def additive_mask(mask: Array, dtype: Any) -> Array:
     if mask.itemsize > np.dtype(dtype).itemsize:
         mask = np.where(np.isinf(mask), mask, mask.clip(np.finfo(dtype).min, np.finfo(dtype).max))
     return mask.astype(dtype, copy=False)
+
+
+def within(array: Array, index: tuple[slice, ...]) -> tuple[slice, ...]:
+    """An index into something that `array` broadcasts to, as an index into `array`."""
+    return tuple(slice(None) if size == 1 else part for size, part in zip(array.shape, index, strict=True))
+
+
+def add_broadcast(gradient: Array, index: tuple[slice, ...], terms: Array) -> None:
+    """Adds the gradient of a part of a broadcast array to that of the array."""
+    axes = tuple(axis for axis, size in enumerate(gradient.shape) if size == 1)
+    gradient[within(gradient, index)] += terms.sum(axes, keepdims=True)
 
 
 def refined(lse: Array, maximum: Array, total: Array, dtype: Any) -> tuple[Array, Array]:

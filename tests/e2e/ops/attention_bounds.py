@@ -8,7 +8,8 @@ result's largest value. Plain attention rounds every product and intermediate to
 - A16: dq may lose half a unit more (a whole one toward zero) for each 64 keys, since it adds up in 16 bits.
 - With a single key, the float64 backward starts from the rounded output that ours is given. dq and dk cancel
   to zero there, and under dropout only the rounding of that input is left.
-- Float32 and float64, on the CPU: plain attention leaves out the noise of sums, so 16 units, not one.
+- Float32 and float64: plain attention leaves out the noise of sums, so 16 units, not one. That noise grows
+  with the root of a sum's length, and so do the units for heads of over 128.
 """
 
 import math
@@ -34,21 +35,27 @@ def plain_attention(attention, q, k, v, do, dtype, rounding="nearest_even", weig
         kv_head = head[0], head[1] * k.shape[1] // q.shape[1]
         scores, derivative = attention.scores(rounded(q[head] @ k[kv_head].T), q.shape, head)
         scores, kept = rounded(scores), attention.kept(scores, q.shape, head)
-        powers = np.exp(scores - scores.max(axis=1, keepdims=True, initial=-1e30))
-        total = np.maximum(powers.sum(axis=1, keepdims=True), 1e-30)
+        maximum = scores.max(axis=1, keepdims=True, initial=max(attention.sink(head), -1e30))
+        powers, sunk = np.exp(scores - maximum), np.exp(attention.sink(head) - maximum)
+        total = np.maximum(powers.sum(axis=1, keepdims=True) + sunk, 1e-30)
         weights = rounded((powers.astype(weight_type).astype(float) if weight_type else powers) / total)
         out[head] = rounded(rounded(weights * kept) @ v[kv_head])
         delta = rounded((do[head] * out[head]).sum(axis=1, keepdims=True))
-        dproducts = rounded(weights * (rounded(do[head] @ v[kv_head].T * kept) - delta) * derivative)
+        dscores = weights * (rounded(do[head] @ v[kv_head].T * kept) - delta)
+        dproducts = rounded(dscores * derivative)
+        if attention.dsinks is not None:
+            attention.dsinks[head[1]] -= rounded(rounded(sunk / total) * delta).sum()
+        if attention.dmask is not None:
+            attention.dmask[0, 0] += rounded(dscores)
         dq[head] = rounded(dproducts @ k[kv_head])
         dk[kv_head] += dproducts.T @ q[head]
         dv[kv_head] += rounded(weights * kept).T @ do[head]
     return out, dq, rounded(dk), rounded(dv)
 
 
-def units_allowed(name, dtype, keys, rounding, atomic32):
+def units_allowed(name, dtype, keys, rounding, atomic32, dim=128):
     if np.dtype(dtype).itemsize > 2:
-        return 16
+        return 16 * math.sqrt(max(dim / 128, 1))
     additions = math.ceil(keys / 64) if name == "dq" and not atomic32 else 0
     return 1 + additions * (1 if rounding == "toward_zero" else 0.5)
 

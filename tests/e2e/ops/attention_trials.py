@@ -22,12 +22,14 @@ MASKS = {
 GRADIENTS = {"a32": {}, "a16": {"atomic32": False}, "deterministic": {"deterministic": True}}
 
 CHOICES = {
-    "dims": [(8, 8), (20, 20), (64, 64), (80, 80), (128, 128), (192, 128), (64, 136), (256, 256)],
+    "dims": [(8, 8), (20, 20), (64, 64), (80, 80), (128, 128), (192, 128), (64, 136), (256, 256), (512, 512)],
     "lengths": [(1, 1), (1, 300), (77, 130), (256, 128), (290, 33), (1, 2100)],
     "heads": [(1, 1), (4, 2), (3, 1)],
     "packed": [False, True],
     "mask": list(MASKS),
     "bias": ["none", "bool", "additive", "float32"],
+    "sinks": [False, True],
+    "mask_gradient": [False, True],
     "alibi": [False, True],
     "softcap": [0.0, 2.5],
     "scale": [None, 0.0, -0.15],
@@ -48,6 +50,8 @@ class Trial:
     packed: bool = False
     mask: str = "none"
     bias: str = "none"
+    sinks: bool = False
+    mask_gradient: bool = False
     alibi: bool = False
     softcap: float = 0.0
     scale: float | None = None
@@ -120,6 +124,9 @@ class Experiment:
             bias[bias < -0.7] = bias[:, :, 1::9] = -np.inf
             kind = self.out_type if trial.bias == "additive" else trial.bias
             self.options["attn_mask"] = np.isfinite(bias) if kind == "bool" else bias.astype(kind)
+        self.learns_mask = trial.mask_gradient and trial.bias in ("additive", "float32")
+        if trial.sinks:
+            self.options["sinks"] = rng.uniform(0, 5, heads).astype(np.float32)
         if trial.alibi:
             self.options["alibi_slopes"] = rng.uniform(0, 0.1, (self.batch, heads)).astype(np.float32)
         if trial.dropout != "none":
@@ -146,10 +153,13 @@ class Experiment:
             options = options | dict(zip(names, (*self.bounds.T.copy(), *trial.lengths), strict=True))
         forward = ops.flash_attn_varlen_func if trial.packed else ops.flash_attn_func
         out, lse, probs = forward(q, k, v, return_attn_probs=True, **options)
-        results, self.plans = {"out": out}, [ops.last_plan()]
+        results, self.plans, self.bias_gradients = {"out": out}, [ops.last_plan()], {}
         if not self.fp8:
-            gradients = ops.attention_backward(do, q, k, v, lay_out(out, trial.strides), lse, **options)
-            results |= dict(zip(("dq", "dk", "dv"), gradients, strict=True))
+            saved = do, q, k, v, lay_out(out, trial.strides), lse
+            gradients = ops.attention_backward(*saved, mask_gradient=self.learns_mask, **options)
+            results |= dict(zip(("dq", "dk", "dv"), gradients, strict=False))
+            names = ["dsinks"] * trial.sinks + ["dmask"] * self.learns_mask
+            self.bias_gradients = dict(zip(names, gradients[3:], strict=True))
             self.plans.append(ops.last_plan())
         results = {name: x.reshape(-1, *x.shape[-2:]) for name, x in results.items()}
         return results, lse if trial.packed else np.concatenate(lse, axis=1), probs
@@ -172,6 +182,7 @@ class Experiment:
             softcap=trial.softcap,
             mask=None if mask is None else mask[index, :, : parts["q"].shape[2], : parts["k"].shape[2]],
             alibi_slopes=None if slopes is None else slopes[index],
+            sinks=options.get("sinks"),
             dropout_p=options.get("dropout_p", 0),
             seed=trial.seed,
             offset=trial.offset + index * trial.heads[0] * 64,
@@ -189,14 +200,24 @@ def check(trial, plans=None):
     if plans is not None:
         plans += experiment.plans
     exact, plain = [], []
+    exact_sums, plain_sums = (
+        {name: np.zeros(found.shape) for name, found in experiment.bias_gradients.items()} for _ in range(2)
+    )
+
+    def adding_to(sums):
+        dmask = sums["dmask"][index : index + 1, :, : q.shape[2], : k.shape[2]] if "dmask" in sums else None
+        return dataclasses.replace(attention, dsinks=sums.get("dsinks"), dmask=dmask)
+
     for index in range(experiment.batch):
         attention, rows, (q, k, v, do) = experiment.sequence(index)
         out, exact_lse = attention.forward(q, k, v)
         saved = results["out"][rows].swapaxes(0, 1)[None] if k.shape[2] == 1 else out  # see attention_bounds
-        exact.append((out, *attention.backward(do, q, k, v, saved, exact_lse)))
+        exact.append((out, *adding_to(exact_sums).backward(do, q, k, v, saved, exact_lse)))
         weight_type = trial.dtype if experiment.fp8 else None
         plain.append(
-            plain_attention(attention, q, k, v, do, experiment.out_type, trial.rounding, weight_type)
+            plain_attention(
+                adding_to(plain_sums), q, k, v, do, experiment.out_type, trial.rounding, weight_type
+            )
         )
         assert_allclose(lse[:, rows], exact_lse[0], rtol=1e-3, atol=1e-2, err_msg="lse")
         if trial.dropout != "none":
@@ -209,8 +230,15 @@ def check(trial, plans=None):
         right, naive = (
             np.concatenate([one[position][0].swapaxes(0, 1) for one in each]) for each in (exact, plain)
         )
-        units = units_allowed(name, actual.dtype, trial.lengths[1], trial.rounding, trial.gradient != "a16")
+        units = units_allowed(
+            name, actual.dtype, trial.lengths[1], trial.rounding, trial.gradient != "a16", max(trial.dims)
+        )
         assert (actual.shape, actual.dtype) == (right.shape, experiment.out_type)
         shares[name] = float(share_of_bound(actual, right, naive, units))
+    for name, actual in experiment.bias_gradients.items():
+        assert actual.dtype == experiment.options["sinks" if name == "dsinks" else "attn_mask"].dtype
+        units = units_allowed(name, experiment.out_type, 0, trial.rounding, True, max(trial.dims))
+        narrow = actual.astype(experiment.out_type)
+        shares[name] = float(share_of_bound(narrow, exact_sums[name], plain_sums[name], units))
     assert all(share <= 1 for share in shares.values()), f"errors as shares of their bounds: {shares}"
     return shares

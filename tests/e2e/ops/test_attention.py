@@ -132,7 +132,7 @@ def test_huge_scores_that_tie_share_the_weight(size, backend):
     out = ops.flash_attn_func(rows([abs(size)]), rows([size] * 256), rows([1] * 64 + [5] * 192), 0, 0.3)
     assert (out == 4).all()
     given = rows([256]), rows([abs(size)]), rows([size] * 256), rows([1] * 256)
-    for name, mask in ((backend, np.zeros((), "f")), ("cpu", None), ("reference", None)):
+    for name, mask in ((backend, np.zeros((), "f")), (backend, None), ("cpu", None), ("reference", None)):
         with wavec.use(name):
             assert (gradients(*given, softmax_scale=0.3, attn_mask=mask)[-1] == 1).all()
 

@@ -90,7 +90,7 @@ def test_every_returned_tensor_is_differentiable():
 
 def test_a_gradient_that_is_not_computed_is_an_error():
     q, mask, slopes = leaves((1, 4, 2, 8), (4, 4), (2,))
-    with pytest.raises(wavec.Unsupported, match="gradient of mask or alibi_slopes"):
+    with pytest.raises(wavec.Unsupported, match="gradient of alibi_slopes"):
         ops.flash_attn_func(q, q, q, attn_mask=mask, alibi_slopes=slopes).sum().backward()
     with pytest.raises(wavec.Unsupported, match="probabilities"):
         ops.flash_attn_func(q, q, q, 0.5, return_attn_probs=True)[2].sum().backward()

@@ -16,8 +16,8 @@ MASKS = [{}, {"causal": 1}, {"causal": 1, "bottom_right": 0}, {"window_left": 5,
 BACKWARDS = [
     ({}, ["odo", "dqdkdv", "dq_convert"]),
     ({"atomic32": 0}, ["odo", "dqdkdv"]),
-    ({"deterministic": 1}, ["odo", "dqdkdv", "dq"]),
-    ({"deterministic": 1, "atomic32": 0}, ["odo", "dqdkdv", "dq"]),
+    ({"deterministic": 1}, ["dq", "dqdkdv"]),
+    ({"deterministic": 1, "atomic32": 0}, ["dq", "dqdkdv"]),
 ]
 
 
@@ -30,11 +30,11 @@ def assert_served(target, dtype, **defines):
     ways += [("attention_bwd", *backward) for backward in BACKWARDS if dtype not in FP8_TYPES[target]]
     for name, options, expected in ways:
         stages = plan(name, target, dtype=dtype, **defines, **options).stages
-        refines = name == "attention_bwd" and "alibi" in defines
-        assert ("refine_lse" in [stage.name for stage in stages]) == refines
         stages = [stage for stage in stages if stage.row]
-        if name == "attention_bwd" and not stages[1].row["atomics"]:
-            expected = ["odo", "dqdkdv", "dq"]
+        if name == "attention_bwd" and not next(s for s in stages if s.main).row["atomics"]:
+            expected = ["dq", "dqdkdv"]
+        if expected[0] == "dq" and (target, dtype) == ("gfx90a", "fp16"):
+            expected = ["odo", *expected]
         assert [stage.name for stage in stages] == expected
         assert all(stage.constants["DIM"] >= defines["d"] for stage in stages)
 
@@ -102,14 +102,14 @@ def test_a_new_length_changes_no_constant():
 def test_the_workspace_of_each_backward():
     rows = 2 * 256
     sizes = [plan("attention_bwd", s=256, h=2, d=64, **options).workspace_bytes for options, _ in BACKWARDS]
-    assert sizes == [4 * rows + 4 * rows * 64, 4 * rows, 4 * rows, 4 * rows]
+    assert sizes == [12 * rows + 4 * rows * 64, 12 * rows, 12 * rows, 12 * rows]
 
 
 @pytest.mark.parametrize(
     ("name", "target", "defines", "reason"),
     [
         ("attention_fwd", "gfx950", {"h": 6, "hkv": 4}, "4 key heads do not divide 6 query heads"),
-        ("attention_fwd", "gfx950", {"d": 264}, "head dimension 264 is over 256"),
+        ("attention_fwd", "gfx950", {"d": 520}, "head dimension 520 is over 512"),
         ("attention_fwd", "gfx950", {"sk": 2**31}, "would overflow 32 bits"),
         ("attention_bwd", "gfx950", {"b": 2**20, "h": 64}, "grid .* is too large"),
         ("attention_fwd", "gfx942", {"dtype": "fp8"}, "gfx942 multiplies float8_e4m3fnuz"),

@@ -14,7 +14,7 @@ from wavec.runtime.hip import devices
 from wavec.runtime.repeats import Repeats
 from wavec.runtime.selection import Selection
 
-X = np.full((1, 2, 1, 8), 3, np.float32)
+X = np.full((1, 2, 1, 8), 3, np.float64)
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def test_a_gpu_without_a_kernel_for_the_problem_is_passed_over(monkeypatch):
     monkeypatch.setattr(devices, "missing", lambda: None)
     monkeypatch.setattr(devices, "device", lambda index=None: Selection(target="gfx942"))
     assert_allclose(ops.flash_attn_func(X, X, X), 3)
-    assert "no kernel for float32" in ops.last_plan().skipped["hip"]
+    assert "no kernel for float64" in ops.last_plan().skipped["hip"]
 
 
 @pytest.mark.parametrize("backend", ["hip", "emulator"])

@@ -83,7 +83,10 @@ def test_wrong_graphs_are_refused():
 
 
 def test_each_back_end_says_why_it_does_not_apply():
-    reasons = norm_then_attention().backends("gfx942")
+    graph = wavec.Graph()
+    x = graph.tensor("x", (1, 4, 1, 8), "float64")
+    graph.output(out=graph.attention(x, x, x)[0])
+    reasons = graph.backends("gfx942")
     assert (reasons["cpu"], reasons["reference"]) == (None, None)
-    assert "attention_fwd has no kernel for float32" in reasons["emulator"]
+    assert "attention_fwd has no kernel for float64" in reasons["emulator"]
     assert reasons["hip"]

@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection
 from typing import Self
 
-from wavec.plans.op import FP8, HALVES, Call, Choices, Tensors
+from wavec.plans.launches import GPU_FLOATS
+from wavec.plans.op import FLOATS, FP8, Call, Choices, Tensors
 from wavec.plans.records.attention import gpu_backward, gpu_forward, host, samples
 from wavec.plans.records.attention.registries import (
     ATTENTION_DECODE,
@@ -14,10 +15,15 @@ from wavec.plans.records.attention.registries import (
     DQDKDV,
     ODO,
 )
-from wavec.plans.records.attention.shapes import DESCALES, SHARED_INPUTS, AttentionOp
+from wavec.plans.records.attention.shapes import DESCALES, SHARED_INPUTS, AttentionOp, AttentionOptions
 from wavec.plans.views import TensorSpec
 
 _MOST_CHECKED_SCORES = 2**26  # a larger sample is only timed
+
+
+def differentiated(options: AttentionOptions, inputs: Collection[str]) -> list[str]:
+    """The inputs whose gradients the backward gives, in order."""
+    return [*"qkv", *["sinks"] * ("sinks" in inputs), *["mask"] * options.mask_gradient]
 
 
 class AttentionForward(AttentionOp):
@@ -25,7 +31,7 @@ class AttentionForward(AttentionOp):
 
     name, input_names = "attention_fwd", (*SHARED_INPUTS, *DESCALES)
     method, positional = "attention", ("q", "k", "v", "causal")
-    gpu_dtypes, registries = (*HALVES, *FP8), (ATTENTION_FORWARD, ATTENTION_DECODE)
+    gpu_dtypes, registries = (*GPU_FLOATS, *FP8), (ATTENTION_FORWARD, ATTENTION_DECODE)
     autocast_inputs, unsaved = ("q", "k", "v"), ("probs",)
     gpu_stages = gpu_forward.forward
     run_on_host = host.forward
@@ -46,7 +52,9 @@ class AttentionForward(AttentionOp):
         self.require(upstream.get("probs") is None, "no gradient is computed through the probabilities")
         do = saved["out"].new_zeros(self.out.shape) if upstream["out"] is None else upstream["out"]
         inputs = {**saved, "do": do, "dlse": upstream["lse"]}
-        return dict(zip("qkv", call(AttentionBackward, self.options, inputs), strict=True))
+        options = self.options._replace(mask_gradient="mask" in wanted)
+        names = differentiated(options, self.inputs)
+        return dict(zip(names, call(AttentionBackward, options, inputs), strict=True))
 
     @classmethod
     def sample(cls, chosen: Choices) -> Self:
@@ -54,11 +62,11 @@ class AttentionForward(AttentionOp):
 
 
 class AttentionBackward(AttentionOp):
-    """`dq, dk, dv`."""
+    """`dq, dk, dv`, then `dsinks` if there are sinks, and `dmask` with `mask_gradient`."""
 
     name, input_names = "attention_bwd", (*SHARED_INPUTS, "do", "out", "lse", "dlse")
     method, positional = "attention_backward", ("do", "q", "k", "v", "out", "lse", "causal")
-    gpu_dtypes, registries = HALVES, (ODO, DQDKDV, DQ_CONVERT, DQ)
+    gpu_dtypes, registries = GPU_FLOATS, (ODO, DQDKDV, DQ_CONVERT, DQ)
     tolerance = 2.0**-6
     gpu_stages = gpu_backward.backward
     run_on_host = host.backward
@@ -71,7 +79,9 @@ class AttentionBackward(AttentionOp):
             self.expect(name, shape, (dtype,))
         if "dlse" in self.inputs:
             self.expect("dlse", self.lse.shape, (self.lse.dtype,))
-        return {f"d{name}": self.inputs[name] for name in "qkv"}
+        if self.options.mask_gradient:
+            self.given("mask", FLOATS)
+        return {f"d{name}": self.inputs[name] for name in differentiated(self.options, self.inputs)}
 
     @classmethod
     def sample(cls, chosen: Choices) -> Self:

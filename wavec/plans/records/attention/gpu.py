@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from wavec.plans.launches import REGISTRY_DTYPES, Request, StageList, cdiv, round_up
-from wavec.plans.op import FP8, HALVES
+from wavec.plans.launches import GPU_FLOATS, REGISTRY_DTYPES, Request, StageList, cdiv, round_up
+from wavec.plans.op import FP8
 from wavec.plans.records.attention import registries
 from wavec.plans.records.attention.shapes import AttentionOp
 from wavec.plans.registry import Row, Value
@@ -13,7 +13,7 @@ from wavec.plans.views import View
 from wavec.references import dropout
 from wavec.references.rounding import ROUNDINGS
 
-LARGEST_DIM = 256
+LARGEST_DIM = 512
 LONGEST_SEQUENCE = 2**29  # so that a position, the diagonal and a window's bound add up in 32 bits
 
 MOST_SPLITS = 64
@@ -26,14 +26,20 @@ _PADDED = ("q", "k", "v", "out", "do", "dq", "dk", "dv")
 _BANDS = ("none", "causal", "causal", "window")  # by the registries' `mask`
 
 
+def _tile_dim(dim: int) -> int:
+    """Past 256, waves split the head, which they do evenly only if it has a large power of two."""
+    return round_up(dim, _TILE_DIM_STEP if dim <= 256 else 128)
+
+
 def problem_key(op: AttentionOp) -> dict[str, Value]:
     """The one key that chooses every stage's row. The kernels' constants follow from it too."""
     options, dtype = op.options, op.inputs["q"].dtype
     causal = registries.BOTTOM_RIGHT if options.bottom_right else registries.TOP_LEFT
+    width = 2 if dtype == "float32" else 1  # such a head needs the room of a 16-bit one twice as long
     return {
         "dtype": "fp8" if dtype in FP8 else REGISTRY_DTYPES[dtype],
-        "hdim_q": round_up(op.shape.dim, _TILE_DIM_STEP),
-        "hdim_v": round_up(op.shape.value_dim, _TILE_DIM_STEP),
+        "hdim_q": _tile_dim(op.shape.dim) * width,
+        "hdim_v": _tile_dim(op.shape.value_dim) * width,
         "mask": {(-1, -1): registries.NO_MASK, (-1, 0): causal}.get(
             (options.window_left, options.window_right), registries.WINDOW
         ),
@@ -56,20 +62,27 @@ class Launches(StageList):
         self.tensors, self.window = dict(self.padded), op.window
         self.longest_q = min(self.sizes.queries, self.tensors["q"].shape[2])
         self.longest_k = min(self.sizes.keys, self.tensors["k"].shape[2])
-        self.dims: dict[str, Any] = {"DIM": self.key["hdim_q"], "VALUE_DIM": self.key["hdim_v"]}
+        self.dims: dict[str, Any] = {
+            "DIM": _tile_dim(op.shape.dim),
+            "VALUE_DIM": _tile_dim(op.shape.value_dim),
+        }
         self.rounding = {"ROUNDING": ROUNDINGS[int(self.key["bf16_cvt"])]}
         cap = op.options.softcap
+        is_small = cap <= _LARGEST_SMALL_CAP and self.key["dtype"] != "fp32"
+        hides = "mask" in op.inputs and op.inputs["mask"].dtype == "bool"
         self.features = {
             "BAND": _BANDS[int(self.key["mask"])],
-            "SOFTCAP": "none" if not cap else "small" if cap <= _LARGEST_SMALL_CAP else "large",
+            "SOFTCAP": "none" if not cap else "small" if is_small else "large",
+            "POSITIVE_SCALE": hides and op.scale > 0 and self.key["dtype"] != "fp8",
             "DROPOUT": bool(self.key["dropout"]),
         }
+        self.constants = self.dims | self.rounding | self.features
 
     def scoring(self) -> dict[str, Any]:
         """The arguments of every kernel that computes scores."""
         options, (left, right) = self.op.options, self.window
-        arguments = self.named("q", "k", "cu_seqlens_q", "cu_seqlens_k", "mask", "alibi_slopes")
-        arguments |= {"scale": self.op.scale, "cap": options.softcap}
+        arguments = self.named("q", "k", "cu_seqlens_q", "cu_seqlens_k", "mask", "alibi_slopes", "sinks")
+        arguments |= {"batches": self.sizes.batch, "scale": self.op.scale, "cap": options.softcap}
         arguments |= {"left": left, "right": right, "bottom_right": options.bottom_right}
         if options.dropout_p:
             arguments["keep_threshold"] = dropout.keep_threshold(options.dropout_p)
@@ -104,22 +117,8 @@ class Launches(StageList):
         """Launch a workgroup for each tile of queries."""
         grid = self.query_tiles(row.constants["BLOCK_Q"]), key_splits
         arguments = {**arguments, **self.named("cu_seqlens_q")}
-        arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
+        arguments |= {"longest_q": self.longest_q}
         self.launch(kernel.partition(":")[2], f"attention.{kernel}", grid, arguments, constants, row, main)
-
-    def refined_lse(self) -> dict[str, Any]:
-        """The arguments that give a kernel LSE. A bias can make it huge, so then it comes in two terms."""
-        lse, mask = self.tensors["lse"], self.tensors.get("mask")
-        if "alibi_slopes" not in self.tensors and (mask is None or mask.dtype == "bool"):
-            return {"lse": lse}
-        high, low = (self.allocate(*lse.spec) for _ in range(2))
-        arguments = self.scoring() | {"lse": lse, "lse_high": high, "lse_low": low}
-        arguments |= self.named("q_descale", "k_descale")
-        arguments |= {"batches": self.sizes.batch, "longest_q": self.longest_q}
-        constants = self.dims | self.features | {"BLOCK_Q": ROW_TILE}
-        grid = (self.query_tiles(ROW_TILE),)
-        self.launch("refine_lse", "attention.refining:refine_lse", grid, arguments, constants)
-        return {"lse": high, "lse_low": low}
 
     def finish(self) -> list[KernelStage]:
         for name in self.op.outputs:
@@ -139,11 +138,11 @@ def _check_limits(op: AttentionOp, target: str) -> None:
     sizes, dtype = op.shape, op.inputs["q"].dtype
     served = " or ".join(registries.FP8_TYPES[target]) or "no FP8"
     op.require(
-        dtype in (*HALVES, *registries.FP8_TYPES[target]), f"{target} multiplies {served}, not {dtype}"
+        dtype in (*GPU_FLOATS, *registries.FP8_TYPES[target]), f"{target} multiplies {served}, not {dtype}"
     )
     dim = max(sizes.dim, sizes.value_dim)
     op.require(dim <= LARGEST_DIM, f"the head dimension {dim} is over {LARGEST_DIM}")
     length = max(sizes.queries, sizes.keys)
     op.require(length <= LONGEST_SEQUENCE, f"an offset into {length} tokens would overflow 32 bits")
-    mask = op.inputs.get("mask")
-    op.require(not mask or mask.dtype != "float64", "no kernel takes a mask in float64")
+    for name, spec in op.inputs.items():
+        op.require(spec.dtype != "float64", f"no kernel takes a {name.removesuffix('s')} in float64")

@@ -1,11 +1,14 @@
 """The launches of attention's backward pass."""
 
+import math
 from collections.abc import Mapping
+from typing import Any
 
 from wavec.plans.launches import Request, cdiv
 from wavec.plans.records.attention import registries
 from wavec.plans.records.attention.gpu import MOST_SPLITS, ROW_TILE, Launches
 from wavec.plans.records.attention.shapes import AttentionOp
+from wavec.plans.registry import Row
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
 from wavec.references import dropout
@@ -16,41 +19,75 @@ _ADD_HEADS_TILE, _MEASURED_TOKENS = 32, 256
 
 def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     """`dqdkdv` adds to dq atomically, in place (A16) or in float32 (A32), or leaves it to the `dq` stage."""
-    launches, options, allocate = Launches(op, request), op.options, request.workspace.allocate
-    sizes, key, dq = launches.sizes, launches.key, launches.tensors["dq"]
+    launches, options = Launches(op, request), op.options
+    key, dq, constants = launches.key, launches.tensors["dq"], launches.constants
     row = launches.row(registries.DQDKDV, key)
     atomics = bool(row["atomics"]) and not options.deterministic
-    launches.tensors["minus_delta"] = allocate(dq.shape[:3], "float32")
-    sums = allocate(dq.shape, "float32") if atomics and options.atomic32 else dq
+    converts = atomics and options.atomic32 and dq.dtype != "float32"
+    sums = launches.allocate(dq.shape, "float32") if converts else dq if atomics else None
+    statistics = launches.allocate((3, *dq.shape[:3]), "float32")
+    launches.tensors["statistics"] = statistics.permute(1, 2, 3, 0)
+    shared = launches.scoring() | launches.named("do", "statistics")
+    for_statistics = launches.named("out", "lse", "dlse")
 
-    arguments = launches.named("out", "do", "minus_delta", "dlse") | {"dq": sums}
-    constants = launches.dims | {"ZERO_DQ": atomics}
-    launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
-
-    shared = launches.scoring() | launches.refined_lse() | launches.named("v", "do", "minus_delta")
-    if (request.target, key["dtype"]) == ("gfx90a", "fp16"):
+    scales_operands = (request.target, key["dtype"]) == ("gfx90a", "fp16")
+    if atomics or scales_operands:
+        arguments, for_statistics = shared | for_statistics | {"dq": sums}, {}
+        launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
+    shared |= launches.named("v")
+    if scales_operands:
+        _dsinks(launches)  # before the statistics are scaled
+        minus_delta = statistics._replace(shape=dq.shape[:3], strides=statistics.strides[1:])
+        launches.tensors["minus_delta"] = minus_delta._replace(
+            offset=statistics.offset + 2 * statistics.strides[0]
+        )
         shared |= _scaled_operands(launches)
-    constants = launches.dims | launches.rounding | launches.features
-    tiles = sizes.batch * sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
+    if not atomics:
+        arguments = shared | for_statistics | {"dq": dq}
+        launches.over_queries("backward:dq", arguments, constants, launches.row(registries.DQ, key))
+    _dqdkdv(launches, shared | {"dq": sums}, row)
+    if converts:
+        constants, row = (
+            launches.rounding | {"DIM": launches.dims["DIM"]},
+            launches.row(registries.DQ_CONVERT, key),
+        )
+        launches.over_queries("backward:dq_convert", {"sums": sums, "dq": dq}, constants, row)
+    if not scales_operands:
+        _dsinks(launches)
+    if "dmask" in op.outputs:
+        _dmask(launches, shared)
+    return launches.finish()
+
+
+def _dqdkdv(launches: Launches, arguments: Mapping[str, Any], row: Row) -> None:
+    tiles = launches.sizes.batch * launches.sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
     count, parts = _head_splits(launches, tiles), launches.named("dk", "dv")
     if count > 1:
         parts = {
-            name: allocate((view.shape[0], view.shape[1] * count, *view.shape[2:]), "float32")
+            name: launches.allocate((view.shape[0], view.shape[1] * count, *view.shape[2:]), "float32")
             for name, view in parts.items()
         }
-    arguments = shared | parts | {"dq": sums if atomics else None}
-    arguments |= {"batches": sizes.batch, "longest_k": launches.longest_k}
-    grid = (tiles * count,)
-    launches.launch("dqdkdv", "attention.backward:dqdkdv", grid, arguments, constants, row, main=True)
+    arguments, grid = {**arguments, **parts, "longest_k": launches.longest_k}, (tiles * count,)
+    launches.launch(
+        "dqdkdv", "attention.backward:dqdkdv", grid, arguments, launches.constants, row, main=True
+    )
     if count > 1:
         _add_heads(launches, parts)
 
-    if not atomics:
-        launches.over_queries("backward:dq", shared | {"dq": dq}, constants, launches.row(registries.DQ, key))
-    elif options.atomic32:
-        constants, row = launches.rounding | {"DIM": key["hdim_q"]}, launches.row(registries.DQ_CONVERT, key)
-        launches.over_queries("backward:dq_convert", {"sums": sums, "dq": dq}, constants, row)
-    return launches.finish()
+
+def _dsinks(launches: Launches) -> None:
+    if "sinks" in launches.tensors:
+        arguments = launches.named("sinks", "statistics", "dsinks", "cu_seqlens_q")
+        launches.launch("dsinks", "attention.biases:dsinks", (launches.sizes.heads,), arguments, {})
+
+
+def _dmask(launches: Launches, arguments: Mapping[str, Any]) -> None:
+    batch, heads, *tile = (dmask := launches.tensors["dmask"]).shape
+    block = ROW_TILE if max(launches.dims.values()) <= 128 else 32
+    grid = (batch * heads * math.prod(cdiv(size, block) for size in tile),)
+    summed = tuple(axis for axis in (0, 1) if tile[axis] == 1)
+    constants = launches.constants | {"SUMMED": summed, "BLOCK": block}
+    launches.launch("dmask", "attention.biases:dmask", grid, {**arguments, "dmask": dmask}, constants)
 
 
 def _scaled_operands(launches: Launches) -> dict[str, View]:

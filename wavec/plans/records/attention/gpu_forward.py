@@ -23,9 +23,7 @@ def forward(op: AttentionOp, request: Request) -> list[KernelStage]:
         row = launches.row(registries.ATTENTION_FORWARD, launches.key)
         launches.over_queries("forward:attention_fwd", arguments, constants, row, main=True)
     if op.options.probabilities:
-        arguments = (
-            launches.scoring() | launches.refined_lse() | launches.named("probs", "q_descale", "k_descale")
-        )
+        arguments = launches.scoring() | launches.named("lse", "probs", "q_descale", "k_descale")
         constants |= {"BLOCK": ROW_TILE}
         grid = (sizes.batch * sizes.heads * cdiv(sizes.queries, ROW_TILE),)
         launches.launch("probabilities", "attention.probabilities:probabilities", grid, arguments, constants)
@@ -45,7 +43,7 @@ def _heads_can_be_rows(op: AttentionOp) -> bool:
     """Whether there is one query, and none of its scores depends on its head's or its own position."""
     options = op.options
     sees_all = options.window_left < 0 and (options.bottom_right or options.window_right < 0)
-    by_position = options.dropout_p or options.probabilities or "alibi_slopes" in op.inputs
+    by_position = options.dropout_p or options.probabilities or {"alibi_slopes", "sinks"} & op.inputs.keys()
     return op.shape.queries == 1 and sees_all and not by_position and not op.packed
 
 

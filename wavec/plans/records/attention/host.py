@@ -1,14 +1,16 @@
 """Attention on the host."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from wavec.lazy import np
 from wavec.plans.op import Tensors
 from wavec.plans.records.attention.shapes import DESCALES, KEY_TENSORS, QUERY_TENSORS, AttentionOp
-from wavec.references.attention import Attention
+from wavec.references.attention import Attention, within
 from wavec.references.dropout import COUNTERS_PER_HEAD
+from wavec.references.rounding import narrow
 
 
 def forward(op: AttentionOp, module: ModuleType, arrays: Tensors) -> None:
@@ -22,9 +24,13 @@ def forward(op: AttentionOp, module: ModuleType, arrays: Tensors) -> None:
 
 
 def backward(op: AttentionOp, module: ModuleType, arrays: Tensors) -> None:
-    for attention, part in _batches(op, arrays):
+    sums = {name: np.zeros(arrays[name].shape) for name in ("dsinks", "dmask") if name in arrays}
+    for attention, part in _batches(op, {**arrays, **sums}):
         saved = tuple(map(part.get, ("do", "q", "k", "v", "out", "lse", "dlse")))
+        attention = replace(attention, dsinks=part.get("dsinks"), dmask=part.get("dmask"))
         module.backward(attention, saved, (part["dq"], part["dk"], part["dv"]), op.options.rounding)
+    for name, total in sums.items():
+        arrays[name][...] = narrow(total, arrays[name].dtype, op.options.rounding)
 
 
 def _batches(op: AttentionOp, arrays: Tensors) -> Iterator[tuple[Attention, Tensors]]:
@@ -40,6 +46,7 @@ def _batches(op: AttentionOp, arrays: Tensors) -> Iterator[tuple[Attention, Tens
             softcap=options.softcap,
             mask=part.get("mask"),
             alibi_slopes=part.get("alibi_slopes"),
+            sinks=part.get("sinks"),
             dropout_p=options.dropout_p,
             score_type=op.lse.dtype,
             seed=seed % 2**64,
@@ -56,7 +63,10 @@ def _sequence(arrays: Tensors, index: int) -> Tensors:
         **dict.fromkeys(KEY_TENSORS, np.s_[:, :, keys]),
         **dict.fromkeys(("mask", "probs"), scores),
         **dict.fromkeys(("alibi_slopes", *DESCALES), np.s_[index : index + 1]),
+        **dict.fromkeys(("sinks", "dsinks"), ...),
     }
+    if "dmask" in arrays:
+        parts["dmask"] = within(arrays["dmask"], scores)
     return {name: arrays[name][part] for name, part in parts.items() if name in arrays}
 
 

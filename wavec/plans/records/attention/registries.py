@@ -20,12 +20,13 @@ FEWEST_SPLIT_QUERIES = 1024
 
 def _samples(key: Key, target: str, **more: Any) -> list[Key]:
     mask, dtype = key.get("mask", NO_MASK), key.get("dtype", "bf16")
-    if (dtype == "fp8" and not FP8_TYPES[target]) or (dtype == "fp16" and key["bf16_cvt"]):
+    if (dtype == "fp8" and not FP8_TYPES[target]) or (dtype in ("fp16", "fp32") and key["bf16_cvt"]):
         return []
+    width = 2 if dtype == "fp32" else 1
     chosen = {
         "dtype": FP8_TYPES[target][0] if dtype == "fp8" else dtype,
-        "d": key["hdim_q"],
-        "dv": key["hdim_v"],
+        "d": key["hdim_q"] // width,
+        "dv": key["hdim_v"] // width,
         "causal": mask != NO_MASK,
         "bottom_right": mask != TOP_LEFT,
         "window_left": 100 if mask == WINDOW else -1,
@@ -39,6 +40,10 @@ def _samples(key: Key, target: str, **more: Any) -> list[Key]:
     return [chosen | more]
 
 
+def _samples_with_atomics(key: Key, target: str) -> list[Key]:
+    return _samples(key, target, atomic32=int(key["hdim_q"] <= 128))
+
+
 def _samples_with_split_heads(key: Key, target: str) -> list[Key]:
     is_common = key["hdim_q"] == 128 and not (key["dropout"] or key["bias"])
     return _samples(key, target) + _samples(key, target, hkv=1, s=FEWEST_SPLIT_QUERIES) * is_common
@@ -47,7 +52,7 @@ def _samples_with_split_heads(key: Key, target: str) -> list[Key]:
 _OCCUPANCY = Column("waves_per_simd", (1, 2, 3, 4), constant="WAVES_PER_SIMD", candidates=(1, 2))
 _HEAD_DIMS = tuple(Column(name, capacity=True, usual=(128, 256)) for name in ("hdim_q", "hdim_v"))
 _ATTENTION_KEY = (
-    Column("dtype", ("bf16", "fp16", "fp8"), usual=("bf16", "fp16")),
+    Column("dtype", ("bf16", "fp16", "fp8", "fp32"), usual=("bf16", "fp16")),
     *_HEAD_DIMS,
     Column("mask", (NO_MASK, TOP_LEFT, BOTTOM_RIGHT, WINDOW), usual=(NO_MASK, TOP_LEFT)),
     Column("mode", FLAG),
@@ -74,7 +79,7 @@ ATTENTION_DECODE = Registry(
     (*ATTENTION_FORWARD.tuning, WORKGROUPS),
     partial(_samples, sq=1, sk=FEWEST_DECODED_KEYS),
 )
-ODO = Registry("odo", _HEAD_DIMS, (tile_column("ts_odo", "BLOCK_Q", 32, 64, 128),), _samples)
+ODO = Registry("odo", _HEAD_DIMS, (tile_column("ts_odo", "BLOCK_Q", 32, 64, 128),), _samples_with_atomics)
 DQDKDV = Registry(
     "dqdkdv",
     (*_ATTENTION_KEY, Column("atomic32", (1, 0)), Column("deterministic", FLAG)),

@@ -43,6 +43,8 @@ def forward_problem(chosen: Choices) -> tuple[AttentionOptions, dict[str, Tensor
         specs["mask"] = TensorSpec((queries, keys), dtype if mask == "additive" else mask)
     if chosen.take("alibi", False):
         specs["alibi_slopes"] = TensorSpec((heads,), "float32")
+    if chosen.take("sinks", False):
+        specs["sinks"] = TensorSpec((heads,), "float32")
     if options.dropout_p:
         specs |= {"seed": BY_VALUE, "offset": BY_VALUE}
     if dtype in FP8:

@@ -10,13 +10,25 @@ from wavec.plans.views import BY_VALUE, TensorSpec, View
 from wavec.references.rounding import ROUNDINGS
 
 DESCALES = ("q_descale", "k_descale", "v_descale")
-LAYOUTS = ("bshd", "bhsd", "shd")  # batch, sequence, heads, dim; "shd" packs the sequences end to end
+# Batch, sequence, heads and dim. "shd" packs the sequences end to end.
+LAYOUTS = ("bshd", "bhsd", "sbhd", "shbd", "hbsd", "hsbd", "shd")
 
 QUERY_TENSORS = ("q", "out", "do", "dq", "lse", "dlse")
 KEY_TENSORS = ("k", "v", "dk", "dv")
 
 _HUGE = 2.0**127  # kernels take their numbers in float32
-SHARED_INPUTS = ("q", "k", "v", "mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seed", "offset")
+SHARED_INPUTS: tuple[str, ...] = (
+    "q",
+    "k",
+    "v",
+    "mask",
+    "alibi_slopes",
+    "cu_seqlens_q",
+    "cu_seqlens_k",
+    "seed",
+    "offset",
+)
+SHARED_INPUTS += ("sinks",)
 
 
 class AttentionOptions(NamedTuple):
@@ -33,6 +45,7 @@ class AttentionOptions(NamedTuple):
     atomic32: bool = True
     deterministic: bool = False
     probabilities: bool = False  # also return them, with dropout's choices as their signs
+    mask_gradient: bool = False  # the backward also returns that of the additive mask
 
 
 class Shape(NamedTuple):
@@ -92,6 +105,8 @@ class AttentionOp(Op[AttentionOptions]):
                 arranged[name] = view.arrange("hs" if self.packed else "bhs", "bhs")
             elif name in (*QUERY_TENSORS, *KEY_TENSORS):
                 arranged[name] = view.arrange(layout, "bhsd")
+            elif name == "dmask":
+                arranged[name] = view.broadcast((1,) * (4 - len(view.shape)) + view.shape)
             elif name in broadcasts:
                 arranged[name] = view.broadcast(broadcasts[name])
             elif name in ("seed", "offset") and not view.by_value:
@@ -116,6 +131,8 @@ class AttentionOp(Op[AttentionOptions]):
         )
         self.expect_broadcast("mask", self.scores, ("bool", *FLOATS))
         self.expect_broadcast("alibi_slopes", self.scores[:2], ("float32",))
+        if "sinks" in self.inputs:
+            self.expect("sinks", (sizes.heads,), FLOATS)
         for name in ("seed", "offset") if self.options.dropout_p else ():
             self.require(name in self.inputs, f"dropout needs the {name} of its mask")
             shape = self.given(name, (BY_VALUE.dtype, "int64", "uint64")).shape
