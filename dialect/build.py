@@ -179,3 +179,19 @@ def retyped(op: ir.Operation, operands: Sequence[ir.Value], results: Sequence[ir
     """An op with the name and attributes of another, but a new signature and empty regions."""
     attributes = {name: op.attributes[name] for name in op.attributes}
     return create(op.name, operands, results, attributes, regions=len(op.regions))
+
+
+def isolate(function: ir.Operation) -> list[ir.Value]:
+    """Copies in the outer constants that a function uses. Any other outer value becomes a last argument."""
+    body, inside = blocks(function)[0], walk(function)
+    holders = (block for op in (function, *inside) for block in blocks(op))
+    own = {*(each for op in inside for each in op.results), *(each for b in holders for each in b.arguments)}
+    stand_ins: dict[ir.Value, ir.Value] = {}
+    for op in inside:
+        for position, outer in [each for each in enumerate(op.operands) if each[1] not in own]:
+            if outer not in stand_ins and defining_name(outer) == "arith.constant":
+                stand_ins[outer] = outer.owner.clone(ir.InsertionPoint.at_block_begin(body)).result
+            elif outer not in stand_ins:
+                stand_ins[outer] = body.add_argument(outer.type, function.location)
+            op.operands[position] = stand_ins[outer]
+    return [outer for outer, inner in stand_ins.items() if definition(inner) is None]

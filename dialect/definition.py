@@ -82,10 +82,14 @@ class Op:
         """The verifier: it refuses wrong operands and attributes, and gives the result's type, if any."""
         return None
 
-    def verified_type(self) -> ir.Type | None:
+    def result_types(self) -> list[ir.Type]:
+        """The same, for an op that may have several results."""
+        return [] if (result := self.result_type()) is None else [result]
+
+    def verified_types(self) -> list[ir.Type]:
         for name, check in self.checks:
             check(getattr(self, name))
-        return self.result_type()
+        return self.result_types()
 
     def tied(self) -> Sequence[ir.Value]:
         """The values whose tiles all have one layout."""
@@ -101,12 +105,15 @@ class Op:
 
     def emit(self, layout: Layout | None = None) -> ir.Value:
         """Verifies and creates the op, at the ambient insertion point. Gives its result, if any."""
-        result = self.verified_type()
-        if result is not None and layout is not None:
-            result = tile_type(layout, result.element_type)
+        return next(iter(self.emit_all(layout)), None)
+
+    def emit_all(self, layout: Layout | None = None) -> list[ir.Value]:
+        results = self.verified_types()
+        if layout is not None:
+            results = [tile_type(layout, result.element_type) for result in results]
         attributes = {name: getattr(self, name) for name in self.attribute_fields}
-        self.op = create(self.name, self._operands(), [] if result is None else [result], attributes)
-        return None if result is None else self.op.result
+        self.op = create(self.name, self._operands(), results, attributes)
+        return list(self.op.results)
 
     def update(self, **fields: Any) -> None:
         """Changes operands and attributes of the op in place. The number of operands must stay."""

@@ -103,6 +103,10 @@ class Layout:
         candidates = row_major_digits(self.shape) if axis is None else digits(self.shape, axis)
         return [digit for digit in candidates if digit not in self.threads]
 
+    def across_waves(self, axis: int) -> list[Digit]:
+        """The digits along an axis that tell waves apart."""
+        return [digit for digit in self.waves if digit and digit.axis == axis]
+
     def positions(self, axis: int, without: Iterable[Digit] = ()) -> list[int]:
         """The coordinates along an axis that thread 0 holds, but for those with a digit of `without`."""
         taken = sum(digit.step for digit in {*self.threads, *without} if digit and digit.axis == axis)

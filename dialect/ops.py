@@ -28,7 +28,6 @@ STAGES = "tile.stages"  # on an `scf.for` that is software-pipelined
 RARE = "tile.rare"  # on an `arith.select` that computes its first choice only in waves that need it
 
 MAX_TILE_ELEMENTS = 1 << 18
-MAX_ODD_FACTOR = 15
 MAX_STAGES = 8
 WIDEST_ACCESS = 16  # bytes
 SCALE_BLOCK = 32
@@ -43,12 +42,6 @@ def check_shape(shape: Sequence[int]) -> None:
         refuse(f"a tile needs positive sizes, not {list(shape)}")
     if math.prod(shape) > MAX_TILE_ELEMENTS:
         refuse(f"a tile of {list(shape)} is over the limit of {MAX_TILE_ELEMENTS} elements")
-    for size in shape:
-        if size // lowest_bit(size) > MAX_ODD_FACTOR:
-            refuse(
-                f"a tile's size must be a power of two times at most {MAX_ODD_FACTOR}, not {size}: "
-                "round it up, since elements out of range are masked"
-            )
 
 
 def _one_of(what: str, *choices: object) -> Callable[[object], None]:
@@ -67,10 +60,11 @@ Pointer = Annotated[ir.Value, Operand("p")]
 Mask = Annotated[ir.Value | None, Operand("t", "?")]
 ResultShape = Annotated[Sequence[int], OF_RESULT, check_shape]
 ResultElement = Annotated[ir.Type, OF_RESULT]
+AtomicKind = Annotated[str, _one_of("an atomic", *ATOMIC_KINDS)]
 Cache = Annotated[str | None, _one_of("a cache hint", "streaming", "coherent")]
 
 
-def _resized(tile: ir.Value, axis: int, size: int) -> Shape:
+def resized(tile: ir.Value, axis: int, size: int) -> Shape:
     shape = shape_of(tile)
     if not 0 <= axis < len(shape):
         refuse(f"{describe(tile)} has no axis {axis}")
@@ -193,7 +187,7 @@ class Store(GlobalAccess, name="store"):
 class ReadModifyWrite(GlobalAccess):
     """Combines a tile into memory atomically, and gives the elements that were there."""
 
-    kind: Annotated[str, _one_of("an atomic", *ATOMIC_KINDS)]
+    kind: AtomicKind
     tile: InRegisters
     effects = Effect.READS_GLOBAL | Effect.WRITES_GLOBAL
 
@@ -269,7 +263,7 @@ class Reduce(Op, name="reduce"):
     effects = Effect.NONE
 
     def result_type(self) -> ir.Type:
-        return types.reshaped(self.tile, _resized(self.tile, self.axis, self.parts or 1))
+        return types.reshaped(self.tile, resized(self.tile, self.axis, self.parts or 1))
 
     def tied(self) -> Sequence[ir.Value]:
         return ()
@@ -396,9 +390,9 @@ class Concatenate(Rearrangement, name="concatenate"):
 
     def result_type(self) -> ir.Type:
         tiles, axis = self.tiles, self.axis
-        if len({(_resized(tile, axis, 0), element_of(tile)) for tile in tiles}) != 1:
+        if len({(resized(tile, axis, 0), element_of(tile)) for tile in tiles}) != 1:
             refuse(f"cannot join {', '.join(map(describe, tiles))} along axis {axis}")
-        check_shape(shape := _resized(tiles[0], axis, sum(shape_of(tile)[axis] for tile in tiles)))
+        check_shape(shape := resized(tiles[0], axis, sum(shape_of(tile)[axis] for tile in tiles)))
         return types.reshaped(tiles[0], shape)
 
     def uncut_steps(self) -> list[int]:
@@ -568,6 +562,11 @@ class Buffer(Op, name="buffer"):
 
     def result_type(self) -> ir.Type:
         return types.shared(self.shape, self.element)
+
+    @staticmethod
+    def row_major(shape: Shape, element: ir.Type) -> ir.Value:
+        """Emits an array, whose addresses can be computed at run time. It may stand before `pipeline` too."""
+        return Buffer(shape, element, 1, str(SharedLayout.row_major(shape, max(element.width, 8)))).emit()
 
     @property
     def arrangement(self) -> SharedLayout:

@@ -5,7 +5,7 @@ import re
 import typing
 from types import UnionType
 
-from wavec.dialect import ops, types  # noqa: F401 (importing `ops` defines them)
+from wavec.dialect import array_ops, axis_ops, ops, types  # noqa: F401 (importing them defines the ops)
 from wavec.dialect.build import walk
 from wavec.dialect.definition import Foreign, Op, group_length, is_tile_op, kind_of, refuse
 from wavec.dialect.mlir import ir
@@ -25,17 +25,18 @@ def _verify(op: ir.Operation, kind: type[Op]) -> None:
     pattern = "".join(f"[{roles}]{arity.replace('*', group)}" for roles, arity in operands)
     if not re.fullmatch(pattern, "".join(map(types.role_of, op.operands))):
         refuse(f"{op.name} cannot take ({', '.join(str(each.type) for each in op.operands)})")
-    if len(op.results) > 1 or (kind.result_fields and not len(op.results)):
+    if kind.result_fields and len(op.results) != 1:
         refuse(f"{op.name} cannot have {len(op.results)} results")
     record = Op.of(op)
     for name, annotation in kind.attribute_fields.items():
         if not isinstance(getattr(record, name, dataclasses.MISSING), _classes(annotation)):
             refuse(f"{op.name} needs a valid attribute {name!r}")
-    expected = record.verified_type()
-    if len(op.results) != (expected is not None):
+    expected = record.verified_types()
+    if len(op.results) != len(expected):
         refuse(f"{op.name} cannot have {len(op.results)} results")
-    if expected is not None and types.without_layout(expected) != types.without_layout(op.result.type):
-        refuse(f"{op.name} gives {expected}, not {op.result.type}")
+    for wanted, result in zip(expected, op.results, strict=True):
+        if types.without_layout(wanted) != types.without_layout(result.type):
+            refuse(f"{op.name} gives {wanted}, not {result.type}")
 
 
 def _classes(annotation: typing.Any) -> tuple[type, ...]:

@@ -157,6 +157,7 @@ _rows(VALU, "v_cvt_scalef32_pk32_{f32,f16,bf16}_{fp6,bf6}", early_clobber=True, 
 _rows(VALU, "v_cvt_scalef32_2xpk16_{fp6,bf6}_f32", early_clobber=True, **_SCALED)
 
 _rows(VALU, "v_mov_b32_dpp v_{add,min,max}_f32_dpp")
+_rows(VALU, "v_add_u32_dpp v_{min,max}_{i,u}32_dpp v_{and,or,xor}_b32_dpp")
 _rows(VALU, "v_mov_b32_dpp", ".keep", ties=((0, 1),))  # lanes that it skips keep the second use
 _rows(VALU, "v_permlane{16,32}_swap_b32", cycles=(0, 0, 8), ties=((0, 0), (1, 1)))
 _rows(LDS, "ds_bpermute_b32 ds_swizzle_b32")

@@ -24,6 +24,8 @@ _XOR_CONTROLS = {
     8: "row_ror:8",
     15: "row_mirror",
 }
+_INTEGER_STEPS = {"add": "v_add_u32", "and": "v_and_b32", "or": "v_or_b32", "xor": "v_xor_b32"}
+_INTEGER_STEPS |= {"minsi": "v_min_i32", "maxsi": "v_max_i32", "minui": "v_min_u32", "maxui": "v_max_u32"}
 _WHOLE_WAVE = "row_mask:0xf bank_mask:0xf bound_ctrl:1"
 _DPP_NAMES = {name: f"{name}:1" for name in ("wave_shl", "wave_shr", "wave_rol", "wave_ror")}
 _DPP_NAMES |= {"row_bcast_15": "row_bcast:15", "row_bcast_31": "row_bcast:31"}
@@ -43,17 +45,22 @@ def _swizzle(b: Selector, x: Dword, keep: int, set_: int, flip: int) -> Word:
     return _across(b, "ds_swizzle_b32", x, modifiers=f"offset:{flip << 10 | set_ << 5 | keep}")
 
 
+def _by_dpp(b: Selector, control: str, x: Dword) -> Word:
+    """A lane that the control gives no source gets zero."""
+    control = f"{control} {_WHOLE_WAVE}"
+    result = _across(b, "v_mov_b32_dpp", x, modifiers=control)
+    b.shuffles[result] = Shuffle(
+        x, b.scope, lambda name: Real(b, _across(b, f"{name}_dpp", x, x, modifiers=control))
+    )
+    return result
+
+
 def _exchange(b: Selector, distance: int, x: Dword) -> Dword:
     """The value of the lane whose number differs in the bits of `distance`."""
     if distance == 0 or dwords.is_uniform(x):
         return x
     if distance in _XOR_CONTROLS:
-        control = f"{_XOR_CONTROLS[distance]} {_WHOLE_WAVE}"
-        result = _across(b, "v_mov_b32_dpp", x, modifiers=control)
-        b.shuffles[result] = Shuffle(
-            x, b.scope, lambda name: Real(b, _across(b, f"{name}_dpp", x, x, modifiers=control))
-        )
-        return result
+        return _by_dpp(b, _XOR_CONTROLS[distance], x)
     if distance < 16:
         first = next(step for step in (15, 8, 7) if distance ^ step in _XOR_CONTROLS)
         return _exchange(b, distance ^ first, _exchange(b, first, x))
@@ -128,11 +135,22 @@ def _reduce(b: Selector, node: OpNode) -> Selected:
     combine = vectors.combiner(b, node.keyword("op"), kind)
     if prod(b.function.block_size) % WAVE_SIZE or (b.narrowed and node.attribute("uniform") is None):
         return _reduce_serially(b, value, combine, WAVE_SIZE - end | stride - 1)
-    for step in range(stride.bit_length() - 1, end.bit_length() - 1):
+    fused = _INTEGER_STEPS.get(node.keyword("op")) if kind.name == "i32" else None
+    is_whole = (stride, end) == (1, WAVE_SIZE)
+    for distance in (1 << step for step in range(stride.bit_length() - 1, end.bit_length() - 1)):
+        words = elements.pack(b, total, kind.width)
         # Once a group agrees, any lane of it will do, and mirroring takes one instruction.
-        distance = 7 if (stride, step) == (1, 2) else 1 << step
-        moved = [_exchange(b, distance, word) for word in elements.pack(b, total, kind.width)]
+        control = _XOR_CONTROLS.get(7 if (stride, distance) == (1, 4) else distance)
+        if is_whole and not control:  # only the last lane needs the total
+            control = f"row_bcast:{distance - 1}"
+        if control and fused:
+            modifiers = f"{control} {_WHOLE_WAVE}"
+            total = [_across(b, f"{fused}_dpp", x, x, modifiers=modifiers) for x in words]
+            continue
+        moved = [_by_dpp(b, control, x) if control else _exchange(b, distance, x) for x in words]
         total = list(map(combine, total, elements.unpack(b, moved, kind.width, kind.count)))
+    if is_whole:
+        return Packed([_read_lane(b, WAVE_SIZE - 1, x) for x in elements.pack(b, total, kind.width)])
     return total
 
 
@@ -208,7 +226,10 @@ def _dpp(b: Selector, node: OpNode) -> Selected:
         control += f":[{','.join(map(str, node.numbers('permArgument')))}]"
     elif kind in ("row_shl", "row_shr", "row_ror"):
         control += f":{node.number('permArgument')}"
-    control += f" row_mask:{node.number('row_mask', 15):#x} bank_mask:{node.number('bank_mask', 15):#x}"
-    control += " bound_ctrl:1" * node.number("bound_ctrl")
+    masks = f"row_mask:{node.number('row_mask', 15):#x} bank_mask:{node.number('bank_mask', 15):#x}"
+    masks += " bound_ctrl:1" * node.number("bound_ctrl")
+    if masks == _WHOLE_WAVE:  # no lane keeps the old value
+        return Packed([_by_dpp(b, control, x) for x in b.dwords(node.operands[1])])
+    control += f" {masks}"
     columns = zip(*map(b.dwords, node.operands), strict=True)
     return Packed([_across(b, "v_mov_b32_dpp.keep", new, old, modifiers=control) for old, new in columns])

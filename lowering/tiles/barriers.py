@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, before, blocks, children, defining_name, walk
+from wavec.dialect import array_ops, ops, types
+from wavec.dialect.build import ancestors, before, blocks, children, defining_name, users, walk
 from wavec.dialect.definition import Effect, Op, has_effect
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.facts import Facts, constant_of, tensor_field
@@ -24,9 +24,12 @@ class _SharedAccess:
     span: range
     writes: bool
     slot: int | None
+    commuting: str | None  # the kind of an atomic whose results no one sees
 
     def conflicts(self, other: "_Access") -> bool:
         if not isinstance(other, _SharedAccess) or not (self.writes or other.writes):
+            return False
+        if self.buffer == other.buffer and self.commuting is not None and self.commuting == other.commuting:
             return False
         if self.buffer == other.buffer and self.slot is not None and other.slot is not None:
             same = self.slot == other.slot
@@ -121,7 +124,10 @@ def _shared_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operatio
             if view.slot and (number := constant_of(view.slot.number)) is None:
                 number = _PIPELINED
             writes = has_effect(op, Effect.WRITES_LDS)
-            yield op, _SharedAccess(view.buffer.op, view.buffer.extent, writes, number)
+            is_blind = array_ops.ArrayAtomic.matches(op) and not users(op.result)
+            kind = array_ops.ArrayAtomic.of(op).kind if is_blind else None
+            commuting = None if kind == "assign" else kind
+            yield op, _SharedAccess(view.buffer.op, view.buffer.extent, writes, number, commuting)
 
 
 def _global_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operation, _Access]]:

@@ -3,10 +3,11 @@
 import dataclasses
 import math
 
-from wavec.dialect import ops, types
+from wavec.dialect import array_ops, ops, types
 from wavec.dialect.build import before, clone, replace, users, walk
 from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, with_axis
 from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.across_waves import split_across_waves
 from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout
 from wavec.machine.targets import Target
@@ -15,6 +16,7 @@ _MOST_PIECES = 64  # of a slice
 
 
 def expand_conversions(kernel: ir.Operation, target: Target) -> None:
+    split_across_waves(kernel)
     for op in walk(kernel):
         if ops.Reduce.matches(op):
             with before(op):
@@ -22,15 +24,18 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
         elif ops.Convert.matches(op) and needs_lds(op, target):
             with before(op):
                 replace(op, convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
-        elif ops.GlobalAccess.matches(op) and _replicas_may_differ(ops.GlobalAccess.of(op)):
+        elif _replicas_may_differ(op):
             with before(op):  # one replica tells the others what it found
                 found = clone(op, op.operands).result
                 replace(op, ops.Read(ops.Share(found, first_replica=True).emit()).emit(layout_of(found)))
 
 
-def _replicas_may_differ(access: ops.GlobalAccess) -> bool:
+def _replicas_may_differ(op: ir.Operation) -> bool:
     """Only one replica does an atomic, and each wave would do a coherent load at another time."""
-    if not access.observes or not types.is_tile(access.result):
+    if array_ops.ArrayAtomic.matches(op):
+        return bool(users(op.result)) and None in layout_of(op.result).threads
+    access = ops.GlobalAccess.of(op) if ops.GlobalAccess.matches(op) else None
+    if not access or not access.observes or not types.is_tile(access.result):
         return False
     layout = layout_of(access.result)
     return None in (layout.threads if isinstance(access, ops.ReadModifyWrite) else layout.waves)
@@ -45,7 +50,7 @@ def needs_lds(conversion: ir.Operation, target: Target) -> bool:
 def _reduce_across_waves(reduce: ops.Reduce, limit: int) -> None:
     """Each wave reduces its own part, and then every wave reduces all the parts."""
     layout, axis = layout_of(reduce.tile), reduce.axis
-    split = [digit for digit in layout.waves if digit and digit.axis == axis]
+    split = layout.across_waves(axis)
     if not split:
         return
     shape = with_axis(layout.shape, axis, 1 << len(split))

@@ -1,7 +1,7 @@
 """Integer arithmetic on scalars. A Python int stands for a constant, and folds."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from wavec.dialect import types
@@ -76,6 +76,26 @@ def shift_right(number: Number, by: int) -> Number:
     return binary("shrsi", number, by) if by else number
 
 
+def weighted(number: ir.Value, weights: Sequence[int]) -> Number:
+    """The sum of the weights of a number's set bits."""
+    return add(*fields(number, *weights))
+
+
+@numbered
+def fields(number: ir.Value, *weights: int) -> list[Number]:
+    terms, bit = [], 0
+    while bit < len(weights):
+        # Neighbouring bits whose weights double are one field.
+        width = 1
+        while bit + width < len(weights) and weights[bit + width] == weights[bit] << width:
+            width += 1
+        if weights[bit]:
+            shifted = binary("shrui", number, bit) if bit else number
+            terms.append(multiply(binary("andi", shifted, (1 << width) - 1), weights[bit]))
+        bit += width
+    return terms
+
+
 @numbered
 def compare(predicate: str, left: Number, right: Number) -> ir.Value:
     return value("arith.cmpi", _alike(left, right), types.integer(1), predicate=PREDICATES.index(predicate))
@@ -86,7 +106,11 @@ def select(condition: ir.Value | None, chosen: Number, otherwise: Number) -> Num
     """A condition of None always holds."""
     if condition is None:
         return chosen
-    return value("arith.select", [condition, materialize(chosen), materialize(otherwise)], types.integer(32))
+    return choose(condition, materialize(chosen), materialize(otherwise))
+
+
+def choose(condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+    return value("arith.select", [condition, chosen, otherwise], chosen.type)
 
 
 def all_of(conditions: Iterable[ir.Value | None]) -> ir.Value | None:

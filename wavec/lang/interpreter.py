@@ -11,7 +11,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any, cast
 
 from wavec.errors import CompileError
-from wavec.lang import builtins, native, source
+from wavec.lang import builtins, native, scans, source
 from wavec.lang.active import tracer
 from wavec.lang.expressions import Expressions, Outer
 from wavec.lang.liveness import liveness_of, parameters_of
@@ -28,6 +28,7 @@ _PYTHON_ONLY = (
     ast.Delete, ast.Global,
 )  # fmt: skip
 _HIGHER_ORDER = {id(each) for each in (map, filter, functools.reduce, itertools.starmap)}
+_HIGHER_ORDER |= {id(scans.associative_scan), id(scans.reduce)}
 
 
 class Interpreter:
@@ -48,6 +49,8 @@ class Interpreter:
         """Calls anything. The user's own functions are interpreted, so they may branch at run time."""
         if isinstance(function, MethodType):
             function, arguments = function.__func__, [function.__self__, *arguments]
+        if id(function) in _HIGHER_ORDER and arguments and callable(first := arguments[0]):
+            arguments = [Closure("", lambda *each: self.call(first, each, {}), (first,)), *arguments[1:]]
         if isinstance(function, FunctionType):
             if source.is_language(function.__globals__.get("__name__")) and not source.is_users(function):
                 return _call_own(function, arguments, keywords)
@@ -69,8 +72,6 @@ class Interpreter:
             instance = function.__new__(function, *arguments, **keywords)
             self.call(function.__init__, [instance, *arguments], keywords)
             return instance
-        if id(function) in _HIGHER_ORDER and arguments and (first := arguments[0]) is not None:
-            arguments = [Closure("", lambda *each: self.call(first, each, {}), (first,)), *arguments[1:]]
         return self._call_python(function, arguments, keywords)
 
     def _call_python(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -8,13 +8,16 @@ from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
+from wavec.lang.arrays import ArrayPlace
 from wavec.lang.dtypes import DType
 from wavec.lang.tile import Tile, as_tile, describe, in_memory, operand
 from wavec.lang.views import View, Window
 
+Place = Window | ArrayPlace
+
 
 def load(
-    source: Window | Tile,
+    source: Place | Tile,
     *,
     mask: Any = None,
     other: Any = 0,
@@ -26,22 +29,27 @@ def load(
     With `prefetch`, a pipelined loop loads a window one iteration ahead.
     """
     if isinstance(source, Tile) and source.shared:
-        if cache or prefetch:
-            raise CompileError("a tile in LDS is read with neither `cache` nor `prefetch`")
+        _refuse_hints(cache or prefetch)
         return as_tile(source) if mask is None else _masked(source, mask, other)
     place, mask = _place(source).masked(mask)
     ops, stored = tracer().ops, in_memory(place.dtype)
     if cache == "coherent":
         ops.fence()  # else MLIR would merge it with a load like it, or drop a loop that only waits on it
-    value = ops.Load(place.emit(), cache, bool(prefetch)).emit()
+    if isinstance(place, ArrayPlace):
+        _refuse_hints(cache or prefetch)
+        value = place.read()
+    else:
+        value = ops.Load(place.emit(), cache, bool(prefetch)).emit()
     tile = Tile(value, stored, place.extent).reshape(place.shape).to(place.dtype)
     if isinstance(other := operand(other), Tile) or other != 0 or math.copysign(1, other) < 0:
         tile = _masked(tile, place.inside, other)
     return tile if mask is None else _masked(tile, mask, other)
 
 
-def stage(window: Window, *, cache: str | None = None) -> Tile:
+def stage(window: Place, *, cache: str | None = None) -> Tile:
     """Copies a window into LDS. A pipelined loop fetches it ahead, into a ring of buffers."""
+    if isinstance(window, ArrayPlace):
+        return share(load(window, cache=cache))
     if not isinstance(window, Window) or not window.shape:
         raise CompileError(f"wl.stage takes tensor.tile(...), not {describe(window)}")
     return Tile(tracer().ops.Stage(window.emit(), cache).emit(), window.dtype, window.shape, shared=True)
@@ -55,12 +63,16 @@ def share(tile: Tile) -> Tile:
     return Tile(tracer().ops.Share(stored.value).emit(), tile.dtype, tile.shape, shared=True)
 
 
-def store(target: Window, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
+def store(target: Place, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
     """Writes a value, converted and broadcast, to the elements that are in the tensor and not masked off."""
     place, mask = _place(target).masked(mask)
     tile = _fitted(value, place, place.dtype).to(in_memory(place.dtype))
     tracer().effects += 1
-    tracer().ops.Store(tile.value, place.emit(), _window_mask(mask, place), cache).emit()
+    if isinstance(place, ArrayPlace):
+        _refuse_hints(cache)
+        place.write(tile, _fitted_mask(mask, place))
+    else:
+        tracer().ops.Store(tile.value, place.emit(), _window_mask(mask, place), cache).emit()
 
 
 def gather(tensor: View, indices: Any, *, mask: Any = None, other: Any = 0, cache: str | None = None) -> Tile:
@@ -75,7 +87,7 @@ def scatter(tensor: View, indices: Any, value: Any, *, mask: Any = None, cache: 
 def _atomic(name: str, signed: str, unsigned: str, floating: str | None = None) -> Callable[..., Tile]:
     """Takes the kind of `memref.atomic_rmw` for each kind of element."""
 
-    def atomic(target: Window, value: Any, *, mask: Any = None) -> Tile:
+    def atomic(target: Place, value: Any, *, mask: Any = None) -> Tile:
         """Combines a value into memory, and gives the elements that were there."""
         place, mask = _place(target).masked(mask)
         dtype = place.dtype
@@ -84,7 +96,10 @@ def _atomic(name: str, signed: str, unsigned: str, floating: str | None = None) 
             raise CompileError(f"there is no atomic {name} of {dtype}")
         tile = _fitted(value, place, dtype)
         tracer().effects += 1
-        old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
+        if isinstance(place, ArrayPlace):
+            old = place.combine(kind, tile, _fitted_mask(mask, place))
+        else:
+            old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
         return Tile(old, dtype, place.extent).reshape(place.shape)
 
     atomic.__name__ = atomic.__qualname__ = f"atomic_{name}"
@@ -100,13 +115,18 @@ atomic_xor = _atomic("xor", "xori", "xori")
 atomic_exchange = _atomic("exchange", "assign", "assign", "assign")
 
 
-def _place(target: Any) -> Window:
-    if not isinstance(target, Window):
+def _refuse_hints(given: object) -> None:
+    if given:
+        raise CompileError("a tile in LDS is reached with neither `cache` nor `prefetch`")
+
+
+def _place(target: Any) -> Place:
+    if not isinstance(target, Place):
         raise CompileError(f"expected tensor.tile(...) or tensor.at(...), not {describe(target)}")
     return target
 
 
-def _at(tensor: View, indices: Any) -> Window:
+def _at(tensor: View, indices: Any) -> Place:
     if not isinstance(tensor, View):
         raise CompileError(f"expected a tensor, not {describe(tensor)}")
     return tensor.at(*indices) if isinstance(indices, tuple | list) else tensor.at(indices)
@@ -119,7 +139,7 @@ def _masked(tile: Tile, mask: Any, other: Any) -> Tile:
     return where(as_tile(mask, dtypes.bool_, tile.shape), tile, other)
 
 
-def _fitted(value: Any, place: Window, dtype: DType) -> Tile:
+def _fitted(value: Any, place: Place, dtype: DType) -> Tile:
     """A value in the shape of `place`. It loses as many axes of size 1 as `place` lacks, as of reductions."""
     tile = as_tile(value, dtype)
     if (extra := tile.ndim - len(place.shape)) > 0:
@@ -140,6 +160,10 @@ def _fitted(value: Any, place: Window, dtype: DType) -> Tile:
 
 def _stretches(size: int, wanted: int) -> bool:
     return size in (1, wanted)
+
+
+def _fitted_mask(mask: Any, place: Place) -> Tile | None:
+    return None if mask is None else _fitted(mask, place, dtypes.bool_)
 
 
 def _window_mask(mask: Any, window: Window) -> Any:

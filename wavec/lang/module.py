@@ -22,7 +22,7 @@ from wavec.targets import Topology
 if TYPE_CHECKING:
     from wavec.lang.kernel import Kernel
 
-_DIALECTS = ("amdgpu", "arith", "gpu", "math", "memref", "rocdl", "scf", "vector")
+_DIALECTS = ("amdgpu", "arith", "func", "gpu", "math", "memref", "rocdl", "scf", "vector")
 _SKELETON = """module attributes {gpu.container_module} {
   gpu.module @kernels { gpu.func @unnamed() kernel { gpu.return } }
 }"""

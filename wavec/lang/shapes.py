@@ -9,9 +9,17 @@ from wavec.lang import dtypes
 from wavec.lang.active import tracer
 from wavec.lang.arithmetic import op_name
 from wavec.lang.dtypes import DType
-from wavec.lang.tile import Shape, Tile, as_tile, common_dtype, operand, padded, static_integer, static_shape
-
-_PACKED_RUN = 4  # fp4 or fp6 elements that fill whole bytes
+from wavec.lang.tile import (
+    Axes,
+    Shape,
+    Tile,
+    as_tile,
+    common_dtype,
+    operand,
+    padded,
+    static_integer,
+    static_shape,
+)
 
 
 def full(shape: int | Sequence[int], value: Any, dtype: DType | None = None) -> Tile:
@@ -55,6 +63,20 @@ def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= (axis := static_integer(axis, "an axis")) < rank:
         raise CompileError(f"there is no axis {axis} among {rank}")
     return axis % rank
+
+
+def checked_axes(axes: Axes, rank: int) -> list[int]:
+    """One axis, several, or with None all, in order."""
+    given = range(rank) if axes is None else axes if isinstance(axes, Sequence) else [axes]
+    found = sorted(checked_axis(axis, rank) for axis in given)
+    if len(set(found)) < len(found):
+        raise CompileError(f"{list(given)} names an axis twice")
+    return found
+
+
+def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """A shape with any number of sizes in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def broadcast(tile: Tile, shape: Shape) -> Tile:
@@ -101,59 +123,19 @@ def full_index(key: Any, rank: int) -> list[Any]:
     return items[:gap] + [slice(None)] * missing + items[gap + 1 :]
 
 
-def index(tile: Tile, key: Any) -> Tile:
-    spans: list[range] = []
-    shape: list[int] = []
-    for item in full_index(key, tile.ndim):
-        if item is None:
-            shape.append(1)
-            continue
-        whole = range(tile.shape[len(spans)])
-        if isinstance(item, slice):
-            spans.append(whole[item])
-            shape.append(len(spans[-1]))
-        elif isinstance(item, bool):
-            raise CompileError("a tile's index must be an integer: NumPy would take a bool for a mask")
-        elif -len(whole) <= static_integer(item, "a tile's index") < len(whole):
-            spans.append(range(whole[item], whole[item] + 1))
-        else:
-            raise CompileError(f"index {item} is outside axis {len(spans)} of {tile}")
-    for axis, span in enumerate(spans):
-        if span.step != 1:
-            tile, spans[axis] = _every(tile, axis, span)
-    return reshape(_part(tile, spans), shape)
+def unpacked(tile: Tile) -> Tile:
+    """Elements that share bytes cannot move one by one, so they are widened."""
+    return tile.to(dtypes.widened(tile.dtype)) if tile.dtype.is_packed else tile
 
 
-def _every(tile: Tile, axis: int, span: range) -> tuple[Tile, range]:
-    """The elements along an axis that are in step with `span`, and where `span` lies among them."""
-    size = tile.shape[axis]
-    if span.step < 0 or span.step.bit_count() != 1 or size % span.step:
-        raise CompileError(f"a step through {tile} must be a power of two that divides {size}")
-    first, phase = divmod(span.start, span.step)
-    grouped = reshape(tile, (*tile.shape[:axis], size // span.step, span.step, *tile.shape[axis + 1 :]))
-    return index(grouped, (*[slice(None)] * (axis + 1), phase)), range(first, first + len(span))
-
-
-def _part(tile: Tile, spans: Sequence[range]) -> Tile:
-    shape = tuple(map(len, spans))
-    if shape == tile.shape:
-        return tile
-    if tile.dtype.is_packed and any(span.start % _PACKED_RUN for span in spans):
-        raise CompileError(
-            f"a slice of packed {tile} must start at multiples of {_PACKED_RUN}: convert it first"
-        )
-    value = tracer().ops.Slice(tile.value, tuple(span.start for span in spans), shape).emit()
-    return Tile(value, tile.dtype, shape, tile.shared)
-
-
-def reduce(symbol: str, tile: Tile, axis: int | None, keepdims: bool) -> Tile:
+def reduce(symbol: str, tile: Tile, axis: Axes, keepdims: bool) -> Tile:
     """Folds with a binary operator, in at least 32 bits. With no axis, the result is a scalar."""
     tile = as_tile(tile, dtype := dtypes.widened(tile.dtype))
-    axes = range(tile.ndim)[::-1] if axis is None else [checked_axis(axis, tile.ndim)]
-    for folded in axes:
+    axes = checked_axes(axis, tile.ndim)
+    for folded in reversed(axes):
         if tile.shape[folded] > 1:
             value = tracer().ops.Reduce(op_name(symbol, dtype), tile.value, folded).emit()
-            tile = Tile(value, dtype, (*tile.shape[:folded], 1, *tile.shape[folded + 1 :]))
+            tile = Tile(value, dtype, with_size(tile.shape, folded, 1))
     if axis is None or not keepdims:
         return reshape(tile, [size for place, size in enumerate(tile.shape) if place not in axes])
     return tile

@@ -14,6 +14,7 @@ from wavec.lang.active import ACTIVE, tracer
 from wavec.lang.dtypes import DType, Number
 
 Shape = tuple[int, ...]
+Axes = int | Sequence[int] | None
 
 
 class Region:
@@ -241,20 +242,27 @@ class Tile(RunTime):
     def bitcast(self, dtype: DType) -> "Tile":
         return tracer().bitcast(self, dtype)
 
-    def sum(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
+    def sum(self, axis: Axes = None, keepdims: bool = True) -> "Tile":
         """The sum, in at least 32 bits."""
         return tracer().reduce("+", self, axis, keepdims)
 
-    def max(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
+    def max(self, axis: Axes = None, keepdims: bool = True) -> "Tile":
         return tracer().reduce("max", self, axis, keepdims).to(self.dtype, saturate=False)
 
-    def min(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
+    def min(self, axis: Axes = None, keepdims: bool = True) -> "Tile":
         return tracer().reduce("min", self, axis, keepdims).to(self.dtype, saturate=False)
 
-    def any(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
+    def argmax(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
+        """The first index of the largest element, or of a NaN, as i32."""
+        return tracer().place_of_extreme("max", self, axis, keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
+        return tracer().place_of_extreme("min", self, axis, keepdims)
+
+    def any(self, axis: Axes = None, keepdims: bool = True) -> "Tile":
         return tracer().reduce("|", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
 
-    def all(self, axis: int | None = None, keepdims: bool = True) -> "Tile":
+    def all(self, axis: Axes = None, keepdims: bool = True) -> "Tile":
         return tracer().reduce("&", self.to(dtypes.bool_), axis, keepdims).to(dtypes.bool_)
 
 

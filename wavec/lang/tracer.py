@@ -1,20 +1,21 @@
 """Creates the ops of one kernel, at MLIR's ambient insertion point and location."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from wavec.debug import Site
-from wavec.dialect import build, ops, types
+from wavec.dialect import array_ops, axis_ops, build, ops, types
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError, Location
-from wavec.lang import arithmetic, casts, indices, matrix, memory, shapes
+from wavec.lang import arithmetic, casts, indexing, indices, matrix, memory, scans, shapes
 from wavec.lang.control import Control
 from wavec.lang.dtypes import DType, Number
 from wavec.lang.tile import Region, Tile
 
 
 class Tracer:
-    ops = ops
+    ops, array_ops, axis_ops = ops, array_ops, axis_ops
     # What the methods of tiles and views mean. Those cannot import it, as it is written in terms of them.
     binary = staticmethod(arithmetic.binary)
     float_op = staticmethod(arithmetic.float_op)
@@ -26,7 +27,8 @@ class Tracer:
     load = staticmethod(memory.load)
     store = staticmethod(memory.store)
     broadcast = staticmethod(shapes.broadcast)
-    index = staticmethod(shapes.index)
+    index = staticmethod(indexing.index)
+    place_of_extreme = staticmethod(scans.place_of_extreme)
     reduce = staticmethod(shapes.reduce)
     reshape = staticmethod(shapes.reshape)
     transpose = staticmethod(shapes.transpose)
@@ -69,6 +71,31 @@ class Tracer:
     def pair(self, name: str, operands: list[ir.Value]) -> list[ir.Value]:
         """The two results of an op, each of its operands' type."""
         return list(build.create(name, operands, [operands[0].type] * 2).results)
+
+    def outline(
+        self, trace: Callable[..., list[Tile]], dtypes: Sequence[DType]
+    ) -> tuple[str, list[ir.Value]]:
+        """Traces arithmetic on scalars into a function. Gives its name, and the values that it also takes."""
+        kernel, outer = self.entry.owner.operation, self.region
+        with ir.InsertionPoint(kernel):
+            name = f"combine.{len(kernel.block.operations)}"
+            function = build.create("func.func", attributes={"sym_name": name}, regions=1)
+        body = function.regions[0].blocks.append(*map(self.type, dtypes))
+        self.region = Region()
+        try:
+            with ir.InsertionPoint(body):
+                results = [each.value for each in trace(*map(Tile, body.arguments, dtypes))]
+                build.create("func.return", results)
+        finally:
+            self.region.is_open, self.region = False, outer
+        if any(types.shape_of(each) for op in build.walk(function) for each in (*op.operands, *op.results)):
+            raise CompileError("a function that combines elements can use only scalars, and no memory")
+        captured = build.isolate(function)
+        signature = ir.FunctionType.get(
+            [each.type for each in body.arguments], [each.type for each in results]
+        )
+        build.set_attributes(function, function_type=ir.TypeAttr.get(signature))
+        return name, captured
 
     def grid_value(self, name: str, axis: int) -> Tile:
         dimension = self.attribute(f"#gpu.dim<{'xyz'[axis]}>")

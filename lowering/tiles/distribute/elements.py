@@ -11,12 +11,17 @@ from wavec.dialect.layout import Coordinate, Layout, layout_of, moved, with_axis
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
-from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, looked_up, of_chunks
+from wavec.lowering.tiles.distribute.fragments import (
+    ChunkedFragment,
+    Fragment,
+    looked_up,
+    of_chunks,
+    of_elements,
+)
 from wavec.lowering.tiles.distribute.rare import before_broadcasts
 from wavec.lowering.tiles.distribute.thread import Thread, lower
 from wavec.lowering.tiles.distribute.vectors import Place
 from wavec.lowering.tiles.swaps import Swap, in_words, swaps_between
-from wavec.targets import WAVE_SIZE
 
 
 def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
@@ -167,29 +172,26 @@ def _concatenate(op: ops.Concatenate, thread: Thread) -> Fragment:
 @lower.register
 def _reduce(op: ops.Reduce, thread: Thread) -> Fragment:
     """Within each thread, then across the lanes. Every lane ends with the same bits."""
-    source, axis, combine = thread.fragments[op.tile], op.axis, op.combine
-    whole, layout = layout_of(op.tile), layout_of(op.result)
-    distances = [1 << bit for bit, digit in enumerate(whole.lanes) if digit and digit.axis == axis]
-    across = scalars.parsed("#gpu.shuffle_mode<xor>")
+    source, axis, whole = thread.fragments[op.tile], op.axis, layout_of(op.tile)
+    kind = op.combine.removeprefix("arith.")
+    kind = kind[:-1] if kind[:-1] in ("add", "mul", "and", "or", "xor") else kind
+    clusters, stride = [], 1
+    for is_along, bits in itertools.groupby(whole.lanes, lambda digit: digit and digit.axis == axis):
+        size = 1 << len(list(bits))
+        clusters += [{"cluster_size": size, "cluster_stride": stride}] if is_along else []
+        stride *= size
 
     # A sum of products may fuse them, but only within a thread: across lanes, each would round another way.
-    fusing = {"fastmath": scalars.parsed("#arith.fastmath<contract>")} if combine == "arith.addf" else {}
-
-    def fold(left: ir.Value, right: ir.Value, **flags: ir.Attribute) -> ir.Value:
-        return value(combine, [left, right], left.type, **flags)
+    fusing = {"fastmath": scalars.parsed("#arith.fastmath<contract>")} if op.combine == "arith.addf" else {}
 
     def reduced(at: Coordinate) -> ir.Value:
-        own = (source.at(with_axis(at, axis, position)) for position in whole.positions(axis))
-        total = functools.reduce(functools.partial(fold, **fusing), own)
-        for distance in distances:
-            operands = [total, scalars.materialize(distance), scalars.materialize(WAVE_SIZE)]
-            shuffle = create("gpu.shuffle", operands, [total.type, types.integer(1)], {"mode": across})
-            total = fold(total, shuffle.results[0])
+        total, *others = (source.at(with_axis(at, axis, position)) for position in whole.positions(axis))
+        for other in others:
+            total = value(op.combine, [total, other], total.type, **fusing)
+        for cluster in clusters:
+            sizes = {name: ir.IntegerAttr.get(types.integer(32), size) for name, size in cluster.items()}
+            combine = scalars.parsed(f"#gpu.all_reduce_op<{kind}>")
+            total = value("gpu.subgroup_reduce", [total], total.type, op=combine, uniform=True, **sizes)
         return total
 
-    kind = vectors.vector_type(len(layout.chunk_offsets), source.element)
-    chunks = [
-        value("vector.from_elements", [reduced(moved(first, at)) for at in layout.chunk_offsets], kind)
-        for first in layout.chunks
-    ]
-    return of_chunks(source.element, layout, chunks)
+    return of_elements(layout_of(op.result), reduced)

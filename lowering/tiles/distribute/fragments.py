@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from wavec.dialect.build import value
 from wavec.dialect.definition import refuse
 from wavec.dialect.layout import Coordinate, Layout, moved
 from wavec.dialect.mlir import ir
@@ -91,3 +92,9 @@ def chunk_types(element: ir.Type, layout: Layout) -> list[ir.Type]:
 
 def of_chunks(element: ir.Type, layout: Layout, chunks: Sequence[ir.Value]) -> ChunkedFragment:
     return ChunkedFragment(element, layout, dict(zip(layout.chunks, chunks, strict=True)).__getitem__)
+
+
+def of_elements(layout: Layout, element_at: Callable[[Coordinate], ir.Value]) -> ChunkedFragment:
+    runs = [[element_at(moved(first, offset)) for offset in layout.chunk_offsets] for first in layout.chunks]
+    kind = vectors.vector_type(len(runs[0]), element := runs[0][0].type)
+    return of_chunks(element, layout, [value("vector.from_elements", run, kind) for run in runs])

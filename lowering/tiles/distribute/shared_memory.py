@@ -20,7 +20,7 @@ from wavec.lowering.tiles.shared_access import SharedView, plan_access
 from wavec.lowering.tiles.windows import Window
 
 # Barriers order every pair of accesses that meet, so the scheduler need not.
-_UNORDERED = {"wavec.unordered": True}
+UNORDERED = {"wavec.unordered": True}
 
 
 class _SharedAddresses:
@@ -67,9 +67,9 @@ def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment
         if access.transposing:
             four = value("memref.view", [thread.lds, pieces[0]], types.shared([4], element))
             operands = [four, scalars.index(0)]
-            return value("amdgpu.transpose_load", operands, vectors.vector_type(4, element), **_UNORDERED)
+            return value("amdgpu.transpose_load", operands, vectors.vector_type(4, element), **UNORDERED)
         parts = [
-            value("vector.load", [thread.lds, at], piece_type, alignment=access.piece_bytes, **_UNORDERED)
+            value("vector.load", [thread.lds, at], piece_type, alignment=access.piece_bytes, **UNORDERED)
             for at in pieces
         ]
         return vectors.from_bytes(vectors.concatenate(parts), element)
@@ -98,7 +98,7 @@ def _write(op: ops.Write, thread: Thread) -> None:
             data = vectors.to_bytes(thread.fragments[op.tile].chunk(access.layout, first))
             for number, at in enumerate(pieces_of(first)):
                 operands = [vectors.part(data, number * size, size), thread.lds, at]
-                create("vector.store", operands, [], {"alignment": size, **_UNORDERED})
+                create("vector.store", operands, [], {"alignment": size, **UNORDERED})
         return []
 
     # Replicas may all write, since they write the same, unless only the first one knows the value.

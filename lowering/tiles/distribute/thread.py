@@ -11,7 +11,7 @@ from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute.fragments import Fragment
 from wavec.lowering.tiles.facts import Facts
-from wavec.lowering.tiles.numbering import numbered, scope
+from wavec.lowering.tiles.numbering import scope
 from wavec.lowering.tiles.scalars import Number
 from wavec.machine.targets import Target
 
@@ -29,15 +29,15 @@ class Thread:
 
     def weighted(self, weights: Sequence[int]) -> Number:
         """The sum of the weights of the thread id's set bits."""
-        return scalars.add(*_fields(self.id, *weights))
+        return scalars.weighted(self.id, weights)
 
     def parity(self, weights: Sequence[int]) -> Number:
         """Their exclusive or, for weights that are powers of two."""
-        return functools.reduce(scalars.exclusive_or, _fields(self.id, *weights), 0)
+        return functools.reduce(scalars.exclusive_or, scalars.fields(self.id, *weights), 0)
 
     def wave_weighted(self, weights: Sequence[int]) -> Number:
         """The sum for the first thread of this wave, on the scalar unit."""
-        return scalars.add(*_fields(self.wave, *weights[LANE_BITS:]))
+        return scalars.weighted(self.wave, weights[LANE_BITS:])
 
     def position(self, layout: Layout, axis: int) -> Number:
         """How far along an axis this thread's elements are from thread 0's."""
@@ -52,21 +52,6 @@ class Thread:
 def lower(op: Op, thread: Thread) -> Fragment | None:
     """Emits one thread's code for a tile op, and gives its part of the result. Each op registers its own."""
     raise error_at(op.op, f"{op.op.name} has no lowering to threads")
-
-
-@numbered
-def _fields(number: ir.Value, *weights: int) -> list[Number]:
-    terms, bit = [], 0
-    while bit < len(weights):
-        # Neighbouring bits whose weights double are one field.
-        width = 1
-        while bit + width < len(weights) and weights[bit + width] == weights[bit] << width:
-            width += 1
-        if weights[bit]:
-            shifted = scalars.binary("shrui", number, bit) if bit else number
-            terms.append(scalars.multiply(scalars.binary("andi", shifted, (1 << width) - 1), weights[bit]))
-        bit += width
-    return terms
 
 
 def branch(

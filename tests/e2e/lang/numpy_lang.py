@@ -26,21 +26,42 @@ class Tile(np.ndarray):
         data = mx.pack(data, 4) if self.dtype in (i4, u4, fp4) else data
         return tile((mx.unpack(data, 4) if dtype in (i4, u4, fp4) else data).view(dtype))
 
-    def _reduce(self, function, axis):
-        result = function.reduce(np.asarray(self), axis, self.dtype, keepdims=True)
+    def __getitem__(self, key):
+        """A run-time index that is out of range gives zero. One that is known at compile time is refused."""
+        items = key if isinstance(key, tuple) else (key,)
+        array, indices = np.asarray(self), list(items)
+        places = [place for place, item in enumerate(items) if item is not None and item is not ...]
+        for axis, place in enumerate(places if not any(item is ... for item in items) else ()):
+            if not isinstance(items[place], slice):
+                array, indices[place] = _with_zero(array, items[place], axis)
+        found = array[tuple(indices)]
+        return tile(found) if found.ndim else found
+
+    def _reduce(self, function, axis, keepdims):
+        result = function.reduce(np.asarray(self), axis, self.dtype, keepdims=keepdims)
         return result.item() if axis is None else tile(result)
 
-    def sum(self, axis=None):
-        return self._reduce(np.add, axis)
+    sum, max, min, any = (
+        lambda self, axis=None, keepdims=True, function=function: self._reduce(function, axis, keepdims)
+        for function in (np.add, np.maximum, np.minimum, np.logical_or)
+    )
 
-    def max(self, axis=None):
-        return self._reduce(np.maximum, axis)
+    def argmax(self, axis=None, keepdims=True):
+        return tile(np.argmax(_comparable(self), axis, keepdims=keepdims and axis is not None)).to(i32)
 
-    def min(self, axis=None):
-        return self._reduce(np.minimum, axis)
+    def argmin(self, axis=None, keepdims=True):
+        return tile(np.argmin(_comparable(self), axis, keepdims=keepdims and axis is not None)).to(i32)
 
-    def any(self, axis=None):
-        return self._reduce(np.logical_or, axis)
+
+def _comparable(x):
+    return np.asarray(x, None if x.dtype.kind in "iub" else f64)
+
+
+def _with_zero(array, indices, axis):
+    """An array with a zero at the end of an axis, and indices that point there if they were out of range."""
+    size, indices = array.shape[axis], np.asarray(indices, i64)
+    longer = np.concatenate([array, np.zeros_like(array.take([0], axis))], axis)
+    return longer, np.where((-size <= indices) & (indices < size), indices % size, size)
 
 
 def tile(array):
@@ -102,12 +123,12 @@ def load(place, other=0, **_hints):
 
 def store(place, value, mask=True):
     inside, indices = place.select(mask)
-    place.array[indices] = np.broadcast_to(value.to(place.array.dtype), inside.shape)[inside]
+    place.array[indices] = np.broadcast_to(tile(value).to(place.array.dtype), inside.shape)[inside]
 
 
 def _atomic(combine, place, value, mask=True):
     old, (inside, indices) = load(place), place.select(mask)
-    combine.at(place.array, indices, np.broadcast_to(value.to(place.array.dtype), inside.shape)[inside])
+    combine.at(place.array, indices, np.broadcast_to(tile(value).to(place.array.dtype), inside.shape)[inside])
     return old
 
 
@@ -172,6 +193,65 @@ def where(condition, chosen, otherwise, rare=False):
 
 def concatenate(tiles, axis):
     return tile(np.concatenate(tiles, axis))
+
+
+def associative_scan(combine, xs, axis, reverse=False):
+    is_group, order = isinstance(xs, tuple), slice(None, None, -1 if reverse else 1)
+    arrays = [each.copy() for each in np.broadcast_arrays(*(xs if is_group else [xs]))]
+    lines = [np.moveaxis(each, axis, -1)[..., order] for each in arrays]
+    with np.errstate(over="ignore"):
+        for *line, at in (place for place in np.ndindex(lines[0].shape) if place[-1]):
+            sides = [tuple(each[(*line, step)] for each in lines) for step in (at - 1, at)]
+            found = combine(*sides) if is_group else [combine(*(side[0] for side in sides))]
+            for each, value in zip(lines, found, strict=True):
+                each[(*line, at)] = value
+    return tuple(map(tile, arrays)) if is_group else tile(arrays[0])
+
+
+def reduce(combine, xs, axis):
+    scanned = associative_scan(combine, xs, axis)
+    return tuple(each.take([-1], axis) for each in scanned) if type(xs) is tuple else scanned.take([-1], axis)
+
+
+def cumsum(x, axis, reverse=False):
+    wide = x if x.itemsize >= 4 else x.to(i32 if x.dtype.kind in "iub" else f32)
+    return flip(cumsum(flip(x, axis), axis), axis) if reverse else tile(np.cumsum(wide, axis, wide.dtype))
+
+
+def argsort(x, axis=-1, descending=False):
+    """Descending as JAX has it: equal elements still keep their order."""
+    if descending:
+        return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis), axis)
+    return tile(np.argsort(_comparable(x), axis, kind="stable")).to(i32)
+
+
+def sort(x, axis=-1, descending=False):
+    return take_along_axis(x, argsort(x, axis, descending), axis)
+
+
+def top_k(x, k):
+    return sort(x, descending=True)[..., :k], argsort(x, descending=True)[..., :k]
+
+
+def take_along_axis(x, indices, axis):
+    return tile(np.take_along_axis(*_with_zero(np.asarray(x), indices, axis), axis))
+
+
+def flip(x, axis=None):
+    return tile(np.flip(np.asarray(x), axis))
+
+
+def stack(tiles, axis=0):
+    return tile(np.stack(tiles, axis))
+
+
+def histogram(x, bins):
+    values = np.asarray(x)
+    return tile(np.bincount(values[(values >= 0) & (values < bins)], minlength=bins)).to(i32)
+
+
+def lds_array(shape, dtype):
+    return Tensor(np.zeros(shape, dtype))
 
 
 def pipeline(*bounds, stages):

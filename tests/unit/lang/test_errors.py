@@ -41,7 +41,7 @@ MISTAKES = {
     "x[0, 0, 0]": "too many",
     "x[0] = 1": "cannot be changed in place",
     "x.reshape(5, -1)": "cannot reshape",
-    "wl.zeros((17, 4))": "power of two times",
+    "wl.zeros((0, 4))": "positive sizes",
     "wl.zeros((4096, 4096))": "over the limit",
     "math.exp(n)": "use those of wavec.lang",
     "f'{n}'": "cannot format a run-time value",

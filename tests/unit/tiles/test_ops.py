@@ -41,7 +41,7 @@ def run(body, last):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ('"tile.fold"(%t) : (!tile) -> ()', "has no op tile.fold"),
+        ('"tile.frob"(%t) : (!tile) -> ()', "has no op tile.frob"),
         ('"tile.store"(%w, %t) : (!window, !tile) -> ()', "cannot take"),
         ('%r = "tile.store"(%t, %w) : (!tile, !window) -> !tile', "cannot have 1 results"),
         ('"tile.splat"(%n) : (i32) -> ()', "cannot have 0 results"),
