@@ -22,11 +22,14 @@ HEADROOM = WIDEST_LOAD * (LDS_ROUND_TRIP // (ISSUE + SHORTEST_MFMA))
 class Budget:
     """What a wave may have. The rest is what failed allocations have shown that it should give up."""
 
-    def __init__(self, function: Function, options: Options) -> None:
+    def __init__(self, function: Function, options: Options, most_waves: int = MAX_WAVES) -> None:
         self.function = function
+        self.most_waves = most_waves  # on a SIMD: more have been tried, and did not fit
+        self.trial = 0  # the waves on a SIMD that are being tried, if that takes registers from each
         waves = max(function.waves_per_simd, -(-waves_per_workgroup(function) // SIMDS))
         self.vectors = _lowered(_share(waves), "max_vgprs", options.max_vgprs)  # VGPRs and AGPRs together
         self.scalars = _lowered(ADDRESSABLE[SGPR], "max_sgprs", options.max_sgprs)
+        self.unscheduled_peak = self.vectors  # of the VGPRs, before the scheduler spent any on latency
         self.agprs = 0  # wanted, of the vector registers
         # What the scheduler leaves free, for the gaps between aligned tuples. Each descriptor may leave one.
         self.gaps = {SGPR: 5 * WIDEST_LOAD, VGPR: WIDEST_LOAD, AGPR: WIDEST_LOAD}
@@ -34,6 +37,11 @@ class Budget:
         self.spares: Counter[Bank] = Counter()  # kept from values, for moves and for the lanes of spills
         self.split: set[Bank] = set()  # banks whose long-lived values are copied out of their tuples
         self.hoists_copies = True  # out of loops, where they then hold registers throughout
+
+    def try_occupancy(self, waves: int) -> None:
+        waves = resident_waves(self.function, _share(min(waves, self.most_waves)))
+        if _share(waves) < self.vectors and waves <= self.most_waves:
+            self.vectors, self.trial = _share(waves), waves
 
     def banks(self, vectors: int | None = None) -> dict[Bank, int]:
         """Divides the one vector file. AGPRs start at a multiple of four, and leave VGPRs a fair share."""

@@ -190,7 +190,7 @@ class Function:
     inputs: dict[Input, Registers] = field(default_factory=dict)  # unused ones are dropped
     arguments: list[Argument] = field(default_factory=list)
     lds_bytes: int = 0
-    waves_per_simd: int = 1  # the occupancy asked for; the block's size may call for more
+    waves_per_simd: int = 0  # the occupancy asked for, if any; the block's size may call for more
     no_spills: bool = False
     location: Location | None = None
     remarks: list[Remark] = field(default_factory=list)

@@ -13,7 +13,7 @@ from wavec.regalloc.hints import register_hints
 from wavec.regalloc.liveness import Liveness
 from wavec.regalloc.moves import Mover
 from wavec.regalloc.packing import number_slots, pack
-from wavec.regalloc.remedies import Shortage
+from wavec.regalloc.remedies import Shortage, can_widen_gaps
 from wavec.regalloc.report import pressure_error
 from wavec.regalloc.rewrite import rewrite
 from wavec.regalloc.spill import spill
@@ -24,8 +24,11 @@ _REGISTER_BANKS = (SGPR, VGPR, AGPR)  # in the order of spilling: each may add t
 
 def allocate_registers(function: Function, budget: Budget, options: Options) -> Shortage | None:
     """If the registers do not fit, it says what was short and leaves the function as it was."""
-    original = Snapshot(function)
-    if shortage := _assign(_spill(function, budget), budget):
+    original, liveness = Snapshot(function), Liveness(function)
+    # The scheduler does not see the registers that a rare branch takes. Ask for those back before spilling.
+    if budget.unscheduled_peak < _limit(budget, VGPR) < liveness.peak(VGPR) and can_widen_gaps(budget, VGPR):
+        return Shortage(VGPR)
+    if shortage := _assign(_spill(liveness, budget), budget):
         original.restore()
         if not shortage.spares and budget.slack[shortage.bank] >= _limit(budget, shortage.bank):
             problem = "does not fit, even with every value spilled"
@@ -42,8 +45,9 @@ def _limit(budget: Budget, bank: Bank) -> int:
     return budget.banks()[bank] - budget.spares[bank]
 
 
-def _spill(function: Function, budget: Budget) -> Liveness:
-    liveness, function.spills = Liveness(function), []
+def _spill(liveness: Liveness, budget: Budget) -> Liveness:
+    function = liveness.function
+    function.spills = []
     budget.agprs = budget.agprs or liveness.peak(AGPR)
     for bank in _REGISTER_BANKS:
         _expect_spills(budget, bank, liveness.peak(bank))

@@ -29,10 +29,18 @@ def _split_scalar_tuples(budget: Budget, shortage: Shortage) -> bool:
 
 def widen_gaps(budget: Budget, shortage: Shortage) -> bool:
     """The scheduler must then run again. To hide no latency at all costs far more than a few spills do."""
-    gaps, most = budget.gaps[shortage.bank], budget.vectors if budget.function.no_spills else HEADROOM // 2
-    if applies := not shortage.spilled and gaps < most:
-        budget.gaps[shortage.bank] = gaps + WIDEST_LOAD if gaps < HEADROOM // 2 else most
+    gaps = budget.gaps[shortage.bank]
+    if applies := not shortage.spilled and can_widen_gaps(budget, shortage.bank):
+        budget.gaps[shortage.bank] = gaps + WIDEST_LOAD if gaps < HEADROOM // 2 else _widest_gaps(budget)
     return applies
+
+
+def can_widen_gaps(budget: Budget, bank: Bank) -> bool:
+    return budget.gaps[bank] < _widest_gaps(budget)
+
+
+def _widest_gaps(budget: Budget) -> int:
+    return budget.vectors if budget.function.no_spills else HEADROOM if budget.trial else HEADROOM // 2
 
 
 def _copy_tuples(budget: Budget, shortage: Shortage) -> bool:

@@ -18,6 +18,7 @@ from wavec.errors import CompileError
 from wavec.lowering import pass_runner
 from wavec.lowering.schedule.interleave import schedule_instructions
 from wavec.lowering.schedule.order import order_instructions
+from wavec.lowering.schedule.phases import separate_phases
 from wavec.lowering.schedule.priorities import set_priorities
 from wavec.lowering.schedule.recompute import recompute_thread_bits
 from wavec.lowering.schedule.sink import sink_invariants
@@ -38,6 +39,7 @@ from wavec.machine.verify import verify_function
 from wavec.options import Options
 from wavec.regalloc.allocate import allocate_registers
 from wavec.regalloc.banks import choose_banks
+from wavec.regalloc.occupancy import choose_occupancy, spills_too_much
 from wavec.regalloc.remedies import REMEDIES, Shortage, widen_gaps
 from wavec.regalloc.report import BANK_NAMES, spill_remarks
 from wavec.remarks import collecting
@@ -51,6 +53,8 @@ MACHINE_PASSES: dict[str, MachinePass] = {
     "sink": lambda function, *_: sink_invariants(function),
     "recompute": lambda function, *_: recompute_thread_bits(function),
     "order": lambda function, budget, _: order_instructions(function, budget),
+    "occupancy": lambda function, budget, _: choose_occupancy(function, budget),
+    "phases": lambda function, budget, _: separate_phases(function, budget),
     "banks": lambda function, budget, _: choose_banks(function, budget),
     "starts": lambda function, *_: write_starts_early(function),
     "schedule": lambda function, budget, _: schedule_instructions(function, budget),
@@ -205,7 +209,31 @@ def _select(module: ir.Module, kernel_name: str | None, target_name: str, option
 
 
 def _run_machine_passes(function: Function, names: Sequence[str], options: Options) -> None:
-    budget, unscheduled = Budget(function, options), None
+    """The passes from `occupancy` to `allocate` run again, for fewer waves, if the registers are too few."""
+    budget = Budget(function, options)
+    if "occupancy" in names and "allocate" in names[(first := names.index("occupancy")) :]:
+        stop = names.index("allocate", first) + 1
+        _run_in_budget(function, names[:first], budget, options)
+        ordered = Snapshot(function)
+        while not _fits_occupancy(function, names[first:stop], budget, options):
+            ordered.restore()
+            budget = Budget(function, options, most_waves=budget.trial - 1)
+        names = names[stop:]
+    _run_in_budget(function, names, budget, options)
+
+
+def _fits_occupancy(function: Function, names: Sequence[str], budget: Budget, options: Options) -> bool:
+    try:
+        _run_in_budget(function, names, budget, options)
+    except CompileError:  # such as that of `no_spills`
+        if budget.trial:
+            return False
+        raise
+    return not (budget.trial and spills_too_much(function))
+
+
+def _run_in_budget(function: Function, names: Sequence[str], budget: Budget, options: Options) -> None:
+    unscheduled = None
 
     def run(name: str) -> Shortage | None:
         shortage = MACHINE_PASSES[name](function, budget, options)

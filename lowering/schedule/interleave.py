@@ -43,7 +43,7 @@ def schedule_instructions(function: Function, budget: Budget) -> None:
 
 def _limits(budget: Budget, peak: dict[Bank, int]) -> dict[Bank, int]:
     """Occupancy may drop for the headroom, but for no more."""
-    budget.agprs = max(budget.agprs, peak[AGPR])
+    budget.agprs, budget.unscheduled_peak = max(budget.agprs, peak[AGPR]), peak[VGPR]
     sizes = budget.banks(None if budget.agprs else budget.at_same_occupancy(peak[VGPR] + HEADROOM))
     limits = {bank: size - budget.gaps[bank] for bank, size in sizes.items()}
     if peak[SGPR] > budget.scalars:  # some go to lanes anyway, and a few more cost little

@@ -35,6 +35,7 @@ def _write_starts(flow: Flow, loop: Loop, preheader: int) -> None:
         return
     results = {value: position for position, value in enumerate(leave.arguments)}
     moves = []
+    entry.arguments, skip.arguments = list(entry.arguments), list(skip.arguments)  # a snapshot has the old
     for position, (parameter, start) in enumerate(zip(header.parameters, entry.arguments, strict=True)):
         if isinstance(start, int) and is_inline(start) and parameter.bank in _MOVES:
             written = entry.arguments[position] = Value(parameter.bank)
@@ -43,4 +44,4 @@ def _write_starts(flow: Flow, loop: Loop, preheader: int) -> None:
             if result is not None and skip.arguments[result] == start:
                 skip.arguments[result] = written
     ending = len(guard.instructions) - len(scc_runs(guard.instructions)[-1])
-    guard.instructions[ending:ending] = moves
+    guard.instructions = [*guard.instructions[:ending], *moves, *guard.instructions[ending:]]

@@ -78,7 +78,7 @@ def _declare(kernel: OpNode, block_size: tuple[int, int, int], target: Target) -
         kernel.text("sym_name"),
         target,
         block_size,
-        waves_per_simd=kernel.number("wavec.waves_per_simd", 1),
+        waves_per_simd=kernel.number("wavec.waves_per_simd", 0),
         no_spills=kernel.attribute("wavec.no_spills") is not None,
         location=kernel.location,
     )

@@ -1,0 +1,130 @@
+"""What the compiler chooses unasked: the order of workgroups, occupancy, and the scale of scores."""
+
+import numpy as np
+import pytest
+
+import wavec
+import wavec.lang as wl
+from wavec.emulator.settings import Settings
+
+# For each kind of kernel: the rows that its loop loads, and how long that loop is.
+KINDS = {
+    "gemm": lambda x, y, z, n: ((x + z, y + z), n),
+    "shared along y": lambda x, y, z, n: ((x + z,), n),
+    "quotients": lambda x, y, z, n: ((x // n, x % n), n),
+    "split-K": lambda x, y, z, n: ((x, y), z + 1),
+    "causal": lambda x, y, z, n: ((y + z,), x + 1),
+    "ragged": lambda x, y, z, n: ((y,), y % 3 + 1),
+}
+GRIDS = [(1, 1, 1), (9, 1, 1), (5, 7, 1), (16, 8, 1), (3, 17, 2), (10, 3, 5), (9, 67, 1), (1, 1, 11)]
+
+
+@wl.kernel(waves=1)
+def mark(data: wl.Tensor, out: wl.Tensor, flag: wl.Tensor, n: wl.i32, KIND: wl.Const, ALSO: wl.Const = None):
+    x, y, z = map(wl.workgroup, range(3))
+    rows, length = KINDS[KIND](x, y, z, n)
+    total = wl.zeros((64,), wl.i32)
+    for column in range(length):
+        total += sum(wl.load(data.tile(row, column, (1, 64)))[0] for row in rows)
+    out[x, y, z] += 1 + total.sum()
+    if ALSO:
+        ALSO(flag, x)
+
+
+def visits(kind, grid, settings=None, **constants):
+    out = np.zeros(grid, np.int32)
+    with wavec.use("emulator"):
+        program = wavec.compile(mark, target="gfx942", KIND=kind, **constants)
+        data, flag = np.zeros((4, 64), np.int32), np.zeros(1, np.int32)
+        program.launch(data, out, flag, 3, grid=grid, settings=settings)
+    return out
+
+
+def first_chiplets(kind, grid, **constants):
+    """The coordinates that the workgroups of the first of eight chiplets take."""
+    dealt = tuple(each[::-1] for each in list(np.ndindex(grid[::-1]))[::8])
+    return [set(axis) for axis in visits(kind, grid, Settings(workgroups=dealt), **constants).nonzero()]
+
+
+@pytest.mark.parametrize("chiplets", [6, 8])
+@pytest.mark.parametrize("kind", KINDS)
+def test_renumbering_is_a_bijection(kind, chiplets):
+    for grid in GRIDS:
+        assert (visits(kind, grid, chiplets=chiplets) == 1).all(), grid
+
+
+def test_workgroups_that_share_data_share_a_chiplet():
+    assert first_chiplets("gemm", (16, 32, 1)) == [set(range(8)), set(range(8)), {0}]
+    assert first_chiplets("shared along y", (8, 5, 1)) == [{0}, set(range(5)), {0}]
+    # Where the work is uneven, each chiplet gets its share of long and short workgroups.
+    assert first_chiplets("causal", (5, 16, 1)) == [set(range(5)), {0, 1}, {0}]
+    assert first_chiplets("ragged", (5, 16, 1)) == [set(range(5)), {0, 8}, {0}]
+
+
+def test_the_longest_workgroups_start_first():
+    assert visits("causal", (5, 16, 1), Settings(workgroups=((0, 0, 0),)))[4, 0, 0] == 1
+
+
+@pytest.mark.parametrize(
+    "also",
+    [
+        lambda flag, x: wl.atomic_add(flag.at(0), 1),
+        lambda flag, x: wl.store(flag.at(0), x, cache="coherent"),
+        lambda flag, x: wl.store(flag.at(1), wl.load(flag.at(0), cache="coherent")),
+        lambda flag, x: wl.store(flag.at(1), wl.workgroup_by_chiplet()),
+    ],
+)
+def test_a_kernel_that_could_tell_keeps_the_hardwares_order(also):
+    assert first_chiplets("gemm", (16, 32, 1), ALSO=also) == [{0, 8}, set(range(32)), {0}]
+
+
+def test_a_grid_beyond_32_bits_is_renumbered_along_x_alone():
+    @wl.kernel(waves=1)
+    def report(data: wl.Tensor, out: wl.Tensor):
+        total = wl.zeros((64,), wl.i32)
+        for column in range(data.shape[1]):
+            total += sum(wl.load(data.tile(wl.workgroup(axis), column, (1, 64)))[0] for axis in (0, 1))
+        out[0], out[1] = wl.workgroup(0) + total.sum(), wl.workgroup(1)
+
+    out, last = np.zeros(2, np.int32), Settings(workgroups=((1, 60_000, 0),))
+    with wavec.use("emulator"):
+        program = wavec.compile(report, target="gfx942")
+        program.launch(np.zeros((4, 64), np.int32), out, grid=(1 << 20, 65_535), settings=last)
+    assert out.tolist() == [1 << 17, 60_000]
+
+
+@wl.kernel(waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
+def crowded(x: wl.Tensor[wl.f32, 2], KEPT: wl.Const, IDLE: wl.Const, WAVES_PER_SIMD: wl.Const = None):
+    """Each row is a register. The loop needs `KEPT` of them, and `IDLE` more are live across it."""
+    rows = [wl.load(x[row].tile(0, (256,))) for row in range(KEPT + IDLE)]
+    for step in range(x.shape[1]):
+        rows[:KEPT] = [row * row + x[0, step] for row in rows[:KEPT]]
+    wl.store(x[0].tile(0, (256,)), sum(rows))
+
+
+@pytest.mark.parametrize(
+    ("kept", "idle", "pin", "fits"),
+    [(116, 0, None, True), (114, 16, None, True), (132, 0, None, False), (114, 16, 1, False)],
+)
+def test_a_few_registers_cost_no_wave_unless_a_loop_would_spill(kept, idle, pin, fits):
+    stats = wavec.compile(crowded, target="gfx942", KEPT=kept, IDLE=idle, WAVES_PER_SIMD=pin).stats
+    assert (stats["vgprs"] + stats["agprs"] <= 128) == fits
+    assert (stats["scratch_bytes"] > 0) == (fits and idle > 0)
+
+
+@wl.kernel(waves=1, grid=lambda: 1)
+def shifted_scores(q: wl.Tensor, k: wl.Tensor, out: wl.Tensor, keys: wl.i32, SCALE: wl.Const):
+    scores = wl.mma(wl.load(q.tile(0, 0, (32, 16))), wl.load(k.tile(0, 0, (32, 16))).T) * SCALE
+    scores = wl.where(wl.arange(32) < keys, scores, -np.inf)
+    wl.store(out.tile(0, 0, (32, 32)), scores - scores.max(1))
+
+
+@pytest.mark.parametrize("scale", [0.3, -0.3])
+def test_a_folded_scale_leaves_the_largest_score_near_zero_however_large(target, scale):
+    random, out = np.random.default_rng(0), np.zeros((32, 32), np.float32)
+    q, k = (random.integers(-9, 9, (32, 16)).astype(np.float32) for _ in range(2))
+    q *= 4.0 ** np.arange(32)[:, None]
+    wavec.compile(shifted_scores, target=target, SCALE=scale).launch(q, k, out, 20)
+    scores = (q @ k.T * np.float32(scale))[:, :20]
+    assert (out[:, 20:] == -np.inf).all() and (abs(out.max(1)) < 2**-11).all()
+    np.testing.assert_allclose(out[:, :20], scores - scores.max(1, keepdims=True), rtol=1e-5, atol=2**-11)
