@@ -52,18 +52,19 @@ class _Conversion(NamedTuple):
         return formats.read(self.b, dwords.subtract(self.b, 254, code) if self.divides else code, E8M0)
 
     def single(self, element: Element, scale: _Scale) -> Element:
-        return self.scaled(formats.read(self.b, element, self.source), scale, self.result)
-
-    def scaled(self, x: Real, scale: _Scale, result: Type) -> Element:
-        is_short = self.source.width <= 8 and result.name == "bf16" and self.rounding == NEAREST_EVEN
-        if scale != _UNSCALED and is_short and self.source.width == 8:
+        x = formats.read(self.b, element, self.source)
+        if scale == _UNSCALED:
+            return self.rounded(x, self.result)
+        if x.wide or self.result.width == 64:
+            return self.rounded(x.widened() * self.factor(scale).widened(), self.result)
+        if self.source.width == 8 and self.result.name == "bf16" and self.rounding == NEAREST_EVEN:
             # Only a subnormal result is inexact. So much lower, float32's last place is that of bfloat16.
-            x = x * 2.0**-16 * self.factor(scale) * 2.0**16
-        elif scale != _UNSCALED:
-            wide = x.wide or result.width == 64
-            x = x.widened() * self.factor(scale).widened() if wide else x * self.factor(scale)
-        if is_short:
-            return formats.write(x, result, TOWARD_ZERO, no_nans=True)
+            return self.rounded(x * 2.0**-16 * self.factor(scale) * 2.0**16, self.result)
+        return self.rounded(x * self.factor(scale), self.result)
+
+    def rounded(self, x: Real, result: Type) -> Element:
+        if self.source.width <= 8 and result.name == "bf16" and self.rounding == NEAREST_EVEN:
+            return formats.write(x, result, TOWARD_ZERO, no_nans=True)  # bfloat16 holds it exactly
         return formats.write(x, result, self.rounding, self.no_nans)
 
     def exponent_word(self, scale: _Scale) -> Dword:
@@ -127,7 +128,8 @@ class _Conversion(NamedTuple):
         if scale == _UNSCALED:
             codes = [formats.encode(size, half.name) for size in _FP4_MAGNITUDES]
             return [elements.pack(b, [code >> shift & 0xFF for code in codes], 8) for shift in (0, 8)]
-        entries = [self.scaled(constant(b, size, wide=False), scale, half) for size in _FP4_MAGNITUDES]
+        factor = self.factor(scale)
+        entries = [self.rounded(factor if size == 1 else factor * size, half) for size in _FP4_MAGNITUDES]
         pairs = elements.pack(b, entries, 16)
         return [
             [b.valu("v_perm_b32", odd, even, selector) for even, odd in (pairs[:2], pairs[2:])]

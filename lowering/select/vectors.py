@@ -9,7 +9,8 @@ from math import prod
 from wavec.dialect.mlir import ir
 from wavec.errors import CompileError
 from wavec.lowering.select import booleans, elements, floats, formats, integers, sums
-from wavec.lowering.select.elements import Element
+from wavec.lowering.select.builder import Word
+from wavec.lowering.select.elements import Element, Field
 from wavec.lowering.select.kernel_ir import OpNode, Var
 from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
@@ -51,7 +52,11 @@ def _undefined(b: Selector, node: OpNode) -> Selected:
 @lowers("arith.bitcast", "vector.bitcast", "vector.shape_cast", "llvm.bitcast")
 def _reinterpret(b: Selector, node: OpNode) -> Selected:
     (source,) = node.operands
-    return b.values[source] if source.type.width == node.result.type.width else Packed(b.dwords(source))
+    value, widths = b.values[source], (source.type.width, node.result.type.width)
+    if widths == (8, 4) and isinstance(value, list) and all(isinstance(each, Word | Field) for each in value):
+        places = (elements.locate(b, byte) for byte in value)  # so that they are read where they lie
+        return [elements.unpack_one(b, [word], 4, at // 4 + half) for word, at in places for half in (0, 1)]
+    return value if widths[0] == widths[1] else Packed(b.dwords(source))
 
 
 def select(b: Selector, conditions: Sequence[Element], x: Var, y: Var) -> Selected:
