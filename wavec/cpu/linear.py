@@ -1,0 +1,35 @@
+"""A linear layer with MX weights. They are decoded a band at a time, so that no wide copy of them is kept."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from wavec.cpu import mx
+from wavec.cpu.precision import widen
+from wavec.references import Array
+from wavec.references.mx import BLOCK
+
+_BAND_ELEMENTS = 1 << 22
+
+
+def forward(x: Array, weight: Array, scales: Array, format: str, activations: str | None) -> Array:
+    wide = widen(x)
+    if activations:
+        wide = mx.dequantize(*mx.quantize(x, activations), activations, wide.dtype)
+    y = np.empty((len(x), len(weight)), wide.dtype)
+    for band in _bands(scales):
+        np.matmul(wide, mx.dequantize(weight[band], scales[band], format, wide.dtype).T, out=y[:, band])
+    return y
+
+
+def backward(dy: Array, weight: Array, scales: Array, format: str) -> Array:
+    wide = widen(dy)
+    dx = np.zeros((len(dy), scales.shape[1] * BLOCK), wide.dtype)
+    for band in _bands(scales):
+        dx += wide[:, band] @ mx.dequantize(weight[band], scales[band], format, wide.dtype)
+    return dx
+
+
+def _bands(scales: Array) -> Iterator[slice]:
+    height = max(_BAND_ELEMENTS // max(scales.shape[1] * BLOCK, 1), 1)
+    return (slice(first, first + height) for first in range(0, len(scales), height))

@@ -1,0 +1,125 @@
+"""The launches of products that dequantise MX weights in the kernel."""
+
+import math
+from typing import Any, NamedTuple
+
+from wavec.errors import Unsupported
+from wavec.lazy import itemsize
+from wavec.plans.launches import LONGEST_AXIS, StageList, cdiv
+from wavec.plans.registry import FLAG, WORKGROUPS, Column, Key, Registry, tile_column, waves_column
+from wavec.plans.views import View
+from wavec.references.mx import BLOCK, FORMATS
+from wavec.targets import WAVE_SIZE
+
+MOST_EXPERTS = 4095
+_ADDED_AT_ONCE = 1024  # results
+_BACKWARD_SIDE = 128
+_SAMPLE_EXPERTS = 4
+
+
+def _samples(key: Key, target: str) -> list[Key]:
+    sizes = {"m": key["rows"] * (_SAMPLE_EXPERTS if key["grouped"] else 1), "n": key["columns"]}
+    activations = {"activations": "fp8_e4m3"} if key["quantized"] else {}
+    return [sizes | activations | {"format": key["format"], "experts": _SAMPLE_EXPERTS * key["grouped"]}]
+
+
+MX_LINEAR = Registry(
+    "mx_linear",
+    (
+        Column("format", tuple(FORMATS)),
+        Column("quantized", FLAG),  # x is in an MX format too
+        Column("grouped", FLAG),
+        Column("rows", capacity=True, usual=(512,)),  # of each expert, on average
+        Column("columns", capacity=True, usual=(256, 2**16)),
+    ),
+    (
+        tile_column("ts_m", "BLOCK_M", 16, 32, 64, 128),
+        tile_column("ts_n", "BLOCK_N", 64, 128, 256),
+        tile_column("ts_k", "BLOCK_K", 128, 256, 512),
+        Column("slices", (1, 2, 4, 8), constant="SLICES", candidates=(1, 2, 4)),
+        waves_column(4, 8),
+        Column("stages", (1, 2, 3, 4, 5, 6), constant="STAGES", candidates=(2, 3, 4)),
+        Column("staged", (0, 1, 2, 3), constant="STAGED"),
+        Column("instruction", (16, 32), constant="INSTRUCTION", candidates=(16, 32)),
+        Column("waves_m", (1, 2, 4), constant="WAVES_M"),
+        WORKGROUPS,
+    ),
+    _samples,
+)
+
+
+class Matrix(NamedTuple):
+    """Floats, or with scales, the codes of a format. Weights may have a first axis of experts."""
+
+    values: View
+    scales: View | None = None
+    format: str | None = None
+
+
+def dequantizing_stages(
+    launches: StageList, a: View, a_scale: View, b: View, b_scale: View, c: View, a_format: str, b_format: str
+) -> None:
+    """`c = a @ b.T` for two MX matrices, on any target."""
+    linear_stages(launches, Matrix(a, a_scale, a_format), Matrix(b, b_scale, b_format), c)
+
+
+def linear_stages(
+    launches: StageList,
+    x: Matrix,
+    weight: Matrix,
+    out: View,
+    bias: View | None = None,
+    offsets: View | None = None,
+    rows: View | None = None,
+) -> None:
+    assert weight.scales and weight.format
+    (m, n), k, experts = out.shape, weight.scales.shape[-1] * BLOCK, offsets.shape[0] if offsets else None
+    key = {"quantized": int(x.format is not None), "grouped": int(experts is not None), "columns": max(n, 1)}
+    row = launches.row(MX_LINEAR, key | {"format": weight.format, "rows": max(cdiv(m, experts or 1), 1)})
+    if itemsize(x.values.dtype) == 4:  # its tiles take twice the room
+        row = MX_LINEAR.changed(row, {"ts_k": max(row["ts_k"] // 2, BLOCK)})
+    tiles = _tiles_down(m, row["ts_m"], experts) * cdiv(n, row["ts_n"])
+    parts = 1 if offsets else launches.splits(row, tiles, cdiv(k, row["ts_k"]))
+    result = out if parts == 1 else launches.allocate((parts, m, n), "float32")
+    arguments = {"x": _along_rows(launches, x.values) if x.format else x.values, "x_scale": x.scales}
+    arguments |= {"bias": bias, "offsets": offsets, "rows": rows, "out": result}
+    arguments, constants = _with_weights(launches, weight, experts, arguments)
+    constants |= {"X_FORMAT": x.format} if x.format else {}
+    launches.launch("mx_linear", "linear:linear", (tiles, parts), arguments, constants, row, main=True)
+    if parts > 1:
+        arguments = {"parts": launches.reshape(result, parts, m * n), "out": launches.reshape(out, m * n)}
+        grid = (cdiv(m * n, _ADDED_AT_ONCE),)
+        launches.launch("add_parts", "splitting:add_parts", grid, arguments, {"COLUMNS": _ADDED_AT_ONCE})
+
+
+def backward_stages(launches: StageList, dy: View, weight: Matrix, dx: View, offsets: View | None) -> None:
+    experts = offsets.shape[0] if offsets else None
+    tiles = _tiles_down(dx.shape[0], _BACKWARD_SIDE, experts) * cdiv(dx.shape[1], _BACKWARD_SIDE)
+    arguments, constants = _with_weights(launches, weight, experts, {"dy": dy, "offsets": offsets, "dx": dx})
+    launches.launch(
+        "dx", "linear:linear_backward", (tiles,), arguments, constants | {"SIDE": _BACKWARD_SIDE}, main=True
+    )
+
+
+def _tiles_down(rows: int, height: int, experts: int | None) -> int:
+    """The most that any offsets can ask for. Each group with rows may leave a tile all but empty."""
+    groups = min(1 if experts is None else experts + 1, rows)
+    return (rows + groups * (height - 1)) // height
+
+
+def _with_weights(
+    launches: StageList, weight: Matrix, experts: int | None, others: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A launch's arguments and constants."""
+    if weight.values.shape[-1] > LONGEST_AXIS // 8:
+        raise Unsupported(f"an index into rows of {weight.values.shape[-1]} bytes would overflow 32 bits")
+    constants: dict[str, Any] = {"FORMAT": weight.format}
+    if experts is not None:
+        if experts > MOST_EXPERTS:
+            raise Unsupported(f"the kernel takes at most {MOST_EXPERTS} experts, not {experts}")
+        constants["GROUPS"] = max(2 ** math.ceil(math.log2(experts + 1)), WAVE_SIZE)
+    return others | {"weight": _along_rows(launches, weight.values), "weight_scale": weight.scales}, constants
+
+
+def _along_rows(launches: StageList, codes: View) -> View:
+    return codes if codes.strides[-1] == 1 else launches.compact(codes)
