@@ -55,7 +55,8 @@ def build_module(
                     raise CompileError("a kernel cannot return a value: store it in a tensor")
             if options.debug:
                 arguments.attributes[-1]["wavec.name"] = debug.argument_name(tracer.debug_sites)
-            for name, value in (arguments.signature() | _attributes(kernel, constants)).items():
+            attributes = _attributes(kernel, constants) | {"wavec.chiplets": tracer.chiplets}
+            for name, value in (arguments.signature() | attributes).items():
                 function.attributes[name] = build.to_attribute(value)
             _verify(module)
         except CompileError as error:
