@@ -1,6 +1,7 @@
 """The kernel language: `import wavec.lang as wl`. Importing it and defining kernels do not load MLIR."""
 
 from wavec.lang.arithmetic import where
+from wavec.lang.arrays import lds_array
 from wavec.lang.debugging import check, print
 from wavec.lang.derivatives import vjp
 from wavec.lang.dtypes import (
@@ -61,6 +62,7 @@ from wavec.lang.functions import (
     workgroup,
     workgroups,
 )
+from wavec.lang.indexing import flip, histogram, stack, take_along_axis
 from wavec.lang.kernel import Kernel, kernel
 from wavec.lang.matrix import mma
 from wavec.lang.memory import (
@@ -83,8 +85,10 @@ from wavec.lang.placement import grouped_tile, place_in_grid, workgroup_by_chipl
 from wavec.lang.random import philox, random_bits, random_uniform
 from wavec.lang.ranges import pipeline, unroll
 from wavec.lang.scaling import dequantize, quantize
+from wavec.lang.scans import associative_scan, cumsum, reduce
 from wavec.lang.shapes import arange, concatenate, full, iota, zeros
 from wavec.lang.softmax import OnlineSoftmax
+from wavec.lang.sorting import argsort, sort, top_k
 from wavec.lang.splitting import join_splits, split_of, sum_splits
 from wavec.lang.tile import Tile
 from wavec.lang.views import View, Window
@@ -99,6 +103,8 @@ __all__ = [
     "View",
     "Window",
     "arange",
+    "argsort",
+    "associative_scan",
     "atomic_add",
     "atomic_and",
     "atomic_exchange",
@@ -115,6 +121,7 @@ __all__ = [
     "clamp",
     "concatenate",
     "cos",
+    "cumsum",
     "dequantize",
     "divide",
     "e8m0",
@@ -126,6 +133,7 @@ __all__ = [
     "f32",
     "f64",
     "fence",
+    "flip",
     "floor",
     "fma",
     "fp4",
@@ -138,6 +146,7 @@ __all__ = [
     "full",
     "gather",
     "grouped_tile",
+    "histogram",
     "i4",
     "i8",
     "i16",
@@ -147,6 +156,7 @@ __all__ = [
     "isnan",
     "join_splits",
     "kernel",
+    "lds_array",
     "load",
     "log",
     "log1p",
@@ -163,19 +173,24 @@ __all__ = [
     "random_bits",
     "random_uniform",
     "rcp",
+    "reduce",
     "rint",
     "rsqrt",
     "scatter",
     "share",
     "sigmoid",
     "sin",
+    "sort",
     "split_of",
     "sqrt",
+    "stack",
     "stage",
     "store",
     "sum_splits",
+    "take_along_axis",
     "tanh",
     "target",
+    "top_k",
     "u4",
     "u8",
     "u16",

@@ -15,6 +15,7 @@ import wavec
 import wavec.lang as wl
 from wavec.lazy import numpy_dtype
 from wavec.runtime.launch import Launch
+from wavec.selftest.fuzzing.axes import AxisWriter
 from wavec.selftest.fuzzing.embedding import LAYOUTS, embed
 from wavec.selftest.fuzzing.kernels import RESULTS, Shape, Writer
 from wavec.selftest.fuzzing.memory import BoundsWriter, OverlapWriter
@@ -23,7 +24,8 @@ from wavec.selftest.fuzzing.pipelines import PipelineWriter
 from wavec.targets import TARGET_NAMES
 
 GROUPS = 2
-WRITERS = (Writer, PipelineWriter, OverlapWriter, ObjectWriter, BoundsWriter)  # seeds take them in turn
+# Seeds take them in turn.
+WRITERS = (Writer, PipelineWriter, OverlapWriter, ObjectWriter, BoundsWriter, AxisWriter)
 TENSORS = ("a", "b", "c", "p", "q", "results")
 
 
