@@ -1,6 +1,6 @@
 """Gives LDS tiles their buffers, and is the policy that gives the ops of a pipelined loop their stages."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from wavec.dialect import ops, types
@@ -22,12 +22,16 @@ from wavec.dialect.definition import Effect, Op, has_effect
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.expansion import Pipeline, Stage
-from wavec.lowering.tiles.kernel import alias_classes, consumers, erase_dead_ops
+from wavec.lowering.tiles.kernel import alias_classes, consumers, erase_dead_ops, wave_count
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
+from wavec.machine.budget import SIMDS
+from wavec.machine.ir import AGPR, VGPR
+from wavec.machine.registers import ADDRESSABLE
 from wavec.machine.targets import Target
 
 OVERLAP = "tile.overlap"  # on a loop, what `distribute` may move across its barrier: "reads" or "mfmas"
+VECTOR_REGISTERS = ADDRESSABLE[VGPR] + ADDRESSABLE[AGPR]  # of a SIMD
 _REGISTER_RING_SLOTS = 2  # the registers are the stage before these
 
 
@@ -51,6 +55,37 @@ def pipeline_loops(kernel: ir.Operation, target: Target) -> None:
 def factors(mma: ir.Operation) -> list[ir.Value]:
     """All operands of an MMA or an MFMA but the third, which is its accumulator."""
     return [operand for position, operand in enumerate(mma.operands) if position != 2]
+
+
+def early_accesses(pipeline: Pipeline) -> list[ir.Operation]:
+    """The loads and staged tiles of a loop's body that would find the same in an earlier iteration."""
+    is_steady = _steadiness(pipeline.loop)
+
+    def is_repeatable(op: ir.Operation) -> bool:
+        return is_steady(op) if ops.Load.matches(op) else not (has_effect(op) or ops.Reduce.matches(op))
+
+    return [
+        op
+        for op in children(pipeline.body)
+        if (ops.Stage.matches(op) or ops.Load.matches(op))
+        and is_steady(op)
+        and all(map(is_repeatable, pipeline.sources(op.operands, carried=True)))
+    ]
+
+
+def _steadiness(loop: ir.Operation) -> Callable[[ir.Operation], bool]:
+    """Tells whether an access reads memory that stays the same throughout a loop."""
+    writes = (op for op in walk(loop) if has_effect(op, Effect.WRITES_GLOBAL))
+    written = {memory for op in writes for memory in alias_classes(op)}
+    return lambda op: not ops.GlobalAccess.of(op).coherent and written.isdisjoint(alias_classes(op))
+
+
+def _registers(tile: ir.Value) -> int:
+    return -(-layout_of(tile).elements_per_thread * types.bits_of(tile) // 32)
+
+
+def _is_small(load: ir.Operation) -> bool:
+    return layout_of(load.result).elements_per_thread <= widest_run(types.bits_of(load.result))
 
 
 def _lds_tiles(among: Iterable[ir.Operation]) -> list[ir.Operation]:
@@ -97,34 +132,30 @@ class _Policy:
                     fetch.rings = []
 
     def _find_fetches(self) -> list[_Fetch]:
-        """Those that can run ahead. Loads return in order, so a small one left in place would await them."""
-        pipeline = self.pipeline
-        writes = (op for op in walk(pipeline.loop) if has_effect(op, Effect.WRITES_GLOBAL))
-        written = {memory for op in writes for memory in alias_classes(op)}
-
-        def is_steady(access: ir.Operation) -> bool:
-            return not ops.GlobalAccess.of(access).coherent and written.isdisjoint(alias_classes(access))
-
-        def is_repeatable(op: ir.Operation) -> bool:
-            return is_steady(op) if ops.Load.matches(op) else not (has_effect(op) or ops.Reduce.matches(op))
-
-        fetches = []
-        accesses = [op for op in self.ops if ops.Stage.matches(op) or ops.Load.matches(op)]
-        recipes = {op: pipeline.sources(op.operands, carried=True) for op in accesses}
-        early = [op for op in accesses if is_steady(op) and all(map(is_repeatable, recipes[op]))]
-        indices = pipeline.sources(operand for op in accesses for operand in op.operands)
+        """Those that run ahead. Loads return in order, so a small one left in place would await them."""
+        pipeline, early, fetches = self.pipeline, early_accesses(self.pipeline), []
         for op in walk(pipeline.loop):
             if op not in early and (ops.Stage.matches(op) or attribute(op, "prefetch")):
-                _remark_in_place(op, pipeline.loop, is_steady(op))
+                _remark_in_place(op, pipeline.loop)
+        indices = pipeline.sources(operand for op in early for operand in op.operands)
+        # Loads that no one asked to prefetch share a quarter of the registers that a wave may have.
+        waves = wave_count(next(op for op in ancestors(pipeline.loop) if op.name == "gpu.func"))
+        spare = min(VECTOR_REGISTERS // -(-waves // SIMDS), ADDRESSABLE[VGPR]) // 4
         for op in early:
             if ops.Stage.matches(op):
                 fetches.append(_Fetch(op, [op], self.stages))
                 continue
-            is_small = layout_of(op.result).elements_per_thread <= widest_run(types.bits_of(op.result))
-            if ops.Load.of(op).prefetch or is_small or op in indices:
-                shares = users(op.result)
-                ringed = all(ops.Share.matches(user) and user.parent == op.parent for user in shares)
-                fetches.append(_Fetch(op, shares if ringed else [], min(self.stages, _REGISTER_RING_SLOTS)))
+            if not (ops.Load.of(op).prefetch or _is_small(op) or op in indices):
+                if (registers := _registers(op.result)) > spare:
+                    what = types.describe(op.result)
+                    remark_at(
+                        op, "ignored prefetch", f"{what} would take too many registers: pass prefetch=True"
+                    )
+                    continue
+                spare -= registers
+            shares = users(op.result)
+            ringed = all(ops.Share.matches(user) and user.parent == op.parent for user in shares)
+            fetches.append(_Fetch(op, shares if ringed else [], min(self.stages, _REGISTER_RING_SLOTS)))
         return fetches
 
     def apply(self) -> None:
@@ -159,7 +190,8 @@ class _Policy:
         for fetch in (fetch for fetch in loads if fetch.op not in indices):
             if not fetch.rings:  # after its last use, the next tile can take the registers of this one
                 unused = self._after({fetch.op, *consumers([fetch.op])})
-                pipeline.assign(fetch.op, Stage(1), unused if ops.Load.of(fetch.op).prefetch else first)
+                has_own = _is_small(fetch.op) and not ops.Load.of(fetch.op).prefetch
+                pipeline.assign(fetch.op, Stage(1), first if has_own else unused)
                 continue
             self._fill_rings(fetch, 1, refill)
             # A GEMM's iteration ends with no work that could cover the issue of loads.
@@ -267,10 +299,10 @@ class _Policy:
         return [argument for argument, total in self.pipeline.yielded.items() if start(total) == argument]
 
 
-def _remark_in_place(fetch: ir.Operation, loop: ir.Operation, is_steady: bool) -> None:
+def _remark_in_place(fetch: ir.Operation, loop: ir.Operation) -> None:
     if fetch.parent != loop:
         why = "it stands in a branch: mask it instead"
-    elif is_steady:
+    elif _steadiness(loop)(fetch):
         why = "its place follows from a reduction, a branch, LDS, or memory that the loop writes"
     else:
         why = "it is coherent, or the loop may write its tensor"

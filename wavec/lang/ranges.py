@@ -23,7 +23,7 @@ class Range(RunTime):
     start: Any
     stop: Any
     step: Any
-    stages: int | None = None
+    stages: int | None = None  # of a pipeline; 0 leaves their number to the compiler
     no_copies: bool = False
     is_reversed: bool = False
 
@@ -91,15 +91,15 @@ def run_time_range(*bounds: Any, stages: int | None = None, no_copies: bool = Fa
     return Range(start, stop, step, stages, no_copies)
 
 
-def pipeline(*bounds: Any, stages: int = 2, no_copies: bool = False) -> Range:
+def pipeline(*bounds: Any, stages: int | None = None, no_copies: bool = False) -> Range:
     """A `range` whose loop fetches what it stages `stages - 1` iterations ahead.
 
-    With `no_copies`, it is an error if the compiled loop copies registers.
+    The compiler chooses `stages` by default. With `no_copies`, a loop that copies registers is an error.
     """
-    stages, most = static_integer(stages, "`stages`"), tracer().ops.MAX_STAGES
-    if not 1 <= stages <= most:
+    most = tracer().ops.MAX_STAGES
+    if stages is not None and not 1 <= (stages := static_integer(stages, "`stages`")) <= most:
         raise CompileError(f"a pipeline has 1 to {most} stages, not {stages}")
-    return run_time_range(*bounds, stages=stages, no_copies=bool(no_copies))
+    return run_time_range(*bounds, stages=stages or 0, no_copies=bool(no_copies))
 
 
 class Unrolled(tuple[int, ...]):
