@@ -54,7 +54,8 @@ class ArrayAtomic(ArrayAccess, name="array_atomic"):
 
     tile: InRegisters
     kind: AtomicKind
+    expected: Annotated[ir.Value | None, Operand("t", "?")] = None  # as in `tile.atomic`
     effects = Effect.READS_LDS | Effect.WRITES_LDS
 
     def result_type(self) -> ir.Type:
-        return self._tile_type(self.tile)
+        return self._tile_type(*filter(None, (self.tile, self.expected)))

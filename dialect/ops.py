@@ -14,8 +14,10 @@ from wavec.dialect.build import create, users
 from wavec.dialect.definition import OF_RESULT, Effect, Op, Operand, refuse
 from wavec.dialect.layout import (
     Coordinate,
+    Digit,
     Layout,
     SharedLayout,
+    digits,
     lowest_bit,
     moved,
     reshape_coordinate,
@@ -204,12 +206,16 @@ class ReadModifyWrite(GlobalAccess):
 
 
 class Atomic(ReadModifyWrite, name="atomic"):
+    """With `expected`, which needs a mask, an `assign` changes only the elements that have those bits."""
+
     window: InWindow
     mask: Mask = None
+    expected: Annotated[ir.Value | None, Operand("t", "?")] = None
     ignores_padding = True
 
     def result_type(self) -> ir.Type:
-        _check_fits(self.tile, self.window)
+        for tile in filter(None, (self.tile, self.expected)):
+            _check_fits(tile, self.window)
         return super().result_type()
 
 
@@ -275,7 +281,8 @@ class Reduce(Op, name="reduce"):
 class Mma(Op, name="mma"):
     """`accumulator + a @ b`, with `a`, `b` and their scales in registers or in LDS.
 
-    Scales are E8M0 bytes (i8) of shapes `[M, K / 32]` and `[K / 32, N]`.
+    Scales are E8M0 bytes (i8) of shapes `[M, K / 32]` and `[K / 32, N]`. If `b` has a multiple of K rows, all
+    operands are batches: so many matrices, stacked along their rows. M and K are then powers of two.
     """
 
     a: InEither
@@ -289,30 +296,85 @@ class Mma(Op, name="mma"):
     depth: int | None = None
     effects = Effect.READS_LDS
 
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """M, N and K of one matrix."""
+        (rows, k), (depth, n) = shape_of(self.a), shape_of(self.b)
+        return rows * k // depth, n, k
+
     def result_type(self) -> ir.Type:
         a, b, accumulator = self.a, self.b, self.accumulator
 
         def mismatch(why: str = "") -> None:
             refuse(f"cannot multiply {describe(a)} by {describe(b)}{why}")
 
-        if not len(shape_of(a)) == len(shape_of(b)) == 2 or shape_of(a)[1] != shape_of(b)[0]:
+        if not len(shape_of(a)) == len(shape_of(b)) == 2 or shape_of(b)[0] % shape_of(a)[1]:
             mismatch()
-        (m, k), n = shape_of(a), shape_of(b)[1]
+        (m, n, k), rows, depth = self.sizes, shape_of(a)[0], shape_of(b)[0]
+        if depth > k and (m * depth != rows * k or (m * k).bit_count() > 1):
+            mismatch()
         if m % 16 or n % 16:
             mismatch(": M and N must be multiples of 16")
         total = "i32" if isinstance(element_of(a), ir.IntegerType) else "f32"
-        if (shape_of(accumulator), str(element_of(accumulator))) != ((m, n), total):
-            refuse(f"the accumulator must be {total}{[m, n]}, not {describe(accumulator)}")
+        if (shape_of(accumulator), str(element_of(accumulator))) != ((rows, n), total):
+            refuse(f"the accumulator must be {total}{[rows, n]}, not {describe(accumulator)}")
         if self.scales:
             if len(self.scales) != 2 or not {str(element_of(a)), str(element_of(b))} <= set(SCALED_FORMATS):
                 mismatch(f" with scales: the formats are {', '.join(SCALED_FORMATS)}")
-            for scale, shape in zip(self.scales, ((m, k // SCALE_BLOCK), (k // SCALE_BLOCK, n)), strict=True):
+            shapes = (rows, k // SCALE_BLOCK), (depth // SCALE_BLOCK, n)
+            for scale, shape in zip(self.scales, shapes, strict=True):
                 if (shape_of(scale), element_of(scale)) != (shape, types.integer(8)):
                     mismatch(f": expected scale bytes of {list(shape)}, not {describe(scale)}")
         return accumulator.type
 
     def tied(self) -> Sequence[ir.Value]:
         return self.result, self.accumulator
+
+
+class Bitcast(Op, name="bitcast"):
+    """The bits of each row as elements of another width. The first of the narrower ones is the lowest."""
+
+    tile: InRegisters
+    element: ResultElement
+    effects = Effect.NONE
+    cheap = ignores_padding = True
+
+    def result_type(self) -> ir.Type:
+        (*outer, length), old, new = shape_of(self.tile), types.bits_of(self.tile), self.element.width
+        if length * old % new:
+            refuse(f"to bitcast {describe(self.tile)}, its rows need a multiple of {new // old} elements")
+        check_shape(shape := [*outer, length * old // new])
+        return types.tile(shape, self.element)
+
+    def tied(self) -> Sequence[ir.Value]:
+        return ()
+
+    def result_layout(self, operand: Layout) -> Layout | None:
+        result = self.carried(operand, shape_of(self.result))
+        return result if result.threads.count(None) == operand.threads.count(None) else None
+
+    def operand_layout(self, operand: ir.Value, result: Layout) -> Layout:
+        """Threads that share out the parts of an element each hold all of it."""
+        return self.carried(result, shape_of(operand))
+
+    @staticmethod
+    def carried(layout: Layout, shape: Shape) -> Layout:
+        """The layout of the same bits, in rows of another length."""
+        last, old, new = len(shape) - 1, layout.shape[-1], shape[-1]
+
+        def image(digit: Digit) -> Digit | None:
+            return (
+                digit
+                if digit.axis < last
+                else Digit(last, step)
+                if (step := digit.step * new // old)
+                else None
+            )
+
+        found = layout.mapped(shape, image)
+        return found.with_vector(
+            [*(digit for digit in digits(shape, last) if digit.step * old < new), *found.vector]
+        )
 
 
 # Rearranging tiles

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from wavec.dialect.build import PREDICATES
 from wavec.errors import CompileError
 from wavec.lowering.select import addresses, booleans, dwords, elements, flow, integers, memory, sums, vectors
 from wavec.lowering.select.addresses import Place
 from wavec.lowering.select.booleans import Bool
 from wavec.lowering.select.builder import Dword, Words
 from wavec.lowering.select.flow import Slot
-from wavec.lowering.select.kernel_ir import OpNode, Var
+from wavec.lowering.select.kernel_ir import OpNode, Region, Var
 from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
 from wavec.lowering.select.types import Type
 
@@ -170,9 +171,32 @@ def _raw_swap(b: Selector, node: OpNode) -> Selected:
     return Packed(_compare_and_swap(b, place, b.dwords(node.operands[1]), b.dwords(node.operands[0])))
 
 
+def _compared_and_swapped(body: Region) -> tuple[Var, Var] | None:
+    """The expected and the new value, if a generic update only puts one in place of the other."""
+    names, (current,) = [node.name for node in body.nodes], body.arguments
+    if names not in (["arith.cmpi", "arith.select"], ["arith.bitcast", "arith.cmpi", "arith.select"]):
+        return None
+    *casts, comparison, choice = body.nodes
+    inner = {current, *(node.result for node in body.nodes)}
+    bits = casts[0].result if casts and casts[0].operands[0] is current else current
+    others, (condition, new, old) = (
+        [each for each in comparison.operands if each is not bits],
+        choice.operands,
+    )
+    is_test = PREDICATES[comparison.number("predicate")] == "eq" and condition is comparison.result
+    is_swap = old is current and body.yielded[0] is choice.result and inner.isdisjoint([new, *others])
+    return (others[0], new) if is_test and is_swap and len(others) == 1 else None
+
+
 @lowers("memref.generic_atomic_rmw")
 def _generic(b: Selector, node: OpNode) -> Selected:
+    place, of = memory.indexed(b, node, node.operands), node.result.type
+    if of.bits >= 32 and (pair := _compared_and_swapped(node.regions[0])):
+        memory.note_written(b, place)
+        found, inside = _compare_and_swap(b, place, *map(b.dwords, pair)), _in_bounds(b, place, of.bits // 8)
+        return Packed([booleans.select(b, inside, word, 0) for word in found])
+
     def update(current: Sequence[Dword]) -> Sequence[Dword]:
         return b.dwords(node.result, b.lower(node.regions[0], [Packed(current)])[0])
 
-    return _update(b, memory.indexed(b, node, node.operands), node.result.type, update)
+    return _update(b, place, of, update)

@@ -4,12 +4,13 @@ import dataclasses
 import math
 
 from wavec.dialect import array_ops, ops, types
-from wavec.dialect.build import before, clone, replace, users, walk
-from wavec.dialect.layout import Digit, Layout, layout_of, lowest_bit, with_axis
+from wavec.dialect.build import before, clone, replace, users, value, walk
+from wavec.dialect.layout import Digit, Layout, digits, layout_of, log2, lowest_bit, tile_type, with_axis
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.across_waves import split_across_waves
+from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.swaps import swaps_between
-from wavec.lowering.tiles.windows import default_layout
+from wavec.lowering.tiles.windows import default_layout, whole_byte_run
 from wavec.machine.targets import Target
 
 _MOST_PIECES = 64  # of a slice
@@ -24,6 +25,10 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
         elif ops.Convert.matches(op) and needs_lds(op, target):
             with before(op):
                 replace(op, convert_in_pieces(op.operands[0], layout_of(op.result), piece_bytes(target)))
+        elif ops.Read.matches(op) and (whole := _layout_of_whole_bytes(ops.Read.of(op))):
+            with before(op):
+                read = ops.Read(op.operands[0]).emit(whole)
+                replace(op, convert_in_pieces(read, layout_of(op.result), piece_bytes(target)))
         elif _replicas_may_differ(op):
             with before(op):  # one replica tells the others what it found
                 found = clone(op, op.operands).result
@@ -39,6 +44,22 @@ def _replicas_may_differ(op: ir.Operation) -> bool:
         return False
     layout = layout_of(access.result)
     return None in (layout.threads if isinstance(access, ops.ReadModifyWrite) else layout.waves)
+
+
+def _layout_of_whole_bytes(read: ops.Read) -> Layout | None:
+    """A layout to read a packed tile in, if its own would cut through the bytes."""
+    if (run := whole_byte_run(types.stored_bits(read.tile))) == 1:
+        return None
+    view, layout = SharedView(read.tile), layout_of(read.result)
+    if stage := ops.Stage.defining(view.root):
+        axes = ops.Window.of(stage.window.owner.operation).axes
+        sharing = digits(types.shape_of(view.root), axes.index("u"))[: log2(run)]
+    else:
+        sharing = layout_of(ops.Share.of(view.root.owner.operation).tile).vector[: log2(run)]
+    own = [digit for digit in view.distances if view.buffer_digit(digit) in sharing]
+    if set(own).isdisjoint(layout.threads):
+        return None
+    return default_layout(layout.shape, types.bits_of(read.tile), 1 << len(layout.waves), own[0].axis)
 
 
 def needs_lds(conversion: ir.Operation, target: Target) -> bool:
@@ -67,6 +88,11 @@ def piece_bytes(target: Target) -> int:
 
 def convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
     layout = layout_of(tile)
+    if (run := whole_byte_run(types.stored_bits(tile))) > 1:
+        axis = layout.vector[0].axis if layout.vector else 0
+        sharing = tuple(Digit(axis, 1 << power) for power in range(log2(run)))
+        if not layout.vector[: len(sharing)] == wanted.vector[: len(sharing)] == sharing:
+            return _convert_as_bytes(tile, wanted, limit)
     cut = _cut(layout, wanted) if types.bytes_of(tile) > limit else None
     if cut is None:
         return ops.Read(ops.Share(tile).emit()).emit(wanted)
@@ -80,6 +106,17 @@ def convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
         piece = ops.Slice(whole, start, shape).emit(layout.resized(shape))
         pieces.append(convert_in_pieces(piece, goal.resized(shape), limit))
     return ops.Reshape(ops.Concatenate(pieces, axis + 1).emit(goal), wanted.shape).emit(wanted)
+
+
+def _convert_as_bytes(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
+    """Packed elements that part from their neighbours take a byte each on the way."""
+    layout, code = layout_of(tile), types.integer(types.bits_of(tile))
+    codes = value("arith.bitcast", [tile], tile_type(layout, code))
+    arrived = convert_in_pieces(
+        value("arith.extui", [codes], tile_type(layout, types.integer(8))), wanted, limit
+    )
+    codes = value("arith.trunci", [arrived], tile_type(wanted, code))
+    return value("arith.bitcast", [codes], tile_type(wanted, types.element_of(tile)))
 
 
 def _cut(layout: Layout, wanted: Layout) -> tuple[Digit, int] | None:

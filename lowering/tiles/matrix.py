@@ -54,7 +54,7 @@ def instruction_k(side: int, depth: int) -> int:
 
 def shapes(mma: ops.Mma, target: Target) -> dict[int, int]:
     """For each side of instruction that can compute an MMA, its greatest depth."""
-    (m, k), n = types.shape_of(mma.a), types.shape_of(mma.b)[1]
+    m, n, k = mma.sizes
     what = f"{types.describe(mma.a)} by {types.describe(mma.b)}"
     op, available = mma.op, depths(mma, target)
     if not available:
@@ -147,11 +147,17 @@ class MmaPlan:
         return self._layout(position, self.k, vector, lanes)
 
     def _layout(self, axis: int, k: int, vector: Sequence[int], lanes: Sequence[int]) -> Layout:
-        result = self.result
+        result, m = self.result, self.mma.sizes[0]
         rows = sides_of(result, self.side)[axis != lane_axis(result)]
+
+        def followed(wave: Digit | None) -> Digit | None:
+            if wave and axis == B and wave.axis == 0 and wave.step >= m:  # it picks a matrix of the batch
+                return Digit(0, wave.step // m * k)
+            return wave if wave and wave.axis == axis else None
+
         return Layout(
-            (result.shape[0], k) if axis == A else (k, result.shape[1]),
+            (result.shape[0], k) if axis == A else (result.shape[0] // m * k, result.shape[1]),
             tuple(Digit(1 - axis, step) for step in vector),
             (*rows, *(Digit(1 - axis, step) for step in lanes)),
-            tuple(digit if digit and digit.axis == axis else None for digit in result.waves),
+            tuple(map(followed, result.waves)),
         )

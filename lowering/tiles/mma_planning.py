@@ -1,12 +1,22 @@
 """Chooses the instruction, the orientation and each wave's part for each MMA."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import before, error_at, value
+from wavec.dialect.build import before, definition, error_at, value
 from wavec.dialect.definition import Control, Elementwise, kind_of
-from wavec.dialect.layout import LANE_BITS, Digit, Layout, SharedLayout, digits, log2, lowest_bit
+from wavec.dialect.layout import (
+    LANE_BITS,
+    Coordinate,
+    Digit,
+    Layout,
+    SharedLayout,
+    digits,
+    log2,
+    lowest_bit,
+    moved,
+)
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import matrix
 from wavec.lowering.tiles.matrix import ACCUMULATOR, SCALES_PER_REGISTER, A, B, MmaPlan, lane_axis, side_of
@@ -42,9 +52,10 @@ def plan_mma(mma: ops.Mma, known: Mapping[ir.Value, Layout], waves: int, target:
         and side_of(layout) in depth_of
         and lane_axis(layout) == position
         and all(digit.axis == position for digit in filter(None, layout.waves))
+        and _within_one_matrix(layout.lanes, mma.sizes[0 if position == A else 2])
     ]
     result = known.get(mma.result)
-    if result is None or not _is_accumulator(result, list(depth_of)):
+    if result is None or not _is_accumulator(result, list(depth_of), mma.sizes[0]):
         result = _choose_result(mma, depth_of, chained[0] if chained else None, waves, target)
     side = side_of(result) or 0
     for layout in chained:
@@ -54,9 +65,14 @@ def plan_mma(mma: ops.Mma, known: Mapping[ir.Value, Layout], waves: int, target:
     return MmaPlan(mma, result, _contiguous_k_lanes(mma, side, depth_of[side]), depth_of[side])
 
 
-def _is_accumulator(layout: Layout, sides: Sequence[int]) -> bool:
+def _within_one_matrix(chosen: Iterable[Digit | None], rows: int) -> bool:
+    """Whether no digit leads to another matrix of a batch."""
+    return all(digit.axis or digit.step < rows for digit in filter(None, chosen))
+
+
+def _is_accumulator(layout: Layout, sides: Sequence[int], rows: int) -> bool:
     side = side_of(layout)
-    if side is None or side not in sides:
+    if side is None or side not in sides or not _within_one_matrix((*layout.lanes, *layout.vector), rows):
         return False
     lanes, across = matrix.sides_of(layout, side)
     return len(across) == len(lanes) and all(digit.axis != lanes[0].axis for digit in across)
@@ -66,11 +82,46 @@ def _contiguous_k_lanes(mma: ops.Mma, side: int, depth: int) -> tuple[int, ...]:
     """Gives each lane enough neighbouring K for full-width reads, or for a register full of scales."""
     count = LANE_BITS - log2(side)
     if not mma.scales:
-        wanted = widest_run(types.bits_of(mma.a))
+        wanted = max(widest_run(_packing(mma, position)[1 - position]) for position in (A, B))
     else:
         wanted = depth if _is_rearranged(mma.scales[0]) else depth * SCALES_PER_REGISTER
     first = max(depth, min(wanted, lowest_bit(types.shape_of(mma.a)[1]) >> count))
     return tuple(first << power for power in range(count))
+
+
+def _packing(mma: ops.Mma, position: int) -> list[int]:
+    """For each axis of an operand, the bits of its narrowest source whose neighbours lie along that axis."""
+    factor = (mma.a, mma.b)[position]
+    narrowest = [types.bits_of(factor)] * 2
+    for tile, steps in _sources(factor):
+        if (neighbour := _neighbour(tile)) in steps:
+            axis = steps.index(neighbour)
+            narrowest[axis] = min(narrowest[axis], types.bits_of(tile))
+    return narrowest
+
+
+def _neighbour(tile: ir.Value) -> Coordinate | None:
+    """The step to the next element in memory, for a tile that comes from there or from wider elements."""
+    rank, access = len(types.shape_of(tile)), ops.Load.defining(tile) or ops.Stage.defining(tile)
+    if access and (window := ops.Window.defining(access.window)) and "u" in window.axes:
+        return Digit(window.axes.index("u"), 1).coordinate(rank)
+    return Digit(rank - 1, 1).coordinate(rank) if ops.Bitcast.defining(tile) else None
+
+
+def _sources(factor: ir.Value) -> Iterator[tuple[ir.Value, list[Coordinate]]]:
+    """The nearest tiles that an operand is computed from, and where a step along each axis leads in them."""
+    queue, seen = [(factor, [(1, 0), (0, 1)])], {factor}
+    for tile, steps in queue:
+        yield tile, steps
+        op = definition(tile)
+        if view := ops.View.defining(tile):
+            to_source = view.source_coordinate()
+            back = [-at for at in to_source((0,) * len(steps[0]))]
+            queue.append((view.tile, [moved(to_source(step), back) for step in steps]))
+        elif op and issubclass(kind_of(op), Elementwise | ops.Read) and len(queue) < _LOOKAHEAD:
+            operands = [each for each in op.operands if types.shape_of(each) and each not in seen]
+            seen.update(operands)
+            queue += [(operand, steps) for operand in operands]
 
 
 def _is_rearranged(tile: ir.Value) -> bool:
@@ -84,7 +135,7 @@ def _is_rearranged(tile: ir.Value) -> bool:
 def _choose_result(
     mma: ops.Mma, depth_of: Mapping[int, int], operand: Layout | None, waves: int, target: Target
 ) -> Layout:
-    shape, kept = types.shape_of(mma.result), _sharing_a_scale_register(mma)
+    shape, kept = types.shape_of(mma.result), _sharing_a_scale_register(mma) | _sharing_a_word(mma)
     if operand is not None:
         side = side_of(operand) or 0
         lanes = list(filter(None, operand.lanes[: log2(side)]))
@@ -106,7 +157,17 @@ def _choose_result(
 
 
 def _instruction_digits(mma: ops.Mma, axis: int, side: int, kept: set[Digit]) -> list[Digit]:
-    return sorted(digits(types.shape_of(mma.result), axis), key=kept.__contains__)[: log2(side)]
+    candidates = digits(mma.sizes[:2], axis)
+    return sorted(candidates, key=lambda digit: (digit in kept, -digit.step * (digit in kept)))[: log2(side)]
+
+
+def _sharing_a_word(mma: ops.Mma) -> set[Digit]:
+    """The digits of M and N along which packed elements share a word. They are best left within a thread."""
+    found: set[Digit] = set()
+    for axis in (A, B):
+        if (bits := _packing(mma, axis)[axis]) < 8:
+            found.update(digits(mma.sizes[:2], axis)[: log2(32 // bits)])
+    return found
 
 
 def _sharing_a_scale_register(mma: ops.Mma) -> set[Digit]:
@@ -137,14 +198,17 @@ def _split_among_waves(
             raise error_at(
                 mma.op, f"cannot split {types.describe(mma.result)} among {pinned} of {1 << len(given)} waves"
             )
+        free[0].sort(key=lambda digit: digit.step < mma.sizes[0])
         return [*free[1][: counts[1]], *free[0][: counts[0]]]
-    chosen = list(given)
+    # Waves that take different matrices of a batch share no operand, so that none is read twice.
+    batch = iter(digit for digit in free[0] if digit.step >= mma.sizes[0] and digit not in given)
+    chosen = [digit or next(batch, None) for digit in given]
 
     def merit(axis: int) -> tuple[bool, int]:
         splits = sum(digit.axis == axis for digit in filter(None, chosen))
         return axis == preferred_axis, one_wave.shape[axis] >> splits
 
-    for position, digit in enumerate(given):
+    for position, digit in enumerate(chosen):
         left = {axis: [d for d in free[axis] if d not in chosen] for axis in (0, 1)}
         if digit is None and (axes := [axis for axis in (0, 1) if left[axis]]):
             chosen[position] = left[max(axes, key=merit)][0]

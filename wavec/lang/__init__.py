@@ -68,6 +68,7 @@ from wavec.lang.matrix import mma
 from wavec.lang.memory import (
     atomic_add,
     atomic_and,
+    atomic_cas,
     atomic_exchange,
     atomic_max,
     atomic_min,
@@ -107,6 +108,7 @@ __all__ = [
     "associative_scan",
     "atomic_add",
     "atomic_and",
+    "atomic_cas",
     "atomic_exchange",
     "atomic_max",
     "atomic_min",

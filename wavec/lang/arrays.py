@@ -96,8 +96,8 @@ class ArrayPlace(RunTime):
     def write(self, tile: Tile, mask: Tile | None = None) -> None:
         tracer().array_ops.ArrayStore(*self._operands(mask), tile.value).emit()
 
-    def combine(self, kind: str, tile: Tile, mask: Tile | None) -> Any:
-        return tracer().array_ops.ArrayAtomic(*self._operands(mask), tile.value, kind).emit()
+    def combine(self, kind: str, tile: Tile, mask: Tile | None, expected: Any = None) -> Any:
+        return tracer().array_ops.ArrayAtomic(*self._operands(mask), tile.value, kind, expected).emit()
 
     def _operands(self, mask: Tile | None) -> tuple[Any, Any, Any, Any]:
         array = self.array

@@ -89,18 +89,11 @@ def _atomic(name: str, signed: str, unsigned: str, floating: str | None = None) 
 
     def atomic(target: Place, value: Any, *, mask: Any = None) -> Tile:
         """Combines a value into memory, and gives the elements that were there."""
-        place, mask = _place(target).masked(mask)
-        dtype = place.dtype
+        dtype = _place(target).dtype
         kind = {"signed": signed, "unsigned": unsigned, "float": floating}.get(dtype.kind)
         if kind is None or dtype.bits < (16 if kind == "addf" else 32):
             raise CompileError(f"there is no atomic {name} of {dtype}")
-        tile = _fitted(value, place, dtype)
-        tracer().effects += 1
-        if isinstance(place, ArrayPlace):
-            old = place.combine(kind, tile, _fitted_mask(mask, place))
-        else:
-            old = tracer().ops.Atomic(kind, tile.value, place.emit(), _window_mask(mask, place)).emit()
-        return Tile(old, dtype, place.extent).reshape(place.shape)
+        return _combine(kind, target, value, mask)
 
     atomic.__name__ = atomic.__qualname__ = f"atomic_{name}"
     return atomic
@@ -113,6 +106,25 @@ atomic_and = _atomic("and", "andi", "andi")
 atomic_or = _atomic("or", "ori", "ori")
 atomic_xor = _atomic("xor", "xori", "xori")
 atomic_exchange = _atomic("exchange", "assign", "assign", "assign")
+
+
+def atomic_cas(target: Place, expected: Any, value: Any, *, mask: Any = None) -> Tile:
+    """Compare-and-swap: stores `value` where memory has the bits of `expected`. Gives what was there."""
+    if (dtype := _place(target).dtype).bits < 32:
+        raise CompileError(f"there is no atomic compare-and-swap of {dtype}")
+    return _combine("assign", target, value, mask, _fitted(expected, target, dtype).value)
+
+
+def _combine(kind: str, target: Place, value: Any, mask: Any, expected: Any = None) -> Tile:
+    place, mask = target.masked(mask)
+    tile = _fitted(value, place, place.dtype)
+    tracer().effects += 1
+    if isinstance(place, ArrayPlace):
+        old = place.combine(kind, tile, _fitted_mask(mask, place), expected)
+    else:
+        mask = _window_mask(True if mask is None and expected is not None else mask, place)
+        old = tracer().ops.Atomic(kind, tile.value, place.emit(), mask, expected).emit()
+    return Tile(old, place.dtype, place.extent).reshape(place.shape)
 
 
 def _refuse_hints(given: object) -> None:

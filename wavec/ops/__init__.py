@@ -11,6 +11,7 @@ from wavec.ops.attention import (
     scaled_dot_product_attention,
 )
 from wavec.ops.execution import last_plan
+from wavec.ops.linear import grouped_mx_linear, mx_linear
 from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul, shuffle_scales, shuffle_weights
 from wavec.ops.mx_storage import as_mx
 from wavec.ops.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
@@ -25,9 +26,11 @@ __all__ = [
     "flash_attn_varlen_func",
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
+    "grouped_mx_linear",
     "last_plan",
     "layer_norm",
     "layer_norm_backward",
+    "mx_linear",
     "quantize_mx",
     "rms_norm",
     "rms_norm_backward",

@@ -8,7 +8,18 @@ from wavec.dialect.definition import Control, Elementwise, Op, is_tile_op
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
-from wavec.lowering.tiles.distribute import arrays, elements, global_memory, mma, permutations, scans, vectors  # noqa: F401 (they register)
+
+# Importing a module registers its lowerings.
+from wavec.lowering.tiles.distribute import (  # noqa: F401
+    arrays,
+    bitcasts,
+    elements,
+    global_memory,
+    mma,
+    permutations,
+    scans,
+    vectors,
+)
 from wavec.lowering.tiles.distribute.fragments import chunk_types, of_chunks
 from wavec.lowering.tiles.distribute.pipelining import overlap_barriers
 from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups

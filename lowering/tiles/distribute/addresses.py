@@ -15,7 +15,7 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.thread import Thread, branch
 from wavec.lowering.tiles.facts import constant_of
 from wavec.lowering.tiles.kernel import loop_depth
-from wavec.lowering.tiles.numbering import numbered
+from wavec.lowering.tiles.numbering import numbered, scope
 from wavec.lowering.tiles.scalars import Number
 from wavec.lowering.tiles.windows import Window, whole_byte_run
 
@@ -51,7 +51,7 @@ class Address(ABC):
     def _store(self, data: ir.Value, start: int, attributes: dict[str, Any]) -> None: ...
 
     @abstractmethod
-    def atomic(self, kind: str, data: ir.Value) -> ir.Value: ...
+    def atomic(self, kind: str, data: ir.Value, expected: ir.Value | None) -> ir.Value: ...
 
 
 def _pieces(size: int) -> list[tuple[int, int]]:
@@ -73,9 +73,13 @@ class FlatAddress(Address):
     def _store(self, data: ir.Value, start: int, attributes: dict[str, Any]) -> None:
         create("vector.maskedstore", [*self._operands(start, vectors.length(data)), data], [], attributes)
 
-    def atomic(self, kind: str, data: ir.Value) -> ir.Value:
+    def atomic(self, kind: str, data: ir.Value, expected: ir.Value | None) -> ir.Value:
         def update() -> list[ir.Value]:
-            return [_atomic(kind, data, _view(self.memory, self.offset, data.type.element_type), 0)]
+            return [
+                read_modify_write(
+                    kind, data, expected, _view(self.memory, self.offset, data.type.element_type), 0
+                )
+            ]
 
         return branch(self.valid, update, lambda: [vectors.zeros(data.type)], [data.type])[0]
 
@@ -94,17 +98,28 @@ class BufferAddress(Address):
     def _store(self, data: ir.Value, start: int, attributes: dict[str, Any]) -> None:
         create("vector.store", [data, self.memory, scalars.index(self.at(start))], [], attributes)
 
-    def atomic(self, kind: str, data: ir.Value) -> ir.Value:
+    def atomic(self, kind: str, data: ir.Value, expected: ir.Value | None) -> ir.Value:
         if vectors.length(data) == 1:
-            return _atomic(kind, data, self.memory, self.at())
+            return read_modify_write(kind, data, expected, self.memory, self.at())
         operands = [data, self.memory, scalars.materialize(self.at())]
         return value("amdgpu.raw_buffer_atomic_fadd", operands, data.type, **segments(1, 1, 1, 0))
 
 
-def _atomic(kind: str, data: ir.Value, memory: ir.Value, at: Number) -> ir.Value:
-    operands = [vectors.extract(data, 0), memory, scalars.index(at)]
-    attributes = {"kind": ops.ATOMIC_KINDS[kind], "wavec.may_flush": kind == "addf"}
-    return vectors.splat(value("memref.atomic_rmw", operands, data.type.element_type, **attributes), 1)
+def read_modify_write(
+    kind: str, data: ir.Value, expected: ir.Value | None, memory: ir.Value, at: Number, **attributes: Any
+) -> ir.Value:
+    """One atomic, on a vector of one element. With the scalar `expected`, it is a compare-and-swap."""
+    new, place = vectors.extract(data, 0), [memory, scalars.index(at)]
+    if expected is None:
+        attributes |= {"kind": ops.ATOMIC_KINDS[kind], "wavec.may_flush": kind == "addf"}
+        return vectors.splat(value("memref.atomic_rmw", [new, *place], new.type, **attributes), 1)
+    bits = types.integer(new.type.width)
+    wanted = value("arith.bitcast", [expected], bits)
+    op = create("memref.generic_atomic_rmw", place, [new.type], attributes, regions=1)
+    with ir.InsertionPoint(body := op.regions[0].blocks.append(new.type)), scope():
+        matches = scalars.compare("eq", value("arith.bitcast", [old := body.arguments[0]], bits), wanted)
+        create("memref.atomic_yield", [value("arith.select", [matches, new, old], new.type)])
+    return vectors.splat(op.result, 1)
 
 
 class WindowAddresses:

@@ -9,6 +9,7 @@ from wavec.dialect.layout import Coordinate, Layout, digits, layout_of, log2
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
+from wavec.lowering.tiles.distribute.addresses import read_modify_write
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
 from wavec.lowering.tiles.distribute.shared_memory import UNORDERED
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
@@ -69,9 +70,9 @@ def _atomic(op: array_ops.ArrayAtomic, thread: Thread) -> Fragment:
     array = value("memref.view", runs.place(0), whole)
 
     def update(first: Coordinate, offset: ir.Value) -> list[ir.Value]:
-        operands = [thread.fragments[op.tile].at(first), array, scalars.index(offset)]
-        old = value("memref.atomic_rmw", operands, runs.element, kind=ops.ATOMIC_KINDS[op.kind], **UNORDERED)
-        return [vectors.splat(old, 1)]
+        data = vectors.splat(thread.fragments[op.tile].at(first), 1)
+        expected = op.expected and thread.fragments[op.expected].at(first)
+        return [read_modify_write(op.kind, data, expected, array, offset, **UNORDERED)]
 
     found = [
         branch(

@@ -5,9 +5,9 @@ import functools
 import itertools
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import PREDICATES, attribute, create, error_at, value
+from wavec.dialect.build import PREDICATES, attribute, create, value
 from wavec.dialect.definition import PREFIX
-from wavec.dialect.layout import Coordinate, Layout, layout_of, moved, with_axis
+from wavec.dialect.layout import Coordinate, Layout, layout_of, log2, moved, with_axis
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import vectors
@@ -26,8 +26,9 @@ from wavec.lowering.tiles.swaps import Swap, in_words, swaps_between
 
 def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
     layout = layout_of(op.results[0])
+    if 6 in map(types.bits_of, (op.operands[0], op.results[0])):
+        layout = _in_long_runs(layout)
     elements = [types.element_of(result) for result in op.results]
-    _check_whole_bytes(op, layout)
     result_types = [ir.VectorType.get([1 << len(layout.vector)], element) for element in elements]
     attributes = {name: op.attributes[name] for name in op.attributes if not name.startswith(PREFIX)}
     operands = _rebased_comparison(thread, op, layout) or [
@@ -45,16 +46,17 @@ def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
 
 def _unpacked(fragment: Fragment, layout: Layout, first: Coordinate) -> ir.Value:
     chunk = fragment.chunk(layout, first)
-    return vectors.bitcast(chunk, fragment.element) if vectors.is_packed(fragment.element) else chunk
+    if not vectors.is_packed(fragment.element):
+        return chunk
+    return vectors.part(vectors.bitcast(chunk, fragment.element), 0, len(layout.chunk_offsets))
 
 
-def _check_whole_bytes(op: ir.Operation, layout: Layout) -> None:
-    for tile in (*op.operands, *op.results):
-        bits = types.bits_of(tile)
-        if vectors.is_packed(types.element_of(tile)) and (bits << len(layout.vector)) % 8:
-            raise error_at(
-                op, f"cannot compute on {types.describe(tile)} here: threads would share its bytes"
-            )
+def _in_long_runs(layout: Layout) -> Layout:
+    """With chunks of up to a block of 32 neighbours, which gfx950 converts to or from FP6 at once."""
+    along = layout.local_digits(layout.vector[0].axis) if layout.vector else []
+    return layout.with_vector(
+        [*dict.fromkeys([*layout.vector, *along])][: max(log2(ops.SCALE_BLOCK), len(layout.vector))]
+    )
 
 
 def _rebased_comparison(thread: Thread, op: ir.Operation, layout: Layout) -> list[Fragment] | None:
@@ -100,7 +102,6 @@ def _less_position(thread: Thread, limits: Fragment, layout: Layout, axis: int) 
 @lower.register
 def _splat(op: ops.Splat, _thread: Thread) -> Fragment:
     layout = layout_of(op.result)
-    _check_whole_bytes(op.op, layout)
     chunk = vectors.packed(vectors.splat(op.scalar, 1 << len(layout.vector)))
     return of_chunks(op.scalar.type, layout, [chunk] * len(layout.chunks))
 

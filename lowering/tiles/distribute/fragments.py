@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from wavec.dialect.build import value
-from wavec.dialect.definition import refuse
 from wavec.dialect.layout import Coordinate, Layout, moved
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.distribute import vectors
@@ -39,14 +38,12 @@ class Fragment:
         """Packed elements move as whole bytes where they stay together in them."""
         bits = self.element.width
         run = whole_byte_run(bits)
-        if len(places) % run:
-            refuse(f"threads would share the bytes of {self.element}: convert it to a wider type first")
         firsts, size = places[::run], run * bits // 8
         if places == [(source, at - at % run + step) for source, at in firsts for step in range(run)]:
             return vectors.assemble(
                 [(source, at // run * size + byte) for source, at in firsts for byte in range(size)]
             )
-        return vectors.to_bytes(
+        return vectors.packed(
             vectors.assemble([(vectors.bitcast(source, self.element), at) for source, at in places])
         )
 

@@ -106,5 +106,9 @@ def _atomic(op: ops.Atomic, thread: Thread) -> Fragment:
     runs = layout.with_vector(window.run_digits(layout, window.longest_run(op)))
     at = WindowAddresses(thread, window, runs, atomic=True)
     chunks = _wanted(thread, runs, op.mask)
-    found = [at(first, wanted).atomic(op.kind, data.chunk(runs, first)) for first, wanted in chunks]
+    expected = op.expected and thread.fragments[op.expected]
+    found = [
+        at(first, wanted).atomic(op.kind, data.chunk(runs, first), expected and expected.at(first))
+        for first, wanted in chunks
+    ]
     return of_chunks(window.element, runs, found)

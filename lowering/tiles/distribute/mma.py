@@ -28,13 +28,18 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
         for tile, layout in zip(operands, layouts, strict=True)
     ]
 
-    def coordinate(position: int, row: int, k: int) -> Coordinate:
-        return (row, k) if position == A else (k, row)
+    height, _, depth = mma.sizes
+
+    def coordinate(position: int, first: Coordinate, k: int, block: int = 1) -> Coordinate:
+        """In an operand or its scales, for a chunk of the result. B's rows also count through a batch."""
+        return (
+            (first[0], k // block) if position == A else ((first[0] // height * depth + k) // block, first[1])
+        )
 
     @functools.cache
-    def operand(position: int, row: int, k: int) -> ir.Value:
+    def operand(position: int, at: Coordinate) -> ir.Value:
         fragment = fragments[position]
-        data = fragment.chunk(layouts[position], coordinate(position, row, k))
+        data = fragment.chunk(layouts[position], at)
         return vectors.extract(data, 0) if plan.depth == 1 else vectors.bitcast(data, fragment.element)
 
     @functools.cache
@@ -43,9 +48,9 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
         places = [(source, index if index < vectors.length(source) else -1) for index in indices]
         return vectors.bitcast(vectors.assemble(places), ir.Float8E8M0FNUType.get())
 
-    def scale(position: int, row: int, k: int) -> tuple[ir.Value, ir.Attribute]:
+    def scale(position: int, first: Coordinate, k: int) -> tuple[ir.Value, ir.Attribute]:
         """A register of scales, and which of its bytes to use."""
-        block = coordinate(position, row, k // SCALE_BLOCK)
+        block = coordinate(position, first, k, SCALE_BLOCK)
         source, index = fragments[matrix.A_SCALE + position].find(block) if mma.scales else (unit_scale, 0)
         byte = index % SCALES_PER_REGISTER
         return scale_register(source, index - byte), _i32(byte)
@@ -67,9 +72,12 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
     chunks = sorted(enumerate(plan.result.chunks), key=lambda chunk: chunk[1][outer])
     for k in layouts[A].positions(1, [Digit(1, step) for step in (*plan.k_vector, *plan.k_lanes)]):
         for number, first in chunks:
-            inputs = [*(operand(position, first[position], k) for position in order), sums[number]]
+            inputs = [
+                *(operand(position, coordinate(position, first, k)) for position in order),
+                sums[number],
+            ]
             if is_scaled:
-                registers, picks = zip(*(scale(at, first[at], k) for at in order), strict=True)
+                registers, picks = zip(*(scale(at, first, k) for at in order), strict=True)
                 inputs += registers
                 attributes["scalesIdxA"], attributes["scalesIdxB"] = picks
             sums[number] = value(name, inputs, sums[number].type, **attributes)

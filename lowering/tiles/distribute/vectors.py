@@ -6,6 +6,7 @@ from wavec.dialect import types
 from wavec.dialect.build import number_attribute, value
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.numbering import numbered
+from wavec.lowering.tiles.windows import whole_byte_run
 
 Place = tuple[ir.Value, int]  # a vector, and an index into it
 
@@ -14,10 +15,15 @@ def is_packed(element: ir.Type) -> bool:
     return bool(1 < element.width < 8)
 
 
+def in_whole_bytes(count: int, element: ir.Type) -> int:
+    """A few packed elements are padded with undefined ones, up to this many."""
+    return count + -count % whole_byte_run(element.width)
+
+
 @numbered
 def vector_type(count: int, element: ir.Type) -> ir.Type:
     if is_packed(element):
-        return bytes_type(count * element.width // 8)
+        return bytes_type(in_whole_bytes(count, element) * element.width // 8)
     return ir.VectorType.get([count], element)
 
 
@@ -71,7 +77,12 @@ def bitcast(vector: ir.Value, element: ir.Type) -> ir.Value:
 
 def packed(vector: ir.Value) -> ir.Value:
     """A result of arithmetic, in the form in which it travels."""
-    return to_bytes(vector) if is_packed(vector.type.element_type) else vector
+    if not is_packed(element := vector.type.element_type):
+        return vector
+    count = length(vector)
+    return to_bytes(
+        assemble([(vector, at if at < count else -1) for at in range(in_whole_bytes(count, element))])
+    )
 
 
 def to_bytes(vector: ir.Value) -> ir.Value:

@@ -1,0 +1,132 @@
+"""`mx_linear` and `grouped_mx_linear`, against plain NumPy on dequantised weights."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import wavec
+from wavec import ops
+from wavec.references import mx
+from wavec.targets import TARGET_NAMES
+
+BF16 = ml_dtypes.bfloat16
+HOSTS = [("cpu", None), ("reference", None)]
+BACKENDS = [*HOSTS, *(("emulator", target) for target in TARGET_NAMES)]
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def weights(*shape, format="fp4"):
+    """Codes, scales, and the numbers that they stand for."""
+    stored = mx.quantize(normal(*shape), format)
+    return *stored, mx.dequantize(*stored, format)
+
+
+def assert_close(found, expected):
+    """To the rounding of the result's type, and of a sum in float32."""
+    assert found.shape == expected.shape
+    rounding, largest = float(ml_dtypes.finfo(found.dtype).eps) / 2, abs(expected).max(initial=0)
+    np.testing.assert_allclose(found.astype(float), expected, rtol=rounding, atol=2.0**-18 * largest)
+
+
+@pytest.mark.parametrize(("backend", "target"), BACKENDS)
+@pytest.mark.parametrize(
+    ("rows", "n", "k", "format", "dtype"),
+    [
+        ((), 70, 96, "fp4", BF16),
+        ((2, 3), 33, 8224, "fp4", np.float16),
+        ((40,), 130, 288, "fp8_e4m3", BF16),
+        ((150,), 20, 160, "fp6_e2m3", np.float32),
+    ],
+)
+def test_linear(backend, target, rows, n, k, format, dtype):
+    x, bias, (codes, scales, dense) = (
+        normal(*rows, k, dtype=dtype),
+        normal(n, dtype=dtype),
+        weights(n, k, format=format),
+    )
+    with wavec.use(backend, target):
+        y = ops.mx_linear(x, codes, scales, format, bias)
+    assert y.dtype == dtype
+    assert_close(y, x.astype(float) @ dense.T + bias.astype(float))
+
+
+@pytest.mark.parametrize(("backend", "target"), BACKENDS)
+def test_quantized_activations(backend, target):
+    x, bias, (codes, scales, dense) = normal(20, 288, dtype=BF16), normal(48), weights(48, 288)
+    with wavec.use(backend, target):
+        y = ops.mx_linear(x, codes, scales, bias=bias, activations="fp8_e4m3")
+    assert_close(y, mx.dequantize(*mx.quantize(x, "fp8_e4m3"), "fp8_e4m3") @ dense.T + bias)
+
+
+def grouped(x, dense, bias, ends):
+    experts = np.searchsorted(ends, np.arange(len(x)), side="right")
+    dense, bias = (np.concatenate([each, np.zeros_like(each[:1])]) for each in (dense, bias))
+    return np.einsum("rk,rnk->rn", x.astype(float), dense[experts]) + bias[experts].astype(float)
+
+
+@pytest.mark.parametrize(("backend", "target"), BACKENDS)
+@pytest.mark.parametrize(("ends", "gathers"), [([0, 17, 17, 18, 50], True), ([140, 141, 300], False)])
+def test_experts(backend, target, ends, gathers):
+    """With empty experts, and rows after the last."""
+    ends, count = np.int32(ends), ends[-1] + 3
+    x, bias = normal(9 if gathers else count, 96, dtype=BF16), normal(len(ends), 72, dtype=BF16)
+    codes, scales, dense = weights(len(ends), 72, 96)
+    rows = np.arange(count, dtype=np.int32) * 7 % 9 if gathers else None
+    with wavec.use(backend, target):
+        y = ops.grouped_mx_linear(x, codes.reshape(len(ends), 72, 3, 16), scales, ends, bias=bias, rows=rows)
+    assert_close(y, grouped(x[rows] if gathers else x, dense, bias, ends))
+    assert len(ops.last_plan().stages) == 1
+
+
+@pytest.mark.parametrize(("backend", "target"), [*HOSTS, ("emulator", "gfx942")])
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 8, 32), (2, 0, 32), (2, 8, 0)])
+def test_empty_problems(backend, target, m, n, k):
+    (codes, scales, _), bias = weights(n, k), normal(n)
+    with wavec.use(backend, target):
+        y = ops.mx_linear(normal(m, k, dtype=BF16), codes, scales, bias=bias)
+    assert_close(y, np.zeros((m, n)) + bias)
+
+
+@pytest.mark.parametrize(
+    ("backend", "target"), [("cpu", None), ("emulator", "gfx942"), ("emulator", "gfx950")]
+)
+@pytest.mark.parametrize("is_grouped", [False, True])
+def test_gradients(backend, target, is_grouped):
+    experts = (3,) * is_grouped
+    codes, scales, dense = map(torch.from_numpy, weights(*experts, 40, 160))
+    x, bias = (torch.tensor(normal(*shape)).half().requires_grad_() for shape in ((6, 160), (*experts, 40)))
+    rows, ends = torch.tensor([5, 0, 5, 2, 1, 5, 4]), torch.tensor([2, 2, 6], dtype=torch.int32)
+    with wavec.use(backend, target):
+        if is_grouped:
+            y = ops.grouped_mx_linear(x, codes, scales, ends, bias=bias, rows=rows)
+            owners = [0, 0, 2, 2, 2, 2]
+            exact = torch.einsum("rk,rnk->rn", x.double()[rows[:6]], dense[owners]) + bias.double()[owners]
+        else:
+            y, exact = ops.mx_linear(x, codes, scales, bias=bias), x.double() @ dense.T + bias.double()
+    dy = torch.tensor(normal(*y.shape)).half()
+    expected = torch.autograd.grad(exact, (x, bias), dy[:6].double())
+    torch.testing.assert_close(torch.autograd.grad(y, (x, bias), dy), expected, rtol=2**-10, atol=2**-14)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"offsets": np.int32([3, 2])}, "must rise"),
+        ({"offsets": np.int32([3, 5])}, "at most 4"),
+        ({"offsets": np.int64([1, 2])}, "int32"),
+        ({"offsets": np.int32([4])}, "must have shape"),
+        ({"rows": np.int32([0, 4, 1, 1])}, "rows must lie"),
+        ({"x": normal(4, 64)}, "must have 32 elements"),
+        ({"bias": normal(8)}, "bias must have shape"),
+        ({"activations": "int4"}, "must be one of"),
+    ],
+)
+def test_refusals(changes, message):
+    codes, scales, _ = weights(2, 8, 32)
+    given = {"x": normal(4, 32), "weight": codes, "weight_scale": scales, "offsets": np.int32([1, 4])}
+    with pytest.raises(wavec.Error, match=message):
+        ops.grouped_mx_linear(**given | changes)
