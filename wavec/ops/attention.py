@@ -6,7 +6,8 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from wavec.errors import Unsupported
-from wavec.ops.dispatch import call, number, shape_of
+from wavec.ops.dispatch import call, integer, number, shape_of
+from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor, library_of
 from wavec.plans.records.attention import AttentionBackward, AttentionForward
 from wavec.plans.records.attention.shapes import DESCALES, AttentionOptions
@@ -26,6 +27,7 @@ class Extras(TypedDict, total=False):
     v_descale: float | Tensor | None
 
 
+@named(q="query", k="key", v="value", mask="attn_mask")
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -57,6 +59,7 @@ def scaled_dot_product_attention(
     return heads_first(_forward(inputs, options, extras), options)
 
 
+@named(mask="attn_mask")
 def flash_attn_func(
     q: Tensor,
     k: Tensor,
@@ -82,6 +85,7 @@ def flash_attn_func(
     return _forward(inputs, options, extras, return_attn_probs)
 
 
+@named(mask="attn_mask")
 def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
@@ -138,6 +142,7 @@ def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **keyword
     return flash_attn_varlen_func(q, *_unpacked("kv", kv, 4), *args, **keywords)
 
 
+@named(mask="attn_mask", out="o")
 def attention_backward(
     do: Tensor,
     q: Tensor,
@@ -234,8 +239,8 @@ def _options(
             bool(extras.get("bottom_right", layout != "bhsd")),
             number("softcap", softcap),
             number("dropout_p", dropout_p),
-            int(longest[0]),
-            int(longest[1]),
+            integer(longest[0]),
+            integer(longest[1]),
             extras.get("rounding", "nearest_even"),
             bool(extras.get("atomic32", True)),
             bool(deterministic),

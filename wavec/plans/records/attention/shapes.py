@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from wavec.lazy import NDArray, np
 from wavec.plans.op import FLOATS, FP8, Op
 from wavec.plans.views import BY_VALUE, TensorSpec, View
+from wavec.references.dropout import COUNTERS_PER_HEAD
 from wavec.references.rounding import ROUNDINGS
 
 DESCALES = ("q_descale", "k_descale", "v_descale")
@@ -78,6 +79,28 @@ class AttentionOp(Op[AttentionOptions]):
         """The window, with bounds no farther than hides nothing."""
         reach = max(self.shape.queries, self.shape.keys)
         return min(self.options.window_left, reach), min(self.options.window_right, reach)
+
+    def flops(self, indices: Mapping[str, NDArray[Any]]) -> int:
+        sizes = self.shape
+        pairs = sizes.batch * sizes.queries * sizes.keys
+        if indices:
+            queries, keys = (np.diff(indices[f"cu_seqlens_{name}"].astype(np.int64)) for name in "qk")
+            pairs = int(queries @ keys)
+        over_keys, over_values = (3, 2) if "do" in self.inputs else (1, 1)
+        return 2 * sizes.heads * pairs * (over_keys * sizes.dim + over_values * sizes.value_dim)
+
+    def axes(self) -> Mapping[str, str]:
+        layout = self.options.layout
+        named = dict.fromkeys((*QUERY_TENSORS, *KEY_TENSORS), layout)
+        named |= dict.fromkeys(("lse", "dlse"), "hs" if self.packed else "bhs")
+        named |= dict.fromkeys(("mask", "dmask", "probs"), "bhss") | dict.fromkeys(("sinks", "dsinks"), "h")
+        named |= dict.fromkeys(("alibi_slopes", *DESCALES), "bh")
+        named |= dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "seed", "offset"), "")
+        whole = dict.fromkeys(map(ord, "bsd" if self.packed else "sd"), ".")
+        return {name: letters.translate(whole) for name, letters in named.items()}
+
+    def counters(self) -> Mapping[str, tuple[str, int]]:
+        return {"offset": ("b", self.shape.heads * COUNTERS_PER_HEAD)} if self.options.dropout_p else {}
 
     def check_indices(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         for name, longest in (("q", self.shape.queries), ("k", self.shape.keys)):
@@ -171,6 +194,6 @@ class AttentionOp(Op[AttentionOptions]):
         self.expect("cu_seqlens_k", (bounds,), ("int32",))
         longest = self.options.max_seqlen_q, self.options.max_seqlen_k
         self.require(
-            longest[0] >= 0 and longest[1] >= 0, f"max_seqlen_q or max_seqlen_k is negative: {longest}"
+            (longest[0] >= 0) & (longest[1] >= 0), f"max_seqlen_q or max_seqlen_k is negative: {longest}"
         )
         return Shape(bounds - 1, q["h"], k["h"], *longest, q["d"], v["d"])
