@@ -112,6 +112,11 @@ class _Loop:
         is_gemm = not any(any(map(ops.Mma.matches, pipeline.sources(factors(mma.op)))) for mma in mmas)
         deepest = 3 if copies and is_gemm and all(map(ops.Mma.matches, consumers(staged))) else 2
         fitting = [stages for stages in range(2, deepest + 1) if self.lds_needed(stages) <= self.lds_limit()]
+        # With no room for a third buffer, spare registers are that stage. Twice as many hold the operands.
+        fetched = sum(types.bytes_of(op.result) for op in staged)
+        has_spares = carried + 3 * fetched <= VECTOR_REGISTERS * 4 * WAVE_SIZE * min(waves, SIMDS)
+        if deepest == 3 and fitting and 3 * fetched > self.target.lds_bytes and has_spares:
+            return 3
         fewest = 2 if copies else 1  # copies need two buffers, and are worth a workgroup
         return max((stages for stages in fitting if resident(stages) == resident(fewest)), default=1)
 
