@@ -60,8 +60,8 @@ class Band(NamedTuple):
             cut |= column < row + shape[0] - 1 + self.low
         return cut
 
-    def sees(self, row: wl.Tile, column: wl.Tile, shape: tuple[int, ...]) -> Any:
-        diagonal, key = wl.iota((shape[0], 1), 0) + (row - column), wl.iota((1, shape[1]), 1)
+    def sees(self, query: wl.Tile, column: wl.Tile, columns: int) -> Any:
+        diagonal, key = query - column, wl.iota((1, columns), 1)
         last = self.keys - 1 - column
         seen = key <= (last if self.high is None else wl.minimum(diagonal + self.high, last))
         return seen if self.low is None else seen & (key >= diagonal + self.low)

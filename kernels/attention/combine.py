@@ -6,45 +6,47 @@ from typing import Any
 import wavec.lang as wl
 from wavec.kernels.attention.features import Integers, Statistic, tokens_of
 from wavec.kernels.attention.scores import LOWEST, log_sum_exp
-from wavec.kernels.ordering import place_in_grid
-
-_PARTS_AT_ONCE = 16
+from wavec.kernels.attention.tiling import Tiling
 
 
-@wl.kernel(waves=1)
+@wl.kernel(waves=lambda WAVES: WAVES)
 def combine(
-    out_parts: wl.Tensor[wl.f32, 5],
-    row_maxima: wl.Tensor[wl.f32, 4, wl.unaligned],
-    row_sums: wl.Tensor[wl.f32, 4, wl.unaligned],
+    out_parts: wl.Tensor[wl.f32, 4],
+    row_maxima: Statistic,
+    row_sums: Statistic,
     out: wl.Tensor[4],
     lse: Statistic,
-    longest_q: wl.i32,
+    tiling: Tiling,
     cu_seqlens_q: Integers | None = None,
     VALUE_DIM: wl.Const = 128,
     ROUNDING: wl.Const = "nearest_even",
-    PARTS: wl.Const = 64,
+    ROWS: wl.Const = 1,
+    PARTS: wl.Const = 16,
+    WAVES: wl.Const = 1,
 ) -> None:
-    """A workgroup has one query. The parts, `PARTS` at most, lie along the axis after the tokens."""
-    batch, head, row = place_in_grid(out.shape[1], longest_q)
-    out_parts, row_maxima, row_sums, out, lse = (
-        tokens_of(tensor, batch, head, cu_seqlens_q) for tensor in (out_parts, row_maxima, row_sums, out, lse)
+    """A workgroup has `ROWS` rows of one split tile, and takes in `PARTS` of its splits at a time."""
+    tile, row = wl.workgroup(0), wl.workgroup(1) * ROWS
+    rows = tiling.rows(tile, cu_seqlens_q, ROWS, row)
+
+    def fetch(tensor: wl.View, part: Any, *columns: int, other: float = 0.0) -> Any:
+        window = tensor[tile].tile(part, row, *[0 for _ in columns], (PARTS, ROWS, *columns))
+        return wl.load(window, other=other, prefetch=True).reshape((PARTS, ROWS, *(columns or [1])))
+
+    row_max, total, sums = (
+        wl.full((1, ROWS, 1), LOWEST),
+        wl.zeros((1, ROWS, 1)),
+        wl.zeros((1, ROWS, VALUE_DIM)),
     )
-
-    def statistics(first: Any, count: int, prefetch: bool = False) -> tuple[Any, Any]:
-        maxima = wl.load(row_maxima[row].tile(first, (count,)), other=-math.inf, prefetch=prefetch)
-        return maxima[:, None], wl.load(row_sums[row].tile(first, (count,)), prefetch=prefetch)[:, None]
-
-    maxima, totals = statistics(0, PARTS)
-    row_maximum = wl.maximum(maxima.max(0), LOWEST)
-    total = (totals * wl.exp(maxima - row_maximum, fast=True)).sum(0)
-    sums = wl.zeros((_PARTS_AT_ONCE, VALUE_DIM))
-    for part in wl.pipeline(0, row_sums.shape[1], _PARTS_AT_ONCE):
-        own_maxima, own_totals = statistics(part, _PARTS_AT_ONCE, prefetch=True)
-        block = wl.load(out_parts[row].tile(part, 0, sums.shape), prefetch=True)
-        sums += block * (own_totals * wl.exp(own_maxima - row_maximum, fast=True))
-    result = sums.sum(0) * wl.where(total == 0, 0.0, 1 / total)
-    wl.store(out.tile(row, 0, (1, VALUE_DIM)), result.to(out.dtype, rounding=ROUNDING))
-    wl.store(lse.tile(row, (1,)), log_sum_exp(row_maximum, total)[0])
+    for part in wl.pipeline(0, tiling.splits, PARTS):
+        maxima = fetch(row_maxima, part, other=-math.inf)
+        new_max = wl.maximum(row_max, maxima.max(0))
+        decay = wl.exp(row_max - new_max, fast=True)
+        weights = fetch(row_sums, part) * wl.exp(maxima - new_max, fast=True)
+        row_max, total = new_max, total * decay + weights.sum(0)
+        sums = sums * decay + (fetch(out_parts, part, VALUE_DIM) * weights).sum(0)
+    result = sums * wl.where(total == 0, 0.0, 1 / total)
+    wl.store(rows.window(out, VALUE_DIM), result[0].to(out.dtype, rounding=ROUNDING))
+    wl.store(rows.window(lse), log_sum_exp(row_max, total)[0])
 
 
 @wl.kernel
@@ -58,7 +60,7 @@ def add_heads(
     BLOCK_K: wl.Const = 32,
 ) -> None:
     """Each head of `gradient` is the sum of a run of heads of `parts`, in a fixed order."""
-    batch, head, tile = place_in_grid(gradient.shape[1], wl.cdiv(longest_k, BLOCK_K))
+    batch, head, tile = wl.place_in_grid(gradient.shape[1], wl.cdiv(longest_k, BLOCK_K))
     count, place = parts.shape[1] // gradient.shape[1], (tile * BLOCK_K, 0, (BLOCK_K, DIM))
     total = wl.zeros((BLOCK_K, DIM))
     for part in wl.pipeline(head * count, (head + 1) * count, 1):

@@ -56,7 +56,10 @@ class Features(NamedTuple):
     def by_key(self, batch: Any, kv_head: Any, *tensors: wl.View) -> list[Any]:
         return [tokens_of(each, batch, kv_head, self.cu_seqlens_k) for each in tensors]
 
-    def scoring(self, batch: Any, head: Any, kv_head: Any, queries: Any, keys: Any) -> Scoring:
+    def scoring(
+        self, batch: Any, head: Any, kv_head: Any, queries: Any, keys: Any, tokens: Any = None
+    ) -> Scoring:
+        """With `tokens`, a column, the rows of a tile are those queries, and `head` is a column too."""
         diagonal = wl.where(self.bottom_right, keys - queries, 0)
         low = wl.where(self.left < 0, -queries, diagonal - self.left) if self.BAND == "window" else None
         high = wl.where(self.right < 0, keys, diagonal + self.right) if self.BAND != "none" else None
@@ -64,13 +67,13 @@ class Features(NamedTuple):
         score_mods += [] if self.alibi_slopes is None else [mods.alibi(self.alibi_slopes[batch, head])]
         mask_mods = []
         if self.mask is not None and self.mask.dtype is wl.bool_:
-            mask_mods.append(mods.boolean_mask(self.mask[batch, head]))
+            mask_mods.append(mods.boolean_mask(self.mask[batch]))
         elif self.mask is not None:
-            score_mods.append(mods.additive_mask(self.mask[batch, head]))
+            score_mods.append(mods.additive_mask(self.mask[batch]))
         return Scoring(
             Band(queries, keys, low, high),
             self.scale * descale(self.q_descale, batch, kv_head) * descale(self.k_descale, batch, kv_head),
-            mods.Positions(batch, head, queries, keys),
+            mods.Positions(batch, head, queries, keys, tokens),
             score_mods,
             mask_mods,
             not score_mods and (not mask_mods or self.POSITIVE_SCALE),
@@ -99,8 +102,3 @@ class Features(NamedTuple):
 
 def descale(factors: wl.View | None, batch: Any, kv_head: Any) -> Any:
     return 1.0 if factors is None else factors[batch, kv_head]
-
-
-def flushes_denormals(like: Any) -> bool:
-    """Whether the matrix cores take this tensor's denormals as zero, which start as high as 6e-5."""
-    return like.dtype is wl.f16 and wl.target() == "gfx90a"

@@ -17,6 +17,7 @@ class Positions(NamedTuple):
     head: Any
     queries: Any  # the lengths of this sequence
     keys: Any
+    tokens: Any = None  # a column of queries, where a tile has several heads; `head` is then one too
     captured: tuple[wl.View | None, ...] = ()  # the mods' own tensors
     row: Any = 0
     column: Any = 0
@@ -24,15 +25,18 @@ class Positions(NamedTuple):
 
     @property
     def query(self) -> Any:
-        return wl.iota((self.shape[0], 1), 0) + self.row
+        return wl.iota((self.shape[0], 1), 0) + self.row if self.tokens is None else self.tokens
 
     @property
     def key(self) -> Any:
         return wl.iota((1, self.shape[1]), 1) + self.column
 
-    def load(self, matrix: wl.View) -> wl.Tile:
-        """This tile of a `[queries, keys]` tensor."""
-        return wl.load(matrix.tile(self.row, self.column, self.shape))
+    def load(self, tensor: wl.View) -> wl.Tile:
+        """This tile of a `[heads, queries, keys]` tensor."""
+        if self.tokens is None:
+            return wl.load(tensor[self.head].tile(self.row, self.column, self.shape))
+        head, query = (each.reshape(self.shape[:1]) for each in (self.head, self.tokens))
+        return wl.load(tensor.tile(head, query, self.column, self.shape))
 
 
 ScoreMod = Callable[[Any, Positions], Any]

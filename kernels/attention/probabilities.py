@@ -26,7 +26,7 @@ def probabilities(
     for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
         qk = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))).T)
         scores = rules.scores(qk, row, column)
-        seen = inside & rules.band.sees(row, column, qk.shape)
+        seen = inside & rules.sees(rules.at(row, column, qk.shape), mods=False)
         signed = wl.where(seen, statistics.probabilities(scores, rules.owed_scale), 0.0)
         if dropout is not None:
             signed = wl.where(dropout.keeps(row, column, signed.shape), signed, -signed)

@@ -50,7 +50,7 @@ class Scoring(NamedTuple):
 
     def sees(self, at: Positions, edges: bool = True, mods: bool = True) -> Any:
         """What the band's edges and the mask mods leave of a tile, or True."""
-        seen = self.band.sees(at.row, at.column, at.shape) if edges else True
+        seen = self.band.sees(at.query, at.column, at.shape[1]) if edges else True
         for mod in self.mask_mods if mods else ():
             seen &= mod(at)
         return seen
@@ -62,22 +62,6 @@ class Scoring(NamedTuple):
     def key_loops(self, row: Any, rows: int, step: int) -> list[Stretch]:
         """The fewest loops that visit every key that these queries see."""
         return [Stretch(*self.band.key_span(row, rows, step))]
-
-    def shift_of(self, logarithm: Any) -> Any:
-        """A natural logarithm as an exponent, in the base that `power` has."""
-        return logarithm * LOG2_E if self.is_plain else logarithm
-
-    def exponents(self, scores: Any) -> Any:
-        return scores * self.shift_of(self.scale) if self.is_plain else scores
-
-    def power(self, exponents: wl.Tile) -> wl.Tile:
-        # A mask may hold the lowest float, which would overflow if it were multiplied before it is shifted.
-        return wl.exp2(exponents if self.is_plain else exponents * LOG2_E)
-
-    def unnormalised(self, scores: wl.Tile, shift: Any) -> wl.Tile:
-        """Scales and shifts in one step. That keeps the rounding error of `shift`, which must be small."""
-        factor, shift = (self.exponents(1.0), shift) if self.is_plain else (LOG2_E, shift * LOG2_E)
-        return wl.exp2(wl.fma(scores, factor, -shift))
 
     def with_sink(self, row_max: Any, total: Any, counts: Any = True) -> tuple[Any, Any, Any]:
         """A softmax's natural row maxima and row sums once the sink has joined, and the decay of the sums."""

@@ -16,6 +16,7 @@ from wavec.targets import WAVE_SIZE
 CACHE_LINE = 128
 STORE_REQUEST = 64  # bytes that the L2 cache takes at a time
 _BUFFER_LIMIT = 1 << 31
+_PICK_COST = 24  # of the address of each row that a thread picks by index, in the cycles of `Window.cost`
 
 
 def whole_byte_run(element_bits: int) -> int:
@@ -173,4 +174,6 @@ class Window:
         """Roughly the cycles for which one wave's accesses hold the CU's path to memory."""
         run = 1 << len(self.run_digits(layout, longest))
         lines = 1 << sum(not self._within_line(digit, line) for digit in filter(None, layout.lanes))
-        return layout.elements_per_thread // run * max(4 if run * self.bits <= 32 else 16, 2 * lines)
+        accesses = layout.elements_per_thread // run * max(4 if run * self.bits <= 32 else 16, 2 * lines)
+        picked = [axis for axis in self.spanned if self.axes[axis] == "i"]
+        return accesses + sum(_PICK_COST << len(layout.local_digits(axis)) for axis in picked)

@@ -17,10 +17,14 @@ _ELEMENTS_AT_ONCE = 1 << 13  # of the splits' results: 32 registers in each of f
 _MOST_SPLITS_AT_ONCE = 16
 
 
-def split_of(first: Any, stop: Any, step: Any, axis: int = 1) -> tuple[Any, Any]:
-    """This workgroup's part of a range that a grid axis splits, in whole steps. It may be empty."""
-    length = cdiv(cdiv(maximum(stop - first, 0), step), workgroups(axis)) * step
-    first += workgroup(axis) * length
+def split_of(first: Any, stop: Any, step: Any, axis: int = 1, *, part: Any = None) -> tuple[Any, Any]:
+    """This workgroup's part of a range that a grid axis splits, in whole steps. It may be empty.
+
+    `part`, a pair of a split's number and the number of splits, stands in for the grid axis.
+    """
+    split, splits = part or (workgroup(axis), workgroups(axis))
+    length = cdiv(cdiv(maximum(stop - first, 0), step), splits) * step
+    first += split * length
     return first, minimum(first + length, stop)
 
 

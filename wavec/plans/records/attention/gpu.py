@@ -91,17 +91,6 @@ class Launches(StageList):
                 arguments[name if word.by_value else f"{name}_at"] = word
         return arguments
 
-    def make_heads_rows(self) -> None:
-        """See the query heads of each key head as the rows of one head, so that its keys are read once."""
-        group = self.sizes.heads // self.sizes.kv_heads
-        for name in self.tensors.keys() & {"q", "out", "lse", "mask"}:
-            view = self.tensors[name]
-            self.tensors[name] = view._replace(
-                shape=(view.shape[0], self.sizes.kv_heads, group, *view.shape[3:]),
-                strides=(view.strides[0], view.strides[1] * group, view.strides[1], *view.strides[3:]),
-            )
-        self.longest_q, self.window = group, (-1, -1)
-
     def query_tiles(self, rows: int) -> int:
         return self.sizes.batch * self.tensors["q"].shape[1] * cdiv(self.longest_q, rows)
 
@@ -112,10 +101,9 @@ class Launches(StageList):
         constants: Mapping[str, Any],
         row: Row,
         main: bool = False,
-        key_splits: int = 1,
     ) -> None:
         """Launch a workgroup for each tile of queries."""
-        grid = self.query_tiles(row.constants["BLOCK_Q"]), key_splits
+        grid = (self.query_tiles(row.constants["BLOCK_Q"]),)
         arguments = {**arguments, **self.named("cu_seqlens_q")}
         arguments |= {"longest_q": self.longest_q}
         self.launch(kernel.partition(":")[2], f"attention.{kernel}", grid, arguments, constants, row, main)

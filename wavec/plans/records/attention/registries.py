@@ -13,7 +13,8 @@ FP8_TYPES = {
     "gfx950": ("float8_e4m3fn", "float8_e5m2"),
 }
 # Decoding has so few queries that its keys are split among workgroups, whose results are then combined.
-MOST_DECODED_QUERIES, FEWEST_DECODED_KEYS = 16, 2048
+MOST_DECODED_QUERIES = 16
+_SPLIT_KEYS = 4096  # enough that a sample's are split
 # Likewise the backward splits the query heads of each key head, if they are this long.
 FEWEST_SPLIT_QUERIES = 1024
 
@@ -44,9 +45,16 @@ def _samples_with_atomics(key: Key, target: str) -> list[Key]:
     return _samples(key, target, atomic32=int(key["hdim_q"] <= 128))
 
 
+def _is_common(key: Key) -> bool:
+    return key["hdim_q"] == 128 and not (key["dropout"] or key["bias"])
+
+
+def _samples_with_split_keys(key: Key, target: str) -> list[Key]:
+    return _samples(key, target) + _samples(key, target, sq=64, sk=_SPLIT_KEYS) * _is_common(key)
+
+
 def _samples_with_split_heads(key: Key, target: str) -> list[Key]:
-    is_common = key["hdim_q"] == 128 and not (key["dropout"] or key["bias"])
-    return _samples(key, target) + _samples(key, target, hkv=1, s=FEWEST_SPLIT_QUERIES) * is_common
+    return _samples(key, target) + _samples(key, target, hkv=1, s=FEWEST_SPLIT_QUERIES) * _is_common(key)
 
 
 _OCCUPANCY = Column("waves_per_simd", (1, 2, 3, 4), constant="WAVES_PER_SIMD", candidates=(1, 2))
@@ -71,13 +79,13 @@ ATTENTION_FORWARD = Registry(
         _OCCUPANCY,
         STAGES,
     ),
-    _samples,
+    _samples_with_split_keys,
 )
 ATTENTION_DECODE = Registry(
     "attention_decode",
     _ATTENTION_KEY,
     (*ATTENTION_FORWARD.tuning, WORKGROUPS),
-    partial(_samples, sq=1, sk=FEWEST_DECODED_KEYS),
+    partial(_samples, sq=1, sk=_SPLIT_KEYS),
 )
 ODO = Registry("odo", _HEAD_DIMS, (tile_column("ts_odo", "BLOCK_Q", 32, 64, 128),), _samples_with_atomics)
 DQDKDV = Registry(

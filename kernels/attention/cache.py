@@ -1,0 +1,53 @@
+"""Where a sequence's keys and values lie: in a plain tensor, a row of a cache, or pages."""
+
+from typing import Any, NamedTuple
+
+import wavec.lang as wl
+from wavec.kernels.attention.features import Integers, tokens_of
+
+
+class Sequence(NamedTuple):
+    """The positions from `start` to `stop` of one row of the cache, or of one row of the table of pages."""
+
+    row: Any
+    start: Any
+    stop: Any
+    bounds: wl.View | None  # of a packed batch, in place of rows
+    pages: wl.View | None
+    page_size: int
+
+    def window(self, cache: wl.View, head: Any, first: Any, column: int, shape: tuple[int, int]) -> Any:
+        """Of tokens from `first` on. What lies past `stop` may be anything, NaN too, and so reads as zero."""
+        if self.pages is None:
+            own = tokens_of(cache, self.row, head, self.bounds)
+            return own[self.start : self.stop].tile(first, column, shape)
+        if self.page_size % shape[0] == 0 and not isinstance(self.start, wl.Tile):  # all in one page
+            page, slot = _page_and_slot(first, self.page_size)
+            return cache[self.pages[page], head, : slot + self.stop - first].tile(slot, column, shape)
+        position = self.start + first + wl.arange(shape[0])
+        page, slot = _page_and_slot(position, self.page_size)
+        slot = wl.where(position < self.stop, slot, -1)
+        return cache[:, head].tile(self.pages[page], slot, column, shape)
+
+
+def _page_and_slot(position: Any, page_size: int) -> tuple[Any, Any]:
+    position = position.to(wl.u32)
+    return (position // page_size).to(wl.i32), (position % page_size).to(wl.i32)
+
+
+class Cache(NamedTuple):
+    cache_seqlens: Integers | None = None  # where each sequence ended before this call
+    appended: wl.i32 = 0
+    cache_batch_idx: Integers | None = None
+    cache_leftpad: Integers | None = None
+    block_table: wl.Tensor[wl.i32, 2, wl.unaligned] | None = None
+    PAGE: wl.Const = 0
+
+    def sequence(self, batch: Any, k: wl.View, bounds: wl.View | None = None) -> Sequence:
+        row = batch if self.cache_batch_idx is None else self.cache_batch_idx[batch]
+        start = 0 if self.cache_leftpad is None else wl.maximum(self.cache_leftpad[batch], 0)
+        pages = None if self.block_table is None else self.block_table[row]
+        stop = tokens_of(k, row, 0, bounds).shape[0] if pages is None else pages.shape[0] * self.PAGE
+        if self.cache_seqlens is not None:
+            stop = wl.clamp(self.cache_seqlens[batch] + self.appended, 0, stop)
+        return Sequence(row, start, stop, bounds, pages, self.PAGE)
