@@ -146,7 +146,7 @@ _rows(VALU, "v_cmp_{eq,lg,lt,le,gt,ge,o,u,neq,nlg,nlt,nle,ngt,nge,class}_f{32,64
 _rows(VALU, "v_pk_{add,mul,fma}_f16 v_cvt_f32_f16", reads_halves=True)
 
 _rows(VALU, "v_cvt_f{32,64}_{i,u}32 v_cvt_{i,u}32_f{32,64} v_cvt_f32_f64 v_cvt_f64_f32")
-_rows(VALU, "v_cvt_f16_f32 v_cvt_pkrtz_f16_f32")
+_rows(VALU, "v_cvt_f16_f32 v_cvt_pkrtz_f16_f32 v_cvt_f32_ubyte{0,1,2,3}")
 _rows(VALU, "v_cvt_f32_f16_sdwa", vgprs_only=True)
 _rows(VALU, "v_cvt_pk_{f16,bf16}_f32", cycles=_CDNA4)
 _rows(VALU, "v_cvt_pk_{fp8,bf8}_f32 v_cvt_f32_{fp8,bf8}_sdwa", cycles=_CDNA3_ON, vgprs_only=True)

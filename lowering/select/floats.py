@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from wavec.lowering.select import booleans, dwords, formats, integers, reals, sums
+from wavec.lowering.select import booleans, dwords, elements, formats, integers, reals, sums
 from wavec.lowering.select.builder import ONES, Dword, Word
 from wavec.lowering.select.elements import Element
 from wavec.lowering.select.kernel_ir import OpNode
@@ -227,13 +227,22 @@ def _is_normal(b: Selector, node: OpNode) -> Selected:
 def _from_integer(b: Selector, node: OpNode) -> Selected:
     width, result, is_signed = node.operands[0].type.width, node.result.type, node.name == "arith.sitofp"
 
+    is_exact = width <= 8 and result.name in ("f16", "bf16")
+    rounding = formats.TOWARD_ZERO if is_exact else formats.NEAREST_EVEN  # which takes fewer instructions
+
     def convert(element: Element) -> Element:
+        if width in (4, 8) and not is_signed:
+            word, offset = elements.locate(b, element)
+            if width == 4:  # one mask serves four elements
+                word = dwords.and_(b, dwords.shift_right(b, word, offset % 8), 0x0F0F0F0F)
+            x = Real(b, b.valu(f"v_cvt_f32_ubyte{offset // 8}", word))
+            return formats.write(x, result, rounding, no_nans=True)
         number = integers.extended(b, element, width, is_signed)
         least, most = sums.value_range(number, 64, is_signed)
         if dwords.holds(least, most):
             name = f"v_cvt_f{max(result.width, 32)}_{'u32' if least >= 0 else 'i32'}"
             x = reals.instruction(name, [Real(b, sums.dword(b, number))], result.width == 64)
-            return formats.write(x, result, no_nans=True)
+            return formats.write(x, result, rounding, no_nans=True)
         low, high = sums.pair(b, number)
         if result.width < 64:  # past 53 bits, gather the lowest into one, so that only the last step rounds
             sticky = dwords.or_(b, low, dwords.add(b, dwords.and_(b, low, 0x7FF), 0x7FF))

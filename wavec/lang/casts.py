@@ -87,6 +87,8 @@ def _to_float(tile: Tile, dtype: DType, rounding: str | None, saturate: bool) ->
         bound = min(bound, tile.bound)
     if source.is_float:
         tile = _cast("extf", tile, f32) if source.bits < 32 else tile
+    elif source.bits <= 8 and dtype.bits == 16:  # which is exact
+        return _from_integer(tile, dtype)
     elif rounding is None or (rounding == "nearest_even" and dtype.bits >= 32):
         tile = _from_integer(tile, dtypes.widened(dtype))
     else:
