@@ -1,7 +1,7 @@
 """Triton kernels that other people wrote, run unchanged on the shapes of real models, and their twins."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
@@ -57,10 +57,16 @@ class _Contest:
         return Time(*remember((*code, self.shape, self.target, searches), measure))
 
     def twin(self, twin: Run, searches: bool) -> Time:
+        declared = inspect.getfullargspec(twin)
+        told = [name for name in declared.args if declared.annotations[name] is int and name in self.shape]
+
+        def sized(factors: Factors, shape: Mapping[str, int]) -> Run:
+            return partial(resized_twin(twin, factors), **{name: shape[name] for name in told})
+
         return search(
             twin_sizes(twin) if searches else (),
-            lambda factors: self._time(resized_twin(twin, factors)),
-            lambda factors: self._check(resized_twin(twin, factors)),
+            lambda factors: self._time(sized(factors, self.shape)),
+            lambda factors: self._check(sized(factors, self.workload.small)),
         )
 
     def _time(self, twin: Run | None = None) -> Time:

@@ -1,7 +1,8 @@
 """The users' suite, written plainly in wavec: no pins, and no longer than the Triton source.
 
 A twin is named for its workload, takes the same inputs and gives the same results. Its keyword-only
-parameters are its tile sizes, which the suite's search halves and doubles.
+parameters are its tile sizes, which the suite's search halves and doubles. An `int` after the inputs gets
+the shape's entry of its name, such as the number of experts.
 """
 
 import pkgutil
