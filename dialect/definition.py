@@ -212,6 +212,7 @@ _FOREIGN = {
     "math": Elementwise,
     "gpu.block_id": Elementwise,
     "gpu.grid_dim": Elementwise,
+    "wavec.listed": Elementwise,  # see `lowering/select/arguments.py`
     "scf": Control,
 }
 

@@ -4,6 +4,8 @@ A launch classifies each tensor, and a kernel is compiled once for each class. T
 class as the argument's type name, so a launch can refuse a tensor that the code would get wrong.
 """
 
+import itertools
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ WIDE_ALIGNMENT = 16
 NEAR_LIMIT = (1 << 31) - (1 << 22)
 NEAR, FAR = "N", "F"
 
-_TYPE_NAME = re.compile(r"(\w+)\[([ura]*)\]@(\d+)(L?)([NF]?)")
+_TYPE_NAME = re.compile(r"(\w+)\[([ura]*)\]@(\d+)(L?)([NF]?)((?:\{\d+(?:,\d+)+\})*)")
 
 
 def short_length_limit(itemsize: int) -> int:
@@ -32,6 +34,7 @@ class TensorClass:
     `u` axis and under `REGULAR_STRIDE_LIMIT` bytes, and `a` if its stride may be anything. A final `L`
     marks a long tensor, whose lengths are i64. A tensor is far (`F`) if it spans `NEAR_LIMIT` bytes or has a
     negative stride, and code that is right only for other tensors asks for a near one (`N`).
+    Code that sees several axes as one lists them last, as in `{0,1}`.
     """
 
     dtype: str  # NumPy's or ml_dtypes' name
@@ -39,16 +42,22 @@ class TensorClass:
     alignment: int  # bytes that divide the address and, from rank 2, other strides and the `u` axis's length
     long: bool = False
     reach: str = ""  # or `NEAR` or `FAR`
+    merged: tuple[tuple[int, ...], ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{self.axes}]@{self.alignment}{'L' * self.long}{self.reach}"
+        merged = "".join(f"{{{','.join(map(str, axes))}}}" for axes in self.merged)
+        return f"{self.dtype}[{self.axes}]@{self.alignment}{'L' * self.long}{self.reach}{merged}"
 
     @staticmethod
     @cache
     def parse(type_name: str) -> "TensorClass | None":
         """The class that a type name spells, or None for a name from another compiler."""
-        match = _TYPE_NAME.fullmatch(type_name)
-        return TensorClass(match[1], match[2], int(match[3]), bool(match[4]), match[5]) if match else None
+        if not (match := _TYPE_NAME.fullmatch(type_name)):
+            return None
+        merged = tuple(tuple(map(int, axes.split(","))) for axes in re.findall(r"[\d,]+", match[6]))
+        if any(axis >= len(match[2]) for axes in merged for axis in axes):
+            return None
+        return TensorClass(match[1], match[2], int(match[3]), bool(match[4]), match[5], merged)
 
     @classmethod
     def common(cls, dtype: str, rank: int) -> "TensorClass":
@@ -64,6 +73,29 @@ class TensorClass:
             and (self.reach, actual.reach) != (NEAR, FAR)
             and all(needed in ("a", found) for needed, found in zip(self.axes, actual.axes, strict=True))
         )
+
+    def unmergeable(self, itemsize: int, shape: Sequence[int], strides: Sequence[int]) -> str | None:
+        """Why the code cannot merge the axes of a tensor that it otherwise accepts, if it cannot."""
+        for axes in self.merged if 0 not in shape else ():
+            kept = [axis for axis in axes if shape[axis] > 1]
+            is_unit = (
+                not kept or strides[kept[-1]] == itemsize or all(self.axes[axis] != "u" for axis in axes)
+            )
+            if not is_unit or any(strides[a] != shape[b] * strides[b] for a, b in itertools.pairwise(kept)):
+                return f"the kernel merges axes {list(axes)}, so pass a contiguous copy"
+            if not self.long and math.prod(shape[axis] for axis in axes) >= short_length_limit(itemsize):
+                return f"the kernel merges axes {list(axes)}, but their length would not fit in 32 bits"
+        return None
+
+
+def list_of(name: str) -> str:
+    """The list that an argument such as `params[3]` belongs to; for any other, nothing."""
+    return name.partition("[")[0] if name.endswith("]") else ""
+
+
+def reached_through(name: str) -> str:
+    """The argument through whose pointer the code reaches this one."""
+    return f"{owner}[0]" if (owner := list_of(name)) else name
 
 
 def classify(

@@ -12,6 +12,7 @@ from wavec.lowering.select.selector import Memref, Packed, Selected, Selector, l
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import MemrefType
 from wavec.machine.ir import Access, Argument, Input
+from wavec.signature import reached_through
 
 _LDS_ALIGNMENT = 16
 _MAX_ARGUMENT_BYTES = 4096  # HIP's limit
@@ -115,6 +116,21 @@ def _memref(b: Selector, name: str, kind: MemrefType, given: Any, loaded: dict[s
     return Memref(kind, number("", None), sums.constant(kind.offset or 0), sizes, strides, (), access, name)
 
 
+@lowers("wavec.listed")
+def _listed(b: Selector, node: OpNode) -> Selected:
+    """Loads the argument `list[number]part`. The operands are `list[0]part` and the number."""
+    rows = {row.name: row for row in b.function.arguments}
+    first, second = (rows.get(f"{node.text('list')}[{number}]{node.text('part')}") for number in (0, 1))
+    if first is None:
+        raise CompileError(f"the kernel has no list {node.text('list')!r}")
+    step = (second or first).offset - first.offset
+    offset = sums.dword(b, sums.scale(b.sum(node.operands[1]), step, 32).plus(first.offset))
+    words, name = b.fresh(S, first.size // 4), "s_load_dword" + "x2" * (first.size > 4)
+    place = offset if isinstance(offset, int) else b.sgprs([offset])
+    b.emit(name, [words], [b.function.inputs[Input.KERNARG], place]).access = Access(readonly=True)
+    return _scalar(first.name, node.result, {first.name: list(words)})
+
+
 @lowers("wavec.binding")
 def _binding(b: Selector, node: OpNode) -> Selected:
     """A dense view at an offset in bytes. An offset in the result's type restates that one."""
@@ -136,7 +152,7 @@ def _assumption(b: Selector, node: OpNode) -> None:
 def mark_constant_arguments(b: Selector) -> None:
     rows = b.function.arguments
     for index, row in enumerate(rows):
-        if row.kind == "global_buffer" and row.name not in b.written and "" not in b.written:
+        if row.kind == "global_buffer" and b.written.isdisjoint({reached_through(row.name), ""}):
             rows[index] = row._replace(is_const=True)
 
 

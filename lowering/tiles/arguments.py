@@ -10,7 +10,7 @@ from wavec.lowering.tiles.facts import Facts, tensor_class, tensor_field
 from wavec.lowering.tiles.kernel import pointers_of
 from wavec.lowering.tiles.windows import Window
 from wavec.machine.targets import Target
-from wavec.signature import NEAR
+from wavec.signature import NEAR, reached_through
 
 
 def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
@@ -27,9 +27,12 @@ def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
     if "arg_attrs" not in kernel.attributes:
         return
     described = list(kernel.attributes["arg_attrs"])
+    by_name: dict[str, ir.Value] = {}
     for number, argument in enumerate(blocks(kernel)[0].arguments):
         if types.is_global(argument) and (known := tensor_class(argument)):
             attributes = {named.name: named.attr for named in described[number]}
+            if "wavec.name" in attributes:  # the tensors of a list are all used as its first is
+                argument = by_name.setdefault(reached_through(attributes["wavec.name"].value), argument)
             axes = "".join(
                 letter if letter == "u" or {(argument, axis), (argument, None)} & relied_on else "a"
                 for axis, letter in enumerate(known.axes)

@@ -117,6 +117,9 @@ def _derive(value: ir.Value, inputs: list[Fact]) -> Fact:
         bounds, divisor, drift = _bounds(name, inputs), _divisor(name, inputs), _drift(name, inputs)
     elif op is None:
         bounds, divisor = _argument(value, bits)
+    elif op.name == "wavec.listed":  # all the tensors of a list have the class of its first
+        owner = tensor_class(op.operands[0]) if types.is_global(op.operands[0]) else None
+        bounds, divisor = (None, owner.alignment) if owner else _argument(op.operands[0], bits)
     elif (number := constant_of(value)) is not None:
         bounds, divisor, drift = (number, number), lowest_bit(number) or _LARGEST_DIVISOR, 0
     elif op.name in ("gpu.block_id", "gpu.grid_dim"):

@@ -97,13 +97,17 @@ class KernelProgram(Program):
         return self._latest
 
     def declared_grid(self, arguments: Mapping[str, object]) -> Dimensions | None:
+        values = self.declared_values(arguments)
+        return cast(Dimensions | None, self.kernel.call(cast(Any, self.kernel.grid), values))
+
+    def declared_values(self, arguments: Mapping[str, object]) -> dict[str, Any]:
+        """What the kernel's `grid` may ask for."""
         shapes = {  # without the data, which may be on a GPU
             name: np.broadcast_to(np.zeros((), numpy_dtype(value.dtype)), value.shape)
             for name, value in arguments.items()
             if isinstance(value, Array)
         }
-        values = {**self.sizes, **self.constants, **arguments, **shapes}
-        return cast(Dimensions | None, self.kernel.call(cast(Any, self.kernel.grid), values))
+        return {**self.sizes, **self.constants, **arguments, **shapes}
 
     def _binary(self, classes: Classes, overlap: bool) -> Binary:
         key = *classes.values(), overlap

@@ -16,7 +16,8 @@ def as_run(indices: Any, rank: int) -> Run | None:
     """The run that a tile is, once it is broadcast to `rank` axes."""
     if not (isinstance(indices, Tile) and indices.shape and indices.dtype in (dtypes.i32, dtypes.i64)):
         return None
-    tile, terms, axes = indices.value, [], list(range(rank - indices.ndim, rank))
+    terms: list[tuple[str, ir.Value]] = []
+    tile, axes = indices.value, list(range(rank - indices.ndim, rank))
     is_widened = False  # a sum of narrower integers would wrap sooner
     for _ in range(_DEEPEST):
         if (op := definition(tile)) is None:

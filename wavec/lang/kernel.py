@@ -1,5 +1,6 @@
 """A kernel: a Python function, and what it declares about itself. Nothing here needs MLIR."""
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from wavec.errors import CompileError, Location, users_code
 from wavec.lang import dtypes, source
 from wavec.lang.dtypes import DType
 from wavec.lang.fingerprint import complete_fingerprint
+from wavec.lang.lists import tensor_list
 from wavec.lang.parameters import REQUIRED, Group, Parameter
 from wavec.lang.tile import describe, static_integer
 from wavec.options import Options
@@ -83,6 +85,13 @@ class Kernel:
     @property
     def constants(self) -> tuple[Parameter, ...]:
         return tuple(parameter for parameter in self.parameters if parameter.kind == "constant")
+
+    def with_lengths(self, lengths: Mapping[str, int]) -> "Kernel":
+        """This kernel for lists of these lengths, whose tensors are its arguments `name[0]` and so on."""
+        flat = copy.copy(self)
+        flat.signature = self.signature.with_lengths(lengths, tensor_list)
+        flat.parameters = tuple(flat.signature.flat())
+        return flat
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A value for every constant. A constant whose default is an element type may be given its name."""

@@ -1,6 +1,7 @@
 """Builds the MLIR module of a kernel: its arguments, its attributes and its body."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from wavec import debug
@@ -8,10 +9,11 @@ from wavec.dialect import build, types
 from wavec.dialect.mlir import ir, new_context
 from wavec.errors import CompileError, users_code
 from wavec.lang import dtypes
-from wavec.lang.active import ACTIVE
+from wavec.lang.active import ACTIVE, tracer
 from wavec.lang.dtypes import DType
 from wavec.lang.interpreter import Interpreter
 from wavec.lang.parameters import Parameter
+from wavec.lang.reshaping import ArgumentAxis
 from wavec.lang.tile import Tile, static_integer
 from wavec.lang.tracer import Tracer
 from wavec.lang.views import View
@@ -42,20 +44,20 @@ def build_module(
         function.location = end.location = location
         arguments = _Arguments(build.blocks(function)[0], overlap)
         is_long = any(found.long for found in classes.values() if found)
-        token = ACTIVE.set(tracer := Tracer(arguments.block, target, dtypes.i64 if is_long else dtypes.i32))
-        tracer.chiplets = options.chiplets or Topology.of(target).chiplets
+        token = ACTIVE.set(active := Tracer(arguments.block, target, dtypes.i64 if is_long else dtypes.i32))
+        active.chiplets = options.chiplets or Topology.of(target).chiplets
         try:
-            values = {parameter.name: arguments.add(parameter, classes) for parameter in kernel.arguments}
-            if options.debug:
-                tracer.debug_pointer = arguments.add_pointer("", TensorClass.common("uint32", 1))
             with ir.InsertionPoint(end):
+                values = {each.name: arguments.add(each, classes) for each in kernel.arguments}
+                if options.debug:
+                    active.debug_pointer = arguments.add_pointer("", TensorClass.common("uint32", 1))
                 with users_code(kernel.location):
                     values = kernel.signature.gather({**values, **constants})
                 if Interpreter().run_kernel(kernel.function, values) is not None:
                     raise CompileError("a kernel cannot return a value: store it in a tensor")
             if options.debug:
-                arguments.attributes[-1]["wavec.name"] = debug.argument_name(tracer.debug_sites)
-            attributes = _attributes(kernel, constants) | {"wavec.chiplets": tracer.chiplets}
+                arguments.attributes[-1]["wavec.name"] = debug.argument_name(active.debug_sites)
+            attributes = _attributes(kernel, constants) | {"wavec.chiplets": active.chiplets}
             for name, value in (arguments.signature() | attributes).items():
                 function.attributes[name] = build.to_attribute(value)
             _verify(module)
@@ -63,7 +65,7 @@ def build_module(
             error.location = error.location or kernel.location
             raise
         finally:
-            tracer.region.is_open = False
+            active.region.is_open = False
             ACTIVE.reset(token)
     return module
 
@@ -112,10 +114,12 @@ class _Arguments:
             raise CompileError(f"{name!r} is declared as Tensor[{wanted}], but is Tensor[{dtype}, {rank}]")
         if dtype.is_packed:
             raise CompileError(f"pass {name!r} as packed bytes, and use {name}.packed(wl.{dtype})")
-        pointer = self.add_pointer(name, found)
+        number, pointer = len(self.attributes), self.add_pointer(name, found)
         index = dtypes.i64 if found.long else dtypes.i32
         shape = tuple(self._add_scalar(f"{name}.shape{axis}", index) for axis in range(rank))
         strides = tuple(self._add_scalar(f"{name}.stride{axis}", dtypes.i64) for axis in range(rank))
+        for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
+            tracer().argument_axes[stride.value] = ArgumentAxis(number, axis, size)
         return View(pointer, dtype, 0, shape, strides, found.axes, index, found.reach != FAR)
 
     def add_pointer(self, name: str, tensor_class: TensorClass) -> ir.Value:
@@ -128,6 +132,10 @@ class _Arguments:
         return Tile(self.block.add_argument(ir.Type.parse(dtype.mlir), ir.Location.current), dtype)
 
     def signature(self) -> dict[str, ir.Attribute]:
+        for number, merged in tracer().merged_axes.items():
+            known = TensorClass.parse(self.attributes[number]["wavec.type"])
+            assert known
+            self.attributes[number]["wavec.type"] = str(replace(known, merged=tuple(sorted(merged))))
         dictionaries = [
             ir.DictAttr.get({name: build.to_attribute(value) for name, value in attributes.items()})
             for attributes in self.attributes

@@ -23,7 +23,7 @@ class Parameter:
     """A tensor may be passed as None, which the kernel sees at compile time."""
 
     name: str
-    kind: Literal["tensor", "scalar", "constant"]
+    kind: Literal["tensor", "list", "scalar", "constant"]
     dtype: DType | None = None
     rank: int | None = None
     unaligned: bool = False
@@ -97,6 +97,19 @@ class Group:
         for member in self.members.values():
             yield from member.makers() if isinstance(member, Group) else []
 
+    def with_lengths(self, lengths: Mapping[str, int], maker: Callable[..., Any]) -> "Group":
+        """With a group of tensors in the place of each list."""
+        members = dict(self.members)
+        for name, member in self.members.items():
+            if isinstance(member, Group):
+                members[name] = member.with_lengths(lengths, maker)
+            elif member.kind == "list":
+                names = [f"{name}[{number}]" for number in range(lengths[name])]
+                members[name] = Group(
+                    maker, {each: replace(member, name=each, kind="tensor") for each in names}
+                )
+        return Group(self.maker, members)
+
     def gather(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The maker's arguments, from a value for each flat parameter."""
         return {
@@ -117,6 +130,11 @@ def _declared(parameter: inspect.Parameter, annotation: Any, location: Location)
         return Group.of(annotation, location)
     if typing.get_origin(annotation) is typing.Union:
         annotation = typing.get_args(annotation)[0]
+    item = typing.get_args(annotation)[0] if typing.get_origin(annotation) is list else None
+    if isinstance(item, _Annotation) and item.parameter.kind == "tensor":
+        if parameter.default is not REQUIRED:
+            raise CompileError(f"the list {name!r} cannot have a default", location)
+        return replace(item.parameter, name=name, kind="list")
     if isinstance(annotation, _Annotation):
         return replace(annotation.parameter, name=name, default=parameter.default)
     dtype = _PYTHON_SCALARS.get(annotation, annotation)

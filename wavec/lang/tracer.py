@@ -1,6 +1,7 @@
 """Creates the ops of one kernel, at MLIR's ambient insertion point and location."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from wavec.debug import Site
 from wavec.dialect import array_ops, axis_ops, build, ops, types
 from wavec.dialect.mlir import ir, source_location
 from wavec.errors import CompileError, Location
-from wavec.lang import arithmetic, casts, indexing, indices, matrix, memory, scans, shapes
+from wavec.lang import arithmetic, casts, indexing, indices, matrix, memory, reshaping, scans, shapes
 from wavec.lang.control import Control
 from wavec.lang.dtypes import DType, Number
 from wavec.lang.tile import Region, Tile
@@ -31,6 +32,7 @@ class Tracer:
     place_of_extreme = staticmethod(scans.place_of_extreme)
     reduce = staticmethod(shapes.reduce)
     reshape = staticmethod(shapes.reshape)
+    reshape_view = staticmethod(reshaping.reshape_view)
     transpose = staticmethod(shapes.transpose)
 
     def __init__(self, entry: ir.Block, target: str, index_type: DType) -> None:
@@ -38,6 +40,8 @@ class Tracer:
         self.target = target
         self.chiplets = 1
         self.index_type = index_type  # of the grid and of counters: wide enough for the longest tensor
+        self.argument_axes: dict[ir.Value, reshaping.ArgumentAxis] = {}  # by stride
+        self.merged_axes: dict[int, set[tuple[int, ...]]] = defaultdict(set)  # by argument
         self.debug_pointer: ir.Value | None = None
         self.debug_sites: list[Site] = []
         self.region = Region()  # the innermost

@@ -77,6 +77,12 @@ class View(RunTime):
             axes="".join(self.axes[axis] for axis in order),
         )
 
+    def reshape(self, *shape: Any) -> "View":
+        """The same elements in row-major order, as torch's `view` gives. One size may be -1."""
+        return tracer().reshape_view(
+            self, shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        )
+
     def packed(self, dtype: DType, axis: int = -1, block: int = 1) -> "View":
         """Bytes seen as fp8, fp6 or fp4 elements, packed along an axis of unit stride, in whole blocks."""
         if self.dtype.bits != 8 or dtype.bits not in (4, 6, 8):
@@ -113,7 +119,7 @@ class View(RunTime):
             )
         tracer().ops.check_shape(shape := static_shape(shape))
         coordinates = list(map(self._coordinate, origin))
-        if not indexed:
+        if not indexed and not any(self._is_picked(axis) for axis, size in enumerate(shape) if size > 1):
             return Window(self, tuple(coordinates), shape)
         for axis in [axis for axis in axes if axis not in indexed][: len(axes) - len(shape)]:
             axes.remove(axis)
@@ -147,6 +153,7 @@ class View(RunTime):
         runs = {axis: each for axis, each in enumerate(coordinates) if isinstance(each, Run)}
         spanned = [along for along, size in enumerate(shape) if size > 1]
         is_indexed = any(map(_is_tile, coordinates)) or sorted(run.axis for run in runs.values()) != spanned
+        is_indexed = is_indexed or any(map(self._is_picked, runs))
         if is_indexed:  # only a run of unit stride stays one, if no other index changes along it
             tiles = [
                 self._indices(each, shape) if axis in runs else each for axis, each in enumerate(coordinates)
@@ -178,6 +185,10 @@ class View(RunTime):
             view, origin, shape, condition, self._picks(indexed, len(shape)) if is_indexed else None
         )
 
+    def _is_picked(self, axis: int) -> bool:
+        """Whether picks reach along an axis, whose irregular stride would else need 64-bit addresses."""
+        return self.is_near and self.axes[axis] == "a"
+
     def _indices(self, run: Run, shape: Shape) -> Any:
         return _along(iota(shape[run.axis], 0), shape, run.axis).to(self.index_type) + run.first
 
@@ -200,16 +211,16 @@ class View(RunTime):
         view, axis, inside = self, 0, True
         for item in items:
             if item is None:
-                view = view._spliced(axis, 0, (1,), (0,), "a")
+                view = view.spliced(axis, 0, (1,), (0,), "a")
             elif isinstance(item, slice):
                 view = view._sliced(axis, item)
             else:
                 place = self._coordinate(_scalar(item))
                 inside = view.holds(axis, place) & inside
-                view = view._advanced(axis, place)._spliced(axis, 1, (), (), "")
+                view = view._advanced(axis, place).spliced(axis, 1, (), (), "")
                 continue
             axis += 1
-        return view if inside is True else view._emptied_unless(inside)
+        return view if inside is True else view.emptied_unless(inside)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         items = full_index(key, self.ndim)
@@ -242,7 +253,7 @@ class View(RunTime):
             value = minimum(maximum(value, -past_end) if value.dtype.kind == "signed" else value, past_end)
         return value.to(self.index_type)
 
-    def _clamped(self, bound: Any, limit: Any) -> Any:
+    def clamped(self, bound: Any, limit: Any) -> Any:
         """A slice's bound, from 0 to `limit`."""
         bound = _integer(_scalar(bound))
         if not isinstance(bound, Tile):
@@ -259,7 +270,7 @@ class View(RunTime):
     def _longest(self) -> int:
         return (1 << self.index_type.bits - 1) - 1
 
-    def _spliced(
+    def spliced(
         self, axis: int, count: int, sizes: tuple[Any, ...], strides: tuple[Any, ...], letters: str
     ) -> "View":
         """This view with `count` axes, from `axis` on, replaced."""
@@ -284,14 +295,14 @@ class View(RunTime):
         if span.start is None and span.stop is None and step == 1:
             return self
         size, stride, letter = self.shape[axis], self.byte_strides[axis], self.axes[axis]
-        stop = size if span.stop is None else self._clamped(span.stop, size)
-        start = 0 if span.start is None else self._clamped(span.start, stop)
+        stop = size if span.stop is None else self.clamped(span.stop, size)
+        start = 0 if span.start is None else self.clamped(span.start, stop)
         size = stop if span.start is None else maximum(stop - start, 0)  # which shows that it is no less
         if step > 1:
             size, stride, letter = cdiv(size, step), stride * step, "a"
-        return self._advanced(axis, start)._spliced(axis, 1, (size,), (stride,), letter)
+        return self._advanced(axis, start).spliced(axis, 1, (size,), (stride,), letter)
 
-    def _emptied_unless(self, inside: Any) -> "View":
+    def emptied_unless(self, inside: Any) -> "View":
         # The unit axis keeps its length where it can, since the width of accesses depends on it.
         axis = 1 if self.axes[0] == "u" and self.ndim > 1 else 0
         return self._resized(axis, where(inside, self.shape[axis], 0))

@@ -33,6 +33,8 @@ class Parameter:
         found, strides = class_of(array)
         if not self.type.accepts(found):
             raise LaunchError(_difference(self.type, found, array))
+        if problem := self.type.unmergeable(array.itemsize, array.shape, array.strides):
+            raise LaunchError(f"{problem} (shape {array.shape}, strides of {array.strides} bytes)")
         if not (array.writable or self.slot.is_const):
             raise LaunchError("the kernel writes this array, but it is read-only")
         return {

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from wavec.driver.lists import kernel_program
 from wavec.driver.loading import load
 from wavec.driver.mlir_files import MlirUnit
 from wavec.driver.sources import Source, import_kernel, read_text
@@ -57,10 +58,10 @@ def checked_target(target: str | None) -> str:
 
 def _open(source: Compilable, target: str, defines: Mapping[str, Any]) -> KernelProgram | MlirUnit:
     if isinstance(source, Kernel):
-        return KernelProgram(source, target, defines)
+        return kernel_program(source, target, defines)
     parsed = Source.parse(source)
     if parsed.kind == "python":
-        return KernelProgram(import_kernel(parsed), target, defines)
+        return kernel_program(import_kernel(parsed), target, defines)
     if parsed.kind == "library":
         from wavec.workloads.library import main_program
 

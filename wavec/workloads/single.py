@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavec.driver.declarations import declared_arrays, problem_sizes
+from wavec.driver.lists import kernel_program
 from wavec.driver.sources import Source, import_kernel
 from wavec.driver.specializing import KernelProgram
 from wavec.references.rounding import limits
@@ -88,6 +89,6 @@ def _program(request: "Request") -> Program:
     if source.kind != "python":
         block = {"block": request.block} if source.kind == "mlir" and request.block else {}
         return compile_program(request.source, request.target, {**request.defines, **block})
-    return KernelProgram(
+    return kernel_program(
         import_kernel(source), checked_target(request.target), request.defines, request.large
     )

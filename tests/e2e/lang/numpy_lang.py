@@ -106,16 +106,41 @@ class Tensor:
 
     def tile(self, *place):
         *origin, shape = place
+        if indexed := [axis for axis, first in enumerate(origin) if np.ndim(first)]:
+            return self._indexed(origin, indexed, shape)
         return self.at(*(index + first for index, first in zip(np.indices(shape), origin, strict=True)))
+
+    def _indexed(self, origin, indexed, shape):
+        """The tiles of indices make one axis. The first scalars, if `shape` is short, make none."""
+        scalars = [axis for axis in range(len(origin)) if axis not in indexed]
+        axes = sorted([indexed[0], *scalars[len(scalars) + 1 - len(shape) :]])
+        steps = dict(zip(axes, np.indices(shape), strict=True))
+        return self.at(
+            *(
+                np.ravel(first)[steps[indexed[0]]] if axis in indexed else first + steps.get(axis, 0)
+                for axis, first in enumerate(origin)
+            )
+        )
+
+    def reshape(self, *shape):
+        try:
+            return Tensor(self.array.reshape(shape))
+        except ValueError:
+            return Tensor(np.zeros((0,) * len(shape), self.array.dtype))
 
     def at(self, *indices):
         return Place(self.array, np.broadcast_arrays(*indices))
 
 
-def load(place, other=0, **_hints):
+class TensorList(list):
+    def __getitem__(self, index):
+        return Tensor(super().__getitem__(index) if 0 <= index < len(self) else super().__getitem__(0)[:0])
+
+
+def load(place, other=0, mask=True, **_hints):
     if isinstance(place, Tile):
         return place
-    inside, indices = place.select()
+    inside, indices = place.select(mask)
     result = np.full(inside.shape, other, place.array.dtype)
     result[inside] = place.array[indices]
     return tile(result)
@@ -181,6 +206,10 @@ log1p, expm1 = np.log1p, np.expm1
 
 def iota(shape, axis):
     return tile(np.indices(shape, i32)[axis])
+
+
+def arange(size):
+    return iota((size,), 0)
 
 
 def full(shape, value, dtype):

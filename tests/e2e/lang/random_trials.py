@@ -14,10 +14,12 @@ from wavec.selftest.fuzzing.trials import GROUPS, TENSORS, Refused, Trial
 
 class CheckedTrial(Trial):
     def expected(self):
-        arrays, function = self.arrays(), self.function(numpy_lang, [*TENSORS, "n", "group"])
+        arrays = self.arrays()
+        lists = list(map(numpy_lang.TensorList, self.lists(arrays)))
+        function = self.function(numpy_lang, [*TENSORS, "n", "group", *["parts"] * len(lists)])
         for group in range(GROUPS):
             with np.errstate(over="ignore"):
-                function(*map(numpy_lang.Tensor, arrays.values()), self.n, group)
+                function(*map(numpy_lang.Tensor, arrays.values()), self.n, group, *lists)
         return arrays
 
     def check(self):

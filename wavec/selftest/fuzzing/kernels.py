@@ -43,7 +43,7 @@ class Writer:
     # In characters; the time to compile follows them.
     longest: Sequence[int] = (600, 600, 800, 800, 1000, 1000, 1400, 3000)
     waves_choices: Sequence[int] = (1, 1, 2, 2, 4, 4, 4, 4, 8, 8, 16)
-    may_be_refused = False
+    may_be_refused = takes_list = False
 
     @classmethod
     def choose_dtypes(cls, generator: random.Random) -> dict[str, str]:

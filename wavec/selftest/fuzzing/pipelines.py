@@ -39,8 +39,9 @@ class PipelineWriter(Writer):
             indent = "    "
         start, step = self.pick("0", "0", "0", "1", "n - 2"), self.pick(1, 1, 1, 2)
         stop = self.pick("n", "n + 1", "n * 2", "1", "2", "5")
+        loop = f"wl.pipeline({start}, {stop}, {step}, stages={self.pick(1, 2, 2, 3, 4, None)})"
         self.lines.append(
-            f"{indent}for i in wl.pipeline({start}, {stop}, {step}, stages={self.pick(1, 2, 2, 3, 4)}):"
+            f"{indent}for i in {f'range({start}, {stop}, {step})' if self.chance(0.2) else loop}:"
         )
         indent += "    "
         self.counters.append("i")
@@ -78,7 +79,7 @@ class PipelineWriter(Writer):
             block = self.pick("i", "i", "i", "(int(c[0, 0, i + 0]) % 3)", "(2 - i)", "cursor")
             origin[axis] = f"{block} * {stored[axis]}"
         function = function or self.pick("stage", "stage", "load")
-        prefetch = ", prefetch=True" * (function == "load" and self.chance(0.8))
+        prefetch = ", prefetch=True" * (function == "load" and self.chance(0.5))
         code = f"wl.{function}({name}[group].tile({', '.join(origin)}, {stored}){prefetch}){'.T' * flipped}"
         return small(Value(code, self.dtypes[name], shape, True, function == "stage"), self.operand_type)
 

@@ -17,6 +17,7 @@ from wavec.lazy import numpy_dtype
 from wavec.runtime.launch import Launch
 from wavec.selftest.fuzzing.axes import AxisWriter
 from wavec.selftest.fuzzing.embedding import LAYOUTS, embed
+from wavec.selftest.fuzzing.indices import IndexWriter
 from wavec.selftest.fuzzing.kernels import RESULTS, Shape, Writer
 from wavec.selftest.fuzzing.memory import BoundsWriter, OverlapWriter
 from wavec.selftest.fuzzing.objects import ObjectWriter
@@ -25,7 +26,7 @@ from wavec.targets import TARGET_NAMES
 
 GROUPS = 2
 # Seeds take them in turn.
-WRITERS = (Writer, PipelineWriter, OverlapWriter, ObjectWriter, BoundsWriter, AxisWriter)
+WRITERS = (Writer, PipelineWriter, OverlapWriter, ObjectWriter, BoundsWriter, AxisWriter, IndexWriter)
 TENSORS = ("a", "b", "c", "p", "q", "results")
 
 
@@ -77,6 +78,10 @@ class Trial:
             for name, (dtype, shape, layout) in self.tensors.items()
         }
 
+    def lists(self, arrays: Mapping[str, NDArray[Any]]) -> list[list[NDArray[Any]]]:
+        a = arrays["a"]
+        return [[a[0], a[1, 1:], a[0, :, : 16 if self.seed % 2 else 5]]] * self.writer.takes_list
+
     def function(self, language: ModuleType, parameters: Sequence[str], prologue: str = "") -> Any:
         text = (
             f"def kernel({', '.join(parameters)}):\n" + textwrap.indent(prologue + self.body, "    ") + "\n"
@@ -92,10 +97,11 @@ class Trial:
     def bind(self, arrays: Mapping[str, NDArray[Any]], **options: Any) -> Launch:
         """Compiles the kernel for these arrays."""
         parameters = [*(f"{name}: wl.Tensor" for name in TENSORS), "n: wl.i32"]
+        parameters += ["parts: list[wl.Tensor]"] * self.writer.takes_list
         kernel = wl.kernel(self.function(wl, parameters, "group = wl.workgroup(0)\n"), waves=self.waves)
         try:
             program = wavec.compile(kernel, target=self.target, **options, **self.options)
-            return program.bind(*arrays.values(), self.n, grid=GROUPS)
+            return program.bind(*arrays.values(), self.n, *self.lists(arrays), grid=GROUPS)
         except wavec.CompileError as error:
             if "bytes of LDS" in error.message:
                 raise Refused("too much LDS") from error
