@@ -12,7 +12,7 @@ from wavec.lowering.tiles.barriers import insert_barriers
 from wavec.lowering.tiles.buffers import plan_buffers
 from wavec.lowering.tiles.conversions import expand_conversions
 from wavec.lowering.tiles.distribute import distribute
-from wavec.lowering.tiles.fetches import plan_fetches
+from wavec.lowering.tiles.fetches import choose_stages, plan_fetches
 from wavec.lowering.tiles.hoisting import hoist_loads
 from wavec.lowering.tiles.kernel import PROGRESS, tile_kernels
 from wavec.lowering.tiles.layouts import assign_layouts
@@ -31,6 +31,7 @@ _PASSES: dict[str, Callable[[ir.Operation, Target], None]] = {
     "layouts": assign_layouts,
     "hoist": hoist_loads,
     "conversions": expand_conversions,
+    "stages": choose_stages,
     "buffers": plan_buffers,
     "picks": place_picks,
     "pipeline": pipeline_loops,

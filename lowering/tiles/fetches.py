@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, attribute, before, blocks, children, set_attributes, walk
+from wavec.dialect.build import ancestors, attribute, before, blocks, children, set_attributes, users, walk
 from wavec.dialect.definition import Effect, Elementwise, Op, has_effect
 from wavec.dialect.layout import Layout
 from wavec.dialect.mlir import ir
@@ -34,9 +34,15 @@ def plan_fetches(kernel: ir.Operation, target: Target) -> None:
     for loop in loops:
         loop.stage_operands()
     for loop in loops:
-        stages = attribute(loop.op, ops.STAGES)
-        if stages == 0 or (stages is None and loop.gains_from_pipelining()):
-            set_attributes(loop.op, **{ops.STAGES: loop.best_stages()})
+        if ops.STAGES not in loop.op.attributes and loop.gains_from_pipelining():
+            set_attributes(loop.op, **{ops.STAGES: 0})
+
+
+def choose_stages(kernel: ir.Operation, target: Target) -> None:
+    """By now the conversions that need LDS are known."""
+    for op in walk(kernel):
+        if op.name in LOOPS and attribute(op, ops.STAGES) == 0:
+            set_attributes(op, **{ops.STAGES: _Loop(op, kernel, target).best_stages()})
 
 
 @dataclasses.dataclass
@@ -71,12 +77,14 @@ class _Loop:
 
     def lds_needed(self, slots: int) -> int:
         """At most, while the loop runs with so many buffers for each tile that it stages."""
-        around, total = {self.op, *ancestors(self.op)}, 0
+        around, total, passing = {self.op, *ancestors(self.op)}, 0, 0
         for op in (op for op in walk(self.kernel) if has_effect(op, Effect.ALLOCATES)):
-            if op.parent in around or self.op in ancestors(op):
+            if _only_passes_through(op):  # all such tiles can use one place, and it is free between loops
+                passing = max(passing, types.bytes_of(op.result) * (self.op in ancestors(op)))
+            elif op.parent in around or self.op in ancestors(op):
                 ring = slots if op.parent == self.op else attribute(op.parent, ops.STAGES) or 1
                 total += sum(map(types.bytes_of, op.results)) * (ring if ops.Stage.matches(op) else 1)
-        return total
+        return total + passing
 
     def lds_limit(self) -> int:
         """Any work but multiplying what is fetched may need room for a conversion."""
@@ -111,7 +119,9 @@ class _Loop:
         mmas = ops.Mma.among(self.body)
         is_gemm = not any(any(map(ops.Mma.matches, pipeline.sources(factors(mma.op)))) for mma in mmas)
         deepest = 3 if copies and is_gemm and all(map(ops.Mma.matches, consumers(staged))) else 2
-        fitting = [stages for stages in range(2, deepest + 1) if self.lds_needed(stages) <= self.lds_limit()]
+        has_picks = any(each.picks is not None for each in ops.Window.among(self.body))  # placed later
+        limit = self.lds_limit() if has_picks else self.target.lds_bytes
+        fitting = [stages for stages in range(2, deepest + 1) if self.lds_needed(stages) <= limit]
         # With no room for a third buffer, spare registers are that stage. Twice as many hold the operands.
         fetched = sum(types.bytes_of(op.result) for op in staged)
         has_spares = carried + 3 * fetched <= VECTOR_REGISTERS * 4 * WAVE_SIZE * min(waves, SIMDS)
@@ -119,6 +129,14 @@ class _Loop:
             return 3
         fewest = 2 if copies else 1  # copies need two buffers, and are worth a workgroup
         return max((stages for stages in fitting if resident(stages) == resident(fewest)), default=1)
+
+
+def _only_passes_through(op: ir.Operation) -> bool:
+    """Whether a tile is written to LDS and read back at once, as in a conversion."""
+    if not (ops.Share.matches(op) or (ops.Stage.matches(op) and op.parent.name not in LOOPS)):
+        return False
+    following = ir.InsertionPoint.after(op).ref_operation.operation
+    return ops.Read.matches(following) and users(op.result) == [following]
 
 
 def _operand_layouts(tile: ir.Value, plans: _Plans) -> Iterator[Layout | None]:

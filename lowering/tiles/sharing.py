@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, attribute, blocks, defining_name, definition, walk
+from wavec.dialect.build import ancestors, attribute, blocks, definition, walk
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.facts import constant_of
 from wavec.lowering.tiles.kernel import LOOPS
@@ -23,8 +23,10 @@ _MOST_STEPS = 256  # through the ops behind a loop's bound
 class Grain(enum.Enum):
     FINE = enum.auto()  # it may differ between any two workgroups along the axis
     COARSE = enum.auto()  # it follows a quotient, so that neighbours often agree
+    SIZE = enum.auto()  # it follows the axis's length, which is the same for all
 
 
+_GRID_VALUES = {"gpu.block_id": Grain.FINE, "gpu.grid_dim": Grain.SIZE}
 Dependence = frozenset[tuple[int, Grain]]  # on the grid's axes
 
 
@@ -33,8 +35,9 @@ def axis_of(op: ir.Operation) -> int:
     return AXES.index(str(attribute(op, "dimension"))[-2])
 
 
-def axes_of(dependence: Dependence, grain: Grain | None = None) -> set[int]:
-    return {axis for axis, own in dependence if grain in (None, own)}
+def axes_of(dependence: Dependence, *grains: Grain) -> set[int]:
+    """By default, those along which a value may change."""
+    return {axis for axis, grain in dependence if grain in (grains or (Grain.FINE, Grain.COARSE))}
 
 
 class Sharing:
@@ -48,11 +51,17 @@ class Sharing:
         for op in body:
             is_load = ops.Load.matches(op) or ops.Stage.matches(op)
             in_loop = is_load and any(holder.name in LOOPS for holder in ancestors(op))
-            if in_loop and (dependence := self._known[op.result]) and max(types.shape_of(op.result)) > 1:
+            if (
+                in_loop
+                and axes_of(dependence := self._known[op.result])
+                and max(types.shape_of(op.result)) > 1
+            ):
                 self.traffic[dependence] += types.bytes_of(op.result)
         self._loops = [op for op in body if op.name in LOOPS]
-        # The axes along which workgroups may differ in how long they take.
-        self.uneven = axes_of(self._of(bound for loop in self._loops for bound in _deciders(loop)))
+        # The axes along which workgroups may differ in how long they take. A loop that heeds an axis's
+        # length shares its work out evenly along it, as split-K and persistent kernels do.
+        lengths = [self._of(_deciders(loop)) for loop in self._loops]
+        self.uneven = {axis for each in lengths for axis in axes_of(each) - axes_of(each, Grain.SIZE)}
 
     def bytes_shared_along(self, axis: int) -> int:
         return sum(size for on, size in self.traffic.items() if axis not in axes_of(on, Grain.FINE))
@@ -66,8 +75,8 @@ class Sharing:
         return frozenset().union(*map(self._known.__getitem__, values))
 
     def _follow(self, op: ir.Operation) -> None:
-        if op.name == "gpu.block_id":
-            found: Dependence = frozenset({(axis_of(op), Grain.FINE)})
+        if op.name in _GRID_VALUES:
+            found: Dependence = frozenset({(axis_of(op), _GRID_VALUES[op.name])})
         elif ops.Window.matches(op):
             window = ops.Window.of(op)
             found = self._of(set(op.operands) - {*window.sizes, window.condition})
@@ -82,7 +91,7 @@ class Sharing:
             found = self._of(op.operands)
             self._known.update({each: found for block in blocks(op) for each in block.arguments})
         if op.name in _DIVISIONS:
-            found = frozenset((axis, Grain.COARSE) for axis, _ in found)
+            found = frozenset((axis, Grain.COARSE if was is Grain.FINE else was) for axis, was in found)
         self._known.update(dict.fromkeys(op.results, found))
 
     def _trend(self, number: ir.Value, axis: int) -> int | None:
@@ -115,8 +124,4 @@ def _deciders(loop: ir.Operation) -> list[ir.Value]:
     conditions = [holder.operands[0] for holder in ancestors(loop) if holder.name == "scf.if"]
     if loop.name == "scf.while":
         return [*conditions, blocks(loop)[0].operations[-1].operands[0]]
-    start, stop, step = loop.operands[:3]
-    while defining_name(step) in CASTS:
-        step = step.owner.operands[0]
-    is_persistent = defining_name(step) == "gpu.grid_dim"  # it shares its work out evenly
-    return [*conditions, stop] if is_persistent else [*conditions, start, stop]
+    return [*conditions, *loop.operands[:3]]

@@ -1,5 +1,5 @@
-// RUN: wavec opt %s --passes fetches --target gfx942 | FileCheck %s --check-prefixes=CHECK,GFX942
-// RUN: wavec opt %s --passes fetches --target gfx950 | FileCheck %s --check-prefixes=CHECK,GFX950
+// RUN: wavec opt %s --passes fetches,stages --target gfx942 | FileCheck %s --check-prefixes=CHECK,GFX942
+// RUN: wavec opt %s --passes fetches,stages --target gfx950 | FileCheck %s --check-prefixes=CHECK,GFX950
 // Waves share this operand, so it goes through LDS. The plain loop is pipelined as deep as costs no workgroup.
 // CHECK: [[TILE:%.*]] = "tile.stage"
 // CHECK-NOT: "tile.read"
