@@ -14,6 +14,7 @@ from wavec.kernels.attention.statistics import (
     fetch_statistics,
     lse_in_two_terms,
 )
+from wavec.kernels.attention.traced import add_gradient
 
 OCCUPANCY: dict[str, Any] = {
     "waves": lambda WAVES: WAVES,
@@ -49,12 +50,18 @@ def find_statistics(
     return statistics
 
 
+class Gradients(NamedTuple):
+    p: Any  # the probabilities that multiplied `v`, but for dropout's scale
+    ds: Any  # of the scaled scores
+    modified: Any  # of what the mods made of those
+    captured: list[tuple[Any, Any]]  # of the tiles that the mods read, each after the place to add it to
+
+
 def gradients(
     rules: Scoring, dropout: Dropout | None, queries: Queries, column: Any, k: Any, v: Any, stretch: Stretch
-) -> tuple[Any, Any, Any]:
-    """The probabilities that multiplied `v`, but for dropout's scale, and `ds` after and before the mods."""
+) -> Gradients:
     scaled, minus_delta = rules.scaled(wl.mma(queries.q, k.T)), queries.statistics.minus_delta
-    at = rules.at(queries.row, column, scaled.shape)
+    at = rules.at(queries.row, column, scaled.shape)._replace(reads=[])
     scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges, stretch.mods)
     probabilities = used = wl.where(seen, queries.statistics.probabilities(scores, rules.owed_scale), 0.0)
     if dropout is None:
@@ -64,7 +71,21 @@ def gradients(
         used = wl.where(kept, probabilities, 0.0)
         excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + minus_delta
     ds = probabilities * excess
-    return used, ds, wl.vjp(scores, [scaled], ds, seen)[0]
+    if stretch.edges or at.reads:  # past the last query, a mod's derivative may be anything
+        seen &= at.query < at.queries
+    before, *others = wl.vjp(scores, [scaled, *[tile for _, tile in at.reads]], ds, seen)
+    return Gradients(used, before, ds, [(read[0], each) for read, each in zip(at.reads, others, strict=True)])
+
+
+def place_in_sections(features: Features, kv_heads: Any, each: Any, section: Any) -> tuple[Any, Any, Any]:
+    """This workgroup's batch, its key head, and which of the `each` tiles of that head it takes.
+
+    A section of key heads runs together, with the head changing fastest, which keeps each to one chiplet.
+    Counting from the end puts a short section first, where it cannot leave the GPU idle.
+    """
+    number = wl.workgroups() - 1 - wl.workgroup()
+    unit, tile = wl.grouped_tile(features.batches * kv_heads, each, section, number)
+    return unit // kv_heads, unit % kv_heads, each - 1 - tile
 
 
 def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: int) -> tuple[list[Any], Any]:
@@ -90,6 +111,7 @@ def dqdkdv(
     dk: wl.Tensor[4],
     dv: wl.Tensor[4],
     longest_k: wl.i32,
+    section: wl.i32,
     features: Features,
     scale_factors: ScaleFactors | None = None,
     BLOCK_Q: wl.Const = 32,
@@ -103,8 +125,11 @@ def dqdkdv(
 
     `dk` and `dv` may have more heads than `k`: each then takes the sums of its own split of the query heads.
     """
-    batch, split, tile = wl.place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
-    column, group, kv_head = tile * BLOCK_K, q.shape[1] // dk.shape[1], split // (dk.shape[1] // k.shape[1])
+    splits, group = dk.shape[1] // k.shape[1], q.shape[1] // dk.shape[1]
+    batch, kv_head, tile = place_in_sections(
+        features, k.shape[1], wl.cdiv(longest_k, BLOCK_K) * splits, section
+    )
+    column, split = tile // splits * BLOCK_K, kv_head * splits + tile % splits
     (k, v), (dk, dv) = features.by_key(batch, kv_head, k, v), features.by_key(batch, split, dk, dv)
     if column >= k.shape[0]:
         return
@@ -116,12 +141,12 @@ def dqdkdv(
         own_dq, *views = features.by_query(batch, head, dq, q, do, statistics)
         rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
         dropout = features.dropout(batch, head, q.shape[1])
-        for stretch in rules.band.query_stretches(column, BLOCK_K, BLOCK_Q):
+        for stretch in rules.query_stretches(column, BLOCK_K, BLOCK_Q):
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
                 queries = fetch_queries(features.stage, features, views, stretch.place(counter), BLOCK_Q)
                 keys = wl.concatenate(key_parts, 1) if len(key_parts) > 1 else key_parts[0]
-                used, _, ds = gradients(rules, dropout, queries, column, keys, values, stretch)
-                value_sums = wl.mma(features.narrowed(used * factors.p, q).T, queries.do, value_sums)
+                p, ds, *_ = gradients(rules, dropout, queries, column, keys, values, stretch)
+                value_sums = wl.mma(features.narrowed(p * factors.p, q).T, queries.do, value_sums)
                 ds = features.narrowed(ds * factors.ds, q)
                 key_sums = wl.mma(ds.T, queries.q, key_sums)
                 if own_dq is not None:
@@ -140,6 +165,7 @@ def dq(
     statistics: StatisticsTensor,
     dq: wl.Tensor[4],
     longest_q: wl.i32,
+    section: wl.i32,
     features: Features,
     out: wl.Tensor[4] | None = None,
     lse: Statistic | None = None,
@@ -152,10 +178,10 @@ def dq(
     STAGES: wl.Const = 2,
 ) -> None:
     """Owns a tile of queries and visits every key that it sees. Given `out`, it stands in for `odo` too."""
-    tiles = wl.cdiv(longest_q, BLOCK_Q)
-    batch, head, tile = wl.place_in_grid(q.shape[1], tiles)
-    row = (tiles - 1 - tile) * BLOCK_Q
-    kv_head, dropout = head // (q.shape[1] // k.shape[1]), features.dropout(batch, head, q.shape[1])
+    tiles, group = wl.cdiv(longest_q, BLOCK_Q), q.shape[1] // k.shape[1]
+    batch, kv_head, tile = place_in_sections(features, k.shape[1], tiles * group, section)
+    row, head = (tiles - 1 - tile // group) * BLOCK_Q, kv_head * group + tile % group  # the longest first
+    dropout = features.dropout(batch, head, q.shape[1])
     dq, do, *views = features.by_query(batch, head, dq, do, q, out, lse, dlse, statistics)
     k, v = features.by_key(batch, kv_head, k, v)
     if row >= dq.shape[0]:
@@ -166,13 +192,15 @@ def dq(
         found = find_statistics(rules, k, views, queries.do, row, features.DIM)
         queries = queries._replace(statistics=found)
     sums, factors = wl.zeros(queries.q.shape), scale_factors_of(scale_factors, batch, kv_head, features)
-    for stretch in rules.band.key_stretches(row, BLOCK_Q, BLOCK_K):
+    for stretch in rules.key_stretches(row, BLOCK_Q, BLOCK_K, edges_apart=True):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
             keys = features.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
             values = features.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
-            *_, ds = gradients(rules, dropout, queries, column, keys, values, stretch)
+            _, ds, _, captured = gradients(rules, dropout, queries, column, keys, values, stretch)
             sums = wl.mma(features.narrowed(ds * factors.ds, q), keys, sums)
+            for place, terms in captured:
+                add_gradient(place, terms * (1.0 / factors.do))
     wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * factors.dqk, dq))
 
 
@@ -216,3 +244,25 @@ def dq_convert(
     place = tile * BLOCK_Q, 0, (BLOCK_Q, DIM)
     sums, dq = (tokens_of(tensor, batch, head, cu_seqlens_q).tile(*place) for tensor in (sums, dq))
     wl.store(dq, wl.load(sums).to(dq.dtype, rounding=ROUNDING))
+
+
+@wl.kernel
+def add_heads(
+    dk_parts: wl.Tensor[wl.f32, 4],
+    dv_parts: wl.Tensor[wl.f32, 4],
+    dk: wl.Tensor[4],
+    dv: wl.Tensor[4],
+    longest_k: wl.i32,
+    cu_seqlens_k: Integers | None = None,
+    DIMS: wl.Const = (128, 128),
+    ROUNDING: wl.Const = "nearest_even",
+    BLOCK_K: wl.Const = 32,
+) -> None:
+    """Each head of a gradient is the sum of a run of heads of its parts, in a fixed order."""
+    batch, head, tile = wl.place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
+    count = dk_parts.shape[1] // dk.shape[1]
+    for parts, gradient, dim in zip((dk_parts, dv_parts), (dk, dv), DIMS, strict=True):
+        place = tile * BLOCK_K, 0, (BLOCK_K, dim)
+        own = tokens_of(parts, batch, slice(head * count, (head + 1) * count), cu_seqlens_k)
+        total = wl.sum_splits(own, *place).to(gradient.dtype, rounding=ROUNDING)
+        wl.store(tokens_of(gradient, batch, head, cu_seqlens_k).tile(*place), total)

@@ -46,7 +46,9 @@ def dmask(
                 for column in range(*span(3, own_k.shape[0])):
                     keys = wl.load(own_k.tile(column, 0, (BLOCK, features.DIM)))
                     values = wl.load(own_v.tile(column, 0, (BLOCK, features.VALUE_DIM)))
-                    total += gradients(rules, dropout, queries, column, keys, values, Stretch())[1] * inverse
+                    total += (
+                        gradients(rules, dropout, queries, column, keys, values, Stretch()).modified * inverse
+                    )
     for axis in SUMMED:
         total = total.sum(axis)
     window = dmask[place[0], place[1]].tile(place[2] * BLOCK, place[3] * BLOCK, total.shape)

@@ -1,10 +1,10 @@
-"""Joining the results of a pass that was split among workgroups: by keys forward, by heads backward."""
+"""Joining the results of a forward pass whose keys were split among workgroups."""
 
 import math
 from typing import Any
 
 import wavec.lang as wl
-from wavec.kernels.attention.features import Integers, Statistic, tokens_of
+from wavec.kernels.attention.features import Integers, Statistic
 from wavec.kernels.attention.scores import LOWEST, log_sum_exp
 from wavec.kernels.attention.tiling import Tiling
 
@@ -47,23 +47,3 @@ def combine(
     result = sums * wl.where(total == 0, 0.0, 1 / total)
     wl.store(rows.window(out, VALUE_DIM), result[0].to(out.dtype, rounding=ROUNDING))
     wl.store(rows.window(lse), log_sum_exp(row_max, total)[0])
-
-
-@wl.kernel
-def add_heads(
-    parts: wl.Tensor[wl.f32, 4],
-    gradient: wl.Tensor[4],
-    longest_k: wl.i32,
-    cu_seqlens_k: Integers | None = None,
-    DIM: wl.Const = 128,
-    ROUNDING: wl.Const = "nearest_even",
-    BLOCK_K: wl.Const = 32,
-) -> None:
-    """Each head of `gradient` is the sum of a run of heads of `parts`, in a fixed order."""
-    batch, head, tile = wl.place_in_grid(gradient.shape[1], wl.cdiv(longest_k, BLOCK_K))
-    count, place = parts.shape[1] // gradient.shape[1], (tile * BLOCK_K, 0, (BLOCK_K, DIM))
-    total = wl.zeros((BLOCK_K, DIM))
-    for part in wl.pipeline(head * count, (head + 1) * count, 1):
-        total += wl.load(tokens_of(parts, batch, part, cu_seqlens_k).tile(*place), prefetch=True)
-    gradient = tokens_of(gradient, batch, head, cu_seqlens_k)
-    wl.store(gradient.tile(*place), total.to(gradient.dtype, rounding=ROUNDING))

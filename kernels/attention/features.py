@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import wavec.lang as wl
 from wavec.kernels.attention import mods
 from wavec.kernels.attention.bands import Band
+from wavec.kernels.attention.blocks import BlockLists
 from wavec.kernels.attention.dropout import Dropout
 from wavec.kernels.attention.scores import Scoring
+from wavec.kernels.attention.traced import Captured, replay
 from wavec.references.dropout import COUNTERS_PER_HEAD
 
 # These never make a launch recompile, whatever their lengths.
@@ -24,6 +26,8 @@ def tokens_of(tensor: wl.View, batch: Any, head: Any, bounds: wl.View | None) ->
 
 class Features(NamedTuple):
     scale: wl.f32
+    captured: Captured
+    blocks: BlockLists
     batches: wl.i32 = 1
     cu_seqlens_q: Integers | None = None
     cu_seqlens_k: Integers | None = None
@@ -46,6 +50,9 @@ class Features(NamedTuple):
     VALUE_DIM: wl.Const = 128
     BAND: wl.Const = "none"  # or "causal", which has no left bound, or "window"
     SOFTCAP: wl.Const = "none"  # or "small" or "large"
+    SCORE_MOD: wl.Const = ""  # the text of a trace
+    MASK_MOD: wl.Const = ""
+    COARSE: wl.Const = False  # whether probabilities are rounded to 16 bits or fewer
     POSITIVE_SCALE: wl.Const = False  # so that a score of minus infinity may be scaled
     DROPOUT: wl.Const = False
     ROUNDING: wl.Const = "nearest_even"
@@ -70,8 +77,15 @@ class Features(NamedTuple):
             mask_mods.append(mods.boolean_mask(self.mask[batch]))
         elif self.mask is not None:
             score_mods.append(mods.additive_mask(self.mask[batch]))
+        if self.SCORE_MOD:
+            score_mods.append(
+                lambda scores, at: replay(self.SCORE_MOD, self.captured, at, scores, self.COARSE)
+            )
+        if self.MASK_MOD:
+            mask_mods.append(lambda at: replay(self.MASK_MOD, self.captured, at))
         return Scoring(
             Band(queries, keys, low, high),
+            None if self.blocks.partial_counts is None else self.blocks,
             self.scale * descale(self.q_descale, batch, kv_head) * descale(self.k_descale, batch, kv_head),
             mods.Positions(batch, head, queries, keys, tokens),
             score_mods,

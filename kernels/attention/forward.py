@@ -52,20 +52,22 @@ def attention_fwd(
         (BLOCK_Q, features.VALUE_DIM), q.dtype, rules.scale if rules.is_plain else None
     )
     rounding = features.ROUNDING if q.dtype is wl.bf16 else None
-    first, stop = rules.band.key_span(rows.first, rows.count, BLOCK_K)
-    if splits > 1:
-        first, stop = wl.split_of(first, stop, BLOCK_K, part=(split, splits))
-    for column in wl.pipeline(wl.maximum(first, 0), stop, BLOCK_K, stages=STAGES):
-        keys = fetch(k, column, shared, features.DIM - shared)
-        values = fetch(k if shared else v, column, 0, features.VALUE_DIM)
-        qk = wl.mma(queries, keys.T, wl.mma(more_queries, values.T) if shared else None)
-        scores = rules.scores(qk, rows.first, column)
-        hidden = ~rules.sees(rules.at(rows.first, column, qk.shape), mods=False)
-        edge = rules.band.cuts(rows.first, column, (rows.count, BLOCK_K))
-        p = softmax.probabilities(scores, hidden, edge=edge, rounding=rounding)
-        if dropout is not None:
-            p = wl.where(dropout.keeps(rows.first, column, p.shape), p, 0.0)
-        softmax.accumulate(p, values)
+    for stretch in rules.key_stretches(rows.first, rows.count, BLOCK_K):
+        first, stop = stretch.start, stretch.stop
+        if splits > 1:
+            first, stop = wl.split_of(first, stop, BLOCK_K, part=(split, splits))
+        for counter in wl.pipeline(wl.maximum(first, 0), stop, BLOCK_K, stages=STAGES):
+            column = stretch.place(counter)
+            keys = fetch(k, column, shared, features.DIM - shared)
+            values = fetch(k if shared else v, column, 0, features.VALUE_DIM)
+            qk = wl.mma(queries, keys.T, wl.mma(more_queries, values.T) if shared else None)
+            scores = rules.scores(qk, rows.first, column, mods=stretch.mods)
+            hidden = ~rules.sees(rules.at(rows.first, column, qk.shape), mods=False)
+            edge = rules.band.cuts(rows.first, column, (rows.count, BLOCK_K))
+            p = softmax.probabilities(scores, hidden, edge=edge, rounding=rounding)
+            if dropout is not None:
+                p = wl.where(dropout.keeps(rows.first, column, p.shape), p, 0.0)
+            softmax.accumulate(p, values)
 
     row_max, keys_total = softmax.statistics()
     row_max, total, decay = rules.with_sink(row_max, keys_total, split == 0)

@@ -18,7 +18,7 @@ class Positions(NamedTuple):
     queries: Any  # the lengths of this sequence
     keys: Any
     tokens: Any = None  # a column of queries, where a tile has several heads; `head` is then one too
-    captured: tuple[wl.View | None, ...] = ()  # the mods' own tensors
+    reads: Any = None  # a list, to which a mod adds each tile that needs a gradient, after the place for that
     row: Any = 0
     column: Any = 0
     shape: tuple[int, ...] = ()

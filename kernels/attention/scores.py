@@ -1,10 +1,12 @@
 """What happens to `q @ k.T` on its way to the softmax."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
 from wavec.kernels.attention.bands import Band, Stretch
+from wavec.kernels.attention.blocks import BlockLists
 from wavec.kernels.attention.mods import MaskMod, Positions, ScoreMod
 
 LOG2_E = math.log2(math.e)
@@ -25,6 +27,7 @@ class Scoring(NamedTuple):
     """
 
     band: Band
+    blocks: BlockLists | None  # then the band has no bounds
     scale: Any
     origin: Positions
     score_mods: list[ScoreMod]
@@ -59,9 +62,19 @@ class Scoring(NamedTuple):
         at = self.at(row, column, qk.shape)
         return wl.where(self.sees(at, edges, mods), self.modified(self.scaled(qk), at), -math.inf)
 
-    def key_loops(self, row: Any, rows: int, step: int) -> list[Stretch]:
-        """The fewest loops that visit every key that these queries see."""
+    def key_stretches(self, row: Any, rows: Any, step: int, edges_apart: bool = False) -> Sequence[Stretch]:
+        """The loops over the keys that these queries see. The band's edges may have one of their own."""
+        if self.blocks is not None:  # heads share a tile only if they share these lists
+            head = self.origin.head if self.origin.tokens is None else 0
+            return self.blocks.stretches(self.origin.batch, head, row, self.band.keys)
+        if edges_apart:
+            return self.band.key_stretches(row, rows, step)
         return [Stretch(*self.band.key_span(row, rows, step))]
+
+    def query_stretches(self, column: Any, columns: int, step: int) -> Sequence[Stretch]:
+        if self.blocks is not None:
+            return self.blocks.stretches(self.origin.batch, self.origin.head, column, self.band.queries)
+        return self.band.query_stretches(column, columns, step)
 
     def with_sink(self, row_max: Any, total: Any, counts: Any = True) -> tuple[Any, Any, Any]:
         """A softmax's natural row maxima and row sums once the sink has joined, and the decay of the sums."""

@@ -11,8 +11,8 @@ import wavec.lang as wl
 from wavec.kernels.attention.scores import LOG2_E, LOWEST, LSE_MARGIN, Scoring
 from wavec.references.attention import COARSE_LSE, LSE_ULPS
 
-# `[batch, heads, tokens, 3]`, with the fields of `Statistics` on the last axis.
-StatisticsTensor: Any = wl.Tensor[wl.f32, 4, wl.unaligned]
+# `[batch, heads, tokens, 4]`, with the fields of `Statistics` first on the last axis.
+StatisticsTensor: Any = wl.Tensor[wl.f32, 4]
 
 _RANGE = 128.0  # a score this far below LSE has the probability 0
 _MMA_SIDE = 16
@@ -35,7 +35,8 @@ class Statistics(NamedTuple):
 
 def fetch_statistics(fetch: Any, tensor: wl.View, row: wl.Tile, rows: int) -> Statistics:
     """`fetch` is `wl.load` or `wl.stage`."""
-    return Statistics(*[fetch(tensor[:, index].tile(row, (rows,)))[:, None] for index in range(3)])
+    tile = fetch(tensor.tile(row, 0, (rows, 4)))
+    return Statistics(tile[:, :1], tile[:, 1:2], tile[:, 2:3])
 
 
 def lse_in_two_terms(
@@ -52,7 +53,7 @@ def lse_in_two_terms(
     if coarse.any():
         rules = rules._replace(is_plain=False)
         row_max, total, largest_qk = wl.full(low.shape, LOWEST), wl.zeros(low.shape), wl.zeros(low.shape)
-        for stretch in rules.key_loops(row, rows, _MMA_SIDE):
+        for stretch in rules.key_stretches(row, rows, _MMA_SIDE):
             for counter in range(stretch.start, stretch.stop, _MMA_SIDE):
                 column = stretch.place(counter)
                 whole = q.tile(row, 0, (wl.cdiv(rows, _MMA_SIDE) * _MMA_SIDE, dim))

@@ -72,18 +72,18 @@ def _divide(b: Selector, flags: Flags, x: Real, y: Real) -> Real:
     return y.apply("rcp") if x.value == x.like(1.0).value else _multiply(b, flags, x, y.apply("rcp"))
 
 
-def _clamped_power(b: Selector, x: Real, high: Real) -> Real | None:
-    """`min(max(exp2(y), 0), 1)` is one instruction, whose `clamp` modifier also turns NaN into 0."""
+def _clamped(b: Selector, x: Real, high: Real) -> Real | None:
+    """`min(max(y, 0), 1)` is the `clamp` modifier of y's instruction, which also turns NaN into 0."""
     match x.value:
-        case Word(origin=("v_max_f32", Word(origin=("v_exp_f32", exponent)), 0)):
+        case Word(origin=("v_max_f32", Word(origin=("v_exp_f32" | "v_fma_f32" as name, *sources)), 0)):
             if high.value == x.like(1.0).value:
-                return Real(b, b.valu("v_exp_f32", exponent, modifiers="clamp"))
+                return Real(b, b.valu(name, *sources, modifiers="clamp"))
     return None
 
 
 def _extreme(stem: str, b: Selector, flags: Flags, x: Real, y: Real) -> Real:
     """The operand that is not NaN, if there is one."""
-    if stem == "min" and (clamped := _clamped_power(b, x, y)):
+    if stem == "min" and (clamped := _clamped(b, x, y)):
         return clamped
     for inner, other in ((x, y), (y, x)):
         top = inner.top

@@ -78,7 +78,8 @@ class Tiling:
         """The tiles in which these queries see any key."""
         first = max(at.rows.start + self.diagonal - self.left, 0) // DROPOUT_BLOCK * DROPOUT_BLOCK
         stop = min(at.rows.stop + self.diagonal + self.right, self.k.shape[2])
-        return [Tile(self, at, columns) for columns in slices(first, stop, TILE_KEYS)]
+        tiles, mods = [Tile(self, at, each) for each in slices(first, stop, TILE_KEYS)], self.attention.mods
+        return [tile for tile in tiles if mods is None or not mods.hides(tile.places)]
 
 
 @dataclass
@@ -102,6 +103,11 @@ class Tile:
         diagonal = self.at.rows.start + self.tiling.diagonal - self.columns.start
         return diagonal - self.tiling.left, diagonal + self.tiling.right + 1
 
+    @property
+    def places(self) -> tuple[Array, ...]:
+        """The batch, head, query and key of its scores."""
+        return tuple(np.ogrid[(*self.at, self.columns)])
+
     def by_head(self, values: Array) -> Array:
         return values.reshape(-1, *self.shape[2:])
 
@@ -116,6 +122,8 @@ class Tile:
     def add_biases(self, scores: Array) -> None:
         attention, q, k = self.tiling.attention, self.tiling.q, self.tiling.k
         scores = scores.reshape(self.shape)
+        if attention.mods is not None:
+            scores[...] = attention.mods.apply(scores, self.places)
         if attention.alibi_slopes is not None:
             slopes = np.broadcast_to(attention.alibi_slopes, q.shape[:2])[self.at[:2]]
             rows, columns = (np.arange(size, dtype=scores.dtype) for size in self.shape[2:])
@@ -216,6 +224,9 @@ def backward(
                 scores *= kept
             if attention.dmask is not None:
                 add_broadcast(attention.dmask, (*at, tile.columns), dscores.reshape(tile.shape))
+            if attention.mods is not None and attention.mods.score_mod:
+                scaled, given = (each.reshape(tile.shape) for each in (queries @ keys.mT, dscores))
+                dscores = attention.mods.pull_back(scaled, tile.places, given).reshape(dscores.shape)
             if squashed is not None:
                 dscores *= 1 - squashed * squashed
             value_sums[:, :, tile.columns] += scores.mT @ upstream
@@ -235,13 +246,15 @@ def backward(
 
     # With too few heads to go round, threads split each head's rows, and add up their sums in a fixed order.
     # They also do where heads share a mask's gradient, of which each thread then has rows of its own.
+    # One thread does all that would add to the same elements.
     splits, dmask = min(thread_count(), len(tiling.rows)), attention.dmask
-    if len(tiling.stacks) >= splits and (
-        dmask is None or (dmask.shape[:2] == q.shape[:2] and dmask.shape[2] > 1)
-    ):
+    is_serial = bool(attention.mods and attention.mods.gradients) or (
+        dmask is not None and dmask.shape[2] == 1
+    )
+    if len(tiling.stacks) >= splits and not is_serial and (dmask is None or dmask.shape[:2] == q.shape[:2]):
         parallel_map(lambda stack: store(stack, sum_rows(stack, tiling.rows)), tiling.stacks)
     else:
-        splits = 1 if dmask is not None and dmask.shape[2] == 1 else max(splits, 1)
+        splits = 1 if is_serial else max(splits, 1)
         for stack in tiling.stacks:
             parts = parallel_map(partial(sum_rows, stack), [tiling.rows[i::splits] for i in range(splits)])
             store(stack, [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)])

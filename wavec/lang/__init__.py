@@ -81,6 +81,7 @@ from wavec.lang.memory import (
     stage,
     store,
 )
+from wavec.lang.overriding import overridable
 from wavec.lang.parameters import Const, Tensor, unaligned
 from wavec.lang.placement import grouped_tile, place_in_grid, workgroup_by_chiplet
 from wavec.lang.random import philox, random_bits, random_uniform
@@ -93,6 +94,12 @@ from wavec.lang.sorting import argsort, sort, top_k
 from wavec.lang.splitting import join_splits, split_of, sum_splits
 from wavec.lang.tile import Tile
 from wavec.lang.views import View, Window
+
+where, maximum, minimum = overridable(where), overridable(maximum), overridable(minimum)
+clamp, fma, divide, gather = overridable(clamp), overridable(fma), overridable(divide), overridable(gather)
+exp, exp2, log, log2, sqrt, rsqrt, rcp = map(overridable, (exp, exp2, log, log2, sqrt, rsqrt, rcp))
+tanh, sin, cos, erf, sigmoid = map(overridable, (tanh, sin, cos, erf, sigmoid))
+floor, ceil, rint, isnan = map(overridable, (floor, ceil, rint, isnan))
 
 __all__ = [
     "Const",

@@ -6,11 +6,13 @@ from typing import Any
 from wavec.lazy import np
 from wavec.references import Array, dropout
 from wavec.references.rounding import narrow
+from wavec.references.traces import Mods
 
 Head = tuple[int, int]  # an index into the first two axes
 
 # Past this size, the rounding of LSE shows in the probabilities, so the backward finds a row's sum again.
 COARSE_LSE = 2.0**8
+LARGEST_FAST_CAP = 256  # times the error of a GPU's fast tanh, 2**-22, this is an eighth of a unit of float16
 LSE_ULPS = 32  # how far a forward pass may leave LSE from its true value
 
 
@@ -24,6 +26,7 @@ class Attention:
     softcap: float = 0.0
     mask: Array | None = None  # boolean or additive; broadcasts to [batch, heads, queries, keys]
     alibi_slopes: Array | None = None  # broadcasts to [batch, heads]
+    mods: Mods | None = None  # they come alone, with no soft cap, ALiBi or mask
     sinks: Array | None = None  # a logit for each head, which joins the sum and has no value
     dropout_p: float = 0.0
     seed: int = 0
@@ -63,6 +66,9 @@ class Attention:
                 add_broadcast(
                     self.dmask, (*(slice(i, i + 1) for i in head), *np.s_[:, :]), dscores[None, None]
                 )
+            if self.mods is not None:
+                scaled = q[head] @ k[kv_head].T * derivative
+                dscores = self.mods.pull_back(scaled, _places(head, scaled), dscores)
             dqk = dscores * derivative
             dq[head] = dqk @ k[kv_head]
             dk[kv_head] += dqk.T @ q[head]
@@ -87,6 +93,8 @@ class Attention:
         if self.softcap:
             squashed = np.tanh(scores / self.softcap)
             scores, derivative = squashed * self.softcap, scale * (1 - squashed**2)
+        if self.mods is not None:
+            scores = self.mods.apply(scores, _places(head, scores))
         from_top_left = np.arange(keys) - np.arange(queries)[:, None]
         from_bottom_right = from_top_left - (keys - queries)
         if self.alibi_slopes is not None:
@@ -168,6 +176,10 @@ def backward(
     """Fills `gradients` (dq, dk, dv) from `saved` (do, q, k, v, o, lse, dlse)."""
     for gradient, exact in zip(gradients, attention.backward(*saved), strict=True):
         gradient[...] = narrow(exact, gradient.dtype, rounding)
+
+
+def _places(head: Head, scores: Array) -> tuple[Any, ...]:
+    return *head, *np.ogrid[: scores.shape[0], : scores.shape[1]]
 
 
 def _widen(*arrays: Array) -> list[Array]:

@@ -191,7 +191,7 @@ def test_float16_upstream_gradients_may_be_denormal(deterministic, backend):
 def test_the_query_heads_of_few_key_heads_are_split(backend):
     plans = []
     check(Trial(dims=(32, 64), lengths=(1030, 40), heads=(4, 2), packed=True, dropout="value"), plans)
-    assert [stage.name for stage in plans[1].stages] == ["odo", "dqdkdv", "add_dk", "add_dv", "dq_convert"]
+    assert [stage.name for stage in plans[1].stages] == ["odo", "dqdkdv", "add_heads", "dq_convert"]
 
 
 @on("gfx950")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from wavec.plans.launches import Request, cdiv
+from wavec.plans.launches import Request, cdiv, round_up
 from wavec.plans.records.attention import registries
 from wavec.plans.records.attention.gpu import MOST_SPLITS, ROW_TILE, Launches
 from wavec.plans.records.attention.shapes import AttentionOp
@@ -12,8 +12,10 @@ from wavec.plans.registry import Row
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import View
 from wavec.references import dropout
+from wavec.references.traces import CAPTURED
 
 _SPLIT_COST = 256  # in queries: a workgroup could visit this many in the time that its partial sums take
+_ROUNDS = 3
 _ADD_HEADS_TILE, _MEASURED_TOKENS = 32, 256
 
 
@@ -22,11 +24,15 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     launches, options = Launches(op, request), op.options
     key, dq, constants = launches.key, launches.tensors["dq"], launches.constants
     row = launches.row(registries.DQDKDV, key)
-    atomics = bool(row["atomics"]) and not options.deterministic
+    captured = launches.named(*(name for name in op.outputs if name[1:] in CAPTURED))
+    op.require(
+        not (captured and options.deterministic),
+        "the gradient of a captured tensor is not deterministic on a GPU",
+    )
+    atomics = bool(row["atomics"]) and not (options.deterministic or captured)
     converts = atomics and options.atomic32 and dq.dtype != "float32"
     sums = launches.allocate(dq.shape, "float32") if converts else dq if atomics else None
-    statistics = launches.allocate((3, *dq.shape[:3]), "float32")
-    launches.tensors["statistics"] = statistics.permute(1, 2, 3, 0)
+    launches.tensors["statistics"] = statistics = launches.allocate((*dq.shape[:3], 4), "float32")
     shared = launches.scoring() | launches.named("do", "statistics")
     for_statistics = launches.named("out", "lse", "dlse")
 
@@ -37,14 +43,14 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     shared |= launches.named("v")
     if scales_operands:
         _dsinks(launches)  # before the statistics are scaled
-        minus_delta = statistics._replace(shape=dq.shape[:3], strides=statistics.strides[1:])
-        launches.tensors["minus_delta"] = minus_delta._replace(
-            offset=statistics.offset + 2 * statistics.strides[0]
-        )
+        third = {"shape": dq.shape[:3], "strides": statistics.strides[:3], "offset": statistics.offset + 8}
+        launches.tensors["minus_delta"] = statistics._replace(**third)
         shared |= _scaled_operands(launches)
     if not atomics:
-        arguments = shared | for_statistics | {"dq": dq}
-        launches.over_queries("backward:dq", arguments, constants, launches.row(registries.DQ, key))
+        dq_row = launches.row(registries.DQ, key)
+        section = _section(launches, dq_row, launches.query_tiles(dq_row["dq_ts_qo"]))
+        arguments = shared | for_statistics | captured | {"dq": dq, "section": section}
+        launches.over_queries("backward:dq", arguments, constants, dq_row)
     _dqdkdv(launches, shared | {"dq": sums}, row)
     if converts:
         constants, row = (
@@ -59,17 +65,27 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     return launches.finish()
 
 
+def _section(launches: Launches, row: Row, workgroups: int) -> int:
+    """Few key heads at a time share L2 best, but uneven tiles even out only over several rounds."""
+    each = max(workgroups // max(launches.sizes.batch * launches.sizes.kv_heads, 1), 1)
+    is_uneven = launches.features["BAND"] != "none" or launches.op.packed or launches.op.has_blocks
+    heads = cdiv(_ROUNDS * launches.places(row), each) if is_uneven else 1
+    return round_up(heads, launches.request.topology.chiplets)
+
+
 def _dqdkdv(launches: Launches, arguments: Mapping[str, Any], row: Row) -> None:
     tiles = launches.sizes.batch * launches.sizes.kv_heads * cdiv(launches.longest_k, row["ts"])
-    count, parts = _head_splits(launches, tiles), launches.named("dk", "dv")
+    count, parts = _head_splits(launches, row, tiles), launches.named("dk", "dv")
     if count > 1:
         parts = {
             name: launches.allocate((view.shape[0], view.shape[1] * count, *view.shape[2:]), "float32")
             for name, view in parts.items()
         }
     arguments, grid = {**arguments, **parts, "longest_k": launches.longest_k}, (tiles * count,)
+    lists, constants = launches.block_lists(of_queries=True)
+    arguments |= lists | {"section": _section(launches, row, tiles * count)}
     launches.launch(
-        "dqdkdv", "attention.backward:dqdkdv", grid, arguments, launches.constants, row, main=True
+        "dqdkdv", "attention.backward:dqdkdv", grid, arguments, launches.constants | constants, row, main=True
     )
     if count > 1:
         _add_heads(launches, parts)
@@ -112,11 +128,13 @@ def _scaled_operands(launches: Launches) -> dict[str, View]:
     return {"scale_factors": factors, "do": scaled}
 
 
-def _head_splits(launches: Launches, tiles: int) -> int:
+def _head_splits(launches: Launches, row: Row, tiles: int) -> int:
     """How many workgroups split the query heads of each tile of keys, where the tiles leave the GPU idle."""
     group, queries = launches.sizes.heads // launches.sizes.kv_heads, launches.longest_q
     # Under a causal mask a short tile and a long one take the time of the longest.
-    places = launches.request.topology.compute_units * (2 if launches.features["BAND"] == "causal" else 1)
+    places = launches.places(row) * (
+        2 if launches.features["BAND"] == "causal" or launches.op.has_blocks else 1
+    )
     saves_workspace = not launches.op.options.atomic32  # which is what A16 is for
     if queries < registries.FEWEST_SPLIT_QUERIES or saves_workspace:
         return 1
@@ -129,8 +147,7 @@ def _head_splits(launches: Launches, tiles: int) -> int:
 
 def _add_heads(launches: Launches, parts: Mapping[str, View]) -> None:
     grid = (launches.sizes.batch * launches.sizes.kv_heads * cdiv(launches.longest_k, _ADD_HEADS_TILE),)
-    for name, dim in (("dk", "DIM"), ("dv", "VALUE_DIM")):
-        arguments = launches.named("cu_seqlens_k") | {"longest_k": launches.longest_k}
-        arguments |= {"parts": parts[name], "gradient": launches.tensors[name]}
-        constants = launches.rounding | {"DIM": launches.dims[dim], "BLOCK_K": _ADD_HEADS_TILE}
-        launches.launch(f"add_{name}", "attention.combine:add_heads", grid, arguments, constants)
+    arguments = launches.named("dk", "dv", "cu_seqlens_k") | {"longest_k": launches.longest_k}
+    arguments |= {f"{name}_parts": view for name, view in parts.items()}
+    constants = launches.rounding | {"DIMS": tuple(launches.dims.values()), "BLOCK_K": _ADD_HEADS_TILE}
+    launches.launch("add_heads", "attention.backward:add_heads", grid, arguments, constants)

@@ -6,7 +6,7 @@ from typing import Any
 from wavec.plans.launches import Request, cdiv, round_up
 from wavec.plans.records.attention import registries
 from wavec.plans.records.attention.gpu import ROW_TILE, Launches
-from wavec.plans.records.attention.shapes import DESCALES, AttentionOp
+from wavec.plans.records.attention.shapes import DESCALES, KEY_LISTS, AttentionOp
 from wavec.plans.records.attention.tiling import split_all, split_some, tile_queries
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec, View
@@ -31,6 +31,11 @@ def attend(
     decodes = launches.longest_q <= registries.MOST_DECODED_QUERIES
     # Dropout's mask is laid over the rows of one head, and a mask tensor is read faster so.
     packs_heads = not op.options.dropout_p and (decodes or "mask" not in op.inputs)
+    if (
+        op.options.score_mod or op.options.mask_mod or op.has_blocks
+    ):  # so are a mod's, and each head has its lists
+        lists = [view for name, view in launches.tensors.items() if name in KEY_LISTS]
+        packs_heads = decodes and not any(view.strides[1] for view in lists)
     row = launches.row(registries.ATTENTION_DECODE if decodes else registries.ATTENTION_FORWARD, launches.key)
     tiling = tile_queries(launches, row, packs_heads)
     tiling = (

@@ -7,10 +7,11 @@ from typing import Any
 
 from wavec.lazy import np
 from wavec.plans.op import Tensors
-from wavec.plans.records.attention.shapes import DESCALES, KEY_TENSORS, QUERY_TENSORS, AttentionOp
+from wavec.plans.records.attention.shapes import DESCALES, KEY_LISTS, KEY_TENSORS, QUERY_TENSORS, AttentionOp
 from wavec.references.attention import Attention, within
 from wavec.references.dropout import COUNTERS_PER_HEAD
 from wavec.references.rounding import narrow
+from wavec.references.traces import CAPTURED, Mods, block_states, parse
 
 
 def forward(op: AttentionOp, module: ModuleType, arrays: Tensors) -> None:
@@ -24,7 +25,7 @@ def forward(op: AttentionOp, module: ModuleType, arrays: Tensors) -> None:
 
 
 def backward(op: AttentionOp, module: ModuleType, arrays: Tensors) -> None:
-    sums = {name: np.zeros(arrays[name].shape) for name in ("dsinks", "dmask") if name in arrays}
+    sums = {name: np.zeros(arrays[name].shape) for name in op.outputs if name not in ("dq", "dk", "dv")}
     for attention, part in _batches(op, {**arrays, **sums}):
         saved = tuple(map(part.get, ("do", "q", "k", "v", "out", "lse", "dlse")))
         attention = replace(attention, dsinks=part.get("dsinks"), dmask=part.get("dmask"))
@@ -46,6 +47,7 @@ def _batches(op: AttentionOp, arrays: Tensors) -> Iterator[tuple[Attention, Tens
             softcap=options.softcap,
             mask=part.get("mask"),
             alibi_slopes=part.get("alibi_slopes"),
+            mods=_mods(op, part),
             sinks=part.get("sinks"),
             dropout_p=options.dropout_p,
             score_type=op.lse.dtype,
@@ -53,6 +55,21 @@ def _batches(op: AttentionOp, arrays: Tensors) -> Iterator[tuple[Attention, Tens
             offset=(offset + index * op.shape.heads * COUNTERS_PER_HEAD) % 2**64,
         )
         yield attention, part
+
+
+def _mods(op: AttentionOp, arrays: Tensors) -> Mods | None:
+    options, sizes = op.options, (op.options.block_queries, op.options.block_keys)
+    if not (options.score_mod or options.mask_mod or op.has_blocks):
+        return None
+    mods = Mods(
+        parse(options.score_mod),
+        parse(options.mask_mod),
+        [arrays.get(name) for name in CAPTURED],
+        {slot: arrays[f"d{name}"] for slot, name in enumerate(CAPTURED) if f"d{name}" in arrays},
+    )
+    if not op.has_blocks:
+        return mods
+    return replace(mods, blocks=block_states(op.blocks, *map(arrays.get, KEY_LISTS)), block_size=sizes)
 
 
 def _sequence(arrays: Tensors, index: int) -> Tensors:

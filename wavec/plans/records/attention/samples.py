@@ -10,6 +10,7 @@ from wavec.plans.records.attention.shapes import DESCALES, AttentionOp, Attentio
 from wavec.plans.views import BY_VALUE, TensorSpec
 
 _FIXED_OPTIONS = {"layout", "scale", "max_seqlen_q", "max_seqlen_k", "probabilities"}
+_FIXED_OPTIONS |= {"score_mod", "mask_mod", "block_queries", "block_keys", "captured_gradients"}
 
 
 def forward_problem(chosen: Choices) -> tuple[AttentionOptions, dict[str, TensorSpec]]:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from wavec.lazy import NDArray, np
+from wavec.plans.launches import cdiv
 from wavec.plans.op import FLOATS, FP8, Op
 from wavec.plans.views import BY_VALUE, TensorSpec, View
 from wavec.references.dropout import COUNTERS_PER_HEAD
 from wavec.references.rounding import ROUNDINGS
+from wavec.references.traces import CAPTURED
 
 DESCALES = ("q_descale", "k_descale", "v_descale")
 # Batch, sequence, heads and dim. "shd" packs the sequences end to end.
@@ -30,6 +32,10 @@ SHARED_INPUTS: tuple[str, ...] = (
     "offset",
 )
 SHARED_INPUTS += ("sinks",)
+# The tensors of torch's `BlockMask`: for each block of queries its blocks of keys, and the reverse.
+KEY_LISTS = ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices")
+QUERY_LISTS = ("q_num_blocks", "q_indices", "full_q_num_blocks", "full_q_indices")
+FLEX_INPUTS = ("q", "k", "v", "sinks", *KEY_LISTS, *QUERY_LISTS, *CAPTURED)
 
 
 class AttentionOptions(NamedTuple):
@@ -47,6 +53,12 @@ class AttentionOptions(NamedTuple):
     deterministic: bool = False
     probabilities: bool = False  # also return them, with dropout's choices as their signs
     mask_gradient: bool = False  # the backward also returns that of the additive mask
+    # Of `flex_attention` alone.
+    score_mod: str = ""  # the text of a trace
+    mask_mod: str = ""
+    block_queries: int = 0  # the sizes of the block mask's blocks
+    block_keys: int = 0
+    captured_gradients: int = 0  # a bit for each captured tensor whose gradient the backward returns
 
 
 class Shape(NamedTuple):
@@ -79,6 +91,16 @@ class AttentionOp(Op[AttentionOptions]):
         """The window, with bounds no farther than hides nothing."""
         reach = max(self.shape.queries, self.shape.keys)
         return min(self.options.window_left, reach), min(self.options.window_right, reach)
+
+    @property
+    def has_blocks(self) -> bool:
+        return KEY_LISTS[0] in self.inputs
+
+    @property
+    def blocks(self) -> tuple[int, int, int, int]:
+        """The shape of the scores, in the block mask's blocks."""
+        batch, heads, queries, keys = self.scores
+        return batch, heads, cdiv(queries, self.options.block_queries), cdiv(keys, self.options.block_keys)
 
     def flops(self, indices: Mapping[str, NDArray[Any]]) -> int:
         sizes = self.shape
@@ -122,6 +144,8 @@ class AttentionOp(Op[AttentionOptions]):
             "alibi_slopes": (sizes.batch, sizes.heads),
             **dict.fromkeys(DESCALES, (sizes.batch, sizes.kv_heads)),
         }
+        for name in tensors.keys() & {*KEY_LISTS, *QUERY_LISTS}:
+            broadcasts[name] = self._shape_of_list(name)
         arranged = dict(tensors)
         for name, view in tensors.items():
             if name in ("lse", "dlse"):
@@ -156,10 +180,17 @@ class AttentionOp(Op[AttentionOptions]):
         self.expect_broadcast("alibi_slopes", self.scores[:2], ("float32",))
         if "sinks" in self.inputs:
             self.expect("sinks", (sizes.heads,), FLOATS)
+        for name in self.inputs.keys() & {*KEY_LISTS, *QUERY_LISTS}:
+            self.require(min(self.options.block_queries, self.options.block_keys) > 0, "a block is empty")
+            self.expect_broadcast(name, self._shape_of_list(name), ("int32", "int64"))
         for name in ("seed", "offset") if self.options.dropout_p else ():
             self.require(name in self.inputs, f"dropout needs the {name} of its mask")
             shape = self.given(name, (BY_VALUE.dtype, "int64", "uint64")).shape
             self.require(math.prod(shape) == 1, f"{name} must have one element, not shape {shape}")
+
+    def _shape_of_list(self, name: str) -> tuple[int, ...]:
+        owners = self.blocks[2 if name in KEY_LISTS else 3]
+        return *self.blocks[:2], owners, *self.inputs[name].shape[-1:] * name.endswith("indices")
 
     def _check_options(self) -> None:
         options = self.options

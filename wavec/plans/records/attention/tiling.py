@@ -6,7 +6,6 @@ from wavec.plans.launches import cdiv, round_up
 from wavec.plans.records.attention.gpu import MOST_SPLITS, Launches
 from wavec.plans.registry import Row
 
-_SIMDS = 4  # of a compute unit
 # In iterations of the loop over keys: storing and reading a split's results, and the launch of `combine`.
 _SPLIT_COST, _COMBINE_COST = 8, 4
 _TIME_ALONE = 0.85  # of a workgroup that has a compute unit to itself, over that of one that shares it
@@ -49,7 +48,7 @@ def tile_queries(launches: Launches, row: Row, packs_heads: bool) -> Tiling:
         each *= token_tiles == sizes.batch * each
     # The last section's longest tiles should end no later than its shortest.
     chiplets = launches.request.topology.chiplets
-    wanted = 2 * _places(launches, row) if _is_triangular(launches) else 1
+    wanted = 2 * launches.places(row) if _is_triangular(launches) else 1
     section = round_up(cdiv(wanted, max(token_tiles * packs, 1)), chiplets)
     return Tiling(
         units * token_tiles * packs, token_tiles, each, tokens, pack, packs, sizes.kv_heads, units, section
@@ -65,7 +64,7 @@ def split_all(launches: Launches, row: Row, tiling: Tiling, splits: int = 0) -> 
 
 def split_some(launches: Launches, row: Row, tiling: Tiling) -> Tiling:
     """Splits the keys of the tiles that would keep a few compute units busy after the rest are done."""
-    places, tiles = _places(launches, row), tiling.tiles
+    places, tiles = launches.places(row), tiling.tiles
     longest = cdiv(_keys_seen(launches, launches.longest_q, tiling.tile_tokens), row["ts_kv"])
     rounds, tail = divmod(tiles, places)
     if not tail or (rounds and (launches.op.packed or _is_triangular(launches))):  # short tiles fill the gaps
@@ -82,11 +81,6 @@ def split_some(launches: Launches, row: Row, tiling: Tiling) -> Tiling:
     return tiling._replace(split_tiles=tail * (splits > 1), splits=splits)
 
 
-def _places(launches: Launches, row: Row) -> int:
-    """How many workgroups run at once."""
-    return launches.request.topology.compute_units * max(row["waves_per_simd"] * _SIMDS // row["waves"], 1)
-
-
 def _keys_seen(launches: Launches, first: int, tokens: int) -> int:
     """By so many queries of the longest sequence, from `first` on or at its end."""
     (left, right), queries, keys = launches.window, launches.longest_q, launches.longest_k
@@ -97,5 +91,7 @@ def _keys_seen(launches: Launches, first: int, tokens: int) -> int:
 
 
 def _is_triangular(launches: Launches) -> bool:
-    """Whether the first queries see far fewer keys than the last."""
-    return 2 * _keys_seen(launches, 0, 1) < _keys_seen(launches, launches.longest_q, 1)
+    """Whether the first queries see far fewer keys than the last, as they do under most block masks."""
+    return launches.op.has_blocks or 2 * _keys_seen(launches, 0, 1) < _keys_seen(
+        launches, launches.longest_q, 1
+    )

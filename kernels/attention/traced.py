@@ -1,0 +1,78 @@
+"""The mods of `flex_attention`: a trace's steps, replayed on tiles."""
+
+from collections import namedtuple
+from typing import Any
+
+import wavec.lang as wl
+from wavec.kernels.attention.mods import Positions
+from wavec.references.attention import LARGEST_FAST_CAP
+from wavec.references.traces import CAPTURED, POSITIONS, Step, compute, parse
+
+# The tensors that the mods read, and for those that need one, the zeroed gradient to add to.
+_NAMES = (*CAPTURED, *(f"d{name}" for name in CAPTURED))
+Captured: Any = namedtuple("Captured", _NAMES, defaults=[None] * len(_NAMES))  # type: ignore[misc]
+Captured.__annotations__ = dict.fromkeys(_NAMES, wl.Tensor)
+
+_TYPES = {"float": wl.f32, "float16": wl.f16, "bfloat16": wl.bf16, "bool": wl.bool_, "uint8": wl.u8}
+_TYPES |= {"int8": wl.i8, "int16": wl.i16, "int32": wl.i32, "int64": wl.i64}
+
+
+def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coarse: bool = False) -> Any:
+    """With `is_coarse`, the probabilities will be rounded to 16 bits."""
+    steps, values = parse(text), []
+    for step in steps:
+        operands, dtype = [values[index] for index in step.operands], _TYPES[step.dtype]
+        if step.op == "load":
+            value = _load(captured, step.number, [steps[index].op for index in step.operands], operands, at)
+        elif step.op == "constant":
+            value = wl.full((), step.number, dtype)
+        elif not operands:
+            value = scores if step.op == "score" else getattr(at, step.op)
+        elif step.op == "div" and operands[1].shape != at.shape:  # few reciprocals then serve many scores
+            value = operands[0] * (1.0 / operands[1])
+        elif step.op == "tanh" and is_coarse and _is_small_cap(steps, len(values)):
+            value = wl.tanh(operands[0], fast=True)
+        else:
+            value = compute(wl, steps, step, values)
+        values.append(value.to(dtype))
+    return values[-1]
+
+
+def _is_small_cap(steps: list[Step], index: int) -> bool:
+    """Whether all that happens to a step is that small constants multiply it, on its way to be added."""
+    users = [(place, step) for place, step in enumerate(steps) if index in step.operands]
+    factors = [steps[each] for _, step in users for each in step.operands if each != index]
+    are_small = all(each.op == "constant" and abs(each.number) <= LARGEST_FAST_CAP for each in factors)
+    reached = {place for place, _ in users}
+    for place, step in enumerate(steps):
+        if any(each in reached for each in step.operands):
+            reached.add(place)
+            are_small &= step.op in ("add", "sub", "where")
+    return are_small and all(step.op == "mul" for _, step in users)
+
+
+def _load(captured: Any, slot: int, ops: list[str], indices: list[Any], at: Positions) -> Any:
+    tensor, gradient = captured[slot], captured[len(CAPTURED) + slot]
+    indices = [
+        index if op in POSITIONS else wl.where(index < 0, index + size, index)
+        for op, index, size in zip(ops, indices, tensor.shape, strict=True)
+    ]
+    spanned = [op for op, index in zip(ops, indices, strict=True) if index.shape]
+    if at.tokens is None and spanned in (["query"], ["key"], ["query", "key"]):  # a window gets wide loads
+        view = tensor[tuple(slice(None) if index.shape else index for index in indices)]
+        axes = [int(op == "key") for op in spanned]
+        window = view.tile(*[(at.row, at.column)[axis] for axis in axes], [at.shape[axis] for axis in axes])
+        tile = wl.load(window).reshape([size if axis in axes else 1 for axis, size in enumerate(at.shape)])
+    else:
+        tile = wl.load(tensor.at(*indices))
+    if gradient is not None and at.reads is not None:
+        tile = tile.to(wl.f32).broadcast_to(at.shape)
+        at.reads.append((gradient.at(*indices), tile))
+    return tile
+
+
+def add_gradient(place: Any, terms: Any) -> None:
+    """Adds a tile to the elements that it was broadcast from."""
+    for axis in wl.unroll(range(2)):
+        terms = terms if place.shape and place.shape[axis] > 1 else terms.sum(axis)
+    wl.atomic_add(place, terms if place.shape else terms.item())
