@@ -186,7 +186,9 @@ class _Orderer:
         if node.anti_inputs:
             # A global load that the author issues early stays early: its latency costs more than a copy.
             horizon = node.index + (0 if node.unit is VMEM else _FAR)
-            wanted += [reader for reader in node.anti_inputs if reader.index < horizon]
+            # A scalar is cheap to copy, and the loads that need it must not wait for vector work.
+            spared = VALU if node.unit is SALU else None
+            wanted += [each for each in node.anti_inputs if each.index < horizon and each.unit is not spared]
         if len(wanted) > 1:
             # The longest chain goes first, or all of a sum's terms would be made before any is added.
             chains, is_arithmetic = self.chains, node.unit is VALU
