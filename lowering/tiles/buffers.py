@@ -210,7 +210,9 @@ class _Planner:
             share.update(layout=str(SharedLayout.row_major(self.shape, self.bits)))
             return
         found = self._search(run, self._patterns(members, run, writer))
-        share.update(layout=str(found.padded), swizzled=str(found.swizzled))
+        share.update(layout=str(found.padded))
+        if self.bits == lowest_bit(self.bits):  # FP6 has no swizzle to take the place of its padding
+            share.update(swizzled=str(found.swizzled))
 
     def _search(self, first: Run, patterns: tuple[Pattern, ...], *unpadded_bytes: int) -> Arrangement:
         return arrange(self.shape, self.bits, first, patterns, self.target.lds_banks, *unpadded_bytes)

@@ -174,6 +174,9 @@ class _Assignment:
         best = window.coalesced_like(layout, longest) if layout else window.coalesced(self.waves, longest)
         cost = partial(window.cost, longest=longest, line=STORE_REQUEST if is_store else CACHE_LINE)
         detour = cost(best) * _DETOUR_COST_FACTOR + _DETOUR_FIXED_COST
+        if layout and isinstance(access, ops.Load) and access.prefetch:
+            # Registers were asked for, and waves that load the same find it in L1.
+            detour = max(detour, cost(best) * layout.elements_per_thread / best.elements_per_thread)
         if layout and is_store and cost(layout) > cost(best):
             swapped = (each for each, _ in swapped_layouts(layout, window.bits, self.target))
             layout = min([layout, *swapped], key=cost)

@@ -164,7 +164,7 @@ def _instruction_digits(mma: ops.Mma, axis: int, side: int, kept: set[Digit]) ->
 def _sharing_a_word(mma: ops.Mma) -> set[Digit]:
     """The digits of M and N along which packed elements share a word. They are best left within a thread."""
     found: set[Digit] = set()
-    for axis in (A, B):
+    for axis in () if mma.scales else (A, B):  # a scaled instruction's operands are packed along K
         if (bits := _packing(mma, axis)[axis]) < 8:
             found.update(digits(mma.sizes[:2], axis)[: log2(32 // bits)])
     return found
