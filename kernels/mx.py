@@ -9,10 +9,7 @@ from wavec.references.mx import (
     FORMATS,
     NAN_SCALE,
     SCALE_BIAS,
-    SHUFFLE_ORDER,
-    SHUFFLED_ROWS,
     scale_carry,
-    shuffle_parts,
 )
 from wavec.references.rounding import limits
 
@@ -98,26 +95,3 @@ def float_matmul(
         left, right = wl.stage(a.tile(row, k, (SIDE, DEPTH))), wl.stage(b.tile(k, column, (DEPTH, SIDE)))
         total = wl.mma(left.to(wl.f32), right, total)
     wl.store(c.tile(row, column, (SIDE, SIDE)), total)
-
-
-def shuffle_band(plain: wl.View, shuffled: wl.View, band: wl.Tile, columns: int) -> None:
-    column = wl.workgroup(1) * columns
-    scales = wl.load(plain.tile(band * SHUFFLED_ROWS, column, (SHUFFLED_ROWS, columns)))
-    ordered = scales.reshape(shuffle_parts(SHUFFLED_ROWS, columns)).transpose(*SHUFFLE_ORDER)
-    shape = (1, SHUFFLED_ROWS * columns)
-    wl.store(shuffled.tile(band, column * SHUFFLED_ROWS, shape), ordered.reshape(shape))
-
-
-@wl.kernel
-def shuffle_scales(
-    a_plain: wl.Tensor,
-    b_plain: wl.Tensor,
-    a_shuffled: wl.Tensor,
-    b_shuffled: wl.Tensor,
-    COLUMNS: wl.Const = 128,
-) -> None:
-    """Both operands' scales in one launch. A row of the results is a band of 32 rows, padded with zeros."""
-    if wl.workgroup(0) < a_shuffled.shape[0]:
-        shuffle_band(a_plain, a_shuffled, wl.workgroup(0), COLUMNS)
-    else:
-        shuffle_band(b_plain, b_shuffled, wl.workgroup(0) - a_shuffled.shape[0], COLUMNS)

@@ -42,6 +42,11 @@ def round_up(size: int, step: int) -> int:
     return cdiv(size, step) * step
 
 
+def splits_for(workgroups: int, tiles: int, iterations: int) -> int:
+    """How many workgroups split each tile's loop, to bring their number up to `workgroups`."""
+    return max(min(workgroups // max(tiles, 1), iterations // _FEWEST_ITERATIONS), 1)
+
+
 class StageList:
     """Collects the launches of one op, and refuses those that a GPU could not make."""
 
@@ -66,8 +71,7 @@ class StageList:
         return cdiv(row["workgroups"] * self.request.topology.compute_units, usual.compute_units)
 
     def splits(self, row: Row, tiles: int, iterations: int) -> int:
-        """How many workgroups split each tile's loop, to bring their number up to the row's `workgroups`."""
-        return max(min(self.workgroups(row) // max(tiles, 1), iterations // _FEWEST_ITERATIONS), 1)
+        return splits_for(self.workgroups(row), tiles, iterations)
 
     def launch(
         self,

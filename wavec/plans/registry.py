@@ -18,6 +18,8 @@ from wavec.targets import TARGET_NAMES
 
 VERSION = 1
 ANY = "any"
+AUTO = "auto"  # in a tuning column: the op's own estimate chooses
+AUTO_VERSION = 2  # of the rows that may say so
 NOTE = "note"  # an optional column of free text
 BUILT_IN = Path(__file__).parents[1] / "kernels" / "registries"
 
@@ -77,6 +79,7 @@ class Registry:
     tuning: tuple[Column, ...]
     # Takes a key and a target. Gives the choices of each sample that has that key, or none if none can.
     samples: Callable[[Key, str], Sequence[Key]] | None = field(default=None, compare=False)
+    estimates: bool = False  # whether its op can choose the tuning columns that say `auto`
 
     def path(self, target: str, folder: Path = BUILT_IN) -> Path:
         return folder / target / f"{self.name}.csv"
@@ -116,23 +119,26 @@ class Registry:
     def changed(self, row: Row, changes: Mapping[str, Value]) -> Row:
         """A row with other values in some tuning columns, checked as a file's are."""
         cells = {name: str(value) for name, value in changes.items()}
-        values = {column.name: _parse(column, cells, None) for column in self.tuning if column.name in cells}
+        other = AUTO if self.estimates else None
+        values = {c.name: _parse(c, cells, None, other) for c in self.tuning if c.name in cells}
         return replace(row, values={**row.values, **values})
 
     def read(self, path: Path) -> list[Row]:
         rows: dict[tuple[Value, ...], Row] = {}
         for location, cells in _records(path, ["version", *self._names()]):
-            _parse(Column("version", (VERSION,)), cells, location)
-            values = {c.name: _parse(c, cells, location, c in self.key) for c in (*self.key, *self.tuning)}
+            versions = (VERSION, AUTO_VERSION) if self.estimates else (VERSION,)
+            other = AUTO if _parse(Column("version", versions), cells, location) == AUTO_VERSION else None
+            values = {column.name: _parse(column, cells, location, ANY) for column in self.key}
+            values |= {column.name: _parse(column, cells, location, other) for column in self.tuning}
             row = Row(self, values | ({NOTE: cells[NOTE]} if cells.get(NOTE) else {}), location)
             if (first := rows.setdefault(self.key_of(values), row)) is not row:
                 raise Error(f"this row serves the same problems as line {first.location.line}", location)
         return list(rows.values())
 
     def write(self, path: Path, rows: Iterable[Mapping[str, Value]]) -> None:
-        rows = list(rows)
+        rows = [{"version": AUTO_VERSION if AUTO in row.values() else VERSION, **row} for row in rows]
         notes = [NOTE] if any(NOTE in row for row in rows) else []
-        write_csv(path, ["version", *self._names(), *notes], [{"version": VERSION, **row} for row in rows])
+        write_csv(path, ["version", *self._names(), *notes], rows)
         _merged_rows.cache_clear()
 
     def key_of(self, values: Mapping[str, Value]) -> tuple[Value, ...]:
@@ -177,15 +183,15 @@ def _serves(column: Column, offered: Value, wanted: Value) -> bool:
 
 
 def _parse(
-    column: Column, cells: Mapping[str, str], location: Location | None, wildcard: bool = False
+    column: Column, cells: Mapping[str, str], location: Location | None, wildcard: str | None = None
 ) -> Value:
     text = cells.get(column.name, "").lower()
     number = _WHOLE_NUMBER.fullmatch(text)
     value = int(number[1]) if number else _FLAGS.get(text, text)
     valid = value in column.choices if column.choices else number and value != 0
-    if valid or (wildcard and value == ANY):
+    if valid or value == wildcard:
         return value
-    allowed = [*map(str, column.choices or ["a positive whole number"]), *[ANY] * wildcard]
+    allowed = [*map(str, column.choices or ["a positive whole number"]), *filter(None, [wildcard])]
     raise Error(f"{column.name} is {text!r}, but must be {' or '.join(allowed)}", location)
 
 

@@ -14,6 +14,7 @@ NAN_SCALE = 0xFF
 SHUFFLE_PADDING = (256, 8)
 SHUFFLE_ORDER = (0, 3, 5, 2, 4, 1)
 SHUFFLED_ROWS = 32  # that lie together
+SHUFFLED_DEPTH = BLOCK * SHUFFLE_PADDING[1]  # the elements of a row whose scales lie together
 WEIGHT_ROWS = 16  # whose blocks lie together in shuffled weights
 
 

@@ -10,7 +10,6 @@ import wavec
 from tests.tolerances import mma_error
 from wavec import ops
 from wavec.plans.graph import Graph
-from wavec.plans.records.gemm import SCALED_GEMM
 from wavec.references import mx
 
 PAIRS = list(itertools.product(mx.FORMATS, repeat=2))
@@ -83,7 +82,7 @@ def test_misaligned_and_transposed_operands_and_a_narrow_result(backend):
 
 @on_gfx950
 def test_a_skinny_product_splits_its_long_sums(backend):
-    operands = *operand(3, 9248, "fp4", 1), *operand(40, 9248, "fp4", 2)
+    operands = *operand(3, 29248, "fp4", 1), *operand(40, 29248, "fp4", 2)
     assert_product(ops.scaled_matmul(*operands), *operands)
     assert ops.last_plan().stages[-1].name == "add_parts"
 
@@ -114,43 +113,48 @@ def test_shuffled_weights(m, format, backend):
             assert_product(found, a, a_scale, b, b_scale, "fp4", format)
 
 
-@pytest.mark.parametrize(
-    ("m", "n", "formats", "shuffled"),
-    [
-        (4096, 4096, ("fp4", "fp4"), False),
-        (4096, 4096, ("fp4", "fp4"), True),
-        (4096, 4096, ("fp8_e4m3", "fp6_e2m3"), True),
-        (2048, 4096, ("fp4", "fp4"), True),
-        (2048, 4096, ("fp8_e5m2", "fp4"), False),
-        (2048, 2048, ("fp4", "fp4"), False),
-        (2048, 2048, ("fp6_e3m2", "fp8_e4m3"), False),
-        (1024, 2048, ("fp4", "fp4"), False),
-    ],
-    ids=str,
-)
-def test_the_configurations_of_large_products(m, n, formats, shuffled):
-    key = {"a_format": formats[0], "b_format": formats[1], "shuffled": shuffled, "shuffled_b": shuffled}
-    row = SCALED_GEMM.find("gfx950", key | {"rows": m, "results": m * n})
-    operands = *operand(270, 1280, formats[0], 1), *operand(272, 1280, formats[1], 2)
+def multiply(operands, formats, shuffled, target="gfx950", **tuning):
     given = dict(zip(("a", "a_scale", "b", "b_scale"), operands, strict=True))
     if shuffled:
         given |= {name: ops.shuffle_scales(given[name]) for name in ("a_scale", "b_scale")}
+        for name in ("a_scale", "b_scale"):
+            given[name][given[name] == 0] = 0xFF  # the padding
         given["b"] = ops.shuffle_weights(given["b"], formats[1])
     graph = Graph()
     tensors = {name: graph.tensor(name, array.shape, array.dtype) for name, array in given.items()}
     options = {"a_format": formats[0], "b_format": formats[1], "out_dtype": "bfloat16"}
     graph.output(c=graph.scaled_matmul(**tensors, **options, shuffled_scales=shuffled, shuffled_b=shuffled))
-    plan = graph.build("emulator", "gfx950", **{each.name: row[each.name] for each in SCALED_GEMM.tuning})
+    plan = graph.build("emulator", target, **tuning)
     found = np.zeros(*plan.outputs["c"])
     plan.run(**given, c=found)
     with wavec.use("emulator"):
         assert_product(found, *operands, *formats, rtol=2.0**-8)
 
 
-@pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
-def test_older_targets_refuse_by_name(target):
-    with wavec.use("emulator", target), pytest.raises(wavec.Unsupported, match="only gfx950"):
-        ops.scaled_matmul(*operand(4, 32, "fp4", 1) * 2)
+@pytest.mark.parametrize(
+    ("tile", "k", "formats", "shuffled", "preshuffle"),
+    [
+        ((320, 256), 1280, ("fp4", "fp4"), True, 0),
+        ((256, 256), 1120, ("fp4", "fp4"), True, 0),
+        ((256, 256), 1280, ("fp4", "fp4"), False, 1),
+        ((256, 256), 1184, ("fp8_e4m3", "fp6_e2m3"), True, 0),
+        ((160, 128), 1120, ("fp4", "fp4"), False, 3),
+        ((96, 64), 1280, ("fp8_e5m2", "fp4"), False, 2),
+        ((128, 128), 2208, ("fp6_e3m2", "fp8_e4m3"), False, 3),
+        ((128, 128), 1280, ("fp6_e2m3", "fp6_e2m3"), False, 0),
+    ],
+    ids=str,
+)
+def test_the_tilings_of_large_products(tile, k, formats, shuffled, preshuffle):
+    """`python -m tests.sweeps.gemm` runs every one that the estimate may choose."""
+    operands = *operand(tile[0] + 14, k, formats[0], 1), *operand(tile[1] + 16, k, formats[1], 2)
+    multiply(operands, formats, shuffled, ts_m=tile[0], ts_n=tile[1], preshuffle=preshuffle, workgroups=1)
+
+
+@pytest.mark.parametrize(("target", "shuffled"), [("gfx90a", False), ("gfx942", True)])
+def test_older_targets_dequantise(target, shuffled):
+    formats = "fp8_e4m3", "fp4"
+    multiply((*operand(20, 288, formats[0], 1), *operand(48, 288, formats[1], 2)), formats, shuffled, target)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_the_workspace_of_each_backward():
         ("attention_bwd", "gfx950", {"dtype": "fp8"}, "gradients of FP8 inputs"),
         ("attention_fwd", "gfx950", {"tsqo": 64}, "tsqo is no compiler option, nor one of ts_qo"),
         ("rmsnorm_fwd", "gfx950", {"columns": 2**31}, "would overflow 32 bits"),
-        ("scaled_gemm", "gfx942", {}, "only gfx950"),
+        ("scaled_gemm", "gfx942", {"out_dtype": "float64"}, "no kernel writes float64"),
     ],
 )
 def test_a_refusal_names_its_reason(name, target, defines, reason):

@@ -11,7 +11,7 @@ import pytest
 
 import wavec
 from wavec.driver.identity import PACKAGE
-from wavec.plans.records.gemm import SCALED_GEMM
+from wavec.plans.records.gemm_gpu import SCALED_GEMM
 from wavec.workloads.building import build
 
 SERVE = """

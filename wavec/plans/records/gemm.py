@@ -3,73 +3,23 @@
 import math
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from wavec import samples
 from wavec.lazy import NDArray, np
 from wavec.plans.buffers import dtype_name
-from wavec.plans.launches import GPU_FLOATS, LONGEST_AXIS, Request, StageList, cdiv
+from wavec.plans.launches import GPU_FLOATS, Request, StageList, cdiv
 from wavec.plans.op import FLOATS, Choices, Tensors, store
+from wavec.plans.records.gemm_gpu import SCALED_GEMM, MatmulOptions, matmul_stages
 from wavec.plans.records.mx import MXOp, convert
-from wavec.plans.registry import (
-    FLAG,
-    STAGES,
-    WORKGROUPS,
-    Column,
-    Key,
-    Registry,
-    Value,
-    tile_column,
-    waves_column,
-)
 from wavec.plans.stages import KernelStage
-from wavec.plans.views import TensorSpec, View
+from wavec.plans.views import TensorSpec
 from wavec.references import mx
-from wavec.references.mx import BLOCK, FORMATS, SHUFFLED_ROWS, WEIGHT_ROWS
+from wavec.references.mx import BLOCK, FORMATS, WEIGHT_ROWS
 from wavec.usage import UsageError
 
 _OPERANDS = ("a", "a_scale", "b", "b_scale")
-_SHUFFLED_DEPTH = BLOCK * mx.SHUFFLE_PADDING[1]
-_SHUFFLED_AT_ONCE = 128  # columns of scales
-_ADDED_AT_ONCE = 1024  # results
 _FLOAT_MATMUL_SIDE = 128
-
-
-def _samples(key: Key, target: str) -> list[Key]:
-    same = {column: key[column] for column in ("a_format", "b_format", "shuffled_b")}
-    return [same | {"shuffled_scales": key["shuffled"], "m": key["rows"], "n": key["results"] // key["rows"]}]
-
-
-SCALED_GEMM = Registry(
-    "scaled_gemm",
-    (
-        Column("a_format", tuple(FORMATS)),
-        Column("b_format", tuple(FORMATS)),
-        Column("shuffled", FLAG),
-        Column("shuffled_b", FLAG),
-        Column("rows", capacity=True, usual=(512,)),
-        Column("results", capacity=True, usual=(2**17, 2**24)),
-    ),
-    (
-        tile_column("ts_m", "BLOCK_M", 128, 256),
-        tile_column("ts_n", "BLOCK_N", 128, 256),
-        tile_column("ts_k", "BLOCK_K", 128, 256),
-        waves_column(4, 8),
-        STAGES,
-        Column("instruction", (16, 32), constant="INSTRUCTION", candidates=(16, 32)),
-        Column("preshuffle", FLAG, candidates=FLAG),  # a launch first shuffles plain scales
-        WORKGROUPS,
-    ),
-    _samples,
-)
-
-
-class MatmulOptions(NamedTuple):
-    a_format: str = "fp4"
-    b_format: str = "fp4"
-    out_dtype: str = "float32"
-    shuffled_scales: bool = False
-    shuffled_b: bool = False
 
 
 class MatmulOp(MXOp[MatmulOptions]):
@@ -112,7 +62,10 @@ class ScaledMatmul(MatmulOp):
         return {"c": TensorSpec((self.m, self.n), self.options.out_dtype)}
 
     def gpu_stages(self, request: Request) -> list[KernelStage]:
-        return _matmul_stages(self, request)
+        launches = StageList(request)
+        self.require(self.options.out_dtype in GPU_FLOATS, f"no kernel writes {self.options.out_dtype}")
+        matmul_stages(launches, *(request.tensors[name] for name in (*_OPERANDS, "c")), self.options)
+        return launches.stages
 
     def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
         a, a_scale, b, b_scale = (arrays[name] for name in _OPERANDS)
@@ -179,81 +132,6 @@ class ScaledMatmulBackward(MatmulOp):
             *(arrays[name] for name in self.input_names), *self.options[:2]
         )
         store(arrays, da=da, db=db)
-
-
-def _matmul_stages(op: ScaledMatmul, request: Request) -> list[KernelStage]:
-    launches, tensors, options, m, n, k = StageList(request), request.tensors, op.options, op.m, op.n, op.k
-    op.require(
-        request.target == "gfx950", f"only gfx950 has scaled matrix instructions, not {request.target}"
-    )
-    op.require(options.out_dtype in GPU_FLOATS, f"no kernel writes {options.out_dtype}")
-    longest = LONGEST_AXIS // (4 * (WEIGHT_ROWS if options.shuffled_b else 1))
-    op.require(k <= longest, f"an index into K = {k} would overflow 32 bits")
-    # The kernel reads the padding of shuffled scales, which may hold anything, unless K leaves none.
-    shuffled = options.shuffled_scales and k % _SHUFFLED_DEPTH == 0
-    key: dict[str, Value] = {"a_format": options.a_format, "b_format": options.b_format}
-    key |= {"shuffled": int(shuffled), "shuffled_b": int(options.shuffled_b)}
-    key |= {"rows": max(m, 1), "results": max(m * n, 1)}
-    row = launches.row(SCALED_GEMM, key)
-    halves = 2 * row["ts_k"] == _SHUFFLED_DEPTH
-    whole_bands = row["ts_m"] % SHUFFLED_ROWS == row["ts_n"] % SHUFFLED_ROWS == 0
-    can_shuffle = whole_bands and (halves or row["ts_k"] % _SHUFFLED_DEPTH == 0)
-    shuffled = shuffled and can_shuffle
-
-    a, b = (
-        codes if codes.strides[1] == 1 else launches.compact(codes) for codes in (tensors["a"], tensors["b"])
-    )
-    if options.shuffled_b:
-        b = launches.reshape(b, n // WEIGHT_ROWS, b.shape[1] * WEIGHT_ROWS)
-    scales = [tensors["a_scale"], tensors["b_scale"]]
-    if shuffled:
-        scales = [_as_bands(launches, view) for view in scales]
-    elif options.shuffled_scales:
-        scales = [
-            _unshuffled(launches, view, (rows, k // BLOCK)) for view, rows in zip(scales, (m, n), strict=True)
-        ]
-    if row["preshuffle"] and can_shuffle and not shuffled:
-        scales, shuffled = _shuffled(launches, scales), True
-    if shuffled and halves:
-        scales = [launches.reshape(view, view.shape[0], view.shape[1] // 4, 4) for view in scales]
-
-    tiles = cdiv(m, row["ts_m"]) * cdiv(n, row["ts_n"])
-    parts = launches.splits(row, tiles, cdiv(k, row["ts_k"]))
-    out = tensors["c"] if parts == 1 else request.workspace.allocate((parts, m, n), "float32")
-    arguments = {"a": a, "a_scale": scales[0], "b": b, "b_scale": scales[1], "out": out}
-    constants = {"A_FORMAT": options.a_format, "B_FORMAT": options.b_format}
-    layouts = {"SHUFFLED_SCALES": shuffled, "SHUFFLED_B": options.shuffled_b}
-    launches.launch(
-        "scaled_gemm", "gemm:scaled_gemm", (tiles, parts), arguments, constants | layouts, row, main=True
-    )
-    if parts > 1:
-        arguments = {
-            "parts": launches.reshape(out, parts, m * n),
-            "out": launches.reshape(tensors["c"], m * n),
-        }
-        grid = (cdiv(m * n, _ADDED_AT_ONCE),)
-        launches.launch("add_parts", "splitting:add_parts", grid, arguments, {"COLUMNS": _ADDED_AT_ONCE})
-    return launches.stages
-
-
-def _as_bands(launches: StageList, scales: View) -> View:
-    return launches.reshape(scales, scales.shape[0] // SHUFFLED_ROWS, scales.shape[1] * SHUFFLED_ROWS)
-
-
-def _shuffled(launches: StageList, plain: list[View]) -> list[View]:
-    padded = [launches.allocate(mx.shuffled_shape(*view.shape), "uint8") for view in plain]
-    a, b = (_as_bands(launches, view) for view in padded)
-    grid = a.shape[0] + b.shape[0], cdiv(padded[0].shape[1], _SHUFFLED_AT_ONCE)
-    arguments = {"a_plain": plain[0], "b_plain": plain[1], "a_shuffled": a, "b_shuffled": b}
-    launches.launch("shuffle_scales", "mx:shuffle_scales", grid, arguments, {"COLUMNS": _SHUFFLED_AT_ONCE})
-    return [a, b]
-
-
-def _unshuffled(launches: StageList, scales: View, shape: tuple[int, int]) -> View:
-    parts = mx.shuffle_parts(*scales.shape)
-    source = launches.reshape(scales, *(parts[axis] for axis in mx.SHUFFLE_ORDER))
-    plain = launches.compact(source.permute(*map(mx.SHUFFLE_ORDER.index, range(len(parts)))))
-    return launches.reshape(plain, *scales.shape)._replace(shape=shape)
 
 
 OPS = (ScaledMatmul, ScaledMatmulBackward)
