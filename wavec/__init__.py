@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from wavec.errors import CompileError, Error, KernelFault, LaunchError, Unsupported
 
 if TYPE_CHECKING:
-    from wavec import integrations, ops
+    from wavec import integrations, nn, ops
     from wavec.driver.loading import load
     from wavec.plans.graph import Graph
     from wavec.profiler.launches import profile
@@ -25,6 +25,7 @@ __all__ = [
     "compile",
     "integrations",
     "load",
+    "nn",
     "ops",
     "profile",
     "use",
@@ -44,7 +45,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("wavec")
-    if name in ("integrations", "lang", "ops"):
+    if name in ("integrations", "lang", "nn", "ops"):
         return import_module(f"wavec.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'wavec' has no attribute {name!r}")

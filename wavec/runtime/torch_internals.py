@@ -66,6 +66,21 @@ def view_root(tensor: Any) -> Any:
     return tensor if tensor._base is None else tensor._base
 
 
+def tensor_without_data(kind: type, shape: Sequence[int], dtype: Any, device: Any) -> Any:
+    """An instance of a subclass whose `__torch_dispatch__` computes every op."""
+    return _modules["torch"].Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+
+
+def map_tensors(kind: type, function: Callable[[Any], Any], arguments: Any) -> Any:
+    return import_module("torch.utils._pytree").tree_map_only(kind, function, arguments)
+
+
+def has_hooks(module: Any) -> bool:
+    """Whether anything runs around its `forward`, as offloading and tensor parallelism arrange."""
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    return "forward" in vars(module) or any(getattr(module, kind) for kind in kinds)
+
+
 def handle_dtensors(op: Any, handler: Callable[..., Any]) -> None:
     """`register_sharding` cannot describe an op that returns a list, nor change its arguments by rank."""
     import_module("torch.distributed.tensor").DTensor._op_dispatcher._custom_op_handlers[op] = handler

@@ -1,0 +1,72 @@
+"""`wavec.nn`."""
+
+import pytest
+
+import wavec
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(autouse=True)
+def on_cpu():
+    torch.manual_seed(0)
+    with wavec.use("cpu"):
+        yield
+
+
+@pytest.mark.parametrize("name", ["RMSNorm", "LayerNorm"])
+@pytest.mark.parametrize("affine", [False, True])
+def test_a_norm_is_torchs(name, affine):
+    ours, theirs = (getattr(home, name)((2, 8), elementwise_affine=affine) for home in (wavec.nn, torch.nn))
+    for parameter in theirs.parameters():
+        parameter.data.normal_()
+    ours.load_state_dict(theirs.state_dict())
+    x, residual = torch.randn(2, 3, 2, 8)
+    torch.testing.assert_close(ours(x), theirs(x))
+    torch.testing.assert_close(ours(x, residual), (theirs(x + residual), x + residual))
+    converted = wavec.nn.convert(theirs)
+    assert type(converted) is type(ours) and converted.weight is theirs.weight
+
+
+def test_a_linear_layer_converts_saves_and_loads():
+    linear, x = torch.nn.Linear(64, 5), torch.randn(2, 3, 64)
+    layer, blank = (
+        wavec.nn.MXLinear.from_linear(linear, "fp6_e3m2"),
+        wavec.nn.MXLinear(64, 5, format="fp6_e3m2"),
+    )
+    blank.load_state_dict(layer.state_dict())
+    weight = wavec.ops.dequantize_mx(*wavec.ops.quantize_mx(linear.weight, "fp6_e3m2"), "fp6_e3m2")
+    torch.testing.assert_close(blank(x), x @ weight.T + linear.bias)
+    assert layer.bfloat16()(x.bfloat16()).dtype == torch.bfloat16
+
+
+class MeanlessNorm(torch.nn.Module):
+    """It has all the looks of an RMSNorm."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.eps = torch.nn.Parameter(torch.ones(32)), 1e-6
+
+    def forward(self, x):
+        return torch.nn.functional.layer_norm(x, (32,), self.weight, eps=self.eps)
+
+
+def test_what_would_change_a_models_meaning_stays():
+    shared, hooked, odd = torch.nn.Linear(32, 32), torch.nn.LayerNorm(32), torch.nn.Linear(33, 32)
+    hooked.register_forward_hook(lambda *_: None)
+    staying = [MeanlessNorm(), hooked, odd]
+    model = wavec.nn.convert(torch.nn.Sequential(shared, shared, *staying), quantize="fp4")
+    assert isinstance(model[0], wavec.nn.MXLinear) and list(model) == [model[0], model[0], *staying]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "reason"),
+    [
+        ({"quantize": "fp5"}, "format"),
+        ({"activations": "fp4"}, "give quantize"),
+        ({"skip": "1"}, "matches '1'"),
+    ],
+)
+def test_bad_arguments_are_refused(keywords, reason):
+    with pytest.raises(wavec.Unsupported, match=reason):
+        wavec.nn.convert(torch.nn.Sequential(torch.nn.Linear(32, 1)), **keywords)
