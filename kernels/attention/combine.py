@@ -15,7 +15,7 @@ def combine(
     row_maxima: Statistic,
     row_sums: Statistic,
     out: wl.Tensor[4],
-    lse: Statistic,
+    lse: wl.Tensor[wl.f32, 3, wl.strided],
     tiling: Tiling,
     cu_seqlens_q: Integers | None = None,
     VALUE_DIM: wl.Const = 128,

@@ -13,7 +13,7 @@ from wavec.references.dropout import COUNTERS_PER_HEAD
 
 # These never make a launch recompile, whatever their lengths.
 Statistic: Any = wl.Tensor[wl.f32, 3, wl.unaligned]  # a number for each query
-PerHead: Any = wl.Tensor[2, wl.unaligned]
+PerHead: Any = wl.Tensor[2, wl.strided]
 Integers: Any = wl.Tensor[1, wl.unaligned]
 
 _MOST_STAGED_BITS = 16 * 1024  # in a row of keys and one of values

@@ -15,7 +15,7 @@ def attention_fwd(
     k: wl.Tensor[4],
     v: wl.Tensor[4] | None,  # with none, the values are the keys' first columns
     out: wl.Tensor[4],
-    lse: Statistic,
+    lse: wl.Tensor[wl.f32, 3, wl.strided],
     out_parts: wl.Tensor[wl.f32, 4],  # of each split tile and each of its splits
     row_maxima: Statistic,
     row_sums: Statistic,
@@ -23,6 +23,8 @@ def attention_fwd(
     tiling: Tiling,
     cache: Cache,
     v_descale: PerHead | None = None,
+    short_mask: wl.Tensor[4, wl.unaligned]
+    | None = None,  # in place of `mask`: any length compiles nothing new
     PACKS_HEADS: wl.Const = False,
     BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 64,
@@ -30,6 +32,7 @@ def attention_fwd(
     WAVES_PER_SIMD: wl.Const = 2,
     STAGES: wl.Const = 2,
 ) -> None:
+    features = features if short_mask is None else features._replace(mask=short_mask)
     tile, split, splits = tiling.share()
     rows = tiling.rows(tile, features.cu_seqlens_q, BLOCK_Q)
     batch, kv_head, length = rows.batch, rows.kv_head, rows.of(q).shape[1]

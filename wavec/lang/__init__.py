@@ -82,7 +82,7 @@ from wavec.lang.memory import (
     store,
 )
 from wavec.lang.overriding import overridable
-from wavec.lang.parameters import Const, Tensor, unaligned
+from wavec.lang.parameters import Const, Tensor, strided, unaligned
 from wavec.lang.placement import grouped_tile, place_in_grid, workgroup_by_chiplet
 from wavec.lang.random import philox, random_bits, random_uniform
 from wavec.lang.ranges import pipeline, unroll
@@ -195,6 +195,7 @@ __all__ = [
     "stack",
     "stage",
     "store",
+    "strided",
     "sum_splits",
     "take_along_axis",
     "tanh",

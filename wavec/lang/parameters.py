@@ -13,7 +13,7 @@ from wavec.lang.dtypes import DType
 from wavec.signature import TensorClass
 
 REQUIRED = inspect.Parameter.empty
-unaligned = "unaligned"
+unaligned, strided = "unaligned", "strided"
 
 _PYTHON_SCALARS = {bool: dtypes.bool_, int: dtypes.i32, float: dtypes.f32}
 
@@ -28,12 +28,14 @@ class Parameter:
     rank: int | None = None
     unaligned: bool = False
     default: Any = REQUIRED
+    strided: bool = False
 
     def cap(self, actual: TensorClass) -> TensorClass:
         """The class to compile for, given a tensor of class `actual`."""
         if not self.unaligned:
             return actual
         axes = actual.axes[:-1].replace("u", "a") + actual.axes[-1:].replace("r", "a")
+        axes = axes.replace("u", "a") if self.strided else axes
         return replace(actual, axes=axes, alignment=dtypes.named(actual.dtype).itemsize)
 
 
@@ -42,15 +44,15 @@ class _Annotation:
     parameter: Parameter
 
     def __getitem__(self, details: Any) -> "_Annotation":
-        """`Tensor[bf16, 2, unaligned]`: any of an element type, a rank and `unaligned`."""
+        """`Tensor[bf16, 2, unaligned]`: any of an element type, a rank, and `unaligned` or `strided`."""
         parameter = self.parameter
         for detail in details if isinstance(details, tuple) else (details,):
             if parameter.kind == "tensor" and isinstance(detail, DType):
                 parameter = replace(parameter, dtype=detail)
             elif parameter.kind == "tensor" and isinstance(detail, int):
                 parameter = replace(parameter, rank=detail)
-            elif parameter.kind == "tensor" and detail == unaligned:
-                parameter = replace(parameter, unaligned=True)
+            elif parameter.kind == "tensor" and detail in (unaligned, strided):
+                parameter = replace(parameter, unaligned=True, strided=parameter.strided or detail == strided)
             else:
                 raise CompileError(f"a {parameter.kind}'s annotation cannot hold {detail!r}")
         return _Annotation(parameter)

@@ -11,6 +11,8 @@ from wavec.ops.attention import (
     scaled_dot_product_attention,
 )
 from wavec.ops.execution import last_plan
+from wavec.ops.flex import flex_attention
+from wavec.ops.kvcache import flash_attn_with_kvcache
 from wavec.ops.linear import grouped_mx_linear, mx_linear
 from wavec.ops.mx import dequantize_mx, quantize_mx, scaled_matmul, shuffle_scales, shuffle_weights
 from wavec.ops.mx_storage import as_mx
@@ -26,6 +28,8 @@ __all__ = [
     "flash_attn_varlen_func",
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
+    "flex_attention",
     "grouped_mx_linear",
     "last_plan",
     "layer_norm",

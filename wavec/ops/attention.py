@@ -6,7 +6,8 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from wavec.errors import Unsupported
-from wavec.ops.dispatch import call, integer, number, shape_of
+from wavec.ops.dispatch import call, constant, integer, number, shape_of
+from wavec.ops.kvcache import serve_varlen, without_vllm_names
 from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor, library_of
 from wavec.plans.records.attention import AttentionBackward, AttentionForward
@@ -85,38 +86,51 @@ def flash_attn_func(
     return _forward(inputs, options, extras, return_attn_probs)
 
 
-@named(mask="attn_mask")
+@named(mask="attn_mask", k_cache="k", v_cache="v", cache_seqlens="seqused_k", into="out")
 def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
     v: Tensor,
     cu_seqlens_q: Tensor,
-    cu_seqlens_k: Tensor,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
+    cu_seqlens_k: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
+    window_size: tuple[int, int] | None = None,
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
-    block_table: None = None,
+    block_table: Tensor | None = None,
     *,
     attn_mask: Tensor | None = None,
-    **extras: Unpack[Extras],
+    seqused_k: Tensor | None = None,
+    out: Tensor | None = None,
+    num_splits: int = 0,
+    **keywords: Any,
 ) -> Any:
-    """As `flash_attn_func`, on sequences packed end to end into `[tokens, heads, dim]`."""
-    if block_table is not None:
-        raise Unsupported("flash_attn_varlen_func: paged keys (block_table) are not supported")
+    """As `flash_attn_func`, on sequences packed end to end into `[tokens, heads, dim]`.
+
+    With `block_table`, k and v are pages. Further keywords are `Extras`, `return_softmax_lse` and vLLM's.
+    """
+    extras: Any = keywords and without_vllm_names(keywords)
+    with_lse = extras.pop("return_softmax_lse", False)
     inputs = {"q": q, "k": k, "v": v, "mask": attn_mask, "alibi_slopes": alibi_slopes}
     inputs |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
-    longest = max_seqlen_q, max_seqlen_k
+    longest: Any = max_seqlen_q, max_seqlen_k
+    window = (-1, -1) if window_size is None else window_size
     options = _options(
-        "shd", dropout_p, softmax_scale, causal, window_size, softcap, deterministic, extras, longest
+        "shd", dropout_p, softmax_scale, causal, window, softcap, deterministic, extras, longest
     )
-    return _forward(inputs, options, extras, return_attn_probs)
+    if block_table is not None or seqused_k is not None or out is not None or num_splits:
+        inputs |= {"block_table": block_table, "cache_seqlens": seqused_k, "into": out}
+        results = serve_varlen(inputs, options, extras, num_splits)
+        everything = (*results, constant(0, q, (0,))) if return_attn_probs else results
+        return everything if return_attn_probs or with_lse else results[0]
+    results = _forward(inputs, options, extras, return_attn_probs or with_lse)
+    return results[:2] if with_lse and not return_attn_probs else results
 
 
 def flash_attn_qkvpacked_func(qkv: Tensor, *args: Any, **keywords: Any) -> Any:
@@ -271,7 +285,7 @@ def _add_extras(inputs: dict[str, Any], options: AttentionOptions, extras: Any) 
         if name == "sinks":
             inputs[name] = value
         elif name in DESCALES:
-            inputs[name] = _constant(value, inputs["q"]) if isinstance(value, (int, float)) else value
+            inputs[name] = constant(value, inputs["q"])
     if options.dropout_p:
         offset = extras.get("offset")
         inputs["seed"], inputs["offset"] = _word(extras.get("seed")), _word(0 if offset is None else offset)
@@ -289,7 +303,7 @@ def _forward(
         return call(AttentionForward, options, inputs)[0]
     if options.dropout_p:
         return tuple(call(AttentionForward, options._replace(probabilities=True), inputs))
-    return *call(AttentionForward, options, inputs), _constant(0, q, (0,))
+    return *call(AttentionForward, options, inputs), constant(0, q, (0,))
 
 
 def _word(value: Any) -> Any:
@@ -308,11 +322,6 @@ def _draw_seed(like: Tensor) -> Any:
     if library is np:
         return int(np.random.randint(2**63, dtype=np.int64))
     return library.randint(2**63 - 1, (1,), device=like.device)
-
-
-def _constant(value: float, like: Tensor, shape: tuple[int, ...] = ()) -> Tensor:
-    library = library_of(like)
-    return library.full(shape, value, dtype=library.float32, device=like.device)
 
 
 def _as_four_axes(

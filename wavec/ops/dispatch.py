@@ -46,6 +46,14 @@ def integer(value: Any) -> int:
     return value if type(value) is int or type(value).__name__ == "SymInt" else int(value)
 
 
+def constant(value: Any, like: Tensor, shape: tuple[int, ...] = ()) -> Any:
+    """A number as a float32 tensor beside `like`. Anything else stays as it is."""
+    if not isinstance(value, int | float):
+        return value
+    library = library_of(like)
+    return library.full(shape, value, dtype=library.float32, device=like.device)
+
+
 def _needs_dispatcher(torch: Any, inputs: Mapping[str, Any]) -> bool:
     """The dispatcher takes tens of microseconds."""
     if is_intercepting():

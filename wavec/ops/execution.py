@@ -24,6 +24,7 @@ def last_plan() -> Plan | None:
 def execute(
     record: type[Op[Any]], options: Any, inputs: Mapping[str, Any], selection: Selection
 ) -> list[Tensor]:
+    options, inputs = record.for_buffers(options, inputs)
     kind, given = (record, options, selection, *inputs), [*inputs.values()]
     prepared, addresses = _repeats.find(kind, given)
     if prepared is None:

@@ -135,6 +135,11 @@ class Op(ABC, Generic[Options]):
         return {}
 
     @classmethod
+    def for_buffers(cls, options: Any, inputs: Tensors) -> tuple[Any, Tensors]:
+        """A call as it is planned, once its tensors have the addresses that tracing does not see."""
+        return options, inputs
+
+    @classmethod
     def graph_options(cls, inputs: Mapping[str, TensorSpec], **keywords: Any) -> Any:
         """The options that the graph method's other keywords stand for."""
         return cls.options_type(**keywords)

@@ -37,7 +37,9 @@ class Plan:
         self.topology = topology
         self.skipped: Mapping[str, str] = {}  # why each back end that was tried first did not apply
         self.outputs = {name: value.spec for name, value in dataflow.outputs.items()}
-        self.stages, self.workspace_bytes = self._lay_out()
+        self._compiled, self.workspace_bytes = self._lay_out()
+        # A stage with an empty grid is only compiled, for a later problem that will need it.
+        self.stages = [each for each in self._compiled if not isinstance(each, KernelStage) or all(each.grid)]
         self._repeats: Repeats[Binding] = Repeats(limit=64)
 
     def __str__(self) -> str:
@@ -65,7 +67,7 @@ class Plan:
     def bind(self, buffers: Mapping[str, Tensor]) -> Binding:
         """Check buffers and compile for them. The result runs on any others of the same layouts."""
         plan = self._for_buffers(buffers)
-        return Binding(plan.dataflow, plan.stages, plan.workspace_bytes, self.selection, buffers)
+        return Binding(plan.dataflow, plan._compiled, plan.workspace_bytes, self.selection, buffers)
 
     def launches(self, /, **buffers: Tensor) -> list[tuple[KernelStage, Launch]]:
         """Each kernel, compiled and ready to run on these buffers. With none, the addresses are made up."""

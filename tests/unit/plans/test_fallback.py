@@ -33,7 +33,7 @@ def test_the_first_back_end_that_applies_computes_and_says_so():
 
 def test_a_gpu_without_a_kernel_for_the_problem_is_passed_over(monkeypatch):
     monkeypatch.setattr(devices, "missing", lambda: None)
-    monkeypatch.setattr(devices, "device", lambda index=None: Selection(target="gfx942"))
+    monkeypatch.setattr(devices, "device", lambda index=None: devices.Device(0, "", "gfx942", 304, 0, 0))
     assert_allclose(ops.flash_attn_func(X, X, X), 3)
     assert "no kernel for float64" in ops.last_plan().skipped["hip"]
 

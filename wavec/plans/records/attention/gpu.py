@@ -59,10 +59,10 @@ def problem_key(op: AttentionOp) -> dict[str, Value]:
 
 
 class Launches(StageList):
-    def __init__(self, op: AttentionOp, request: Request) -> None:
+    def __init__(self, op: AttentionOp, request: Request, largest_dim: int = LARGEST_DIM) -> None:
         super().__init__(request)
         self.op = op
-        _check_limits(op, request.target)
+        _check_limits(op, request.target, largest_dim)
         self.sizes, self.key = op.shape, problem_key(op)
         self.padded = {name: self._padded(name, view) for name, view in request.tensors.items()}
         self.tensors, self.window = dict(self.padded), op.window
@@ -166,14 +166,14 @@ class Launches(StageList):
         return self.copy(view, padded) if name in self.op.inputs else padded
 
 
-def _check_limits(op: AttentionOp, target: str) -> None:
+def _check_limits(op: AttentionOp, target: str, largest_dim: int) -> None:
     sizes, dtype = op.shape, op.inputs["q"].dtype
     served = " or ".join(registries.FP8_TYPES[target]) or "no FP8"
     op.require(
         dtype in (*GPU_FLOATS, *registries.FP8_TYPES[target]), f"{target} multiplies {served}, not {dtype}"
     )
     dim = max(sizes.dim, sizes.value_dim)
-    op.require(dim <= LARGEST_DIM, f"the head dimension {dim} is over {LARGEST_DIM}")
+    op.require(dim <= largest_dim, f"the head dimension {dim} is over {largest_dim}")
     length = max(sizes.queries, sizes.keys)
     op.require(length <= LONGEST_SEQUENCE, f"an offset into {length} tokens would overflow 32 bits")
     for name, spec in op.inputs.items():

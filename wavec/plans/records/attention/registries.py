@@ -87,6 +87,12 @@ ATTENTION_DECODE = Registry(
     (*ATTENTION_FORWARD.tuning, WORKGROUPS),
     partial(_samples, sq=1, sk=_SPLIT_KEYS),
 )
+ATTENTION_LATENT = Registry(
+    "attention_latent",
+    (Column("rows", capacity=True, usual=(128,)),),
+    ATTENTION_DECODE.tuning,
+    lambda key, target: [{"h": key["rows"]}],
+)
 ODO = Registry("odo", _HEAD_DIMS, (tile_column("ts_odo", "BLOCK_Q", 32, 64, 128),), _samples_with_atomics)
 DQDKDV = Registry(
     "dqdkdv",

@@ -1,0 +1,46 @@
+"""However the forward is divided among workgroups, each query is computed once and whole."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import wavec
+from wavec import samples
+from wavec.plans.plan import Plan
+from wavec.targets import Topology
+
+
+def on_a_small_gpu(inputs, compute_units, **options):
+    """Gives the plan, once its results agree with the reference's."""
+    graph = wavec.Graph()
+    out, lse = graph.attention(**{n: graph.tensor(n, x.shape, x.dtype) for n, x in inputs.items()}, **options)
+    graph.output(out=out, lse=lse)
+    usual = graph.build("emulator", "gfx950")
+    plan = Plan(usual.dataflow, usual.selection, {}, Topology(compute_units, 2))
+    found, expected = plan.run(**inputs), graph.build("reference").run(**inputs)
+    for name, right in expected.items():
+        right = right.astype(np.float32)
+        np.testing.assert_allclose(found[name].astype(np.float32), right, atol=2**-7 * abs(right).max())
+    return plan
+
+
+def tensors(queries, keys, heads, kv_heads):
+    shapes = {"q": (*queries, heads, 32), "k": (*keys, kv_heads, 32), "v": (*keys, kv_heads, 32)}
+    return {name: samples.normal(shape, bfloat16, seed) for seed, (name, shape) in enumerate(shapes.items())}
+
+
+def test_only_the_last_round_is_split():
+    inputs = tensors((1, 75), (1, 4000), 7, 1)
+    plan = on_a_small_gpu(inputs, 1, causal=True)
+    arguments = plan.stages[0].arguments
+    assert arguments["pack"] == 7
+    assert 0 < arguments["split_tiles"] < arguments["tiles"]
+
+
+@pytest.mark.parametrize("window", [-1, 20])
+def test_a_ragged_batch_gets_only_the_tiles_that_it_needs(window):
+    starts = np.cumsum([70, 1, 0, 200, 64, 3, 0], dtype=np.int32)  # the first 70 tokens are no one's
+    inputs = tensors((350,), (350,), 6, 3) | {"cu_seqlens_q": starts, "cu_seqlens_k": starts}
+    options = {"layout": "shd", "max_seqlen_q": 200, "max_seqlen_k": 200, "window_left": window}
+    arguments = on_a_small_gpu(inputs, 4, causal=True, **options).stages[0].arguments
+    assert arguments["token_tiles"] == 350 // arguments["tile_tokens"] + 6
