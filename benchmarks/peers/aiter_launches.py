@@ -5,7 +5,7 @@ Releases order the arguments differently, so they are given by the names in each
 
 import functools
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,12 @@ def bind(path: Path, values: Mapping[str, Any], grid: Triple, threads: int = 256
         if not any(isinstance(value, np.ndarray) for value in numbers):
             return program.bind(*arguments, grid=grid, block=(threads, 1, 1))
     # The metadata has no names, or declares the pointers of a ragged batch as numbers.
+    return bind_slots(path, arguments, grid, threads)
+
+
+def bind_slots(path: Path, arguments: Sequence[Any], grid: Triple, threads: int = 256) -> Launch:
+    """Packs each argument into 16 bytes, whatever the metadata says."""
+    program = _load(path)
     block = b"".join(map(_slot, arguments)).ljust(program.binary.kernel.kernarg_bytes, b"\0")
     arrays = [value for value in arguments if isinstance(value, np.ndarray)]
     return program.bind(

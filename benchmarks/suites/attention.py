@@ -14,6 +14,7 @@ from benchmarks.peers.checkouts import aiter_module, script, tensor
 from benchmarks.peers.flydsl_cases import FlyDsl
 from benchmarks.peers.moonmath_cases import moonmath_case
 from benchmarks.problems import Arrays, Attention
+from benchmarks.suites import attention_decoding
 from benchmarks.suites.attention_shapes import Layer, layers
 from benchmarks.suites.rows import Checkouts, Row, contender
 from wavec import ops
@@ -45,6 +46,7 @@ def rows(seed: int, target: str, checkouts: Checkouts) -> Iterator[Row]:
                     contenders[peer] = contender(peer, target, even, partial(build, checkouts), in_triton)
             label = name if rounding == "rtne" else f"{name}-{rounding}"
             yield Row(label, target, layer.flops, "bf16", layer.bytes, contenders)
+    yield from attention_decoding.rows(seed, target, checkouts)
 
 
 def _packing(p: Layer) -> dict[str, Any]:

@@ -1,31 +1,16 @@
 """AITER's paged attention, MLA and MoE binaries on small problems, against NumPy.
 
-Each function takes a binary's path, checks its results and gives the launch's report. Arguments sit in slots
-of 16 bytes, in the order of AITER's `asm_pa.cu`, `asm_mla.cu` and `asm_fmoe.cu`.
+Each function takes a binary's path, checks its results and gives the launch's report.
+MoE's arguments are in the order of AITER's `asm_fmoe.cu`.
 """
-
-import math
-import struct
 
 import ml_dtypes
 import numpy as np
 
-import wavec
+from benchmarks.peers.aiter_decoding_attention import mla_case, paged_case
+from benchmarks.peers.aiter_launches import bind_slots
 
 _RANDOM_SEED = 0
-
-
-def _launch(path, arguments, grid):
-    def slot(value):
-        if isinstance(value, np.ndarray):
-            return struct.pack("<Q8x", value.ctypes.data)
-        return struct.pack("<f12x" if isinstance(value, float) else "<I12x", value)
-
-    program = wavec.load(path)
-    size = program.binary.kernel.kernarg_bytes
-    block = b"".join(map(slot, arguments))[:size].ljust(size, b"\0")
-    arrays = [value for value in arguments if isinstance(value, np.ndarray)]
-    return program.launch(block, *arrays, grid=grid, block=256)
 
 
 def _assert_close(found, expected, tolerance):
@@ -65,14 +50,9 @@ def paged_attention(path):
     q = random.standard_normal((len(lengths), kv_heads, group, dim)).astype(_wide_type(path))
     cache = random.standard_normal((2, len(lengths) * pages, kv_heads, page, dim), np.float32)
     (k, k_scales, keys), (v, v_scales, values) = (_quantized(path, half) for half in cache)
-    run = 16 // k.itemsize
-    k = k.reshape(-1, kv_heads, page, dim // run, run).swapaxes(2, 3).copy()
-    v = v.reshape(-1, kv_heads, page // run, run, dim).swapaxes(3, 4).copy()
     table = random.permutation(len(k)).astype(np.int32).reshape(-1, pages)
-    out, starts = np.zeros_like(q), np.arange(len(lengths) + 1, dtype=np.int32)
-    arguments = [out, q, k, v, table, lengths, k_scales, v_scales, math.log2(math.e) / math.sqrt(dim)]
-    arguments += [pages, kv_heads, q.strides[0], *k.strides[:2], group, starts]
-    report = _launch(path, arguments, (kv_heads, len(lengths), 1))
+    case = paged_case(path, q, k, v, table, lengths, (k_scales, v_scales))
+    report, out = case.launches[0].run(), case.results()["o"]
     for sequence, head in np.ndindex(q.shape[:2]):
         own = (part[table[sequence], head].reshape(-1, dim)[: lengths[sequence]] for part in (keys, values))
         expected = _attend(q[sequence, head], *own, dim**-0.5)
@@ -87,24 +67,9 @@ def mla(path):
     q = random.standard_normal((len(lengths), heads, dim)).astype(ml_dtypes.bfloat16)
     cache = random.standard_normal((sum(lengths), dim)).astype(ml_dtypes.bfloat16)
     table, starts = random.permutation(len(cache)).astype(np.int32), np.cumsum([0, *lengths], dtype=np.int32)
-    parts = np.zeros((len(lengths), splits, heads, value_dim), np.float32)
-    lse, sequences = np.zeros((*parts.shape[:3], 1), np.float32), np.arange(len(starts), dtype=np.int32)
-    arguments = [
-        parts,
-        lse,
-        q,
-        cache,
-        starts,
-        table,
-        np.ones(len(lengths), np.int32),
-        dim**-0.5,
-        heads,
-        splits,
-    ]
-    arguments += [q.strides[0], cache.strides[0], 0, sequences, splits * sequences, 0, 0, 0, splits]
-    report = _launch(path, arguments, (1, len(lengths), splits))
-    shares = np.exp(lse - lse.max(1, keepdims=True))
-    for sequence, out in enumerate((parts * shares).sum(1) / shares.sum(1)):
+    case = mla_case(path, q, cache, table, lengths, splits)
+    report = case.launches[0].run()
+    for sequence, out in enumerate(case.results()["o"]):
         own = cache[table[starts[sequence] : starts[sequence + 1]]].astype(np.float32)
         _assert_close(out, _attend(q[sequence], own, own[:, :value_dim], dim**-0.5), 0.01)
     return report
@@ -149,6 +114,6 @@ def moe(path):
         down.strides[0],
     ]
     arguments += [4 * 2 * inner, 4 * dim, 4 * inner, chosen, 0, 1]
-    report = _launch(path, arguments, (1, experts, 1))
+    report = bind_slots(path, arguments, (1, experts, 1)).run()
     _assert_close(out, expected, 0.01 if x.itemsize == 2 else 0.05)
     return report
