@@ -16,7 +16,7 @@ from benchmarks.suites.rows import Checkouts
 from benchmarks.suites.summary import Result
 from wavec.emulator.settings import KernelWarning
 
-SUITES = ("gemm", "attention", "linear", "users")
+SUITES = ("gemm", "attention", "flex", "linear", "users")
 TARGETS = ("gfx950", "gfx942")  # those on which the model is validated
 PEERS = {
     "aiter": "a checkout of ROCm/aiter",

@@ -58,11 +58,20 @@ class Gradients(NamedTuple):
 
 
 def gradients(
-    rules: Scoring, dropout: Dropout | None, queries: Queries, column: Any, k: Any, v: Any, stretch: Stretch
+    rules: Scoring,
+    dropout: Dropout | None,
+    queries: Queries,
+    column: Any,
+    k: Any,
+    v: Any,
+    stretch: Stretch,
+    by_key: bool = False,
 ) -> Gradients:
     scaled, minus_delta = rules.scaled(wl.mma(queries.q, k.T)), queries.statistics.minus_delta
     at = rules.at(queries.row, column, scaled.shape)._replace(reads=[])
-    scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges, stretch.mods)
+    scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges and not by_key, stretch.mods)
+    if stretch.edges and by_key:  # a thread that holds few keys compares least so
+        seen &= rules.band.seen_by(at.key, at.row, at.shape[0])
     probabilities = used = wl.where(seen, queries.statistics.probabilities(scores, rules.owed_scale), 0.0)
     if dropout is None:
         excess = wl.mma(queries.do, v.T, minus_delta)
@@ -71,7 +80,7 @@ def gradients(
         used = wl.where(kept, probabilities, 0.0)
         excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + minus_delta
     ds = probabilities * excess
-    if stretch.edges or at.reads:  # past the last query, a mod's derivative may be anything
+    if at.reads:  # past the last query, a mod's derivative may be anything
         seen &= at.query < at.queries
     before, *others = wl.vjp(scores, [scaled, *[tile for _, tile in at.reads]], ds, seen)
     return Gradients(used, before, ds, [(read[0], each) for read, each in zip(at.reads, others, strict=True)])
@@ -145,7 +154,7 @@ def dqdkdv(
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
                 queries = fetch_queries(features.stage, features, views, stretch.place(counter), BLOCK_Q)
                 keys = wl.concatenate(key_parts, 1) if len(key_parts) > 1 else key_parts[0]
-                p, ds, *_ = gradients(rules, dropout, queries, column, keys, values, stretch)
+                p, ds, *_ = gradients(rules, dropout, queries, column, keys, values, stretch, True)
                 value_sums = wl.mma(features.narrowed(p * factors.p, q).T, queries.do, value_sums)
                 ds = features.narrowed(ds * factors.ds, q)
                 key_sums = wl.mma(ds.T, queries.q, key_sums)

@@ -46,10 +46,13 @@ class Band(NamedTuple):
         hidden = self.keys if self.high is None else wl.minimum(self.keys, row + self.high + 1)
         return stretches(first, inside, wl.where(clear, hidden // step * step, 0), stop)
 
-    def query_stretches(self, column: wl.Tile, columns: int, step: int) -> tuple[Stretch, Stretch]:
+    def transposed(self) -> "Band":
+        """Which queries see each key."""
         low, high = (None if bound is None else -bound for bound in (self.high, self.low))
-        transposed = Band(self.keys, self.queries, low, high)
-        return transposed.key_stretches(column, columns, step, column + columns <= self.keys)
+        return Band(self.keys, self.queries, low, high)
+
+    def query_stretches(self, column: wl.Tile, columns: int, step: int) -> tuple[Stretch, Stretch]:
+        return self.transposed().key_stretches(column, columns, step, column + columns <= self.keys)
 
     def cuts(self, row: wl.Tile, column: wl.Tile, shape: tuple[int, ...]) -> Any:
         """Whether any score of a tile is hidden."""
@@ -65,3 +68,10 @@ class Band(NamedTuple):
         last = self.keys - 1 - column
         seen = key <= (last if self.high is None else wl.minimum(diagonal + self.high, last))
         return seen if self.low is None else seen & (key >= diagonal + self.low)
+
+    def seen_by(self, key: wl.Tile, row: wl.Tile, rows: int) -> Any:
+        """As `sees`, but with the bounds found for each key, and with no query past the last."""
+        band, query = self.transposed(), wl.iota((rows, 1), 0)
+        last = wl.where(key < self.keys, self.queries - 1, -1)
+        seen = query <= (last if band.high is None else wl.minimum(key + band.high, last)) - row
+        return seen if band.low is None else seen & (query >= key + band.low - row)
