@@ -1,6 +1,6 @@
-"""Mamba-2's selective scan, in one pass over the tokens. Try `wavec run examples/mamba_scan.py`."""
+"""Mamba-2's selective scan, a chunk of tokens at a time. Try `wavec run examples/mamba_scan.py`."""
 
-from math import e, inf, log2
+from math import e, log2
 
 import ml_dtypes
 import numpy as np
@@ -37,8 +37,8 @@ def reference(x, steps, rates, b, c):
 
 @wl.kernel(
     waves=lambda WAVES: WAVES,
-    grid=lambda x, COLUMNS: (wl.cdiv(x.shape[2], COLUMNS), x.shape[1]),
-    sizes={"TOKENS": (200, 8192), "HEADS": (2, 128), "GROUPS": (1, 8)},
+    grid=lambda x, ends: (x.shape[1], 1 if ends is None else len(ends)),
+    sizes={"TOKENS": (200, 1024), "HEADS": (2, 512), "GROUPS": (1, 8)},
     inputs=inputs,
     reference=reference,
     tolerance=2**-6,
@@ -49,30 +49,45 @@ def mamba_scan(
     rates: wl.Tensor,
     b: wl.Tensor,
     c: wl.Tensor,
-    out: wl.Tensor,
-    final: wl.Tensor,
-    CHUNK: wl.Const = 64,
-    COLUMNS: wl.Const = 32,
+    out: wl.Tensor = None,
+    final: wl.Tensor = None,
+    ends: wl.Tensor = None,
+    fadings: wl.Tensor = None,
+    SIZE: wl.Const = SIZE,
     STATE: wl.Const = STATE,
+    CHUNK: wl.Const = 64,
     WAVES: wl.Const = 4,
 ):
-    """Within a chunk the recurrence is a masked product, like attention. The state carries the rest."""
-    column, head = wl.workgroup(0) * COLUMNS, wl.workgroup(1)
+    """Within a chunk the recurrence is a masked product, like attention. The state carries the rest.
+
+    If heads are few, `ends` cuts the tokens into segments. A first launch, with no `out`, notes the state
+    that each adds and how much it fades the one before. A second one starts each from those before it.
+    """
+    head, segment = wl.workgroup(0), wl.workgroup(1)
     group, rate = head // (x.shape[1] // b.shape[1]), rates[head] * log2(e)
-    causal = wl.arange(CHUNK)[:, None] >= wl.arange(CHUNK)
-    state = wl.zeros((STATE, COLUMNS))
-    for start in wl.pipeline(0, x.shape[0], CHUNK):
-        keys = wl.stage(b[:, group].tile(start, 0, (CHUNK, STATE)))
-        queries = wl.load(c[:, group].tile(start, 0, (CHUNK, STATE)))
-        values = wl.load(x[:, head].tile(start, column, (CHUNK, COLUMNS)))
+    length = wl.cdiv(x.shape[0], wl.workgroups(1) * CHUNK) * CHUNK
+    state, fading = wl.zeros((SIZE, STATE)), 1.0
+    if out is not None and ends is not None:
+        for earlier in range(segment):
+            state = state * fadings[earlier, head] + wl.load(ends[earlier, head].tile(0, 0, state.shape))
+    for start in range(segment * length, (segment + 1) * length, CHUNK):
+        keys = wl.load(b[:, group].tile(start, 0, (CHUNK, STATE)))
+        values = wl.load(x[:, head].tile(start, 0, (CHUNK, SIZE)))
         step = wl.maximum(wl.load(steps[:, head].tile(start, (CHUNK,))).to(wl.f32), 0)
         decay = wl.cumsum(step * rate, 0)
         last = decay[-1]
-
-        weights = (queries @ keys.T) * wl.exp2(wl.where(causal, decay[:, None] - decay, -inf))
-        carried = (queries @ state.to(x.dtype)) * wl.exp2(decay)[:, None]
-        result = wl.mma(weights.to(x.dtype), (values * step[:, None]).to(x.dtype), carried)
-        wl.store(out[:, head].tile(start, column, (CHUNK, COLUMNS)), result)
-        remaining = (values * (step * wl.exp2(last - decay))[:, None]).to(x.dtype)
-        state = wl.mma(keys.T, remaining, state * wl.exp2(last))
-    wl.store(final[head].tile(column, 0, (COLUMNS, STATE)), state.T)
+        if out is not None:
+            queries = wl.load(c[:, group].tile(start, 0, (CHUNK, STATE)))
+            causal = wl.arange(CHUNK)[:, None] >= wl.arange(CHUNK)
+            weights = wl.where(causal, wl.exp2(decay[:, None] - (decay - wl.log2(step))), 0)
+            carried = (queries @ state.to(x.dtype).T) * wl.exp2(decay)[:, None]
+            result = wl.mma(((queries @ keys.T) * weights).to(x.dtype), values, carried)
+            wl.store(out[:, head].tile(start, 0, (CHUNK, SIZE)), result)
+        remaining = values * (step * wl.exp2(last - decay))[:, None]
+        state = wl.mma(remaining.to(x.dtype).T, keys, state * wl.exp2(last))
+        fading *= wl.exp2(last)
+    if out is None:
+        wl.store(ends[segment, head].tile(0, 0, state.shape), state)
+        fadings[segment, head] = fading
+    elif segment == wl.workgroups(1) - 1:
+        wl.store(final[head].tile(0, 0, state.shape), state)

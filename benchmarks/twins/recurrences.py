@@ -13,11 +13,14 @@ _CHUNK = 64
 
 
 def vllm_mamba_scan(
-    x: Any, steps: Any, rates: Any, b: Any, c: Any, *, chunk: int = 64, columns: int = 32, waves: int = 4
+    x: Any, steps: Any, rates: Any, b: Any, c: Any, *, chunk: int = 64, workgroups: int = 512, waves: int = 4
 ) -> Any:
     out, final = torch.empty_like(x), x.new_empty(*x.shape[1:], b.shape[2])
-    program = wavec.compile(mamba_scan, CHUNK=chunk, COLUMNS=columns, STATE=b.shape[2], WAVES=waves)
-    program.launch(x, steps, rates, b, c, out, final)
+    segments = min(wl.cdiv(workgroups, len(rates)), wl.cdiv(len(x), chunk))
+    ends, fadings = rates.new_empty(segments, *final.shape), rates.new_empty(segments, len(rates))
+    program = wavec.compile(mamba_scan, SIZE=x.shape[2], STATE=b.shape[2], CHUNK=chunk, WAVES=waves)
+    program.launch(x, steps, rates, b, c, None, None, ends, fadings)
+    program.launch(x, steps, rates, b, c, out, final, ends, fadings)
     return out
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from math import prod
 
 from wavec.errors import CompileError
-from wavec.lowering.select import booleans, dwords, elements, flow, integers, launch, pairs, vectors
+from wavec.lowering.select import booleans, dwords, elements, flow, integers, launch, pairs, sums, vectors
 from wavec.lowering.select.booleans import Bool
 from wavec.lowering.select.builder import Dword, S, V, Word, Words
 from wavec.lowering.select.elements import Element
@@ -37,8 +37,9 @@ def _across(b: Selector, name: str, *sources: Dword, modifiers: str = "") -> Wor
     return result[0]
 
 
-def _from_lane(b: Selector, lane: Dword, x: Dword) -> Dword:
-    return _across(b, "ds_bpermute_b32", dwords.shift_left(b, lane, 2), x)
+def _from_lane(b: Selector, lane: Dword, x: Dword, further: int = 0) -> Dword:
+    offset = f"offset:{4 * further}" if further else ""
+    return _across(b, "ds_bpermute_b32", dwords.shift_left(b, lane, 2), x, modifiers=offset)
 
 
 def _swizzle(b: Selector, x: Dword, keep: int, set_: int, flip: int) -> Word:
@@ -102,7 +103,7 @@ def _shuffle(b: Selector, node: OpNode) -> None:
     moves = {"xor": dwords.xor, "up": dwords.subtract, "down": dwords.add}
     source = moves[mode](b, lane, offset) if mode in moves else offset
     if width == WAVE_SIZE:
-        valid = integers.compare(b, "ult", 32, source, width)
+        valid = integers.compare(b, "ult", 32, b.sum(node.operands[1]) if mode == "idx" else source, width)
     else:  # lanes form groups of `width`, as in MLIR's own lowering
         end = dwords.and_(b, dwords.add(b, lane, width), dwords.subtract(b, 0, width))
         in_groups = mode == "xor" and isinstance(width, int) and width.bit_count() == 1
@@ -112,6 +113,9 @@ def _shuffle(b: Selector, node: OpNode) -> None:
         move = partial(_exchange, b, offset)
     elif valid == 1 and dwords.is_uniform(source):
         move = partial(_read_lane, b, source)
+    elif valid == 1 and mode == "idx" and 0 < (further := b.sum(node.operands[1]).constant) < WAVE_SIZE:
+        base = sums.dword(b, sums.truncate(b.sum(node.operands[1]).plus(-further)))
+        move = partial(_from_lane, b, base, further=further)  # shuffles from neighbours share an address
     else:
         move = partial(_from_lane, b, booleans.select(b, valid, source, lane))
     b.bind(node.results, [_moved(b, node, move), [valid]])

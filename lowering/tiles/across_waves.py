@@ -10,9 +10,8 @@ from wavec.dialect.build import before, replace, walk
 from wavec.dialect.layout import Layout, layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import coordinates, scalars
+from wavec.lowering.tiles.shuffles import beats_lds
 from wavec.lowering.tiles.sorting import expand_sort
-
-_DETOUR_COST = 16  # of a barrier and a round trip to LDS, in shuffles
 
 
 def split_across_waves(kernel: ir.Operation) -> None:
@@ -69,7 +68,7 @@ def _take(take: axis_ops.Take) -> None:
     if same_lines and held and not source.across_waves(axis):
         choices = 1 if ops.Splat.defining(take.indices) else len(source.positions(axis))
         results = layout.elements_per_thread
-        if results * choices <= results + source.elements_per_thread + _DETOUR_COST:
+        if beats_lds(results * choices, source.elements_per_thread, results):
             return
     array = ops.Buffer.row_major(shape := source.shape, types.element_of(take.tile))
     ops.Write(take.tile, array).emit()

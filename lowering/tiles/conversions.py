@@ -9,6 +9,7 @@ from wavec.dialect.layout import Digit, Layout, digits, layout_of, log2, lowest_
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.across_waves import split_across_waves
 from wavec.lowering.tiles.shared_access import SharedView
+from wavec.lowering.tiles.shuffles import beats_lds, can_shuffle
 from wavec.lowering.tiles.swaps import swaps_between
 from wavec.lowering.tiles.windows import default_layout, whole_byte_run
 from wavec.machine.targets import Target
@@ -33,6 +34,20 @@ def expand_conversions(kernel: ir.Operation, target: Target) -> None:
             with before(op):  # one replica tells the others what it found
                 found = clone(op, op.operands).result
                 replace(op, ops.Read(ops.Share(found, first_replica=True).emit()).emit(layout_of(found)))
+    _merge_shares(kernel)
+
+
+def _merge_shares(kernel: ir.Operation) -> None:
+    """A tile that is converted to several layouts is written once."""
+    last: dict[ir.Block, ops.Share] = {}
+    for share in ops.Share.among(walk(kernel)):
+        if types.bits_of(share.tile) < 8 or not all(map(ops.Read.matches, users(share.result))):
+            continue
+        previous = last.get(share.op.block)
+        if previous and (previous.tile, previous.first_replica) == (share.tile, share.first_replica):
+            replace(share.op, previous.result)
+        else:
+            last[share.op.block] = share
 
 
 def _replicas_may_differ(op: ir.Operation) -> bool:
@@ -65,7 +80,8 @@ def _layout_of_whole_bytes(read: ops.Read) -> Layout | None:
 def needs_lds(conversion: ir.Operation, target: Target) -> bool:
     source, wanted = layout_of(conversion.operands[0]), layout_of(conversion.result)
     bits = types.bits_of(conversion.result)
-    return source.threads != wanted.threads and not swaps_between(source, wanted, bits, target)
+    in_registers = source.threads == wanted.threads or swaps_between(source, wanted, bits, target)
+    return not (in_registers or can_shuffle(source, wanted, bits))
 
 
 def _reduce_across_waves(reduce: ops.Reduce, limit: int) -> None:
@@ -78,6 +94,11 @@ def _reduce_across_waves(reduce: ops.Reduce, limit: int) -> None:
     renumbered = {digit: Digit(axis, 1 << power) for power, digit in enumerate(split)}
     own = layout.mapped(shape, lambda digit: renumbered.get(digit) if digit.axis == axis else digit)
     parts = dataclasses.replace(reduce, parts=shape[axis]).emit(own)
+    # If the result is converted anyway, the parts can arrive in that layout.
+    if len(followers := users(reduce.result)) == 1 and ops.Convert.matches(followers[0]):
+        wanted = layout_of(followers[0].result)
+        if beats_lds(wanted.elements_per_thread * shape[axis], 0, own.elements_per_thread * shape[axis]):
+            reduce.result.set_type(followers[0].result.type)
     reduce.update(tile=convert_in_pieces(parts, layout_of(reduce.result).resized(shape), limit))
 
 

@@ -14,6 +14,7 @@ from wavec.lowering.tiles.facts import Facts, constant_of
 from wavec.lowering.tiles.kernel import LOOPS, consumers, erase_dead_ops, has_tiles, wave_count
 from wavec.lowering.tiles.matrix import A, B, MmaPlan
 from wavec.lowering.tiles.mma_planning import plan_mma, widen_unsupported_fp8
+from wavec.lowering.tiles.operands import share_computed_operands
 from wavec.lowering.tiles.pipelining import VECTOR_REGISTERS, early_accesses, factors
 from wavec.lowering.tiles.windows import Window, widest_run
 from wavec.machine.budget import SIMDS
@@ -30,6 +31,7 @@ _Plans = Mapping[ir.Value, MmaPlan]
 
 
 def plan_fetches(kernel: ir.Operation, target: Target) -> None:
+    share_computed_operands(kernel, target)
     loops = [_Loop(op, kernel, target) for op in walk(kernel) if op.name in LOOPS]
     for loop in loops:
         loop.stage_operands()

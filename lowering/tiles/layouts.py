@@ -4,11 +4,12 @@ import dataclasses
 import math
 from functools import partial
 
-from wavec.dialect import ops, types
-from wavec.dialect.build import after, before, blocks, clone, definition, remark_at, users, walk
+from wavec.dialect import axis_ops, ops, types
+from wavec.dialect.build import after, before, blocks, clone, constant, definition, remark_at, users, walk
 from wavec.dialect.definition import Control, Op
 from wavec.dialect.layout import Layout, moved, tile_type
 from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.axis_layouts import short_scans, sorted_rows
 from wavec.lowering.tiles.conversions import needs_lds, piece_bytes
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, has_tiles, loop_depth, wave_count
@@ -16,6 +17,7 @@ from wavec.lowering.tiles.matrix import ACCUMULATOR, MmaPlan
 from wavec.lowering.tiles.mma_planning import feeds_mma, plan_mma, widen_unsupported_fp8
 from wavec.lowering.tiles.padding import pad_odd_tiles
 from wavec.lowering.tiles.propagation import Propagation, carried_groups, tiles
+from wavec.lowering.tiles.shuffles import can_shuffle
 from wavec.lowering.tiles.swaps import swapped_layouts
 from wavec.lowering.tiles.windows import CACHE_LINE, STORE_REQUEST, Window, default_layout
 from wavec.machine.targets import Target
@@ -59,8 +61,10 @@ class _Assignment:
         self.copies: dict[tuple[ir.Value, Layout], ir.Value] = {}
 
     def choose(self) -> None:
-        """MMAs choose first, then global accesses and whatever is left, the largest first."""
+        """Short scans and MMAs choose first, then sorts, global accesses and the rest, the largest first."""
         spread = self.propagation.spread
+        for tile, layout in short_scans(self.body, self.waves):
+            spread(tile, layout)
         # An MMA that feeds another goes first, even if it does so only in a loop's next iteration.
         mmas = sorted((op for op in self.body if isinstance(op, ops.Mma)), key=feeds_mma, reverse=True)
         for mma in mmas:
@@ -70,7 +74,8 @@ class _Assignment:
             for position, operand in enumerate(mma.op.operands):
                 if position != ACCUMULATOR and types.is_tile(operand):
                     spread(operand, self.plans[mma.result].operand(position))
-        hints = [self._coalesced(op) for op in self.body if isinstance(op, _WindowAccess)]
+        hints = list(sorted_rows(self.body, self.waves))
+        hints += [self._coalesced(op) for op in self.body if isinstance(op, _WindowAccess)]
         for op in self.body:
             arguments = [argument for block in blocks(op.op) for argument in block.arguments]
             left = tiles([*op.op.results, *arguments])
@@ -115,7 +120,8 @@ class _Assignment:
     def _settle_at(self, op: Op, layout: Layout) -> None:
         """Computes `op` in a layout, or as near to it as the op allows."""
         if isinstance(op, ops.View) and self._needs_lds(op, layout):
-            self._view_in_lds(op)
+            if not (isinstance(op, ops.Slice) and self._slice_in_wave(op)):
+                self._view_in_lds(op)
             return
         if isinstance(op, ops.Rearrangement):
             layout = op.nearest_layout(layout)
@@ -124,10 +130,29 @@ class _Assignment:
             if types.is_tile(operand):
                 wanted = layout if is_tied else op.operand_layout(operand, layout)
                 if wanted is None:  # the result follows the operand
-                    wanted = self._current(operand)
+                    wanted = self._current(self._first_alike(op, operand))
                     layout = op.result_layout(wanted) or layout
                 self._require(op.op, position, wanted)
         self._produce(op.op, layout)
+
+    def _first_alike(self, op: Op, operand: ir.Value) -> ir.Value:
+        """Operands of one shape share a layout: that of the first which is not rematerialised."""
+        alike = (each for each in op.op.operands if types.shape_of(each) == types.shape_of(operand))
+        return next(filter(self.layouts.__contains__, alike), operand)
+
+    def _slice_in_wave(self, part: ops.Slice) -> bool:
+        """Takes one row or column by shuffles, if each wave has what it wants of that."""
+        own, wanted, shape = self._current(part.tile), self.layouts[part.result], tuple(part.shape)
+        cut = [axis for axis, size in enumerate(shape) if size != own.shape[axis]]
+        if len(cut) != 1 or shape[cut[0]] != 1 or own.across_waves(cut[0]):
+            return False
+        if not can_shuffle(layout := own.resized(shape), wanted, types.bits_of(part.tile)):
+            return False
+        with before(part.op):
+            index = ops.Splat(constant(part.start[cut[0]], types.integer(32)), shape).emit(layout)
+            taken = axis_ops.Take(self._provide(part.tile, own), index, cut[0]).emit(layout)
+            self._redirect(part.result, ops.Convert(taken).emit(wanted))
+        return True
 
     def _needs_lds(self, view: ops.View, layout: Layout) -> bool:
         """A slice that many threads hold alike would otherwise have them all hold its whole source."""

@@ -32,7 +32,7 @@ def lds_array(shape: int | Sequence[int], dtype: DType) -> "LdsArray":
 
 
 class LdsArray(View):
-    """Its `pointer` is a tile in LDS, and its strides are known at compile time."""
+    """Its `pointer` is a tile in LDS."""
 
     def __repr__(self) -> str:
         return f"an array of {self.dtype} in LDS, of rank {self.ndim}"
@@ -102,11 +102,14 @@ class ArrayPlace(RunTime):
     def _operands(self, mask: Tile | None) -> tuple[Any, Any, Any, Any]:
         array = self.array
         start = as_tile(array.offset // array.dtype.itemsize, dtypes.i32)
-        *outer, inner = strides = [stride // array.dtype.itemsize for stride in array.byte_strides]
+        steps = (stride // array.dtype.itemsize for stride in array.byte_strides)
+        strides = [step.to(dtypes.i32) if isinstance(step, Tile) else step for step in steps]
         offsets = sum((index * stride for index, stride in zip(self.indices, strides, strict=True)), start)
         granule: Any = 1
-        if self.column is not None and inner == 1 and mask is None:
-            granule = start | self.column | array.shape[-1] | math.gcd(self.shape[-1], *outer)
+        if self.column is not None and array.axes[-1] == "u" and mask is None:
+            granule = functools.reduce(
+                operator.or_, [self.column, array.shape[-1], self.shape[-1], *strides[:-1]], start
+            )
         wanted = self.inside if mask is None else self.inside & mask
         offsets, wanted = (as_tile(each, shape=self.extent) for each in (offsets, wanted))
         return array.pointer.value, offsets.value, wanted.value, as_tile(granule, dtypes.i32).value

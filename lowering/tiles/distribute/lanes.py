@@ -42,9 +42,7 @@ def exchanged(own: ir.Value, bits: int) -> ir.Value:
 
 
 def from_lane(own: ir.Value, lane: Number) -> ir.Value:
-    return _shuffle(
-        own, "idx", lane if isinstance(lane, int) else scalars.binary("andi", lane, WAVE_SIZE - 1)
-    )
+    return _shuffle(own, "idx", lane)
 
 
 @_also_booleans

@@ -185,7 +185,9 @@ class _Line:
 
     def _from(self, lane: scalars.Number) -> Move:
         flipped = (WAVE_SIZE - 1) * self.op.reverse
-        source = lane ^ flipped if isinstance(lane, int) else scalars.exclusive_or(lane, flipped)
+        if isinstance(lane, int):
+            return functools.partial(lanes.from_lane, lane=lane ^ flipped)
+        source = scalars.binary("andi", scalars.exclusive_or(lane, flipped), WAVE_SIZE - 1)
         return functools.partial(lanes.from_lane, lane=source)
 
     def _any_of(self, bits: int) -> ir.Value:

@@ -173,7 +173,8 @@ def test_arrays_in_lds(target):
         old = wl.atomic_exchange(array.T[2:].tile(1, 0, (4, 8)), x[:4, :8])
         ticket = wl.atomic_add(array.at(start, 0), 100)
         wl.store(array[:, ::2].tile(0, 0, (8, 32)), x + ticket, mask=x < 0)
-        return [zeroed, old, wl.load(array.tile(0, 0, (10, 24))), array[x[0] % 12, start]]
+        reshaped = wl.load(array.reshape(-1, 8).tile(start, 0, (16, 8)))
+        return [zeroed, old, reshaped, wl.load(array.tile(0, 0, (10, 24))), array[x[0] % 12, start]]
 
     check(results, numbers((8, 32)), waves=4, target=target)
 
