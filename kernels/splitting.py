@@ -2,8 +2,6 @@
 
 import wavec.lang as wl
 
-split_of = wl.split_of
-
 
 @wl.kernel
 def add_parts(parts: wl.Tensor[wl.f32, 2], out: wl.Tensor[1], COLUMNS: wl.Const = 1024) -> None:

@@ -117,10 +117,10 @@ def _in_ranges(
 def _rows_in_ranges(chiplets: int, reverses: bool, place: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
     """Rows along x are uneven, but alike. Each chiplet gets equally many, and what is left stays."""
     number, each = _flat(place, sizes), math.prod(sizes[1:]) // chiplets
-    row, x = orders.in_groups(number // chiplets, _maximum(each, 1), sizes[0], _ROWS_ABREAST, _minimum)
-    return _whole_rows(
-        number // chiplets < each * sizes[0], x, number % chiplets * each + row, reverses, place, sizes
-    )
+    moves = number // chiplets < each * sizes[0]
+    turn = _where(moves, number // chiplets, 0)
+    row, x = orders.in_groups(turn, _maximum(each, 1), sizes[0], _ROWS_ABREAST, _minimum)
+    return _whole_rows(moves, x, number % chiplets * each + row, reverses, place, sizes)
 
 
 def _rows_in_turn(chiplets: int, reverses: bool, place: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
@@ -134,12 +134,10 @@ def _rows_in_turn(chiplets: int, reverses: bool, place: Sequence[Any], sizes: Se
 def _whole_rows(
     moves: Any, x: Any, row: Any, reverses: bool, place: Sequence[Any], sizes: Sequence[Any]
 ) -> list[Any]:
+    """`reverses` starts the longest workgroups first, so that the short ones fill the gaps at the end."""
     moved = [x, *_coordinates(row, sizes[1:])]
     x, *rest = (_where(moves, new, old) for new, old in zip(moved, place, strict=True))
-    return [
-        sizes[0] - 1 - x if reverses else x,
-        *rest,
-    ]  # the longest start first, and the short fill the gaps
+    return [sizes[0] - 1 - x if reverses else x, *rest]
 
 
 def _apply(kernel: ir.Operation, reads: Sequence[ir.Operation], rank: int, order: Order) -> None:
