@@ -69,7 +69,6 @@ def scaled_gemm(
     b_scale: wl.Tensor[wl.u8],
     out: wl.Tensor,
     bias: wl.Tensor = None,
-    group: wl.i32 = 4,
     A_FORMAT: wl.Const = wl.fp4,
     B_FORMAT: wl.Const = wl.fp4,
     BLOCK_M: wl.Const = 256,
@@ -94,7 +93,7 @@ def scaled_gemm(
     if out.ndim == 3:  # split-K: grid axis 1 picks the split, and each has a result of its own
         out, (first, stop) = out[wl.workgroup(1)], wl.split_of(first, stop, BLOCK_K)
         bias = None if bias is None else bias[: wl.where(wl.workgroup(1) == 0, bias.shape[0], 0)]
-    m, n = wl.grouped_tile(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N), group)
+    m, n = wl.grouped_tile(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
     row, column = m * BLOCK_M, n * BLOCK_N
     pins = {"instruction": INSTRUCTION, "waves": WAVES_M and (WAVES_M, WAVES // WAVES_M)}
     total = wl.zeros((BLOCK_M, BLOCK_N))

@@ -8,7 +8,8 @@ row's sums in `sums` and `block_means`. Every sum is in float32 and in a fixed o
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.ordering import workgroup_by_chiplet
+from wavec.kernels.mx import encode, shuffled_place
+from wavec.references.mx import BLOCK
 
 PerRow: Any = wl.Tensor[wl.f32, 1, wl.unaligned]
 PerBlock: Any = wl.Tensor[wl.f32, 2, wl.unaligned]
@@ -27,7 +28,9 @@ def _columns(vector: wl.View, column: wl.Tile, count: int) -> wl.Tile:
 
 def _input(x: wl.View, residual: wl.View | None, *place: object) -> wl.Tile:
     block = wl.load(x.tile(*place))
-    return block if residual is None else (block.to(wl.f32) + wl.load(residual.tile(*place))).to(x.dtype)
+    if residual is None:
+        return block
+    return (block.to(wl.f32) + wl.load(residual.tile(*place))).to(residual.dtype)
 
 
 def _row_sums(terms: wl.Tile, sums: wl.View | None, row: wl.Tile) -> wl.Tile:
@@ -76,7 +79,10 @@ def _joined_moments(means: wl.View, sums: wl.View, row: wl.Tile, shape: Any, len
 
 
 class Forward(NamedTuple):
-    """All but `x` and `y` may be None. `total` gets `x + residual`, which is what is normalised."""
+    """All but `x` and `y` may be None. `total` gets `x + residual`, which is what is normalised.
+
+    With a `FORMAT`, `y` and `y_scales` get the MX codes and scales of the result.
+    """
 
     x: wl.Tensor
     scale: wl.Tensor
@@ -89,35 +95,53 @@ class Forward(NamedTuple):
     eps: wl.f32
     mean: PerRow = None
     block_means: PerBlock = None
+    y_scales: wl.Tensor[wl.u8, 2, wl.unaligned] = None
     ROWS: wl.Const = 1
     COLUMNS: wl.Const = 8192
     WAVES: wl.Const = 4
+    FORMAT: wl.Const = None
+    RULE: wl.Const = "floor"
+    SHUFFLED_SCALES: wl.Const = False
 
     def run(self) -> None:
         x, sums, shape = self.x, self.sums, (self.ROWS, self.COLUMNS)
-        row, column = workgroup_by_chiplet() * self.ROWS, wl.workgroup(1) * self.COLUMNS
+        row, column = wl.workgroup_by_chiplet() * self.ROWS, wl.workgroup(1) * self.COLUMNS
         wl.check(sums is not None or x.shape[1] <= self.COLUMNS, "rows longer than COLUMNS need sums")
         block = _input(x, self.residual, row, column, shape)
         factors = 1 if self.scale is None else _columns(self.scale, column, self.COLUMNS)
         terms = None if self.bias is None else _columns(self.bias, column, self.COLUMNS)
-        block = block.to(wl.f32)  # only now, so that no load waits for an earlier one
+        dtype, block = block.dtype, block.to(wl.f32)  # only now, so that no load waits for an earlier one
         if self.total is not None:
             wl.store(self.total.tile(row, column, shape), block)
         if self.mean is None:
             mean, squares = None, _row_sums(block * block, sums, row)
         elif sums is None:
-            block, mean, squares = _moments(block, x.shape[1], x.dtype)
+            block, mean, squares = _moments(block, x.shape[1], dtype)
         else:
             mean, squares = _joined_moments(self.block_means, sums, row, shape, x.shape[1])
             block -= mean
         inverse = 1 / wl.sqrt(squares / x.shape[1] + self.eps)
         result = block * inverse * factors
-        wl.store(self.y.tile(row, column, shape), result if terms is None else result + terms)
+        self.store(result if terms is None else result + terms, row, column)
         for tensor, statistic in ((self.inv_rms, inverse), (self.mean, mean)):
             if tensor is not None:
                 wl.store(
                     tensor.tile(row, (self.ROWS,)), statistic, mask=None if sums is None else column == 0
                 )
+
+    def store(self, result: wl.Tile, row: wl.Tile, column: wl.Tile) -> None:
+        if self.FORMAT is None:
+            wl.store(self.y.tile(row, column, result.shape), result)
+            return
+        codes, scales = encode(result.to(self.x.dtype), self.FORMAT, self.RULE)
+        wl.store(self.y.packed(codes.dtype, block=BLOCK).tile(row, column, result.shape), codes)
+        if not self.SHUFFLED_SCALES:
+            wl.store(self.y_scales.tile(row, column // BLOCK, scales.shape), scales)
+            return
+        # The grid covers the padding too, which gets zeros.
+        rows, blocks = row + wl.iota((self.ROWS, 1), 0), column // BLOCK + wl.iota((1, scales.shape[1]), 1)
+        inside = (rows < self.x.shape[0]) & (blocks < self.x.shape[1] // BLOCK)
+        wl.store(self.y_scales.at(*shuffled_place(rows, blocks)), wl.where(inside, scales, 0))
 
 
 class Backward(NamedTuple):
@@ -203,11 +227,12 @@ def forward_sums(
     WAVES: wl.Const = 4,
 ) -> None:
     row, column = wl.workgroup(0) * ROWS, wl.workgroup(1) * COLUMNS
-    block = _input(x, residual, row, column, (ROWS, COLUMNS)).to(wl.f32)
+    block = _input(x, residual, row, column, (ROWS, COLUMNS))
+    dtype, block = block.dtype, block.to(wl.f32)
     if block_means is None:
         squares = (block * block).sum(1)
     else:
-        _, mean, squares = _moments(block, min(x.shape[1] - column, COLUMNS), x.dtype)
+        _, mean, squares = _moments(block, min(x.shape[1] - column, COLUMNS), dtype)
         wl.store(block_means.tile(row, wl.workgroup(1), (ROWS, 1)), mean)
     wl.store(sums.tile(row, wl.workgroup(1), (ROWS, 1)), squares)
 

@@ -8,7 +8,12 @@ from wavec.ops.mx_storage import as_mx, in_type_of, stored_codes, stored_scales
 from wavec.plans.buffers import Tensor, dtype_name, library_of
 from wavec.plans.records.gemm import MatmulOptions, ScaledMatmul
 from wavec.plans.records.mx import ConversionOptions, Dequantize, Quantize, QuantizeOptions
-from wavec.references.mx import BLOCK, FORMATS, SHUFFLE_ORDER, WEIGHT_ROWS, shuffle_parts, shuffled_shape
+from wavec.references.mx import (
+    BLOCK,
+    FORMATS,
+    WEIGHT_ROWS,
+    shuffle,
+)
 from wavec.runtime.arrays import needs_derivative
 from wavec.runtime.torch_internals import is_parameter
 
@@ -18,12 +23,7 @@ def quantize_mx(x: Tensor, format: str = "fp4", scale_rule: str = "floor") -> tu
 
     `scale_rule` is OCP's `"floor"`, `"round_up"`, under which nothing saturates, or `"even"`.
     """
-    if needs_derivative(x) and not is_parameter(x):
-        raise Unsupported(
-            "quantize_mx: x needs a gradient, which integer codes cannot carry. If none is wanted, pass "
-            "x.detach() or use torch.no_grad(). For a straight-through estimator, use "
-            "x + (dequantize_mx(*quantize_mx(x.detach())) - x).detach()"
-        )
+    refuse_gradient("quantize_mx", x=x)
     codes, scales = call(Quantize, QuantizeOptions(format, scale_rule), {"x": x})
     return codes, scales
 
@@ -39,11 +39,7 @@ def shuffle_scales(scales: Tensor) -> Tensor:
     library, plain = library_of(scales), stored_scales(scales)
     if plain.ndim != 2:
         raise Unsupported(f"shuffle_scales: expected a matrix, not the shape {tuple(plain.shape)}")
-    shape = shuffled_shape(*plain.shape)
-    padded = library.zeros(shape, dtype=plain.dtype, device=plain.device)
-    padded[: plain.shape[0], : plain.shape[1]] = plain
-    parts = library.moveaxis(padded.reshape(shuffle_parts(*shape)), SHUFFLE_ORDER, tuple(range(6)))
-    return in_type_of(parts.reshape(shape), scales)
+    return in_type_of(shuffle(plain, library), scales)
 
 
 def shuffle_weights(b: Tensor, format: str | None = None) -> Tensor:
@@ -77,3 +73,14 @@ def scaled_matmul(
     dtype = "float32" if out_dtype is None else dtype_name(out_dtype)
     options = MatmulOptions(a_format, b_format, dtype, bool(shuffled_scales), bool(shuffled_b))
     return call(ScaledMatmul, options, {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale})[0]
+
+
+def refuse_gradient(function: str, **activations: Tensor | None) -> None:
+    """Weights are quantised for good, but an activation's gradient would silently stop at its codes."""
+    for name, x in activations.items():
+        if needs_derivative(x) and not is_parameter(x):
+            raise Unsupported(
+                f"{function}: {name} needs a gradient, which integer codes cannot carry. If none is wanted, "
+                f"pass {name}.detach() or use torch.no_grad(). For a straight-through estimator, use "
+                "x + (dequantize_mx(*quantize_mx(x.detach())) - x).detach()"
+            )

@@ -5,6 +5,7 @@ from typing import Any
 
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call, number, shape_of
+from wavec.ops.mx import refuse_gradient
 from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor
 from wavec.plans.records.norms import (
@@ -26,19 +27,20 @@ def rms_norm(
     *,
     bias: Tensor | None = None,
     residual: Tensor | None = None,
+    quantize: str | None = None,
+    scale_rule: str = "floor",
+    shuffled_scales: bool = False,
     return_inv_rms: bool = False,
 ) -> Any:
     """As `torch.nn.functional.rms_norm`, plus a bias.
 
     With `residual`, this normalises `total = input + residual` and returns `(y, total)`. With
-    `return_inv_rms`, the last result is what `rms_norm_backward` needs.
+    `quantize`, an MX format, `codes, scales` take the place of `y`. With `return_inv_rms`, the last result is
+    what `rms_norm_backward` needs.
     """
-    options = _options("rms_norm", input, normalized_shape, eps)
+    options = _options("rms_norm", input, normalized_shape, eps, quantize, scale_rule, shuffled_scales)
     inputs = {"x": input, "scale": weight, "bias": bias, "residual": residual}
-    y, inv_rms, *total = call(RMSNormForward, options, inputs)
-    if return_inv_rms:
-        return y, *total, inv_rms
-    return (y, *total) if total else y
+    return _forward(RMSNormForward, options, inputs, return_inv_rms)
 
 
 @named()
@@ -58,19 +60,20 @@ def layer_norm(
     eps: float = 1e-5,
     *,
     residual: Tensor | None = None,
+    quantize: str | None = None,
+    scale_rule: str = "floor",
+    shuffled_scales: bool = False,
     return_statistics: bool = False,
 ) -> Any:
     """As `torch.nn.functional.layer_norm`.
 
     With `residual`, this normalises `total = input + residual` and returns `(y, total)`. With
-    `return_statistics`, the last two results are the `mean` and `inv_std` that `layer_norm_backward` needs.
+    `quantize`, an MX format, `codes, scales` take the place of `y`. With `return_statistics`, the last two
+    results are the `mean` and `inv_std` that `layer_norm_backward` needs.
     """
-    options = _options("layer_norm", input, normalized_shape, eps)
+    options = _options("layer_norm", input, normalized_shape, eps, quantize, scale_rule, shuffled_scales)
     inputs = {"x": input, "scale": weight, "bias": bias, "residual": residual}
-    y, mean, inv_std, *total = call(LayerNormForward, options, inputs)
-    if return_statistics:
-        return y, *total, mean, inv_std
-    return (y, *total) if total else y
+    return _forward(LayerNormForward, options, inputs, return_statistics)
 
 
 @named()
@@ -83,10 +86,29 @@ def layer_norm_backward(
     return dx, dscale, dbias
 
 
+def _forward(
+    record: type[RMSNormForward], options: NormOptions, inputs: dict[str, Any], statistics: bool
+) -> Any:
+    if options.quantize:
+        refuse_gradient(record.method, input=inputs["x"], residual=inputs["residual"])
+    outputs = call(record, options, inputs)
+    first = 2 if options.quantize else 1
+    stop = first + len(record.statistics)
+    results = outputs[:first] + outputs[stop:] + (outputs[first:stop] if statistics else [])
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 def _options(
-    function: str, x: Tensor, normalized_shape: int | Sequence[int], eps: float | None
+    function: str,
+    x: Tensor,
+    normalized_shape: int | Sequence[int],
+    eps: float | None,
+    quantize: str | None,
+    scale_rule: str,
+    shuffled: bool,
 ) -> NormOptions:
     axes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
     if not axes or shape_of(x)[-len(axes) :] != axes:
         raise Unsupported(f"{function}: the shape of the input, {tuple(x.shape)}, does not end with {axes}")
-    return NormOptions(len(axes), None if eps is None else number("eps", eps))
+    eps = None if eps is None else number("eps", eps)
+    return NormOptions(len(axes), eps, True, quantize or "", scale_rule, bool(shuffled))

@@ -95,6 +95,15 @@ def shuffle_parts(rows: int, blocks: int) -> tuple[int, ...]:
     return rows // SHUFFLED_ROWS, 2, 16, blocks // 8, 2, 4
 
 
+def shuffle(scales: Any, library: Any = np) -> Any:
+    """A matrix of scales in AITER's layout, padded with zeros. `library` is NumPy or torch."""
+    shape = shuffled_shape(*scales.shape)
+    padded = library.zeros(shape, dtype=scales.dtype, device=scales.device)
+    padded[: scales.shape[0], : scales.shape[1]] = scales
+    parts = padded.reshape(shuffle_parts(*shape))
+    return library.moveaxis(parts, SHUFFLE_ORDER, tuple(range(len(SHUFFLE_ORDER)))).reshape(shape)
+
+
 def unshuffle(scales: Array) -> Array:
     """Shuffled scales in their plain order, padding included."""
     parts = np.take(shuffle_parts(*scales.shape), SHUFFLE_ORDER)

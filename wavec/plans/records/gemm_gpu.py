@@ -110,13 +110,8 @@ def matmul_stages(
         "B_SKIPS_LDS": tiling.b_skips_lds(problem),
         "K_MULTIPLE": tiling.ts_k if is_whole else BLOCK,
     }
-    grid, arguments = (
-        (tiling.tiles(problem), parts),
-        {"out": out, "bias": bias, "group": tiling.group(problem)},
-    )
-    launches.launch(
-        "scaled_gemm", "gemm:scaled_gemm", grid, operands | arguments, constants | layouts, row, True
-    )
+    grid, arguments = (tiling.tiles(problem), parts), operands | {"out": out, "bias": bias}
+    launches.launch("scaled_gemm", "gemm:scaled_gemm", grid, arguments, constants | layouts, row, main=True)
     if parts > 1:
         summed = {"parts": launches.reshape(out, parts, m * n), "out": launches.reshape(c, m * n)}
         blocks = cdiv(m * n, _ADDED_AT_ONCE)

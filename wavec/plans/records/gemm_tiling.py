@@ -15,6 +15,7 @@ from wavec.targets import Topology
 _LDS_BYTES = 160 << 10
 _USUAL_UNITS = Topology.of("gfx950").compute_units  # that the column `workgroups` is for
 _LINE = 128  # bytes
+_GROUP = 4  # rows of tiles that `wl.grouped_tile` walks together
 _IN_FLIGHT = 28 << 10  # bytes: about what a compute unit's L1 lets it wait for at once
 _FREE_REGISTERS = 384 << 10  # bytes, for accumulators and weights
 _LARGEST_TIGHT_TILE = 256 * 256  # results, which fill the AGPRs
@@ -77,16 +78,6 @@ class Tiling(NamedTuple):
     def splits(self, problem: Problem) -> int:
         workgroups = cdiv(self.workgroups * problem.topology.compute_units, _USUAL_UNITS)
         return splits_for(workgroups, self.tiles(problem), cdiv(problem.k, self.ts_k))
-
-    def sharing_l2(self, problem: Problem) -> float:
-        """How many tiles a chiplet works on at once."""
-        units, chiplets = problem.topology
-        return max(min(self.tiles(problem), units) / chiplets, 1)
-
-    def group(self, problem: Problem) -> int:
-        """The rows of tiles that are walked together: groups of even heights, for nearly square blocks."""
-        down, square = cdiv(problem.m, self.ts_m), math.sqrt(self.sharing_l2(problem) * self.ts_n / self.ts_m)
-        return cdiv(down, max(round(down / square - 0.25), 1))
 
     def takes_shuffled_scales(self) -> bool:
         whole_blocks = self.ts_k % SHUFFLED_DEPTH == 0 or 2 * self.ts_k == SHUFFLED_DEPTH
@@ -211,7 +202,7 @@ def cycles(problem: Problem, tiling: Tiling, rates: Rates = Rates()) -> float:  
 
 
 def _main_cycles(problem: Problem, tiling: Tiling, splits: int, rates: Rates) -> float:
-    m, n, k, a_bits, b_bits, out_bytes, _, _, (units, _) = problem
+    m, n, k, a_bits, b_bits, out_bytes, _, _, (units, chiplets) = problem
     rows, columns, depth = tiling.ts_m, tiling.ts_n, tiling.ts_k
     down, across = cdiv(m, rows), cdiv(n, columns)
     count, iterations = down * across * splits, cdiv(cdiv(k, depth), splits)
@@ -232,8 +223,8 @@ def _main_cycles(problem: Problem, tiling: Tiling, splits: int, rates: Rates) ->
     stored = m * n * (out_bytes if splits == 1 else 4 * splits)
     loaded = down * across * (min(m, rows) * (a_row + scale_row) + min(n, columns) * (b_row + scale_row))
     a_bytes, b_bytes = m * k * (a_bits / 8 + 1 / BLOCK), n * k * (b_bits / 8 + 1 / BLOCK)
-    together = tiling.sharing_l2(problem)
-    tall = min(max(tiling.group(problem), together / across), together)
+    together = max(min(down * across, units) / chiplets, 1)  # the tiles that share an L2
+    tall = min(max(min(_GROUP, down), together / across), together)
     past_l2 = a_bytes * across * tall / together + b_bytes * math.ceil(down / tall)
 
     matrix = rows * columns * depth / 8192 * (2 if 8 in (a_bits, b_bits) else 1)

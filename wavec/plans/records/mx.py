@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wavec.plans.launches import Request, StageList, cdiv
 from wavec.plans.op import FLOATS, Op, Options, Tensors, as_matrix, store
@@ -11,7 +11,7 @@ from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec, View
 from wavec.references.mx import BLOCK, FORMATS, SCALE_RULES, shuffled_shape
 
-_BLOCKS_PER_WORKGROUP = 64
+_BLOCKS_PER_WORKGROUP = 256
 _CONVERSION_AXES = dict.fromkeys(("x", "codes", "scales"), "*.")
 
 
@@ -24,12 +24,27 @@ class QuantizeOptions(NamedTuple):
     scale_rule: str = "floor"
 
 
+def _block_bytes(op: Op[Any], format: str) -> int:
+    op.require(format in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    return BLOCK * FORMATS[format].bits // 8
+
+
+def encoded_specs(op: Op[Any], shape: tuple[int, ...], format: str, rule: str) -> dict[str, TensorSpec]:
+    """The codes and scales that an op makes of a tensor x of this shape."""
+    op.require(shape and shape[-1] % BLOCK == 0, f"the rows of x {shape} are not a multiple of {BLOCK}")
+    op.require(rule in SCALE_RULES, f"scale_rule must be {' or '.join(SCALE_RULES)}, not {rule!r}")
+    blocks = shape[-1] // BLOCK
+    return {
+        "codes": TensorSpec((*shape[:-1], blocks * _block_bytes(op, format)), "uint8"),
+        "scales": TensorSpec((*shape[:-1], blocks), "uint8"),
+    }
+
+
 class MXOp(Op[Options]):
     module = "mx"
 
     def block_bytes(self, format: str) -> int:
-        self.require(format in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
-        return BLOCK * FORMATS[format].bits // 8
+        return _block_bytes(self, format)
 
     def decoded_shape(
         self, codes: str, scales: str, format: str, rank: int | None = None, shuffled: bool = False
@@ -51,14 +66,7 @@ class Quantize(MXOp[QuantizeOptions]):
     method, positional = name, ("x", "format", "scale_rule")
 
     def check(self) -> dict[str, TensorSpec]:
-        shape = self.given("x", FLOATS).shape
-        self.require(shape and shape[-1] % BLOCK == 0, f"the rows of x {shape} are not a multiple of {BLOCK}")
-        rule, blocks = self.options.scale_rule, shape[-1] // BLOCK
-        self.require(rule in SCALE_RULES, f"scale_rule must be {' or '.join(SCALE_RULES)}, not {rule!r}")
-        return {
-            "codes": TensorSpec((*shape[:-1], blocks * self.block_bytes(self.options.format)), "uint8"),
-            "scales": TensorSpec((*shape[:-1], blocks), "uint8"),
-        }
+        return encoded_specs(self, self.given("x", FLOATS).shape, *self.options)
 
     def axes(self) -> Mapping[str, str]:
         return _CONVERSION_AXES
@@ -97,9 +105,10 @@ def convert(
     launches: StageList, kernel: str, format: str, x: View, codes: View, scales: View, **constants: str
 ) -> list[KernelStage]:
     blocks = math.prod(scales.shape)
+    codes = launches.reshape(codes, blocks, BLOCK * FORMATS[format].bits // 8)
     arguments = {
         "x": launches.reshape(x, blocks, BLOCK),
-        "codes": launches.reshape(codes, blocks * 8, FORMATS[format].bits // 2),
+        "codes": codes if codes.strides[1] == 1 else launches.compact(codes),
         "scales": launches.reshape(scales, blocks, 1),
     }
     shared = {"FORMAT": format, "BLOCKS": _BLOCKS_PER_WORKGROUP}

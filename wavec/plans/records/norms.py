@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Collection, Mapping
+from importlib import import_module
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, Self
 
 from wavec.lazy import np
 from wavec.plans.buffers import library_of
 from wavec.plans.launches import GPU_FLOATS, REGISTRY_DTYPES, Request, StageList, cdiv, round_up
-from wavec.plans.op import FLOATS, Call, Choices, Op, Tensors, as_matrix, store
+from wavec.plans.op import FLOATS, HALVES, Call, Choices, Op, Tensors, as_matrix, store
+from wavec.plans.records.mx import encoded_specs
 from wavec.plans.registry import WORKGROUPS, Column, Registry, tile_column, waves_column
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec
+from wavec.references import mx
 
 _EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
 _VECTORS = ("scale", "bias", "dscale", "dbias")
@@ -33,6 +36,9 @@ class NormOptions(NamedTuple):
     axes: int = 1  # how many trailing axes are normalised
     eps: float | None = None
     dbias: bool = True  # whether the backward computes it
+    quantize: str = ""  # the MX format of the forward's result, if it has one
+    scale_rule: str = "floor"
+    shuffled_scales: bool = False
 
 
 def spanned_axes(scale_shape: tuple[int, ...]) -> int:
@@ -47,6 +53,7 @@ class NormOp(Op[NormOptions]):
 
     @classmethod
     def graph_options(cls, inputs: Mapping[str, TensorSpec], **keywords: Any) -> Any:
+        keywords["quantize"] = keywords.get("quantize") or ""
         return NormOptions(
             **{"axes": spanned_axes(inputs["scale"].shape) if "scale" in inputs else 1, **keywords}
         )
@@ -54,6 +61,8 @@ class NormOp(Op[NormOptions]):
     def check_shared(self) -> TensorSpec:
         x, axes = self.given("x", FLOATS), self.options.axes
         self.require(1 <= axes <= len(x.shape), f"cannot normalise the last {axes} axes of shape {x.shape}")
+        *_, format, rule, shuffled = self.options
+        self.require(format or (rule == "floor" and not shuffled), "these scale options need quantize")
         for name in ("scale", "bias"):
             if name in self.inputs:
                 shape = self.given(name, FLOATS).shape
@@ -62,9 +71,10 @@ class NormOp(Op[NormOptions]):
         return x
 
     def axes(self) -> Mapping[str, str]:
-        return dict.fromkeys([*self.inputs, *self.outputs], "*" + "." * self.options.axes) | dict.fromkeys(
-            _VECTORS, ""
-        )
+        labels = dict.fromkeys([*self.inputs, *self.outputs], "*" + "." * self.options.axes)
+        if self.options.shuffled_scales:  # they mix the rows
+            del labels["scales"]
+        return labels | dict.fromkeys(_VECTORS, "")
 
     @staticmethod
     def sample_specs(chosen: Choices) -> dict[str, TensorSpec]:
@@ -83,7 +93,8 @@ class RMSNormBackward(NormOp):
 
     def check(self) -> dict[str, TensorSpec]:
         x, scale = self.check_shared(), self.given("scale")
-        self.expect("dy", x.shape, (x.dtype,))
+        self.require(not self.options.quantize, "only the forward can quantize")
+        self.expect("dy", x.shape, (x.dtype, *HALVES) if x.dtype == "float32" else (x.dtype,))
         for name in self.statistics:
             found = self.given(name, ("float32", "float64")).shape
             self.require(
@@ -127,33 +138,51 @@ class RMSNormBackward(NormOp):
 
 
 class RMSNormForward(NormOp):
-    """`y, inv_rms`. With a residual also `total`, the sum that is normalised, in the type of x."""
+    """`y, inv_rms`, or `codes, scales, inv_rms`. With a residual also `total`, which is normalised."""
 
     name, input_names = "rmsnorm_fwd", ("x", "scale", "bias", "residual")
     method, positional = "rms_norm", ("x", "scale")
     registries = (Registry(name, _KEY, _TUNING),)
-    unsaved = ("y", "residual")
+    unsaved = ("y", "codes", "scales", "residual")
     backward: type[NormOp] = RMSNormBackward
 
     def check(self) -> dict[str, TensorSpec]:
-        x, (axes, eps, _) = self.check_shared(), self.options
+        x, (axes, eps, *_) = self.check_shared(), self.options
         statistic = TensorSpec(
             (*x.shape[:-axes], *(1,) * axes), "float64" if x.dtype == "float64" else "float32"
         )
         self.eps = _EPSILONS[statistic.dtype] if eps is None else eps
         self.require(self.eps >= 0, f"eps must be 0 or positive, not {self.eps}")
-        outputs = {"y": x, **dict.fromkeys(self.statistics, statistic)}
+        outputs = self._results(x) | dict.fromkeys(self.statistics, statistic)
         if "residual" in self.inputs:
-            self.expect("residual", x.shape, (x.dtype,))
-            outputs["total"] = x
+            self.expect("residual", x.shape, (x.dtype, "float32") if x.dtype in HALVES else (x.dtype,))
+            outputs["total"] = self.inputs["residual"]
         return outputs
+
+    def _results(self, x: TensorSpec) -> dict[str, TensorSpec]:
+        if not self.options.quantize:
+            return {"y": x}
+        results = encoded_specs(self, x.shape, self.options.quantize, self.options.scale_rule)
+        if self.options.shuffled_scales:
+            results["scales"] = TensorSpec(mx.shuffled_shape(self.rows, self.columns // mx.BLOCK), "uint8")
+        return results
 
     def gpu_stages(self, request: Request) -> list[KernelStage]:
         launches = _Launches(self, request)
         arguments = launches.named("x", "scale", "bias", "residual", "y", "total", "mean", "inv_rms")
-        launches.main(
-            launches.grid, arguments | launches.sums("forward_sums", "x", "residual") | {"eps": self.eps}
-        )
+        arguments |= launches.sums("forward_sums", "x", "residual") | {"eps": self.eps}
+        (down, across), (*_, format, rule, shuffled) = launches.grid, self.options
+        if not format:
+            launches.main(launches.grid, arguments)
+            return launches.stages
+        codes, scales = request.tensors["codes"], request.tensors["scales"]
+        arguments["y"] = launches.reshape(codes, self.rows, self.columns * mx.FORMATS[format].bits // 8)
+        shape = self.rows, self.columns // mx.BLOCK
+        if shuffled:
+            down = cdiv(scales.shape[0], launches.tiles["ts_rows"])
+            shape = scales.shape[0] // mx.SHUFFLED_ROWS, scales.shape[1] * mx.SHUFFLED_ROWS
+        arguments["y_scales"] = launches.reshape(scales, *shape)
+        launches.main((down, across), arguments, FORMAT=format, RULE=rule, SHUFFLED_SCALES=shuffled)
         return launches.stages
 
     def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:
@@ -161,15 +190,22 @@ class RMSNormForward(NormOp):
         scale, bias = (arrays[name].ravel() if name in arrays else None for name in ("scale", "bias"))
         y, *statistics = module.forward(as_matrix(x, self.options.axes), scale, bias, self.eps)
         store(arrays, y=y, **dict(zip(self.statistics, statistics, strict=True)))
+        *_, format, rule, shuffled = self.options
+        if format:
+            sibling = import_module("..mx", module.__name__)
+            codes, scales = sibling.quantize(y.astype(arrays["x"].dtype), format, rule)
+            store(arrays, codes=codes, scales=mx.shuffle(scales) if shuffled else scales)
 
     def gradients(self, saved: Tensors, upstream: Tensors, wanted: Collection[str], call: Call) -> Tensors:
         x, bias, inverse = saved.get("total", saved["x"]), saved.get("bias"), self.statistics[-1]
         scale = saved["scale"] if "scale" in saved else x.new_ones(x.shape[-self.options.axes :])
         if bias is not None:  # both gradients come in the type of the scale
             scale = scale.to(library_of(x).promote_types(scale.dtype, bias.dtype))
-        dy = x.new_zeros(x.shape) if upstream["y"] is None else upstream["y"]
+        dy = x.new_zeros(x.shape) if upstream.get("y") is None else upstream["y"]
         inputs = {"dy": dy, "x": x, "scale": scale, **{name: saved[name] for name in self.statistics}}
-        dx, dscale, *dbias = call(self.backward, self.options._replace(dbias="bias" in wanted), inputs)
+        dx, dscale, *dbias = call(
+            self.backward, NormOptions(self.options.axes, dbias="bias" in wanted), inputs
+        )
         if upstream[inverse] is not None:
             dx = dx - upstream[inverse] * saved[inverse] ** 3 / self.columns * (x - saved.get("mean", 0))
         if upstream.get("mean") is not None:
@@ -182,6 +218,8 @@ class RMSNormForward(NormOp):
     def sample(cls, chosen: Choices) -> Self:
         specs, like = cls.sample_specs(chosen), {"bias": "scale", "residual": "x"}
         specs |= {name: specs[like[name]] for name in like if chosen.take(name, False)}
+        if "residual" in specs:
+            specs["residual"] = specs["x"]._replace(dtype=chosen.dtype("residual_dtype", specs["x"].dtype))
         return cls(NormOptions(eps=chosen.take("eps", 1e-6)), specs)
 
 
@@ -194,7 +232,7 @@ class LayerNormBackward(RMSNormBackward):
 
 
 class LayerNormForward(RMSNormForward):
-    """`y, mean, inv_std`. With a residual also `total`."""
+    """`y, mean, inv_std`, or `codes, scales` in place of `y`. With a residual also `total`."""
 
     name, method, backward = "layernorm_fwd", "layer_norm", LayerNormBackward
     module, statistics = "layernorm", ("mean", "inv_std")
@@ -209,22 +247,27 @@ class _Launches(StageList):
 
     def __init__(self, op: NormOp, request: Request) -> None:
         super().__init__(request)
-        for name, view in request.tensors.items():
+        floats = {name: view for name, view in request.tensors.items() if name not in ("codes", "scales")}
+        for name, view in floats.items():
             op.require(view.dtype in GPU_FLOATS, f"no kernel takes {name} in {view.dtype}")
         self.op, columns = op, max(op.columns, 1)  # empty rows still get their statistics
         self.tiles = self.row(
             op.registries[0], {"dtype": REGISTRY_DTYPES[op.inputs["x"].dtype], "columns": columns}
         )
+        if op.options.quantize:  # a workgroup takes whole blocks
+            step = mx.SHUFFLED_DEPTH if op.options.shuffled_scales else mx.BLOCK
+            width = round_up(self.tiles["ts_columns"], step)
+            self.tiles = op.registries[0].changed(self.tiles, {"ts_columns": width})
         self.grid = cdiv(op.rows, self.tiles["ts_rows"]), cdiv(columns, self.tiles["ts_columns"])
         shapes = {**dict.fromkeys(op.statistics, (op.rows,)), **dict.fromkeys(_VECTORS, (op.columns,))}
         self.tensors = {
             name: self.reshape(view, *shapes.get(name, (op.rows, op.columns)))
-            for name, view in request.tensors.items()
+            for name, view in floats.items()
         }
         self.tensors["inv_rms"] = self.tensors[op.statistics[-1]]
 
-    def main(self, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
-        self.launch(self.op.name, f"norms:{self.op.name}", grid, arguments, {}, self.tiles, main=True)
+    def main(self, grid: tuple[int, int], arguments: Mapping[str, Any], **constants: Any) -> None:
+        self.launch(self.op.name, f"norms:{self.op.name}", grid, arguments, constants, self.tiles, main=True)
 
     def sums(self, kernel: str, *inputs: str) -> dict[str, Any]:
         """Each block's part of its row's sums, if a row has several blocks."""
