@@ -16,7 +16,7 @@ def encode(x: wl.Tile, format: str, rule: str) -> tuple[wl.Tile, wl.Tile]:
     exponent = largest + scale_carry(format, rule) >> _MANTISSA_BITS
     scales = wl.maximum(exponent - (int(limits(FORMATS[format].element).maxexp) - 1), 0)
     codes = wl.quantize(
-        wl.where(finite, blocks, 0), scales.to(wl.u8), getattr(wl, format), rule != "round_up"
+        wl.where(~finite, 0, blocks, rare=True), scales.to(wl.u8), getattr(wl, format), rule != "round_up"
     )
     return codes.reshape(x.shape), wl.where(finite, scales, NAN_SCALE).reshape(x.shape[0], -1)
 

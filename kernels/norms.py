@@ -56,7 +56,7 @@ def _moments(block: wl.Tile, count: Any, dtype: Any) -> tuple[Any, Any, Any]:
     It takes two passes, so that a large mean costs no accuracy.
     """
     mean = _mean(block, count)
-    centred = wl.where(wl.iota((1, block.shape[1]), 1) < count, block - mean, 0.0)
+    centred = wl.where(wl.iota((1, block.shape[1]), 1) >= count, 0.0, block - mean, rare=True)
     squares = (centred * centred).sum(1)
     if dtype.bits < 32:
         return centred, mean, squares

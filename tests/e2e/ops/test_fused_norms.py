@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import wavec
 from wavec import ops
+from wavec.plans.plan import Plan
 from wavec.references import mx
+from wavec.targets import Topology
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,20 @@ def test_a_float32_residual_stays_exact_and_has_gradients(backend, name):
     found = torch.autograd.grad(y, inputs, dy.bfloat16())
     for mine, theirs in zip(found, torch.autograd.grad(right, exact, dy.bfloat16().double()), strict=True):
         assert_allclose(mine.double(), theirs, rtol=2**-8 if mine.dtype == torch.bfloat16 else 0, atol=1e-5)
+
+
+def test_many_rows_take_larger_blocks():
+    x = np.random.default_rng(0).standard_normal((1030, 2048)).astype(bfloat16)
+    graph = wavec.Graph()
+    codes, scales, _ = graph.rms_norm(
+        graph.tensor("x", x.shape, x.dtype), quantize="fp4", shuffled_scales=True
+    )
+    graph.output(codes=codes, scales=scales)
+    usual = graph.build("emulator", "gfx950")
+    partition = Plan(usual.dataflow, usual.selection, {}, Topology.of("gfx950", 32))
+    assert partition.stages[0].row["ts_rows"] == 2 * usual.stages[0].row["ts_rows"]
+    for found, right in zip(partition.run(x=x).values(), usual.run(x=x).values(), strict=True):
+        assert (found != right).mean() < 1e-3  # the sums are in another order
 
 
 def test_refusals():

@@ -11,7 +11,7 @@ from wavec.plans.buffers import library_of
 from wavec.plans.launches import GPU_FLOATS, REGISTRY_DTYPES, Request, StageList, cdiv, round_up
 from wavec.plans.op import FLOATS, HALVES, Call, Choices, Op, Tensors, as_matrix, store
 from wavec.plans.records.mx import encoded_specs
-from wavec.plans.registry import WORKGROUPS, Column, Registry, tile_column, waves_column
+from wavec.plans.registry import WORKGROUPS, Column, Registry, Row, tile_column, waves_column
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec
 from wavec.references import mx
@@ -20,6 +20,8 @@ _EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
 _VECTORS = ("scale", "bias", "dscale", "dbias")
 _REDUCED_AT_ONCE = 4096  # partial sums that a workgroup loads, or enough more for whole cache lines
 _MOST_PARTS_AT_ONCE = 512
+_QUANTISED_BY_A_WAVE = 4096  # elements, which leave registers for four waves on a SIMD
+_MANY_WORKGROUPS = 16  # for each compute unit; with fewer, the latency of one counts for more
 
 _KEY = (
     Column("dtype", ("bf16", "fp16", "fp32"), usual=("bf16", "fp16")),
@@ -254,10 +256,8 @@ class _Launches(StageList):
         self.tiles = self.row(
             op.registries[0], {"dtype": REGISTRY_DTYPES[op.inputs["x"].dtype], "columns": columns}
         )
-        if op.options.quantize:  # a workgroup takes whole blocks
-            step = mx.SHUFFLED_DEPTH if op.options.shuffled_scales else mx.BLOCK
-            width = round_up(self.tiles["ts_columns"], step)
-            self.tiles = op.registries[0].changed(self.tiles, {"ts_columns": width})
+        if op.options.quantize:
+            self.tiles = self._for_quantising(self.tiles)
         self.grid = cdiv(op.rows, self.tiles["ts_rows"]), cdiv(columns, self.tiles["ts_columns"])
         shapes = {**dict.fromkeys(op.statistics, (op.rows,)), **dict.fromkeys(_VECTORS, (op.columns,))}
         self.tensors = {
@@ -265,6 +265,17 @@ class _Launches(StageList):
             for name, view in floats.items()
         }
         self.tensors["inv_rms"] = self.tensors[op.statistics[-1]]
+
+    def _for_quantising(self, row: Row) -> Row:
+        """Takes whole blocks. With many rows, each lane gets more, since the vector ALU is the limit."""
+        step = mx.SHUFFLED_DEPTH if self.op.options.shuffled_scales else mx.BLOCK
+        rows, columns, changes = row["ts_rows"], round_up(row["ts_columns"], step), {}
+        if self.op.rows >= _MANY_WORKGROUPS * rows * self.request.topology.compute_units:
+            rows *= 2 if rows * columns <= 2 * _QUANTISED_BY_A_WAVE else 1
+            waves = 1 << (cdiv(rows * columns, _QUANTISED_BY_A_WAVE) - 1).bit_length()
+            changes = {"ts_rows": rows, "waves": min(waves, row["waves"])}
+        changes = {name: value for name, value in changes.items() if name not in self.request.overrides}
+        return row.registry.changed(row, changes | {"ts_columns": columns})
 
     def main(self, grid: tuple[int, int], arguments: Mapping[str, Any], **constants: Any) -> None:
         self.launch(self.op.name, f"norms:{self.op.name}", grid, arguments, constants, self.tiles, main=True)
