@@ -21,6 +21,7 @@ from wavec.lowering.tiles.distribute import (  # noqa: F401
     vectors,
 )
 from wavec.lowering.tiles.distribute.fragments import chunk_types, of_chunks
+from wavec.lowering.tiles.distribute.interleaving import interleave_copies
 from wavec.lowering.tiles.distribute.pipelining import overlap_barriers
 from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
@@ -34,6 +35,7 @@ def distribute(kernel: ir.Operation, target: Target) -> None:
     distribution.lower_block(blocks(kernel)[0])
     for op in reversed(distribution.replaced):
         op.erase()
+    interleave_copies(distribution.control)
     overlap_barriers(distribution.control, target)
     kernel.verify()  # MLIR's own passes may crash on invalid input
 
