@@ -1,7 +1,7 @@
 """Mixes the loads that fill a pipelined loop's rings, so that each tile's are spread among the others'.
 
-A compute unit has only so many bytes in flight. A burst of a tile that L2 holds, such as the activations of a
-thin GEMM, would take all that room, and leave HBM idle until it had passed.
+A compute unit has only so many bytes in flight. A burst of a tile that L2 holds, such as a thin GEMM's
+activations, would take all that room, and leave HBM idle until it had passed.
 """
 
 from collections import defaultdict
@@ -9,12 +9,13 @@ from collections.abc import Iterable
 
 from wavec.dialect.build import members
 from wavec.dialect.mlir import ir
+from wavec.lowering.tiles.pipelining import OVERLAP
 
 _ORDERING = ("rocdl.wait.asyncmark", "amdgpu.lds_barrier", "gpu.barrier")
 
 
 def interleave_copies(control: Iterable[ir.Operation]) -> None:
-    for loop in (op for op in control if op.name == "scf.for"):
+    for loop in (op for op in control if OVERLAP in op.attributes):
         by_source: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
         for op in members(loop):
             if op.name == "amdgpu.gather_to_lds":
