@@ -337,7 +337,7 @@ class Bitcast(Op, name="bitcast"):
     tile: InRegisters
     element: ResultElement
     effects = Effect.NONE
-    cheap = ignores_padding = True
+    ignores_padding = True
 
     def result_type(self) -> ir.Type:
         (*outer, length), old, new = shape_of(self.tile), types.bits_of(self.tile), self.element.width

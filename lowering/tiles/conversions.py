@@ -19,6 +19,8 @@ _MOST_PIECES = 64  # of a slice
 
 def expand_conversions(kernel: ir.Operation, target: Target) -> None:
     split_across_waves(kernel)
+    for share in ops.Share.among(walk(kernel)):
+        _gather_bytes(share)
     for op in walk(kernel):
         if ops.Reduce.matches(op):
             with before(op):
@@ -59,6 +61,23 @@ def _replicas_may_differ(op: ir.Operation) -> bool:
         return False
     layout = layout_of(access.result)
     return None in (layout.threads if isinstance(access, ops.ReadModifyWrite) else layout.waves)
+
+
+def _byte_digits(layout: Layout, element_bits: int) -> tuple[Digit, ...] | None:
+    """The digits of the packed elements that share bytes, if a layout's chunks start with neighbours."""
+    count, axis = log2(whole_byte_run(element_bits)), layout.vector[0].axis if layout.vector else 0
+    sharing = tuple(Digit(axis, 1 << power) for power in range(count))
+    return sharing if layout.vector[:count] == sharing else None
+
+
+def _gather_bytes(share: ops.Share) -> None:
+    """A packed tile is written to LDS by threads that hold whole bytes of it."""
+    layout, bits = layout_of(share.tile), types.stored_bits(share.tile)
+    axes = [axis for axis, size in enumerate(layout.shape) if size % whole_byte_run(bits) == 0]
+    if axes and _byte_digits(layout, bits) is None:
+        whole = default_layout(layout.shape, bits, 1 << len(layout.waves), axes[-1])
+        with before(share.op):
+            share.update(tile=ops.Convert(share.tile).emit(whole))
 
 
 def _layout_of_whole_bytes(read: ops.Read) -> Layout | None:
@@ -109,11 +128,9 @@ def piece_bytes(target: Target) -> int:
 
 def convert_in_pieces(tile: ir.Value, wanted: Layout, limit: int) -> ir.Value:
     layout = layout_of(tile)
-    if (run := whole_byte_run(types.stored_bits(tile))) > 1:
-        axis = layout.vector[0].axis if layout.vector else 0
-        sharing = tuple(Digit(axis, 1 << power) for power in range(log2(run)))
-        if not layout.vector[: len(sharing)] == wanted.vector[: len(sharing)] == sharing:
-            return _convert_as_bytes(tile, wanted, limit)
+    own, other = (_byte_digits(each, types.stored_bits(tile)) for each in (layout, wanted))
+    if own is None or own != other:
+        return _convert_as_bytes(tile, wanted, limit)
     cut = _cut(layout, wanted) if types.bytes_of(tile) > limit else None
     if cut is None:
         return ops.Read(ops.Share(tile).emit()).emit(wanted)

@@ -14,7 +14,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--step", type=int, default=1, help="6 keeps to the first seed's kind of kernel")
+    parser.add_argument("--step", type=int, default=1, help="8 keeps to the first seed's kind of kernel")
     parser.add_argument("--shrink", action="store_true", help="print a small form of each failing kernel")
     arguments = parser.parse_args()
     verdicts = collections.Counter()

@@ -169,6 +169,12 @@ def atomic_exchange(place, value, mask=True):
     return old
 
 
+def atomic_cas(place, expected, value, mask=True):
+    old = load(place)
+    store(place, value, mask & (old == expected) & (np.signbit(old) == np.signbit(expected)))
+    return where(mask, old, 0).to(old.dtype)
+
+
 def _factors(scales, shape):
     factors = np.asarray(scales).view(e8m0).astype(f64)
     for axis in range(-factors.ndim, 0):

@@ -22,11 +22,21 @@ from wavec.selftest.fuzzing.kernels import RESULTS, Shape, Writer
 from wavec.selftest.fuzzing.memory import BoundsWriter, OverlapWriter
 from wavec.selftest.fuzzing.objects import ObjectWriter
 from wavec.selftest.fuzzing.pipelines import PipelineWriter
+from wavec.selftest.fuzzing.quantization import QuantizationWriter
 from wavec.targets import TARGET_NAMES
 
 GROUPS = 2
 # Seeds take them in turn.
-WRITERS = (Writer, PipelineWriter, OverlapWriter, ObjectWriter, BoundsWriter, AxisWriter, IndexWriter)
+WRITERS = (
+    Writer,
+    PipelineWriter,
+    OverlapWriter,
+    ObjectWriter,
+    BoundsWriter,
+    AxisWriter,
+    IndexWriter,
+    QuantizationWriter,
+)
 TENSORS = ("a", "b", "c", "p", "q", "results")
 
 
