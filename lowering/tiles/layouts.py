@@ -115,7 +115,8 @@ class _Assignment:
         elif isinstance(op, ops.Store | ops.Atomic):
             self._settle_at(op, self._efficient(op, self.layouts.get(op.tile)))
         elif operands:
-            self._settle_at(op, self.layouts[results[0]] if results else self._current(operands[0]))
+            placed = [tile for tile in (*results, *operands) if tile in self.layouts]  # others are made anew
+            self._settle_at(op, self._current((placed or operands)[0]))
 
     def _settle_at(self, op: Op, layout: Layout) -> None:
         """Computes `op` in a layout, or as near to it as the op allows."""
