@@ -19,14 +19,14 @@ from wavec.lowering.tiles.layouts import assign_layouts
 from wavec.lowering.tiles.picks import place_picks
 from wavec.lowering.tiles.pipelining import pipeline_loops
 from wavec.lowering.tiles.renumbering import renumber_workgroups
-from wavec.lowering.tiles.scaling import fold_scales
+from wavec.lowering.tiles.softmax import simplify_softmaxes
 from wavec.machine.targets import Target
 
 _PASSES: dict[str, Callable[[ir.Operation, Target], None]] = {
     "verify": lambda kernel, _: verify(kernel),
     "arguments": describe_arguments,
     "renumber": renumber_workgroups,
-    "scales": fold_scales,
+    "softmax": simplify_softmaxes,
     "fetches": plan_fetches,
     "layouts": assign_layouts,
     "hoist": hoist_loads,

@@ -10,6 +10,7 @@ from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 
 _MOST_STEPS = 64  # through the ops behind a condition
+_OPPOSITES = {"slt": "sge", "sle": "sgt", "sgt": "sle", "sge": "slt"}
 
 
 class _Index(NamedTuple):
@@ -27,7 +28,7 @@ class _Index(NamedTuple):
         return [scalars.materialize(scalars.add(total, end)) for end in (self.low, self.high)]
 
 
-_Comparison = tuple[str, _Index, _Index]  # "slt" or "sle"
+Comparison = tuple[str, _Index, _Index]  # "slt" or "sle"
 
 
 class RareGroup(NamedTuple):
@@ -35,16 +36,20 @@ class RareGroup(NamedTuple):
 
     selects: list[ir.Operation]
     feeders: list[ir.Operation]
-    comparisons: list[_Comparison]  # if the condition only asks whether any of these holds
+    comparisons: list[Comparison]  # if the condition only asks whether any of these holds
 
     def scalar_test(self) -> ir.Value | None:
-        """Range analysis at run time: it is true if the condition may hold for any element."""
-        tests = []
-        for predicate, *sides in self.comparisons:
-            (least, most), (low, high) = (side.ends() for side in sides)
-            wraps = scalars.compare("slt", most, least), scalars.compare("slt", high, low)
-            tests += [scalars.compare(predicate, least, high), *wraps]
-        return scalars.any_of(tests) if tests else None
+        return range_test(self.comparisons) if self.comparisons else None
+
+
+def range_test(comparisons: Sequence[Comparison]) -> ir.Value:
+    """Range analysis at run time: it is true if any comparison may hold for any element."""
+    tests = []
+    for predicate, *sides in comparisons:
+        (least, most), (low, high) = (side.ends() for side in sides)
+        wraps = scalars.compare("slt", most, least), scalars.compare("slt", high, low)
+        tests += [scalars.compare(predicate, least, high), *wraps]
+    return scalars.any_of(tests)
 
 
 def rare_groups(body: Sequence[ir.Operation]) -> list[RareGroup]:
@@ -59,7 +64,7 @@ def rare_groups(body: Sequence[ir.Operation]) -> list[RareGroup]:
                 groups.append([])
             groups[-1].append(op)
             is_open = True
-    tests = [_comparisons(selects[0].operands[0]) for selects in groups]
+    tests = [comparisons_of(selects[0].operands[0]) for selects in groups]
     return [
         RareGroup(selects, _feeders(selects, body, (2,) if test else (0, 2)), test)
         for selects, test in zip(groups, tests, strict=True)
@@ -96,12 +101,14 @@ def _index(tile: ir.Value) -> _Index | None:
     return _Index(splats, -down, up)
 
 
-def _comparisons(condition: ir.Value) -> list[_Comparison]:
+def comparisons_of(condition: ir.Value, negated: bool = False) -> list[Comparison]:
+    """Comparisons of coordinates, one of which holds wherever a condition does, or else its negation."""
     found = []
-    for _, op in _terms(condition, ("arith.ori",)):
+    for _, op in _terms(condition, ("arith.andi" if negated else "arith.ori",)):
         predicate = PREDICATES[attribute(op, "predicate")] if op.name == "arith.cmpi" else ""
         if not predicate.startswith("s") or not all(sides := list(map(_index, op.operands))):
             return []
+        predicate = _OPPOSITES[predicate] if negated else predicate
         left, right = filter(None, sides[::-1] if "g" in predicate else sides)
         found.append((predicate.replace("g", "l"), left, right))
     return found

@@ -1,4 +1,6 @@
-"""What the compiler chooses unasked: the order of workgroups, occupancy, and the scale of scores."""
+"""What the compiler chooses unasked: the order of workgroups, occupancy, and a softmax's instructions."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -112,19 +114,52 @@ def test_a_few_registers_cost_no_wave_unless_a_loop_would_spill(kept, idle, pin,
     assert (stats["scratch_bytes"] > 0) == (fits and idle > 0)
 
 
+MASKS = {
+    "none": lambda where, x, row, column, keys: x,
+    "kept": lambda where, x, row, column, keys: where((column < keys) & (row + 31 >= column), x, -np.inf),
+    "hidden": lambda where, x, row, column, keys: where(column >= keys, -1e30, x),
+    "added": lambda where, x, row, column, keys: where(column < keys, 0.0, -np.inf) + x,
+    "irregular": lambda where, x, row, column, keys: where(column % keys == 7, -np.inf, x),
+}
+
+
 @wl.kernel(waves=1, grid=lambda: 1)
-def shifted_scores(q: wl.Tensor, k: wl.Tensor, out: wl.Tensor, keys: wl.i32, SCALE: wl.Const):
-    scores = wl.mma(wl.load(q.tile(0, 0, (32, 16))), wl.load(k.tile(0, 0, (32, 16))).T) * SCALE
-    scores = wl.where(wl.arange(32) < keys, scores, -np.inf)
-    wl.store(out.tile(0, 0, (32, 32)), scores - scores.max(1))
+def powers(
+    q: wl.Tensor, k: wl.Tensor, out: wl.Tensor, keys: wl.i32, scale: wl.f32, MASK: wl.Const, SCALE: wl.Const
+):
+    scores = wl.mma(wl.load(q.tile(0, 0, (32, 16))), wl.load(k.tile(0, 0, (32, 16))).T) * (SCALE or scale)
+    scores = MASKS[MASK](wl.where, scores, wl.arange(32)[:, None], wl.arange(32), keys)
+    largest = scores.max(1)
+    shifted = scores - largest
+    wl.store(
+        out.tile(0, 0, (32, 32)), wl.exp2(shifted * 1.4426950409) if SCALE else wl.exp(shifted, fast=True)
+    )
+    wl.store(out.tile(0, 32, (32, 1)), largest)
 
 
-@pytest.mark.parametrize("scale", [0.3, -0.3])
-def test_a_folded_scale_leaves_the_largest_score_near_zero_however_large(target, scale):
-    random, out = np.random.default_rng(0), np.zeros((32, 32), np.float32)
+@pytest.mark.parametrize("constant", [None, 0.3, -0.3])
+@pytest.mark.parametrize("mask", MASKS)
+def test_a_simplified_softmax_keeps_its_meaning_for_any_scale_and_magnitude(mask, constant):
+    random, out = np.random.default_rng(0), np.zeros((32, 33), np.float32)
     q, k = (random.integers(-9, 9, (32, 16)).astype(np.float32) for _ in range(2))
-    q *= 4.0 ** np.arange(32)[:, None]
-    wavec.compile(shifted_scores, target=target, SCALE=scale).launch(q, k, out, 20)
-    scores = (q @ k.T * np.float32(scale))[:, :20]
-    assert (out[:, 20:] == -np.inf).all() and (abs(out.max(1)) < 2**-11).all()
-    np.testing.assert_allclose(out[:, :20], scores - scores.max(1, keepdims=True), rtol=1e-5, atol=2**-11)
+    q *= 4.0 ** np.arange(-6, 26)[:, None]
+    program = wavec.compile(powers, target="gfx942", MASK=mask, SCALE=constant)
+    for keys, scale in itertools.product((20, 32), [constant] if constant else [0.3, 0.0, -0.3]):
+        program.launch(q, k, out, keys, scale)
+        scores = MASKS[mask](np.where, q @ k.T * np.float32(scale), *np.ogrid[:32, :32], keys).astype(
+            np.float32
+        )
+        assert (out[:, 32] == scores.max(1)).all()
+        np.testing.assert_allclose(out[:, :32], np.exp(scores - out[:, 32:]), rtol=2**-10, atol=1e-30)
+
+
+def test_an_accurate_exponential_of_scores_in_a_loop_is_remarked():
+    @wl.kernel(waves=1)
+    def sums(x: wl.Tensor[wl.f16, 2]):
+        total = wl.zeros((32, 1))
+        for row in range(0, x.shape[0], 32):
+            scores = wl.mma(block := wl.load(x.tile(row, 0, (32, 32))), block.T)
+            total += wl.exp(scores - scores.max(1)).sum(1)
+        wl.store(x.tile(0, 0, (32, 1)), total)
+
+    assert any("fast=True" in each.reason for each in wavec.compile(sums).binary.kernel.remarks)
