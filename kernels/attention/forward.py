@@ -4,7 +4,8 @@ from typing import Any
 
 import wavec.lang as wl
 from wavec.kernels.attention.cache import Cache
-from wavec.kernels.attention.features import Features, PerHead, Statistic, descale
+from wavec.kernels.attention.combine import Parts
+from wavec.kernels.attention.features import Features, PerHead, descale
 from wavec.kernels.attention.scores import log_sum_exp
 from wavec.kernels.attention.tiling import Tiling
 
@@ -16,15 +17,12 @@ def attention_fwd(
     v: wl.Tensor[4] | None,  # with none, the values are the keys' first columns
     out: wl.Tensor[4],
     lse: wl.Tensor[wl.f32, 3, wl.strided],
-    out_parts: wl.Tensor[wl.f32, 4],  # of each split tile and each of its splits
-    row_maxima: Statistic,
-    row_sums: Statistic,
+    parts: Parts,
     features: Features,
     tiling: Tiling,
     cache: Cache,
     v_descale: PerHead | None = None,
-    short_mask: wl.Tensor[4, wl.unaligned]
-    | None = None,  # in place of `mask`: any length compiles nothing new
+    short_mask: wl.Tensor[4, wl.unaligned] | None = None,  # a `mask` whose length compiles nothing new
     PACKS_HEADS: wl.Const = False,
     BLOCK_Q: wl.Const = 128,
     BLOCK_K: wl.Const = 64,
@@ -33,7 +31,7 @@ def attention_fwd(
     STAGES: wl.Const = 2,
 ) -> None:
     features = features if short_mask is None else features._replace(mask=short_mask)
-    tile, split, splits = tiling.share()
+    tile, split, splits, part = tiling.share()
     rows = tiling.rows(tile, features.cu_seqlens_q, BLOCK_Q)
     batch, kv_head, length = rows.batch, rows.kv_head, rows.of(q).shape[1]
     if rows.first >= length:
@@ -79,7 +77,5 @@ def attention_fwd(
     if splits == 1:
         wl.store(rows.window(out, features.VALUE_DIM), features.narrowed(softmax.result(gain), out))
         wl.store(rows.window(lse), log_sum_exp(row_max, total))
-    else:  # a huge maximum would absorb the logarithm of the sum, so they stay apart
-        wl.store(out_parts[tile, split].tile(0, 0, softmax.sums.shape), softmax.result(gain))
-        wl.store(row_maxima[tile, split].tile(0, (BLOCK_Q,)), row_max)
-        wl.store(row_sums[tile, split].tile(0, (BLOCK_Q,)), total)
+    else:
+        parts.store(part, softmax.result(gain), row_max, total)

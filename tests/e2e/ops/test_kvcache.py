@@ -223,3 +223,14 @@ def test_a_compiled_step_writes_the_cache():
     with wavec.use("cpu"):
         assert torch.equal(compiled(q, caches[0], new, lengths), step(q, caches[1], new, lengths))
     assert torch.equal(caches[0][:, 3:4], new)
+
+
+@pytest.mark.parametrize("window", [-1, 300])
+def test_sequences_get_splits_in_proportion_to_their_lengths(window):
+    lengths, q = np.int32([1000, 0, 130, 1, 600]), normal(5, 3, 16, 32)
+    k, v = (with_stale_nans(normal(5, 1024, 2, 32, seed=seed), lengths) for seed in (1, 2))
+    with wavec.use("emulator", "gfx942"):
+        out = ops.flash_attn_with_kvcache(q, k, v, cache_seqlens=lengths, window_size=(window, 0))
+    assert ops.last_plan().stages[0].arguments["shared_splits"] > 10
+    for index, length in enumerate(lengths):
+        assert_close(out[index], attended(q[index], k[index, :length], v[index, :length], (window, 0))[0])

@@ -8,10 +8,15 @@ from wavec.plans.launches import Request, cdiv, round_up
 from wavec.plans.records.attention import registries
 from wavec.plans.records.attention.gpu import ROW_TILE, Launches
 from wavec.plans.records.attention.shapes import DESCALES, KEY_LISTS, AttentionOp
-from wavec.plans.records.attention.tiling import split_all, split_some, tile_queries
+from wavec.plans.records.attention.tiling import Tiling, device_lengths, split_all, split_some, tile_queries
 from wavec.plans.registry import Row
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec, View
+
+# The two forms of `combine`, and the most splits of a tile, on average, that the first serves.
+_FEW_PARTS = 6
+_MANY_ROWS = {"ROWS": 4, "COLUMNS": 128, "PARTS": 1}
+_MANY_PARTS = {"ROWS": 1, "COLUMNS": 128, "PARTS": 16}
 
 
 def forward(op: AttentionOp, request: Request) -> list[KernelStage]:
@@ -33,52 +38,60 @@ def attend(
     splits: int = 0,
 ) -> None:
     """The forward kernel, and `combine` if it splits any keys. `cache` has a cache's further arguments."""
-    op = launches.op
-    decodes = launches.longest_q <= registries.MOST_DECODED_QUERIES
-    # Dropout's mask is laid over the rows of one head, and a mask tensor is read faster so.
-    packs_heads = not op.options.dropout_p and (decodes or "mask" not in op.inputs)
-    if (
-        op.options.score_mod or op.options.mask_mod or op.has_blocks
-    ):  # so are a mod's, and each head has its lists
-        lists = [view for name, view in launches.tensors.items() if name in KEY_LISTS]
-        packs_heads = decodes and not any(view.strides[1] for view in lists)
-    row = row or launches.row(
-        registries.ATTENTION_DECODE if decodes else registries.ATTENTION_FORWARD, launches.key
+    decodes, group = (
+        launches.longest_q <= registries.MOST_DECODED_QUERIES,
+        launches.sizes.heads // launches.sizes.kv_heads,
     )
+    packs_heads = _packs_heads(launches, decodes)
+    if row is None:
+        row = launches.row(registries.ATTENTION_DECODE, launches.key)
+        if not decodes or launches.longest_q * (group if packs_heads else 1) > 2 * row["ts_qo"]:
+            row = launches.row(registries.ATTENTION_FORWARD, launches.key)
     tiling = tile_queries(launches, row, packs_heads)
-    tiling = (
-        split_all(launches, row, tiling, splits) if decodes or splits else split_some(launches, row, tiling)
-    )
+    if decodes or splits:
+        tiling = split_all(launches, row, tiling, splits)
+    else:
+        tiling = split_some(launches, row, tiling)
 
-    parts = (
-        tiling.split_tiles,
-        tiling.splits,
-        round_up(tiling.pack * min(tiling.tile_tokens, launches.longest_q), 2),
-    )
-    shared = launches.named("out", "lse", "cu_seqlens_q") | tiling._asdict()
-    shared["out_parts"] = _scratch(launches, *parts, launches.dims["VALUE_DIM"])
-    shared |= {name: _scratch(launches, *parts) for name in ("row_maxima", "row_sums")}
-    arguments = {**launches.scoring(), **launches.named("v", *DESCALES), **shared, **(cache or {})}
+    shared = launches.named("out", "lse", "cu_seqlens_q") | tiling._asdict() | _parts(launches, tiling)
+    shared["lengths"] = device_lengths(launches)
+    arguments = launches.scoring() | launches.named("v", *DESCALES) | shared | dict(cache or {})
     if decodes:  # whose mask grows by a key at a time
         arguments["short_mask"], arguments["mask"] = arguments["mask"], None
     constants = {**launches.constants, "PACKS_HEADS": packs_heads, **constants}
-    grid = (tiling.tiles + tiling.split_tiles * (tiling.splits - 1),)
+    grid = (tiling.tiles - tiling.split_tiles + tiling.parts,)
     launches.launch("attention_fwd", "attention.forward:attention_fwd", grid, arguments, constants, row, True)
-
-    # Decoding has few rows with many parts each.
-    rows, at_once, waves = (1, 16, 1) if decodes else (16, 2, 4)
-    constants = launches.rounding | {"VALUE_DIM": launches.dims["VALUE_DIM"]}
-    constants |= {"ROWS": rows, "PARTS": at_once, "WAVES": waves}
-    grid = tiling.split_tiles, cdiv(parts[2], rows)
-    if tiling.split_tiles:
-        launches.launch("combine", "attention.combine:combine", grid, shared, constants)
-    elif decodes or cache:  # a serving loop must not stop to compile it when its sequences have grown
-        launches.launch("combine", "attention.combine:combine", (1,), shared, constants)
-        launches.stages[-1] = replace(launches.stages[-1], grid=(0, 1, 1))
+    _combine(launches, tiling, shared, decodes or bool(cache))
 
 
-def _scratch(launches: Launches, *shape: int) -> View:
+def _packs_heads(launches: Launches, decodes: bool) -> bool:
+    """Dropout and block lists are laid over one head's rows. Masks and mods are only faster so."""
+    options, lists = launches.op.options, launches.named(*KEY_LISTS).values()
+    if options.dropout_p or any(view and view.strides[1] for view in lists):
+        return False
+    return decodes or not ("mask" in launches.tensors or options.score_mod or options.mask_mod or any(lists))
+
+
+def _parts(launches: Launches, tiling: Tiling) -> dict[str, View]:
     """One code object serves whether or not keys are split. If none are, no workspace is allocated."""
-    lse = launches.tensors["lse"]
-    empty = View.contiguous(lse.buffer, TensorSpec(shape, "float32"), lse.offset)
-    return launches.allocate(shape, "float32") if shape[0] else empty
+    rows = round_up(tiling.pack * min(tiling.tile_tokens, launches.longest_q), 2)
+    shape, lse = (tiling.parts, rows), launches.tensors["lse"]
+    specs = dict.fromkeys(("row_maxima", "row_sums"), TensorSpec(shape, "float32"))
+    specs["results"] = TensorSpec((*shape, launches.dims["VALUE_DIM"]), "float32")
+    if tiling.split_tiles:
+        return {name: launches.allocate(*spec) for name, spec in specs.items()}
+    return {name: View.contiguous(lse.buffer, spec, lse.offset) for name, spec in specs.items()}
+
+
+def _combine(launches: Launches, tiling: Tiling, arguments: Mapping[str, Any], serves: bool) -> None:
+    """A loop that `serves` must never stop to compile, so a form that is not needed gets an empty grid."""
+    _, rows, columns = arguments["results"].shape
+    needed = _MANY_PARTS if tiling.parts > _FEW_PARTS * tiling.split_tiles else _MANY_ROWS
+    for constants in (_MANY_ROWS, _MANY_PARTS):
+        tiles = tiling.split_tiles if constants is needed else 0
+        if tiles or serves:
+            grid = max(tiles, 1), max(cdiv(rows, constants["ROWS"]), 1), cdiv(columns, constants["COLUMNS"])
+            launches.launch(
+                "combine", "attention.combine:combine", grid, arguments, launches.rounding | constants
+            )
+            launches.stages[-1] = replace(launches.stages[-1], grid=(tiles, *grid[1:]))

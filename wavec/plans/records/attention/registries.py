@@ -14,7 +14,6 @@ FP8_TYPES = {
 }
 # Decoding has so few queries that its keys are split among workgroups, whose results are then combined.
 MOST_DECODED_QUERIES = 16
-_SPLIT_KEYS = 4096  # enough that a sample's are split
 # Likewise the backward splits the query heads of each key head, if they are this long.
 FEWEST_SPLIT_QUERIES = 1024
 
@@ -49,8 +48,9 @@ def _is_common(key: Key) -> bool:
     return key["hdim_q"] == 128 and not (key["dropout"] or key["bias"])
 
 
-def _samples_with_split_keys(key: Key, target: str) -> list[Key]:
-    return _samples(key, target) + _samples(key, target, sq=64, sk=_SPLIT_KEYS) * _is_common(key)
+def _decoding_samples(key: Key, target: str) -> list[Key]:
+    """Few splits and many, which are joined in different ways."""
+    return _samples(key, target, sq=1, sk=2048) + _samples(key, target, sq=1, sk=384) * _is_common(key)
 
 
 def _samples_with_split_heads(key: Key, target: str) -> list[Key]:
@@ -73,19 +73,26 @@ ATTENTION_FORWARD = Registry(
     "attention_fwd",
     _ATTENTION_KEY,
     (
-        tile_column("ts_qo", "BLOCK_Q", 128, 256),
+        tile_column("ts_qo", "BLOCK_Q", 128, 192, 256),
         tile_column("ts_kv", "BLOCK_K", 32, 64, 128),
         waves_column(4, 8),
         _OCCUPANCY,
         STAGES,
     ),
-    _samples_with_split_keys,
+    _samples,
 )
 ATTENTION_DECODE = Registry(
     "attention_decode",
     _ATTENTION_KEY,
-    (*ATTENTION_FORWARD.tuning, WORKGROUPS),
-    partial(_samples, sq=1, sk=_SPLIT_KEYS),
+    (
+        tile_column("ts_qo", "BLOCK_Q", 16, 64),
+        tile_column("ts_kv", "BLOCK_K", 16, 32, 64),
+        waves_column(1, 4),
+        _OCCUPANCY,
+        STAGES._replace(candidates=(1, 2)),
+        WORKGROUPS._replace(candidates=(512, 1024, 2048)),
+    ),
+    _decoding_samples,
 )
 ATTENTION_LATENT = Registry(
     "attention_latent",

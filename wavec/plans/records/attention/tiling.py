@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 from wavec.plans.launches import cdiv, round_up
-from wavec.plans.records.attention.gpu import MOST_SPLITS, Launches
+from wavec.plans.records.attention.gpu import Launches
 from wavec.plans.registry import Row
+from wavec.plans.views import View
 
+_MOST_SPLITS, _FEWEST_ITERATIONS = 128, 4  # of a tile; of a split
+_MOST_BALANCED = 256  # sequences, whose lengths the kernels' `Tiling` loads as one tile
 # In iterations of the loop over keys: storing and reading a split's results, and the launch of `combine`.
 _SPLIT_COST, _COMBINE_COST = 8, 4
 _TIME_ALONE = 0.85  # of a workgroup that has a compute unit to itself, over that of one that shares it
@@ -17,15 +20,25 @@ class Tiling(NamedTuple):
 
     tiles: int
     token_tiles: int
-    sequence_tiles: int
     tile_tokens: int
     pack: int
     packs: int
     kv_heads: int
     units: int
     section: int
+    ragged: bool
     split_tiles: int = 0
     splits: int = 1
+    shared_splits: int = 0
+    most_seen: int = 0
+
+    @property
+    def parts(self) -> int:
+        """The splits of all split tiles."""
+        batch = self.units // self.kv_heads
+        return (
+            self.shared_splits * self.tiles // batch if self.shared_splits else self.split_tiles * self.splits
+        )
 
 
 def tile_queries(launches: Launches, row: Row, packs_heads: bool) -> Tiling:
@@ -40,26 +53,36 @@ def tile_queries(launches: Launches, row: Row, packs_heads: bool) -> Tiling:
 
     pack = min([*packs_of, 1], key=work)
     tokens, packs = rows // pack, group // pack
-    each = token_tiles = cdiv(longest, tokens)
-    units = sizes.batch * sizes.kv_heads
-    if launches.op.packed:
-        ragged = launches.tensors["q"].shape[2] // tokens + sizes.batch
-        units, token_tiles = sizes.kv_heads, min(ragged, sizes.batch * each)
-        each *= token_tiles == sizes.batch * each
+    token_tiles, units = cdiv(longest, tokens), sizes.batch * sizes.kv_heads
+    needed = launches.tensors["q"].shape[2] // tokens + sizes.batch
+    if ragged := launches.op.packed and needed < sizes.batch * token_tiles:
+        token_tiles, units = needed, sizes.kv_heads
     # The last section's longest tiles should end no later than its shortest.
     chiplets = launches.request.topology.chiplets
     wanted = 2 * launches.places(row) if _is_triangular(launches) else 1
     section = round_up(cdiv(wanted, max(token_tiles * packs, 1)), chiplets)
-    return Tiling(
-        units * token_tiles * packs, token_tiles, each, tokens, pack, packs, sizes.kv_heads, units, section
-    )
+    tiles = units * token_tiles * packs
+    return Tiling(tiles, token_tiles, tokens, pack, packs, sizes.kv_heads, units, section, ragged)
 
 
 def split_all(launches: Launches, row: Row, tiling: Tiling, splits: int = 0) -> Tiling:
     """For decoding, which needs only enough workgroups to keep memory busy. `splits` overrides that."""
-    iterations = cdiv(_keys_seen(launches, launches.longest_q, tiling.tile_tokens), row["ts_kv"])
-    splits = min(splits or launches.splits(row, tiling.tiles, iterations), MOST_SPLITS)
+    keys, batch = _keys_seen(launches, launches.longest_q, tiling.tile_tokens), launches.sizes.batch
+    workgroups = launches.workgroups(row) if "workgroups" in row.values else launches.places(row)
+    most = max(min(keys // (_FEWEST_ITERATIONS * row["ts_kv"]), _MOST_SPLITS), 1)
+    can_balance = device_lengths(launches) and not tiling.ragged and 1 < batch <= _MOST_BALANCED
+    if can_balance and not splits and most > 1 and 0 < tiling.tiles < 2 * workgroups:
+        shared = min(max(workgroups * batch // tiling.tiles, 2 * batch), most * batch)
+        return tiling._replace(
+            section=tiling.units, split_tiles=tiling.tiles, shared_splits=shared, most_seen=keys
+        )
+    splits = min(splits, _MOST_SPLITS) or max(min(workgroups // max(tiling.tiles, 1), most), 1)
     return tiling._replace(split_tiles=tiling.tiles * (splits > 1), splits=splits)
+
+
+def device_lengths(launches: Launches) -> View | None:
+    lengths = launches.tensors.get("cache_seqlens")
+    return None if lengths is None or lengths.by_value else lengths
 
 
 def split_some(launches: Launches, row: Row, tiling: Tiling) -> Tiling:
@@ -77,7 +100,7 @@ def split_some(launches: Launches, row: Row, tiling: Tiling) -> Tiling:
         is_alone = tail <= launches.request.topology.compute_units < places
         return (rounds + (_TIME_ALONE if is_alone else 1)) * longest
 
-    splits = min(range(1, MOST_SPLITS + 1), key=time)
+    splits = min(range(1, min(longest // _FEWEST_ITERATIONS, _MOST_SPLITS) + 1), key=time, default=1)
     return tiling._replace(split_tiles=tail * (splits > 1), splits=splits)
 
 
