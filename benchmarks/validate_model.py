@@ -9,7 +9,6 @@ from rich.progress import track
 
 from benchmarks.cache import ROOT, write_whole
 from benchmarks.cases import Unavailable
-from benchmarks.microkernels import FACTS
 from benchmarks.silicon import points as published
 from benchmarks.silicon import validation
 from benchmarks.silicon.fit import TARGETS, Values, calibrated, fit, linearize
@@ -17,6 +16,7 @@ from benchmarks.silicon.modelled import microseconds
 from benchmarks.silicon.points import Point
 from benchmarks.tables import markdown
 from wavec.emulator.timing.fitted import FITTED
+from wavec.selftest.microkernels import FACTS
 
 _SOURCE = '''"""Written by `python -m benchmarks.validate_model --write`."""
 

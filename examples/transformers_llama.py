@@ -23,13 +23,13 @@ def round_weights(stock: Any, ours: Any) -> None:
 
 
 def training_step(model: Any, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """The next token's logits, and the gradients of all trained parameters as one vector."""
+    """The logits of all tokens, and the gradients of all trained parameters as one vector."""
     real = batch["attention_mask"].bool()
     labels = batch["input_ids"].masked_fill(~(real & real.roll(1, dims=1)), -100)
     result = model(**batch, labels=labels)
     gradients = torch.autograd.grad(result.loss, [each for each in model.parameters() if each.requires_grad])
     return {
-        "logits": result.logits[:, -1].detach().float(),
+        "logits": result.logits.detach().float(),
         "gradients": torch.cat([gradient.flatten().float() for gradient in gradients]),
     }
 

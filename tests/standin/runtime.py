@@ -74,6 +74,11 @@ class Runtime:
                 self.thread.last_error = Status.hipErrorUnknown
             return self.thread.last_error
 
+    def launch(self, *arguments):
+        from wavec.emulator.launch import launch
+
+        return launch(*arguments)
+
     # What a test does in place of torch.
 
     def upload(self, array, device=0):
@@ -156,8 +161,6 @@ class Runtime:
         ctypes.c_uint64.from_address(result).value = self._register(self.functions, (device, kernel))
 
     def hipModuleLaunchKernel(self, function, gx, gy, gz, bx, by, bz, lds, stream, parameters, extra):
-        from wavec.emulator.launch import launch
-
         require(function in self.functions, Status.hipErrorInvalidHandle)
         device, kernel = self.functions[function]
         key = self._queue(stream)
@@ -168,7 +171,7 @@ class Runtime:
         block = ctypes.string_at(buffer, ctypes.c_size_t.from_address(size).value)
 
         def run():
-            report = launch(kernel, block, self._regions(device), (gx, gy, gz), (bx, by, bz), lds)
+            report = self.launch(kernel, block, self._regions(device), (gx, gy, gz), (bx, by, bz), lds)
             self._milliseconds += report.instructions / INSTRUCTIONS_PER_MICROSECOND / 1000
 
         (self.queues[key] if self.captured is None else self.captured).append(run)

@@ -21,6 +21,7 @@ COMMANDS = {
     "triton": "Run a Triton or Gluon script on the emulator, with no GPU.",
     "tune": "Search a kernel's configurations, and write the best as a registry row.",
     "bench": "Time a kernel on a real GPU.",
+    "selftest": "Check and time the library on a real GPU, and write one report.",
     "build": "Compile the library ahead of time into a bundle.",
     "info": "Show versions, back ends and the cache folder.",
 }
@@ -77,7 +78,7 @@ class _Version(argparse.Action):
 
 
 def _top_parser() -> argparse.ArgumentParser:
-    listing = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
         "wavec",
         usage="wavec [-h] [--version] COMMAND ...",

@@ -15,7 +15,7 @@ from wavec.references.tolerances import compare
 
 class Case:
     def __init__(self, name: str, defines: Mapping[str, Any], large: bool = False) -> None:
-        self.defines = Choices(defines, large)
+        self.given, self.defines = dict(defines), Choices(defines, large)
         self.op, self.overrides = LIBRARY[name].sample(self.defines), self.defines.left
 
     def plan(self, backend: str | None = None, target: str | None = None) -> Plan:

@@ -28,7 +28,7 @@ def open_executor(processes: int | None = None, scheduler: str | None = None) ->
         # Neither HIP nor the emulator's threads survive a fork.
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(
-            processes or len(os.sched_getaffinity(0)), context, _start_worker
+            processes or len(os.sched_getaffinity(0)), context, start_worker
         ) as executor:
             yield executor
         return
@@ -52,11 +52,9 @@ def run_jobs(
     record: Callable[[Job, Result], object],
 ) -> None:
     """Calls `record` as each job ends, with a progress bar on a terminal. A failure cancels the rest."""
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with ExitStack() as stack:
         executor = executor or stack.enter_context(open_executor())
-        progress = stack.enter_context(Progress(*columns, console=console, disable=not console.is_terminal))
+        progress = stack.enter_context(progress_bar())
         try:
             futures = {executor.submit(_work, identity().digest, function, job): job for job in jobs}
             for future in futures:
@@ -67,13 +65,20 @@ def run_jobs(
             raise Error(f"a worker died: {error}") from error
 
 
+def progress_bar() -> Progress:
+    """It shows only on a terminal."""
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    return Progress(*columns, console=console, disable=not console.is_terminal)
+
+
 def _work(compiler: str, function: Callable[[Job], Result], job: Job) -> Result:
     if compiler != identity().digest:
         raise Error("a worker has another version of wavec than the process that sent it the job")
     return function(job)
 
 
-def _start_worker() -> None:
+def start_worker() -> None:
     """A worker ends at once on Ctrl-C, and also when its parent is killed."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -1,12 +1,12 @@
 """Runs trials in a child process, so that a crash or a hang is one trial's result."""
 
 import faulthandler
-import multiprocessing
 import traceback
-from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from typing import NamedTuple
 
-TIME_LIMIT = 1800  # seconds, which a trial takes only if it hangs
+from wavec.selftest import isolation
+
+_TRIALS_IN_A_PROCESS = 500
 
 
 class Outcome(NamedTuple):
@@ -14,29 +14,23 @@ class Outcome(NamedTuple):
     details: str = ""
 
 
-class Worker:
-    def __init__(self):
-        self._start()
-
-    def _start(self):
-        self._child = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=500)
+class Worker(isolation.Worker):
+    trials = 0
 
     def run(self, seed, shrink=False):
+        self.trials += 1
+        if self.trials % _TRIALS_IN_A_PROCESS == 0:
+            self.close()
         try:
-            return self._child.submit(_outcome, seed, shrink).result()
-        except BrokenProcessPool:
-            self._start()
-            return Outcome("failed", "the process crashed or hung")
-
-    def close(self):
-        self._child.shutdown()
+            return self.call(_outcome, seed, shrink)
+        except isolation.Lost as error:
+            return Outcome("failed", str(error))
 
 
 def _outcome(seed, shrink):
     from tests.e2e.lang.random_trials import CheckedTrial, Refused
 
     faulthandler.enable()
-    faulthandler.dump_traceback_later(TIME_LIMIT, exit=True)
     trial = CheckedTrial.draw(seed)
     try:
         trial.check()
@@ -46,6 +40,4 @@ def _outcome(seed, shrink):
         frame = traceback.extract_tb(error.__traceback__)[-1]
         details = f"{type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
         return Outcome("failed", f"{details}\n{trial.shrunk()}" if shrink else details)
-    finally:
-        faulthandler.cancel_dump_traceback_later()
     return Outcome("right")

@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.microkernels import assembly
 from wavec.cli import main
+from wavec.selftest.microkernels import assembly
 
 HOSTILE = """</script><img src=x onerror="window.broken=1"> /*DATA*/ &amp; \x1b[2J"""
 SOURCE = f"def kernel():\n    tile = lds[lane * 32]  # {HOSTILE}\n    total += tile @ tile\n"

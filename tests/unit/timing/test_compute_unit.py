@@ -2,13 +2,13 @@
 
 import pytest
 
-from benchmarks.microkernels import FACTS, assembly, bind
 from wavec.emulator.decode import decode_kernel
 from wavec.emulator.timing import gpu
 from wavec.emulator.timing.compute_unit import Cause
 from wavec.emulator.timing.costs import tabulate
 from wavec.emulator.timing.parameters import HARDWARE
 from wavec.profiler import launches
+from wavec.selftest.microkernels import FACTS, assembly, bind
 
 ADDS = ".rept 100; v_add_f32 v2, v3, v3; .endr"
 

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks import figures, validate_model
 from benchmarks.cases import Case
-from benchmarks.microkernels import assembly, bind
 from benchmarks.silicon import fit, modelled, points, validation
+from wavec.selftest.microkernels import assembly, bind
 
 
 def test_the_fit_finds_the_numbers_that_made_the_timings(tmp_path, monkeypatch):

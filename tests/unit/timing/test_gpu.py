@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import wavec
-from benchmarks.microkernels import assembly, bind
 from wavec import samples
 from wavec.emulator.timing.parameters import HARDWARE
 from wavec.profiler import launches
+from wavec.selftest.microkernels import assembly, bind
 
 MFMA = "v_mfma_f32_32x32x16_bf16 v[32:47], v[8:11], v[8:11], v[32:47]"
 GPU = HARDWARE["gfx950"]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.microkernels import assembly, bind
 from wavec.emulator.timing.parameters import HARDWARE
 from wavec.profiler import launches
+from wavec.selftest.microkernels import assembly, bind
 
 GPU = HARDWARE["gfx950"]
 NARROW = "v_mfma_f32_16x16x32_bf16 v[32:35], v[8:11], v[8:11], v[32:35]"

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.microkernels import assembly, bind
 from wavec.emulator.timing.spins import without_spins
 from wavec.profiler import launches
+from wavec.selftest.microkernels import assembly, bind
 
 WORK = ".rept 50; v_add_f32 v2, v3, v3; .endr"
 LOAD = "global_load_dword v2, v1, s[4:5] sc1; s_waitcnt vmcnt(0)"

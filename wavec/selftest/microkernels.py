@@ -1,12 +1,14 @@
 """Kernels of a few repeated instructions, and the timings that others have published for them."""
 
-import tempfile
-from pathlib import Path
-from typing import NamedTuple
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from benchmarks.cases import foreign_launch
+from wavec.driver.loading import load
+from wavec.emitters.link import assemble
 from wavec.profiler import launches
 from wavec.runtime.launch import Launch
 
@@ -57,11 +59,16 @@ def assembly(target: str, code: str, stride: int = 0, vgprs: int = 64, lds: int 
     return _KERNEL.format(target=target, code=code.replace("; ", "\n"), stride=stride, vgprs=vgprs, lds=lds)
 
 
-def bind(text: str, waves: int = 1, workgroups: int = 1, data_bytes: int = 1 << 20) -> Launch:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "micro.s")
-        path.write_text(text)
-        return foreign_launch(path, [np.zeros(data_bytes, np.uint8)], (workgroups, 1, 1), 64 * waves)
+def bind(
+    text: str,
+    waves: int = 1,
+    workgroups: int = 1,
+    data_bytes: int = 1 << 20,
+    data: NDArray[Any] | None = None,
+) -> Launch:
+    program = load(assemble(text, re.findall(r"--(gfx\w+)", text)[0]))
+    data = np.zeros(data_bytes, np.uint8) if data is None else data
+    return program.bind(data, grid=workgroups, block=64 * waves)
 
 
 class Fact(NamedTuple):
@@ -77,8 +84,7 @@ class Fact(NamedTuple):
 
     def modelled(self) -> float:
         """The cycles of one repeat, once the queues have filled."""
-        start = "s_nop 0; .p2align 3" + "; s_nop 0" * self.misaligned
-        text = assembly(self.target, f"{start}; .rept {_REPEATS}; {self.body}; .endr", self.stride)
+        text = assembly(self.target, self._repeated(), self.stride)
         (estimate,) = launches.estimate([bind(text, self.waves)])
         repeated = slice(-2 - _REPEATS * len(self.body.split("; ")), -2)
         times = (
@@ -86,6 +92,28 @@ class Fact(NamedTuple):
         )
         first, last = _REPEATS // 4, 3 * _REPEATS // 4
         return float((times[:, last, 0] - times[:, first, 0]).mean() / (last - first))
+
+    def clocked(self) -> tuple[Launch, Callable[[], float]]:
+        """A launch that reads the GPU's clock, and what then gives the cycles of one repeat.
+
+        Two runs of different lengths cancel the clock's own cost. The last pass finds the code cached.
+        """
+        clock = "s_waitcnt vmcnt(0) lgkmcnt(0); s_barrier; s_memtime s[{}:{}]; s_waitcnt lgkmcnt(0)".format
+        runs = f"{clock(8, 9)}; {self._repeated()}; {clock(10, 11)}; {self._repeated(2)}; {clock(12, 13)}"
+        loop = (
+            f"s_mov_b32 s3, 3; again:; {runs}; s_sub_u32 s3, s3, 1; s_cmp_lg_u32 s3, 0; s_cbranch_scc1 again"
+        )
+        report = "s_sub_u32 s12, s12, s10; s_sub_u32 s10, s10, s8; s_sub_u32 s12, s12, s10; v_mov_b32 v2, s12"
+        code = (
+            f"s_mov_b64 s[6:7], s[4:5]; {loop}; {report}; v_mov_b32 v1, 0; global_store_dword v1, v2, s[6:7]"
+        )
+        data = np.zeros(1 << 18, np.int32)
+        launch = bind(assembly(self.target, code, self.stride), self.waves, data=data)
+        return launch, lambda: int(data[0]) / _REPEATS
+
+    def _repeated(self, times: int = 1) -> str:
+        start = "s_nop 0; .p2align 3" + "; s_nop 0" * self.misaligned
+        return f"{start}; .rept {times * _REPEATS}; {self.body}; .endr"
 
 
 def _mfma(opcode: str, inputs: int, results: int, modifiers: str = "") -> str:
