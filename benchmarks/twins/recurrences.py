@@ -13,7 +13,7 @@ _CHUNK = 64
 
 
 def vllm_mamba_scan(
-    x: Any, steps: Any, rates: Any, b: Any, c: Any, *, chunk: int = 64, workgroups: int = 512, waves: int = 4
+    x: Any, steps: Any, rates: Any, b: Any, c: Any, *, chunk: int = 32, workgroups: int = 512, waves: int = 2
 ) -> Any:
     out, final = torch.empty_like(x), x.new_empty(*x.shape[1:], b.shape[2])
     segments = min(wl.cdiv(workgroups, len(rates)), wl.cdiv(len(x), chunk))
@@ -93,7 +93,7 @@ def fla_gated_delta_rule(
     gates: Any,
     betas: Any,
     *,
-    solving_waves: int = 4,
+    solving_waves: int = 2,
     columns: int = 16,
     waves: int = 4,
 ) -> Any:

@@ -58,7 +58,7 @@ def align(
 
 
 def aiter_moe_align(
-    chosen: Any, experts: int, multiple: int = 64, *, block: int = 1024, waves: int = 8
+    chosen: Any, experts: int, multiple: int = 64, *, block: int = 1024, waves: int = 4
 ) -> Any:
     flat, most = chosen.flatten(), chosen.numel() + experts * (multiple - 1)
     results = flat.new_full([most], len(flat)), flat.new_zeros(wl.cdiv(most, multiple)), flat.new_zeros(1)
@@ -120,7 +120,7 @@ def route(
         wl.store(schedule.tile(used, (EXPERTS,)), -1)
 
 
-def aiter_moe_routing(logits: Any, top: int, *, tokens: int = 32, waves: int = 8) -> Any:
+def aiter_moe_routing(logits: Any, top: int, *, tokens: int = 32, waves: int = 4) -> Any:
     (rows, experts), total, ints = logits.shape, len(logits) * top, {"dtype": torch.int32}
     multiple = min(max(1 << (total // experts - 1).bit_length(), 16), 128)
     scores, gates = logits.new_empty(2, total)
