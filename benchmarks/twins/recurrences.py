@@ -17,7 +17,7 @@ def vllm_mamba_scan(
 ) -> Any:
     out, final = torch.empty_like(x), x.new_empty(*x.shape[1:], b.shape[2])
     segments = min(wl.cdiv(workgroups, len(rates)), wl.cdiv(len(x), chunk))
-    ends, fadings = rates.new_empty(segments, *final.shape), rates.new_empty(segments, len(rates))
+    ends, fadings = x.new_empty(segments, *final.shape), rates.new_empty(segments, len(rates))
     program = wavec.compile(mamba_scan, SIZE=x.shape[2], STATE=b.shape[2], CHUNK=chunk, WAVES=waves)
     program.launch(x, steps, rates, b, c, None, None, ends, fadings)
     program.launch(x, steps, rates, b, c, out, final, ends, fadings)

@@ -26,6 +26,7 @@ _XOR_CONTROLS = {
 }
 _INTEGER_STEPS = {"add": "v_add_u32", "and": "v_and_b32", "or": "v_or_b32", "xor": "v_xor_b32"}
 _INTEGER_STEPS |= {"minsi": "v_min_i32", "maxsi": "v_max_i32", "minui": "v_min_u32", "maxui": "v_max_u32"}
+_ROW = 16  # lanes
 _WHOLE_WAVE = "row_mask:0xf bank_mask:0xf bound_ctrl:1"
 _DPP_NAMES = {name: f"{name}:1" for name in ("wave_shl", "wave_shr", "wave_rol", "wave_ror")}
 _DPP_NAMES |= {"row_bcast_15": "row_bcast:15", "row_bcast_31": "row_bcast:31"}
@@ -201,6 +202,9 @@ def _ballot(b: Selector, node: OpNode) -> Selected:
 @lowers("amdgpu.swizzle_bitmode")
 def _swizzle_bits(b: Selector, node: OpNode) -> Selected:
     masks = [node.number(f"{name}_mask") for name in ("and", "or", "xor")]
+    keep, set_, flip = masks
+    if keep == _ROW and set_ | flip < _ROW:
+        return _moved(b, node, partial(_by_dpp, b, f"row_newbcast:{set_ ^ flip}"))
     return _moved(b, node, lambda x: _swizzle(b, x, *masks))
 
 

@@ -92,8 +92,9 @@ class Tracer:
                 build.create("func.return", results)
         finally:
             self.region.is_open, self.region = False, outer
-        if any(types.shape_of(each) for op in build.walk(function) for each in (*op.operands, *op.results)):
-            raise CompileError("a function that combines elements can use only scalars, and no memory")
+        for op in build.walk(function)[:-1]:
+            if not op.name.startswith(("arith.", "math.", "scf.")) or any(map(types.shape_of, op.results)):
+                raise build.error_at(op, "a function that combines elements can only compute on scalars")
         captured = build.isolate(function)
         signature = ir.FunctionType.get(
             [each.type for each in body.arguments], [each.type for each in results]

@@ -13,6 +13,7 @@ from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import (  # noqa: F401
     arrays,
     bitcasts,
+    conversions,
     elements,
     global_memory,
     mma,

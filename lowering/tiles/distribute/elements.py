@@ -7,10 +7,10 @@ import itertools
 from wavec.dialect import ops, types
 from wavec.dialect.build import PREDICATES, attribute, create, value
 from wavec.dialect.definition import PREFIX
-from wavec.dialect.layout import Coordinate, Digit, Layout, layout_of, log2, moved, with_axis
+from wavec.dialect.layout import Coordinate, Layout, layout_of, log2, with_axis
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
-from wavec.lowering.tiles.distribute import lanes, vectors
+from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.fragments import (
     ChunkedFragment,
     Fragment,
@@ -21,8 +21,6 @@ from wavec.lowering.tiles.distribute.fragments import (
 from wavec.lowering.tiles.distribute.rare import before_broadcasts
 from wavec.lowering.tiles.distribute.thread import Thread, lower
 from wavec.lowering.tiles.distribute.vectors import Place
-from wavec.lowering.tiles.shuffles import undecided_digits
-from wavec.lowering.tiles.swaps import Swap, in_words, swaps_between
 
 
 def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
@@ -124,60 +122,6 @@ def _item(op: ops.Item, thread: Thread) -> None:
     op.result.replace_all_uses_with(
         value("gpu.subgroup_broadcast", [own], own.type, broadcast_type=first_lane)
     )
-
-
-@lower.register
-def _convert(op: ops.Convert, thread: Thread) -> Fragment:
-    """Swaps lane bits, or else shuffles. Users regroup the chunks as they need."""
-    tile, bits = op.tile, types.bits_of(op.result)
-    fragment, layout, wanted = thread.fragments[tile], layout_of(tile), layout_of(op.result)
-    for swap in swaps_between(layout, wanted, bits, thread.target) if layout.lanes != wanted.lanes else ():
-        fragment, layout = _swapped(fragment, in_words(layout, bits), swap), swap.applied(layout)
-    return fragment if layout.threads == wanted.threads else _shuffled(thread, fragment, layout, wanted)
-
-
-def _shuffled(thread: Thread, fragment: Fragment, source: Layout, wanted: Layout) -> Fragment:
-    """Each thread asks the lane that has an element for each register that it may be in."""
-    lane_bits = {digit: 1 << bit for bit, digit in enumerate(source.lanes) if digit}
-    stays = all(own in (None, new) for own, new in zip(source.lanes, wanted.lanes, strict=True))
-    first_lane = thread.weighted([lane_bits.get(digit, 0) if digit else 0 for digit in wanted.threads])
-    rank = len(source.shape)
-
-    def chosen(at: Coordinate, undecided: list[Digit]) -> ir.Value:
-        if undecided:
-            digit, *others = undecided
-            is_set = scalars.compare(
-                "ne", scalars.binary("andi", thread.id, 1 << wanted.threads.index(digit)), 0
-            )
-            return scalars.choose(
-                is_set, chosen(moved(at, digit.coordinate(rank)), others), chosen(at, others)
-            )
-        distance = 0
-        for (axis, step), bit in lane_bits.items():
-            if at[axis] & step:
-                distance, at = distance + bit, with_axis(at, axis, at[axis] - step)
-        return (
-            fragment.at(at) if stays else lanes.from_lane(fragment.at(at), scalars.add(first_lane, distance))
-        )
-
-    return of_elements(wanted, functools.partial(chosen, undecided=undecided_digits(source, wanted)))
-
-
-def _swapped(fragment: Fragment, words: Layout, swap: Swap) -> Fragment:
-    rank, word, leaving = len(words.shape), types.integer(32), words.lanes[swap.bit]
-    assert leaving is not None
-    pair_type, unset = ir.Type.parse("!llvm.struct<(i32, i32)>"), ir.BoolAttr.get(False)
-    chunks = {}
-    for first in words.chunks:
-        if first[swap.digit.axis] & swap.digit.step:
-            continue
-        sources = (fragment.chunk(words, at) for at in (first, moved(first, swap.digit.coordinate(rank))))
-        operands = [vectors.extract(vectors.bitcast(source, word), 0) for source in sources]
-        pair = value(f"rocdl.permlane{1 << swap.bit}.swap", operands, pair_type, fi=unset, boundControl=unset)
-        for position, at in enumerate((first, moved(first, leaving.coordinate(rank)))):
-            part = value("llvm.extractvalue", [pair], word, position=(position,))
-            chunks[at] = vectors.bitcast(vectors.splat(part, 1), fragment.element)
-    return ChunkedFragment(fragment.element, swap.applied(words), chunks.__getitem__)
 
 
 @lower.register

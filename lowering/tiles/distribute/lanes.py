@@ -46,6 +46,14 @@ def from_lane(own: ir.Value, lane: Number) -> ir.Value:
 
 
 @_also_booleans
+def from_row(own: ir.Value, position: int) -> ir.Value:
+    """The value of one lane of this lane's row."""
+    masks = {"and_mask": ROW, "or_mask": position, "xor_mask": 0}
+    attributes = {name: ir.IntegerAttr.get(types.integer(32), mask) for name, mask in masks.items()}
+    return value("amdgpu.swizzle_bitmode", [own], own.type, **attributes)
+
+
+@_also_booleans
 def by_dpp(own: ir.Value, control: str, distance: int | None = None) -> ir.Value:
     """A lane that the control gives no source gets zero."""
     return value(
