@@ -16,6 +16,7 @@ from wavec.lowering.tiles.matrix import A, B, MmaPlan
 from wavec.lowering.tiles.mma_planning import plan_mma, widen_unsupported_fp8
 from wavec.lowering.tiles.operands import share_computed_operands
 from wavec.lowering.tiles.pipelining import VECTOR_REGISTERS, early_accesses, factors
+from wavec.lowering.tiles.propagation import tiles
 from wavec.lowering.tiles.windows import Window, widest_run
 from wavec.machine.budget import SIMDS
 from wavec.machine.targets import Target
@@ -89,10 +90,15 @@ class _Loop:
         return total + passing
 
     def lds_limit(self) -> int:
-        """Any work but multiplying what is fetched may need room for a conversion."""
-        plain = ops.Load | ops.Stage | ops.Mma | ops.View | ops.Window
-        work = [op for op in walk(self.op)[:-1] if has_tiles(op) and not isinstance(Op.of(op), plain)]
-        return self.target.lds_bytes - (piece_bytes(self.target) if work else 0)
+        """Any work but finding, fetching and multiplying tiles may need room for a conversion."""
+        indexing, sizes = set[ir.Operation](), [0]
+        for op in map(Op.of, filter(has_tiles, reversed(walk(self.op)[:-1]))):
+            readers = [user for result in op.op.results for user in users(result)]
+            if isinstance(op, ops.Window) or (op.cheap and indexing.issuperset(readers)):
+                indexing.add(op.op)
+            elif not isinstance(op, ops.Load | ops.Stage | ops.Mma | ops.View):
+                sizes += map(types.bytes_of, tiles([*op.op.operands, *op.op.results]))
+        return self.target.lds_bytes - min(max(sizes), piece_bytes(self.target))
 
     def gains_from_pipelining(self) -> bool:
         """Whether it is an innermost `for` loop that may repeat, and could fetch tiles ahead."""

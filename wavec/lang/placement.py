@@ -6,19 +6,24 @@ from wavec import orders
 from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.active import tracer
+from wavec.lang.arithmetic import where
 from wavec.lang.functions import chiplets, maximum, minimum, workgroup, workgroups
 from wavec.lang.tile import Tile, as_tile, describe
 
 
-def workgroup_by_chiplet(run: Any = None) -> Tile:
+def workgroup_by_chiplet(run: Any = None, count: Any = None) -> Tile:
     """This workgroup's number along axis 0, in an order in which neighbours run on one chiplet.
 
     Each chiplet gets one range of numbers. Where some take longer than others, `run` keeps the chiplets
-    equally busy: they then take so many numbers each, in turn.
+    equally busy: they then take so many numbers each, in turn. If only the first `count` workgroups have
+    work, only those are renumbered.
     """
     run = None if run is None else _count(run, "`run`")
-    number, count = workgroup().to(dtypes.u32), workgroups().to(dtypes.u32)
-    return _index(orders.by_chiplet(number, count, chiplets(), minimum, run))
+    number, busy = workgroup().to(dtypes.u32), workgroups().to(dtypes.u32)
+    if count is not None:
+        busy = minimum(busy, _count(count, "`count`"))
+    moved = orders.by_chiplet(number, busy, chiplets(), minimum, run)
+    return _index(moved if count is None else where(number < busy, moved, number))
 
 
 def place_in_grid(*sizes: Any, run: Any = None) -> list[Tile]:

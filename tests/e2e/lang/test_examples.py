@@ -5,6 +5,7 @@ import pytest
 
 import wavec
 from examples.gemm import gemm
+from examples.moe_gemm import moe_gemm
 from examples.paged_decode import paged_decode
 from examples.softmax import softmax
 from examples.swiglu import swiglu
@@ -17,7 +18,7 @@ SMALL_TILES = {"BM": 64, "BN": 64}
 
 def check(kernel, target, arguments, layout, tolerance, **constants):
     arguments = {name: embed(array, layout) for name, array in arguments.items()}
-    ((name, expected),) = kernel.call(kernel.reference, arguments).items()
+    ((name, expected),) = kernel.call(kernel.reference, kernel.bind(constants) | arguments).items()
     before = [surroundings(array) for array in arguments.values()]
     wavec.compile(kernel, target=target, **constants).launch(**arguments)
     error = np.abs(arguments[name].astype(np.float64) - expected).max()
@@ -44,6 +45,14 @@ def test_gemm(target, layout):
 
 def test_gemm_with_its_default_tiles(target):
     check(gemm, target, gemm.inputs(300, 136, 104), "padded", 2**-8)
+
+
+def test_moe_gemm(target):
+    """Blocks of both heights, and unused ones after them."""
+    arguments = moe_gemm.inputs(TOKENS=50, EXPERTS=5, TOP=3, N=72, K=104, BM=32)
+    arguments |= {"slots": np.pad(arguments["slots"], (0, 64)), "owners": np.pad(arguments["owners"], (0, 2))}
+    arguments["slots"][-64:] = 150
+    check(moe_gemm, target, arguments, "padded", 2**-7, BM=32, BN=32, WAVES=2)
 
 
 def test_swiglu(target):
