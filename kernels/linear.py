@@ -6,6 +6,7 @@ import wavec.lang as wl
 from wavec import orders
 from wavec.references.mx import BLOCK
 
+COLUMN_STEP = 8  # a tile's width is a multiple of this, which keeps its stores wide
 _ROWS_OF_TILES = 4  # that run together, and so share weights in L2
 
 
@@ -18,44 +19,81 @@ class Part(NamedTuple):
     expert: Any = None
 
 
-def plain_part(rows: Any, columns: Any, height: int, width: int) -> Part:
-    down, across = wl.grouped_tile(wl.cdiv(rows, height), wl.cdiv(columns, width), _ROWS_OF_TILES)
-    return Part(down * height, rows, across * width)
-
-
-def expert_part(offsets: wl.View, rows: Any, columns: Any, height: int, width: int, groups: int) -> Part:
-    """The grid has room for the worst case, and the workgroups that are left over get no rows.
+def part_of(out: wl.View, offsets: wl.View | None, height: int, width: Any, groups: int) -> Part:
+    """With offsets, the grid has room for the worst case, and the workgroups that are left over get no rows.
 
     The rows past the last offset form one more group, whose expert does not exist.
     """
-    starts = wl.clamp(wl.load(offsets.tile(-1, (groups,)), other=rows), 0, rows)
-    starts = wl.where(wl.arange(groups) == 0, 0, starts)
-    stops = wl.clamp(wl.load(offsets.tile(0, (groups,)), other=rows), 0, rows)
-    counts = wl.cdiv(wl.maximum(stops - starts, 0), height)
-    ends = wl.where(wl.arange(groups) <= wl.arange(groups)[:, None], counts, 0).sum(1, keepdims=False)
-    down, across = ends.max().to(wl.u32), wl.cdiv(columns, width).to(wl.u32)
-    number = orders.by_chiplet(wl.workgroup().to(wl.u32), down * across, wl.chiplets(), wl.minimum)
-    tile, column = wl.grouped_tile(down, across, _ROWS_OF_TILES, number)
-    expert = (ends <= tile).sum()
-    row = wl.where(wl.arange(groups) == expert, starts + (tile - ends + counts) * height, 0).sum()
-    stop = wl.minimum(wl.load(offsets.at(expert), other=rows), rows)
-    return Part(row, wl.where(wl.workgroup() < down * across, stop, 0), column * width, expert)
-
-
-def part_of(out: wl.View, offsets: wl.View | None, height: int, width: int, groups: int) -> Part:
-    rows, columns = out.shape[-2:]
+    rows, across = out.shape[-2], wl.cdiv(out.shape[-1], width)
     if offsets is None:
-        return plain_part(rows, columns, height, width)
-    return expert_part(offsets, rows, columns, height, width, groups)
+        tile, column = wl.grouped_tile(wl.cdiv(rows, height), across, _ROWS_OF_TILES)
+        return Part(tile * height, rows, column * width)
+    starts, stops = (wl.clamp(wl.load(offsets.tile(at, (groups,)), other=rows), 0, rows) for at in (-1, 0))
+    starts = wl.where(wl.arange(groups) == 0, 0, starts)
+    counts = wl.cdiv(wl.maximum(stops - starts, 0), height)
+    ends = wl.cumsum(counts, 0)
+    down = ends.max()
+    busy = (down * across).to(wl.u32)
+    number = orders.by_chiplet(wl.workgroup().to(wl.u32), busy, wl.chiplets(), wl.minimum)
+    tile, column = wl.grouped_tile(down, across, _ROWS_OF_TILES, number)
+    is_own = (ends - counts <= tile) & (tile < ends) & (wl.workgroup() < busy)
+    row, stop, expert = (
+        wl.where(is_own, each, 0).max()
+        for each in (starts + (tile - ends + counts) * height, stops, wl.arange(groups))
+    )
+    return Part(row, stop, column * width, expert)
 
 
-def in_slices(tile: wl.Tile, count: int) -> wl.Tile:
-    """`[rows, K]` as a batch of ranges of K, so that waves can share out K and not only the results."""
-    return tile.reshape(tile.shape[0], count, -1).transpose(1, 0, 2) if count > 1 else tile
+class Operand(NamedTuple):
+    values: wl.View
+    scales: wl.View | None
+    rows: wl.Tile  # the first, or each of them
+    height: int
+
+    def window(self, k: wl.Tile, depth: int) -> Any:
+        return self.values.tile(self.rows, k, (self.height, depth))
+
+    def scale_window(self, k: wl.Tile, depth: int) -> Any:
+        return self.scales and self.scales.tile(self.rows, k // BLOCK, (self.height, depth // BLOCK))
 
 
-def transposed(tile: wl.Tile) -> wl.Tile:
-    return tile.transpose(0, 2, 1) if tile.ndim == 3 else tile.T
+class Loop(NamedTuple):
+    depth: int
+    slices: int  # ranges of K within a tile, which different waves take as the matrices of a batch
+    stages: int
+    staged: bool  # whether the weights pass through LDS
+    span: int
+    pins: dict[str, Any]
+
+    def product(self, x: Operand, weight: Operand, first: Any, stop: Any) -> wl.Tile:
+        """A cache line holds the scales of many iterations. L1 would lose it in between, so LDS keeps it."""
+        total, blocks = wl.zeros((self.slices, x.height, weight.height)), self.span // BLOCK
+        if self.span <= self.depth:
+            return self._added(total, x, weight, first, stop, None).sum(0, keepdims=False)
+        kept = wl.lds_array((weight.height, blocks + blocks // 8), wl.u8)  # padded against bank conflicts
+        for start in range(first, stop, self.span):
+            wl.store(kept.tile(0, 0, (weight.height, blocks)), wl.load(weight.scale_window(start, self.span)))
+            total = self._added(total, x, weight, start, wl.minimum(start + self.span, stop), kept)
+        return total.sum(0, keepdims=False)
+
+    def _added(
+        self, total: wl.Tile, x: Operand, weight: Operand, first: Any, stop: Any, kept: Any
+    ) -> wl.Tile:
+        depth = self.depth
+        for k in wl.pipeline(first, stop, depth, stages=self.stages):
+            if kept is None:
+                scales = (wl.stage if self.staged else wl.load)(weight.scale_window(k, depth))
+            else:
+                scales = wl.load(kept.tile(0, (k - first) // BLOCK, (weight.height, depth // BLOCK)))
+            left, window = self._sliced(wl.stage(x.window(k, depth))), weight.window(k, depth)
+            right = wl.stage(window) if self.staged else wl.load(window, prefetch=True)
+            right, scales = (self._sliced(each).transpose(0, 2, 1) for each in (right, scales))
+            left_scales = None if x.scales is None else self._sliced(wl.stage(x.scale_window(k, depth)))
+            total = wl.mma(left, right, total, a_scale=left_scales, b_scale=scales, **self.pins)
+        return total
+
+    def _sliced(self, tile: wl.Tile) -> wl.Tile:
+        return tile.reshape(tile.shape[0], self.slices, -1).transpose(1, 0, 2)
 
 
 @wl.kernel(waves=lambda WAVES: WAVES)
@@ -68,6 +106,7 @@ def linear(
     offsets: wl.Tensor,
     rows: wl.Tensor,
     out: wl.Tensor,
+    column_steps: wl.i32,
     FORMAT: wl.Const = wl.fp4,
     X_FORMAT: wl.Const = wl.fp4,
     GROUPS: wl.Const = 64,
@@ -77,56 +116,49 @@ def linear(
     SLICES: wl.Const = 1,
     WAVES: wl.Const = 4,
     STAGES: wl.Const = 2,
-    STAGED: wl.Const = 1,
+    STAGED: wl.Const = True,
     INSTRUCTION: wl.Const = 16,
-    WAVES_M: wl.Const = 1,
+    SPAN: wl.Const = 1,
+    HEIGHTS: wl.Const = 1,
 ) -> None:
-    """`out = x @ weight.T + bias`. With three axes, `out` has a result for each split of K."""
-    part = part_of(out, offsets, BLOCK_M, BLOCK_N, GROUPS)
+    """`out = x @ weight.T + bias`. With three axes, `out` has a result for each split of K.
+
+    A tile may be narrower than `BLOCK_N`, so that every compute unit loads an equal share of the weights.
+    """
+    width = column_steps * COLUMN_STEP
+    part = part_of(out, offsets, BLOCK_M, width, GROUPS)
+    if part.row >= part.stop:
+        return
     first, stop = 0, weight_scale.shape[-1] * BLOCK
     if out.ndim == 3:
         out, (first, stop) = out[wl.workgroup(1)], wl.split_of(first, stop, BLOCK_K)
     if offsets is not None:
-        if part.row >= part.stop:
-            return
         stop = wl.where(part.expert < weight.shape[0], stop, 0)
-        weight, weight_scale = weight[part.expert], weight_scale[part.expert]
-        bias = None if bias is None else bias[part.expert]
-    weight = weight.packed(FORMAT, block=BLOCK)
-    x = x if x_scale is None else x.packed(X_FORMAT, block=BLOCK)
-    picked = part.row
-    if rows is not None:
-        picked = wl.load(rows[: part.stop].tile(part.row, (BLOCK_M,)), other=-1)
-    elif offsets is not None:
-        x = x[: part.stop]
-
-    fetch = wl.stage if STAGED & 1 else lambda window: wl.load(window, prefetch=True)
-    fetch_scales = wl.stage if STAGED in (1, 2) else lambda window: wl.load(window, prefetch=True)
-    total = wl.zeros((SLICES,) * (SLICES > 1) + (BLOCK_M, BLOCK_N))
-    for k in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):
-        left = in_slices(wl.stage(x.tile(picked, k, (BLOCK_M, BLOCK_K))), SLICES)
-        right = in_slices(fetch(weight.tile(part.column, k, (BLOCK_N, BLOCK_K))), SLICES)
-        blocks = k // BLOCK, BLOCK_K // BLOCK
-        right_scales = in_slices(
-            fetch_scales(weight_scale.tile(part.column, blocks[0], (BLOCK_N, blocks[1]))), SLICES
+        weight, weight_scale, bias = (
+            weight[part.expert],
+            weight_scale[part.expert],
+            bias and bias[part.expert],
         )
-        left_scales = None
-        if x_scale is not None:
-            left_scales = in_slices(wl.stage(x_scale.tile(picked, blocks[0], (BLOCK_M, blocks[1]))), SLICES)
-        waves = WAVES_M * SLICES, WAVES // (WAVES_M * SLICES)
-        total = wl.mma(
-            left,
-            transposed(right),
-            total,
-            a_scale=left_scales,
-            b_scale=transposed(right_scales),
-            instruction=INSTRUCTION,
-            waves=waves,
-        )
-    total = total.sum(0, keepdims=False) if SLICES > 1 else total
-    if bias is not None:
-        total += wl.where(wl.workgroup(1) == 0, wl.load(bias.tile(part.column, (BLOCK_N,))), 0)
-    wl.store(out[: part.stop].tile(part.row, part.column, (BLOCK_M, BLOCK_N)), total)
+    end = part.column + width
+    right = Operand(weight[:end].packed(FORMAT, block=BLOCK), weight_scale[:end], part.column, BLOCK_N)
+    values = x if x_scale is None else x.packed(X_FORMAT, block=BLOCK)
+    pins = {"instruction": INSTRUCTION, "waves": (SLICES, WAVES // SLICES)}
+    loop = Loop(BLOCK_K, SLICES, STAGES, STAGED, SPAN, pins)
+    # An expert's last tile takes the least of a few heights that holds its rows.
+    step = BLOCK_M // HEIGHTS
+    needed = wl.minimum(wl.cdiv(part.stop - part.row, step) * step, BLOCK_M)
+    for height in wl.unroll(range(step, BLOCK_M + 1, step)):
+        if HEIGHTS == 1 or needed == height:
+            if rows is None:
+                left = Operand(values[: part.stop], x_scale, part.row, height)
+            else:
+                left = Operand(
+                    values, x_scale, wl.load(rows[: part.stop].tile(part.row, (height,)), other=-1), height
+                )
+            total = loop.product(left, right, first, stop)
+            if bias is not None:
+                total += wl.where(wl.workgroup(1) == 0, wl.load(bias.tile(part.column, (BLOCK_N,))), 0)
+            wl.store(out[: part.stop, :end].tile(part.row, part.column, total.shape), total)
 
 
 @wl.kernel
@@ -142,9 +174,9 @@ def linear_backward(
 ) -> None:
     """`dx = dy @ weight`. The codes are packed across the sum, so they are dequantised into LDS."""
     part, stop, depth = part_of(dx, offsets, SIDE, SIDE, GROUPS), dy.shape[1], 1024 // dy.dtype.bits
+    if part.row >= part.stop:
+        return
     if offsets is not None:
-        if part.row >= part.stop:
-            return
         stop = wl.where(part.expert < weight.shape[0], stop, 0)
         weight, weight_scale = weight[part.expert], weight_scale[part.expert]
     weight, total = weight.packed(FORMAT, block=BLOCK), wl.zeros((SIDE, SIDE))

@@ -147,6 +147,7 @@ def _aiter_a16w4(swizzled: bool, checkouts: Checkouts, target: str, layer: Layer
 def _aiter_fused(checkouts: Checkouts, target: str, layer: Layer, inputs: Arrays) -> Case:
     import torch
     import triton.language as tl
+    from triton.runtime.errors import OutOfResources
 
     from benchmarks.peers.triton_users.aiter import _aligned
 
@@ -156,12 +157,17 @@ def _aiter_fused(checkouts: Checkouts, target: str, layer: Layer, inputs: Arrays
         aiter_module(checkouts["aiter"], name) for name in ("moe.moe_op_mxfp4", "utils.moe_config_utils")
     )
     config = configs.get_optimal_moe_config(torch.bfloat16, use_mxfp4=True, M=layer.tokens)
+    if layer.k % config["BLOCK_SIZE_K"]:
+        raise Unavailable("it reads past the scales unless its tiles divide K")
     x, weight, scales = map(tensor, inputs.values())
     chosen, out = tensor(layer.choices().astype(np.int32)), x.new_zeros(layer.tokens, layer.top, layer.n)
     ones: list[Any] = [torch.ones(size) for size in (1, layer.experts, chosen.shape)]
     aligned = _aligned(chosen, layer.experts, config["BLOCK_SIZE_M"])
     options = False, layer.top, False, False, config, tl.bfloat16
-    gemm.fused_moe_mxfp4(x, weight, out, *ones[:2], None, scales, ones[2], chosen, *aligned, *options)
+    try:
+        gemm.fused_moe_mxfp4(x, weight, out, *ones[:2], None, scales, ones[2], chosen, *aligned, *options)
+    except OutOfResources as error:
+        raise Unavailable("its configuration has no room for bf16 activations") from error
     return Case([], lambda: {"out": out.flatten(0, 1).float().numpy()[layer.order()]})
 
 

@@ -2,6 +2,7 @@
 
 from wavec.ops.dispatch import call
 from wavec.ops.mx_storage import as_mx
+from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor, not_a_tensor
 from wavec.plans.records.linear import LinearOptions, MXLinear
 
@@ -21,6 +22,7 @@ def mx_linear(
     return _linear(x, weight, weight_scale, format, activations, bias=bias)
 
 
+@named()
 def grouped_mx_linear(
     x: Tensor,
     weight: Tensor,

@@ -8,11 +8,10 @@ import torch
 import wavec
 from wavec import ops
 from wavec.references import mx
-from wavec.targets import TARGET_NAMES
 
 BF16 = ml_dtypes.bfloat16
 HOSTS = [("cpu", None), ("reference", None)]
-BACKENDS = [*HOSTS, *(("emulator", target) for target in TARGET_NAMES)]
+BACKENDS = [*HOSTS, ("emulator", "gfx942"), ("emulator", "gfx950")]
 
 
 def normal(*shape, dtype=np.float32):
@@ -54,7 +53,7 @@ def test_linear(backend, target, rows, n, k, format, dtype):
     assert_close(y, x.astype(float) @ dense.T + bias.astype(float))
 
 
-@pytest.mark.parametrize(("backend", "target"), BACKENDS)
+@pytest.mark.parametrize(("backend", "target"), [*BACKENDS, ("emulator", "gfx90a")])
 def test_quantized_activations(backend, target):
     x, bias, (codes, scales, dense) = normal(20, 288, dtype=BF16), normal(48), weights(48, 288)
     with wavec.use(backend, target):

@@ -11,6 +11,7 @@ from wavec.lazy import NDArray, np
 from wavec.plans.buffers import library_of
 from wavec.plans.launches import GPU_FLOATS, Request, StageList
 from wavec.plans.op import FLOATS, Call, Choices, Tensors, as_matrix, store
+from wavec.plans.records.gemm_gpu import MatmulOptions, matmul_stages
 from wavec.plans.records.linear_gpu import MX_LINEAR, Matrix, backward_stages, linear_stages
 from wavec.plans.records.mx import MXOp, convert
 from wavec.plans.stages import KernelStage
@@ -53,6 +54,17 @@ class LinearOp(MXOp[Any]):
         if "rows" in arrays:
             used, limit = arrays["rows"][: ends.max(initial=0)], self.inputs["x"].shape[0]
             self.require(((used >= 0) & (used < limit)).all(), f"rows must lie from 0 up to {limit}")
+
+    def axes(self) -> Mapping[str, str]:
+        """Offsets tie rows to experts, so a mixture is split only by its columns."""
+        experts, rows = (".", ".") if self.grouped else ("", "*")
+        labels = dict.fromkeys(("weight", "weight_scale"), f"{experts}n.") | {"bias": f"{experts}n"}
+        labels |= dict.fromkeys(("x", "dx"), f"{rows}.") | dict.fromkeys(("out", "dy"), f"{rows}n")
+        return labels | dict.fromkeys(("offsets", "rows"), ".")
+
+    def flops(self, indices: Mapping[str, NDArray[Any]]) -> int:
+        rows = math.prod(next(iter(self.outputs.values())).shape[:-1])
+        return 2 * self.n * self.k * (int(indices["offsets"].max(initial=0)) if indices else rows)
 
     def weights(self, request: Request) -> Matrix:
         return Matrix(request.tensors["weight"], request.tensors["weight_scale"], self.options.format)
@@ -130,9 +142,12 @@ class MXLinear(LinearOp):
         if bias := request.tensors.get("bias"):
             self.require(bias.dtype in GPU_FLOATS, f"no kernel takes a bias in {bias.dtype}")
         x, out = (_as_rows(launches, request.tensors[name]) for name in ("x", "out"))
-        linear_stages(
-            launches, self._operand(launches, x), self.weights(request), out, **launches.named(*optional)
-        )
+        left, right = self._operand(launches, x), self.weights(request)
+        if left.scales and right.scales and left.format and request.target == "gfx950" and not self.grouped:
+            options = MatmulOptions(left.format, self.options.format, out.dtype)
+            matmul_stages(launches, left.values, left.scales, right.values, right.scales, out, options, bias)
+        else:
+            linear_stages(launches, left, right, out, **launches.named(*optional))
         return launches.stages
 
     def _operand(self, launches: StageList, x: View) -> Matrix:

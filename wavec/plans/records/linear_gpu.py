@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from wavec.errors import Unsupported
 from wavec.lazy import itemsize
-from wavec.plans.launches import LONGEST_AXIS, StageList, cdiv
-from wavec.plans.registry import FLAG, WORKGROUPS, Column, Key, Registry, tile_column, waves_column
+from wavec.plans.launches import LONGEST_AXIS, StageList, cdiv, round_up
+from wavec.plans.registry import FLAG, WORKGROUPS, Column, Key, Registry, Row, tile_column, waves_column
 from wavec.plans.views import View
 from wavec.references.mx import BLOCK, FORMATS
 from wavec.targets import WAVE_SIZE
@@ -14,10 +14,21 @@ from wavec.targets import WAVE_SIZE
 MOST_EXPERTS = 4095
 _ADDED_AT_ONCE = 1024  # results
 _BACKWARD_SIDE = 128
+_MOST_SPLITS = 16
+_COLUMN_STEP = 8  # as in the kernel
+# In the time of a compute unit's share of HBM's rate, it can load this many times as much from L2.
+_CACHED_RATE = 2.0
+_STALL_SHARE = 0.12  # of the time, for each resident workgroup that a compute unit lacks
+# The arithmetic on a byte of FP4 weights, in the time of its load: to convert it, and for each row of x.
+_ARITHMETIC = {"gfx90a": (0.7, 1 / 48), "gfx942": (0.9, 1 / 48), "gfx950": (0.25, 1 / 96)}
+# What a compute unit could load during a launch of `add_parts`, and while a workgroup starts and ends.
+_LAUNCH_BYTES, _START_BYTES = 80_000, 30_000
 _SAMPLE_EXPERTS = 4
 
 
 def _samples(key: Key, target: str) -> list[Key]:
+    if target == "gfx950" and key["quantized"] and not key["grouped"]:
+        return []  # that is the scaled GEMM's
     sizes = {"m": key["rows"] * (_SAMPLE_EXPERTS if key["grouped"] else 1), "n": key["columns"]}
     activations = {"activations": "fp8_e4m3"} if key["quantized"] else {}
     return [sizes | activations | {"format": key["format"], "experts": _SAMPLE_EXPERTS * key["grouped"]}]
@@ -39,9 +50,10 @@ MX_LINEAR = Registry(
         Column("slices", (1, 2, 4, 8), constant="SLICES", candidates=(1, 2, 4)),
         waves_column(4, 8),
         Column("stages", (1, 2, 3, 4, 5, 6), constant="STAGES", candidates=(2, 3, 4)),
-        Column("staged", (0, 1, 2, 3), constant="STAGED"),
+        Column("staged", FLAG, constant="STAGED", candidates=FLAG),
         Column("instruction", (16, 32), constant="INSTRUCTION", candidates=(16, 32)),
-        Column("waves_m", (1, 2, 4), constant="WAVES_M"),
+        Column("span", (1, 1024, 2048, 4096, 8192, 16384), constant="SPAN", candidates=(1, 4096)),
+        Column("heights", (1, 2, 3, 4), constant="HEIGHTS"),
         WORKGROUPS,
     ),
     _samples,
@@ -73,19 +85,30 @@ def linear_stages(
     rows: View | None = None,
 ) -> None:
     assert weight.scales and weight.format
-    (m, n), k, experts = out.shape, weight.scales.shape[-1] * BLOCK, offsets.shape[0] if offsets else None
+    (m, n), experts = out.shape, offsets.shape[0] if offsets else None
     key = {"quantized": int(x.format is not None), "grouped": int(experts is not None), "columns": max(n, 1)}
     row = launches.row(MX_LINEAR, key | {"format": weight.format, "rows": max(cdiv(m, experts or 1), 1)})
     if itemsize(x.values.dtype) == 4:  # its tiles take twice the room
         row = MX_LINEAR.changed(row, {"ts_k": max(row["ts_k"] // 2, BLOCK)})
-    tiles = _tiles_down(m, row["ts_m"], experts) * cdiv(n, row["ts_n"])
-    parts = 1 if offsets else launches.splits(row, tiles, cdiv(k, row["ts_k"]))
+    down = _tiles_down(m, row["ts_m"], experts)
+    width, parts = (row["ts_n"], 1) if offsets else _width_and_splits(launches, row, out, weight)
     result = out if parts == 1 else launches.allocate((parts, m, n), "float32")
-    arguments = {"x": _along_rows(launches, x.values) if x.format else x.values, "x_scale": x.scales}
-    arguments |= {"bias": bias, "offsets": offsets, "rows": rows, "out": result}
+    arguments: dict[str, Any] = {
+        "x": _along_rows(launches, x.values) if x.format else x.values,
+        "x_scale": x.scales,
+    }
+    arguments |= {
+        "bias": bias,
+        "offsets": offsets,
+        "rows": rows,
+        "out": result,
+        "column_steps": width // _COLUMN_STEP,
+    }
     arguments, constants = _with_weights(launches, weight, experts, arguments)
     constants |= {"X_FORMAT": x.format} if x.format else {}
-    launches.launch("mx_linear", "linear:linear", (tiles, parts), arguments, constants, row, main=True)
+    launches.launch(
+        "mx_linear", "linear:linear", (down * cdiv(n, width), parts), arguments, constants, row, main=True
+    )
     if parts > 1:
         arguments = {"parts": launches.reshape(result, parts, m * n), "out": launches.reshape(out, m * n)}
         grid = (cdiv(m * n, _ADDED_AT_ONCE),)
@@ -99,6 +122,26 @@ def backward_stages(launches: StageList, dy: View, weight: Matrix, dx: View, off
     launches.launch(
         "dx", "linear:linear_backward", (tiles,), arguments, constants | {"SIDE": _BACKWARD_SIDE}, main=True
     )
+
+
+def _width_and_splits(launches: StageList, row: Row, out: View, weight: Matrix) -> tuple[int, int]:
+    """Those with the least estimated time, which is counted in the bytes that a compute unit could load."""
+    assert weight.scales
+    (m, n), row_bytes, k = out.shape, weight.values.shape[1], weight.scales.shape[1] * BLOCK
+    units, places = launches.request.topology.compute_units, launches.workgroups(row)
+    down, (converting, multiplying) = max(cdiv(m, row["ts_m"]), 1), _ARITHMETIC[launches.request.target]
+    arithmetic = row["ts_n"] * k / 2 * (converting + multiplying * row["ts_m"])
+
+    def choice(parts: int) -> tuple[float, int, int]:
+        rounds = cdiv(down * cdiv(n, row["ts_n"]) * parts, units) or 1
+        width = round_up(cdiv(max(n, 1), rounds * units // (down * parts)), _COLUMN_STEP)
+        loading = max(width * row_bytes, (width * row_bytes + 2 * min(m, row["ts_m"]) * k) / _CACHED_RATE)
+        starting = cdiv(rounds * units, places) * _START_BYTES
+        joining = (_LAUNCH_BYTES + 8 * parts * m * n / units) * (parts > 1)
+        stalling = 1 + _STALL_SHARE * max(places / units - rounds, 0)
+        return rounds * max(loading, arithmetic) * stalling / parts + starting + joining, width, parts
+
+    return min(map(choice, range(1, _MOST_SPLITS + 1)))[1:] if n else (row["ts_n"], 1)
 
 
 def _tiles_down(rows: int, height: int, experts: int | None) -> int:
