@@ -14,7 +14,7 @@ import wavec.lang as wl
 from tests import standin
 from tests.standin.tensors import rocm_torch, torch_tensor
 
-_CALLS, _ROUNDS = 2000, 15
+_CALLS, _ROUNDS = 200, 50
 
 
 @wl.kernel(waves=1)

@@ -1,4 +1,4 @@
-"""Sends a call through torch's dispatcher if torch has anything to record, and else straight to its plan."""
+"""Sends a call to torch's side if torch has anything to record or change, and else straight to its plan."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +11,13 @@ from wavec.plans.buffers import Tensor, library_of, not_a_tensor
 from wavec.plans.op import Op
 from wavec.runtime.arrays import needs_derivative
 from wavec.runtime.selection import current_or_forwards
-from wavec.runtime.torch_internals import is_intercepting
+from wavec.runtime.torch_internals import is_autocasting, is_intercepting
 
 
 def call(record: type[Op[Any]], options: Any, inputs: Mapping[str, Any]) -> list[Tensor]:
     """The outputs of an op. Optional inputs that are not given may be None."""
     library = library_of(inputs[record.input_names[0]])
-    if library is not np and _needs_dispatcher(library, inputs):
+    if library is not np and _concerns_torch(library, inputs):
         import wavec.ops.torch_ops as torch_ops
 
         return torch_ops.call(record, options, inputs)
@@ -54,9 +54,8 @@ def constant(value: Any, like: Tensor, shape: tuple[int, ...] = ()) -> Any:
     return library.full(shape, value, dtype=library.float32, device=like.device)
 
 
-def _needs_dispatcher(torch: Any, inputs: Mapping[str, Any]) -> bool:
-    """The dispatcher takes tens of microseconds."""
-    if is_intercepting():
+def _concerns_torch(torch: Any, inputs: Mapping[str, Any]) -> bool:
+    if is_intercepting() or is_autocasting() or torch.are_deterministic_algorithms_enabled():
         return True
     plain_types, records = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled()
     for value in inputs.values():

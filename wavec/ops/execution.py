@@ -21,6 +21,12 @@ def last_plan() -> Plan | None:
     return getattr(_latest, "plan", None)
 
 
+def last_op() -> Op[Any]:
+    """The problem that this thread's latest `execute` solved."""
+    op: Op[Any] = _latest.plan.dataflow.applications[0][0]
+    return op
+
+
 def execute(
     record: type[Op[Any]], options: Any, inputs: Mapping[str, Any], selection: Selection
 ) -> list[Tensor]:

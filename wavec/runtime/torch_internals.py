@@ -26,17 +26,20 @@ def mark_written(tensors: Sequence[Any]) -> None:
 
 
 def is_intercepting() -> bool:
-    """Whether a compiler, a mode, a transform, autocast, a tracer or the profiler wants to see each op."""
+    """Whether a compiler, a mode, a transform, a tracer or the profiler wants to see each op."""
     torch = _modules["torch"]
     return bool(
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._is_any_autocast_enabled()
         or torch._C._is_tracing()
         or torch.autograd.profiler._is_profiler_enabled
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def is_autocasting() -> bool:
+    return _modules["torch"]._C._is_any_autocast_enabled()  # type: ignore[no-any-return]
 
 
 def in_func_grad() -> bool:

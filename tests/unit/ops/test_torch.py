@@ -120,6 +120,17 @@ def test_attention_follows_autocast():
     assert torch.autograd.grad(out.sum(), q)[0].dtype == torch.float32
 
 
+def test_deterministic_algorithms_are_followed_without_autograd():
+    q = torch.randn(1, 4, 2, 8)
+    out, lse, _ = ops.flash_attn_func(q, q, q, return_attn_probs=True)
+    torch.use_deterministic_algorithms(True)
+    try:
+        ops.attention_backward(q, q, q, q, out, lse)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert ops.execution.last_op().options.deterministic
+
+
 def test_libraries_cannot_be_mixed():
     x = torch.ones(2, 4)
     with pytest.raises(wavec.Error, match="input is numpy's, on the host, weight is torch's"):
