@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import wavec
+from examples import moe
 from examples.gemm import gemm
+from examples.int4_gemm import int4_gemm
 from examples.moe_gemm import moe_gemm
 from examples.paged_decode import paged_decode
 from examples.softmax import softmax
@@ -53,6 +55,18 @@ def test_moe_gemm(target):
     arguments |= {"slots": np.pad(arguments["slots"], (0, 64)), "owners": np.pad(arguments["owners"], (0, 2))}
     arguments["slots"][-64:] = 150
     check(moe_gemm, target, arguments, "padded", 2**-7, BM=32, BN=32, WAVES=2)
+
+
+def test_int4_gemm(target):
+    arguments = int4_gemm.inputs(20, 136, 400, SPLITS=3, BM=16, BN=128, GROUP=128)
+    wavec.compile(int4_gemm, target=target, BN=128).launch(**arguments)
+    expected = int4_gemm.call(int4_gemm.reference, arguments | {"GROUP": 128})["out"]
+    assert np.abs(arguments["out"] - expected).max() <= 2**-11 * np.abs(expected).max()
+
+
+def test_mixture_of_experts():
+    with wavec.use("emulator", "gfx942"):
+        assert moe.error() < 2**-7
 
 
 def test_swiglu(target):
