@@ -1,5 +1,6 @@
 """A kernel made ready for the core: its tables of instructions, steps and register uses."""
 
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -39,6 +40,7 @@ _TRANSLATORS: dict[Unit, Callable[[Translation, Instruction], None]] = {
 }
 _NO_CHAIN = -1
 _ENDS_BLOCK = ("s_branch", "s_cbranch", "s_endpgm", "s_setpc", "s_setvskip", "s_setreg", *CALLS)
+_FLOAT_COMPARISON = re.compile(r"^v_cmp_(?!class)[a-z]+_(?=f)")
 _NEVER_SKIPPED = ("s_endpgm", "")
 
 
@@ -84,6 +86,12 @@ def _marks_outlive_block(table: NDArray[Any]) -> NDArray[np.bool_]:
     ends = np.append(np.flatnonzero(table["ends_block"]), len(table) - 1)
     next_end = ends[np.searchsorted(ends, np.arange(len(table)))]
     return np.asarray((table["queue"] >= 0) | (clock[next_end] - clock <= layout.LONGEST_HAZARD))
+
+
+def _always_false(line: Instruction) -> Instruction | None:
+    """For a comparison of floats that a slice leaves out. Stale bits in its mask would steer branches."""
+    opcode, found = _FLOAT_COMPARISON.subn("v_cmp_f_", line.opcode)
+    return line._replace(opcode=opcode, text=line.text.replace(line.opcode, opcode)) if found else None
 
 
 class Executable:
@@ -140,16 +148,20 @@ class Executable:
             self._indexed | self.variant.address_only | set(self._errata),
             [],
         )
+        kept = []
         for line in self.code:
+            if only is not None and line.index not in only:
+                if not (false := _always_false(line)) and line.opcode not in _NEVER_SKIPPED:
+                    rows.append(
+                        (self.image.ctypes.data + line.address, *[0] * (layout.INSTRUCTION_BYTES // 8 - 1))
+                    )
+                    continue
+                line = false or line
+            kept.append(line.index)
             is_placed = (
                 line.target is not None or "pc_" in line.opcode or line.index in special or synchronises(line)
             )
             key = line.index if is_placed else line.text
-            if only is not None and line.index not in only and line.opcode not in _NEVER_SKIPPED:
-                rows.append(
-                    (self.image.ctypes.data + line.address, *[0] * (layout.INSTRUCTION_BYTES // 8 - 1))
-                )
-                continue
             if key not in shared:
                 shared[key] = (*self._add_steps(line), *self._add_uses(line), *self._traits(line))
             rows.append((self.image.ctypes.data + line.address, *shared[key], 0, 0))
@@ -163,11 +175,8 @@ class Executable:
             table[field] = self._use_table.ctypes.data + 8 * table[field]
         table["marks_outlive_block"] = _marks_outlive_block(table)
         if only is not None:
-            kept = np.array(
-                [line.index for line in self.code if line.index in only or line.opcode in _NEVER_SKIPPED]
-            )
             indices = np.arange(len(table))
-            table["skip"] = kept[np.searchsorted(kept, indices)] - indices
+            table["skip"] = np.take(kept, np.searchsorted(kept, indices)) - indices
         return table
 
     def _traits(self, line: Instruction) -> tuple[int, ...]:

@@ -9,10 +9,11 @@ from benchmarks.peers.aiter_cases import Aiter
 from benchmarks.peers.aiter_files import binaries
 from benchmarks.peers.triton_cases import Triton
 from benchmarks.problems import Attention, Gemm, RmsNorm
+from tests.unit.emulator.machine import build, run
 from wavec.emulator.decode import decode_kernel
 from wavec.emulator.launch import launch as emulate
 from wavec.emulator.settings import Settings
-from wavec.emulator.timing.slices import address_slice
+from wavec.emulator.timing.slices import address_slice, control_slice
 from wavec.workloads import open_workload
 
 BUILDERS = {"wavec": Wavec, "triton": Triton, "aiter": lambda target: Aiter(target, binaries())}
@@ -62,3 +63,14 @@ def test_an_address_that_was_spilled_keeps_the_set_up_of_scratch():
     part = address_slice(decode_kernel(launch.kernel))
     sliced = global_addresses(launch, only=part.kept, address_only=part.address_only)
     assert np.array_equal(sliced, global_addresses(launch))
+
+
+def test_a_branch_on_an_mfmas_result_ignores_what_its_mask_held_before():
+    steps = "v_mfma_f32_4x4x1_16b_f32 v[0:3], v4, v5, 0; v_cmp_gt_f32 vcc, v0, v1; s_cbranch_vccz 1f"
+    work = []
+    for kernel in build(
+        [f"s_mov_b64 vcc, {old}; s_cbranch_vccz 2f; 2: {steps}; s_nop 0; 1:" for old in (0, -1)], bare=True
+    ):
+        only = control_slice(decode_kernel(kernel)).kept
+        work.append(run(kernel, memory=np.zeros(1, np.uint32), checks=False, only=only).report.work.tolist())
+    assert work[0] == work[1]
