@@ -23,6 +23,8 @@ from wavec.lowering.tiles.matrix import MmaPlan
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.targets import Target
 
+_TRANSPOSED_DIGITS = {16: 2, 8: 3}  # by the bits of an element
+
 
 class SharedView:
     """A tile in LDS, as the transposes, reshapes and slices that lead to it from its buffer."""
@@ -118,12 +120,13 @@ def plan_access(
         steps = (weight for digit, weight in weights.items() if digit not in within)
         return lowest_bit(math.gcd(*firsts, *steps, 8 * WIDEST_ACCESS)) // 8
 
-    across, rest = list(layout.lanes[:2]), layout.threads[2:]
-    transposable = reading and target.generation >= 4 and bits == 16 and len(local) >= 2 and len(run) < 2
-    if transposable and [digit and weights[digit] for digit in across] == [16, 32] and alignment(across) >= 8:
-        # Each lane addresses four neighbours, and the hardware deals them out to four lanes.
-        vector = list(dict.fromkeys([*layout.vector, *local]))[:2]
-        addressed = (*rest[:2], *vector, *rest[2:])
+    count = _TRANSPOSED_DIGITS.get(bits, 0) if reading and target.generation >= 4 else 0
+    across, rest = list(layout.lanes[:count]), layout.threads[count:]
+    neighbours = [digit and weights[digit] for digit in across] == [bits << n for n in range(count)]
+    if len(run) < count <= len(local) and neighbours and alignment(across) >= 8:
+        # Each lane addresses eight bytes of neighbours, and the hardware deals them out among 16 lanes.
+        vector = list(dict.fromkeys([*layout.vector, *local]))[:count]
+        addressed = (*rest[: 4 - count], *vector, *rest[4 - count :])
         return SharedAccess(layout.with_vector(vector), addressed, 8, 8, transposing=True)
     chunk_bytes = (bits << len(run)) // 8
     piece_bytes = min(alignment([*run]), lowest_bit(chunk_bytes)) or 1

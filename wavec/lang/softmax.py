@@ -19,6 +19,7 @@ _LOWEST = -3.4028234663852886e38
 _LARGEST_SUM = 2.0**12
 # FP8 has few exponents, so its probabilities are scaled towards the top of its range, and may grow little.
 _FP8_LARGEST_PROBABILITY, _FP8_GAIN = 2.0, 64.0
+_FP8_RUN, _FP8_LARGEST_RUN = 4, 7.0  # which the gain makes 448
 # Where float16 denormals are flushed, they are scaled too, or a long row would lose its small ones.
 _F16_LARGEST_SUM, _F16_GAIN = 2.0**7, 2.0**8
 # A larger maximum is rounded so coarsely that each score must be rounded as it was, before the subtraction.
@@ -71,10 +72,15 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
 
         shift = self._shift - math.log(gain) * self._base if gain > 1 else self._shift
         p = self._power(scores - shift if self._factor is None else fma(scores, self._factor, -shift))
-        added = p.sum(1)
+        # FP8 must not overflow. Where it has the room, sums of neighbours show that in fewer instructions.
+        run = (
+            _FP8_RUN if self.dtype in (dtypes.fp8_e4m3, dtypes.fp8_e5m2) and not p.shape[1] % _FP8_RUN else 1
+        )
+        runs = p.reshape((p.shape[0], p.shape[1] // run, run)).sum(2, keepdims=False) if run > 1 else p
+        added = runs.sum(1)
         usual = self._shift, self._total + added, self.sums, narrowed(p)
         if self.dtype.bits == 8:
-            fits = p.max(1) <= _FP8_LARGEST_PROBABILITY * gain
+            fits = runs.max(1) <= (_FP8_LARGEST_RUN if run > 1 else _FP8_LARGEST_PROBABILITY) * gain
             fits = fits if hidden is None or edge is not None else fits & (added == added)
         else:
             fits = added <= (_F16_LARGEST_SUM if gain > 1 else _LARGEST_SUM) * gain

@@ -65,9 +65,12 @@ def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment
     def emit(first: Coordinate) -> ir.Value:
         pieces = pieces_of(first)
         if access.transposing:
-            four = value("memref.view", [thread.lds, pieces[0]], types.shared([4], element))
-            operands = [four, scalars.index(0)]
-            return value("amdgpu.transpose_load", operands, vectors.vector_type(4, element), **UNORDERED)
+            count = 1 << len(access.layout.vector)
+            moved = types.integer(8) if count == access.piece_bytes else element
+            piece = value("memref.view", [thread.lds, pieces[0]], types.shared([count], moved))
+            operands = [piece, scalars.index(0)]
+            loaded = value("amdgpu.transpose_load", operands, vectors.vector_type(count, moved), **UNORDERED)
+            return loaded if moved == element else vectors.from_bytes(loaded, element)
         parts = [
             value("vector.load", [thread.lds, at], piece_type, alignment=access.piece_bytes, **UNORDERED)
             for at in pieces
