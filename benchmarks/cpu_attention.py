@@ -47,20 +47,25 @@ def passes(tokens: int, dtype: torch.dtype, causal: bool) -> dict[str, list[Call
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def chosen_timing(description: str | None) -> tuple[Callable[[], float], int]:
+    """The clock and the number of runs that the command line asks for."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; it adds up the threads")
     arguments = parser.parse_args()
-    clock = time.process_time if arguments.cpu_time else time.perf_counter
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads; ms for wavec / torch\n")
+    return time.process_time if arguments.cpu_time else time.perf_counter, arguments.runs
+
+
+def main() -> None:
+    clock, runs = chosen_timing(__doc__)
     print("| Type | Tokens | Causal | Forward | Backward |\n|---|--:|---|--:|--:|")
     ratios: dict[tuple[str, str], list[float]] = {}
     for dtype, tokens, causal in itertools.product(("float32", "bfloat16"), TOKENS, (False, True)):
         cells = []
         with wavec.use("cpu"):
             for name, calls in passes(tokens, getattr(torch, dtype), causal).items():
-                ours, theirs = least_times(calls, clock, arguments.runs)
+                ours, theirs = least_times(calls, clock, runs)
                 ratios.setdefault((dtype, name), []).append(ours / theirs)
                 cells.append(f"{ours * 1e3:.1f} / {theirs * 1e3:.1f}")
         print(f"| {dtype} | {tokens:,} | {'yes' if causal else 'no'} | {' | '.join(cells)} |", flush=True)

@@ -14,6 +14,7 @@ from wavec.workloads.cases import row_cases
 from wavec.workloads.staged import LibraryWorkload
 from wavec.workloads.workload import Request
 
+_ATTENTION_TOLERANCE = 2.0**-7
 # What no row of a registry is chosen by.
 _FEATURES: tuple[tuple[str, dict[str, Any]], ...] = (
     *(
@@ -28,6 +29,7 @@ _FEATURES: tuple[tuple[str, dict[str, Any]], ...] = (
         )
     ),
     ("rmsnorm_fwd", {"residual": True, "bias": True, "COLUMNS": 1001}),
+    ("attention_kvcache", {"latent": False, "HKV": 2, "PAGE": 16, "SQ": 3}),
     ("mx_linear", {"EXPERTS": 4, "M": 70, "gather": True, "bias": True}),
 )
 
@@ -43,7 +45,9 @@ def library_checks(target: str) -> Iterator[Check]:
     for text, (name, defines) in problems.items():
         yield Check(f"library/{text}", _library, (Request(name, target, defines),))
     for format in FORMATS:
-        yield Check(f"library/quantize_mx {format}", _called, (_round_trip, format))
+        yield Check(f"library/quantize_mx {format}", _called, (_round_trip, 0, format))
+    yield Check("library/flash_attn_with_kvcache, appending", _called, (_appended, _ATTENTION_TOLERANCE))
+    yield Check("library/flex_attention", _called, (_flexed, _ATTENTION_TOLERANCE))
 
 
 def random_checks(count: int) -> Iterator[Check]:
@@ -72,11 +76,11 @@ def _library(gpu: Gpu, request: Request) -> Result:
     return compared(found.arrays, emulated.arrays, tolerance)
 
 
-def _called(gpu: Gpu, function: Callable[..., Mapping[str, Any]], *args: Any) -> Result:
+def _called(gpu: Gpu, function: Callable[..., Mapping[str, Any]], tolerance: float, *args: Any) -> Result:
     with gpu.emulated():  # first, since it compiles
         emulated = function(*args)
     with gpu.in_use():
-        return compared(function(*args), emulated, 0)
+        return compared(function(*args), emulated, tolerance)
 
 
 def _round_trip(format: str) -> Mapping[str, Any]:
@@ -85,6 +89,27 @@ def _round_trip(format: str) -> Mapping[str, Any]:
     )
     codes, scales = ops.quantize_mx(x, format)
     return {"codes": codes, "scales": scales, "values": ops.dequantize_mx(codes, scales, format)}
+
+
+def _halves(*shapes: tuple[int, ...]) -> list[Any]:
+    return [samples.normal(shape, numpy_dtype("bfloat16"), seed).copy() for seed, shape in enumerate(shapes)]
+
+
+def _appended() -> Mapping[str, Any]:
+    q, keys, values, *new = _halves(
+        (2, 3, 4, 64), *[(2, 300, 2, 64)] * 2, *[(2, 3, 2, 64)] * 2, *[(300, 16)] * 2
+    )
+    lengths = np.array([17, 290], np.int32)
+    out = ops.flash_attn_with_kvcache(q, keys, values, *new, cache_seqlens=lengths, causal=True)  # type: ignore[misc]
+    return {"out": out, "k_cache": keys, "v_cache": values}
+
+
+def _flexed() -> Mapping[str, Any]:
+    def score_mod(score: Any, _batch: Any, head: Any, query: Any, key: Any) -> Any:
+        return np.where(query >= key, np.tanh(score) + (key - query) / (head + 8), -np.inf)
+
+    q, k, v = _halves(*[(1, 2, 200, 64)] * 3)
+    return {"out": ops.flex_attention(q, k, v, score_mod)}
 
 
 def _random(gpu: Gpu, seed: int) -> Result:

@@ -50,6 +50,23 @@ CASES = {
         [S(0), S(1)],
     ),
     "columns": (lambda x, w: ops.layer_norm(x, 8, w, w), [((4, 8), [S(1), S(0)]), ((8,), [R, R])], [R, S(0)]),
+    "linear": (
+        lambda x, w, bias: ops.mx_linear(x, *ops.quantize_mx(w.detach()), bias=bias),
+        [((4, 64), [S(0), R]), ((6, 64), [R, S(0)]), ((6,), [R, R])],
+        [S(0), S(1)],
+    ),
+    "flex": (
+        lambda q: ops.flex_attention(q, q, q, lambda score, b, h, i, j: score * (h + 1)),
+        [((2, 2, 6, 8), [S(0), S(1)])],
+        [S(0), R],
+    ),
+    "cache": (
+        lambda q, k, v: ops.flash_attn_with_kvcache(
+            *(each.detach() for each in (q, k, v, q, q)), cache_seqlens=3
+        ),
+        [((2, 1, 2, 8), [S(0), S(2)]), *[((2, 6, 2, 8), [S(0), S(2)])] * 2],
+        [S(0), S(2)],
+    ),
     "matmul": (
         lambda a, b: ops.scaled_matmul(*ops.quantize_mx(a.detach()), *ops.quantize_mx(b.detach())),
         [((4, 64), [S(0), R]), ((6, 64), [R, S(0)])],
@@ -70,8 +87,8 @@ def check(name, mesh):
     assert list(found.placements) == placements, (name, found.placements)
     torch.testing.assert_close(found.full_tensor(), expected)
     if expected.requires_grad:
-        gradients = torch.autograd.grad(found.full_tensor().sin().sum(), parts)
-        right = torch.autograd.grad(expected.sin().sum(), whole)
+        gradients = torch.autograd.grad(found.full_tensor().sin().sum(), parts, materialize_grads=True)
+        right = torch.autograd.grad(expected.sin().sum(), whole, materialize_grads=True)
         torch.testing.assert_close([each.full_tensor() for each in gradients], right, rtol=1e-4, atol=1e-4)
 
 

@@ -7,6 +7,8 @@ import pytest
 
 import wavec
 from wavec import ops
+from wavec.plans.library import OPS
+from wavec.plans.op import Op
 
 torch = pytest.importorskip("torch")
 flop_counter = pytest.importorskip("torch.utils.flop_counter")
@@ -32,6 +34,30 @@ def masked(q, k, v, mask):
 
 def mx_product(a, b):
     return ops.scaled_matmul(*ops.quantize_mx(a), *ops.quantize_mx(b))
+
+
+def quantised(*shape):
+    return ops.quantize_mx(torch.randn(shape, generator=torch.Generator().manual_seed(1)).numpy())
+
+
+WEIGHT, EXPERTS = ([torch.from_numpy(each) for each in quantised(*shape)] for shape in ((6, 32), (2, 6, 32)))
+ENDS = torch.tensor([1, 4], dtype=torch.int32)
+
+
+def linear(x, bias=None):
+    return ops.mx_linear(x, *WEIGHT, bias=bias)
+
+
+def mixture(x):
+    return ops.grouped_mx_linear(x, *EXPERTS, ENDS)
+
+
+def decode(q, k, v):
+    return ops.flash_attn_with_kvcache(q.detach(), k, v, cache_seqlens=ENDS)
+
+
+def flex(score_mod):
+    return lambda q: ops.flex_attention(q, q, q, score_mod)
 
 
 class Calls(torch.utils._python_dispatch.TorchDispatchMode):
@@ -80,6 +106,28 @@ def test_flops_are_counted_as_torch_counts_them():
         assert flops(ops.scaled_dot_product_attention, *map(torch.randn, shapes)) == forward
         assert flops(packed, *torch.randn(3, 6, 2, 8)) == 2 * 2 * (2 * 2 + 4 * 4) * 16
         assert flops(mx_product, torch.randn(3, 64), torch.randn(5, 64)) == 2 * 3 * 5 * 64
+        assert flops(linear, torch.randn(4, 32)) == flops(mixture, torch.randn(5, 32)) == 2 * 4 * 6 * 32
+        assert flops(decode, torch.randn(2, 1, 4, 8), *torch.randn(2, 2, 5, 2, 8)) == 2 * 4 * (1 + 4) * 16
+        assert flops(flex(None), torch.randn(2, 2, 5, 8)) == 2 * 4 * 25 * 16
+
+
+def test_every_record_knows_its_axes():
+    assert all(record.axes is not Op.axes for record in OPS)
+
+
+def test_an_op_that_writes_in_place_is_mapped_and_compiled():
+    def append(q, cache):
+        return ops.flash_attn_with_kvcache(q, cache, cache.flip(-1), q, q, cache_seqlens=ENDS)
+
+    q, caches = torch.randn(3, 2, 1, 2, 8), torch.randn(3, 2, 5, 2, 8).repeat(3, 1, 1, 1, 1, 1)
+    compiled = torch.compile(append, backend="aot_eager", fullgraph=True)
+    expected, found = (
+        torch.stack([*map(each, q, c)]) for each, c in zip((append, compiled), caches, strict=False)
+    )
+    torch.testing.assert_close([found, torch.vmap(append)(q, caches[2])], [expected] * 2)
+    assert torch.equal(caches[0], caches[1]) and torch.equal(caches[0], caches[2])
+    with pytest.raises(wavec.Unsupported, match="vmap must map k_cache"):
+        torch.vmap(append, (0, None))(q, caches[0, 0])
 
 
 GROUPED = [(2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 8)]
@@ -95,6 +143,11 @@ MAPPED = {
     "residuals": (lambda x, r: ops.layer_norm(x, (2, 4), residual=r)[0], [(5, 2, 4)] * 2, (None, 0), 1),
     "weights": (lambda x, weight: ops.layer_norm(x, 8, weight), [(2, 8), (8,)], (0, 0), 3),
     "matmul": (mx_product, [(4, 32), (5, 32)], (None, 0), 3),
+    "linear": (linear, [(4, 32), (6,)], (1, None), 1),
+    "experts": (mixture, [(4, 32)], (0,), 3),
+    "cache": (decode, [(2, 1, 4, 8), (2, 5, 2, 8), (2, 5, 2, 8)], (0, 0, None), 1),
+    "flex": (flex(lambda score, b, h, q, k: score + h * (q - k)), [(2, 2, 5, 8)], (0,), 1),
+    "flex by batch and head": (flex(lambda score, b, h, q, k: score * (b + h)), [(2, 2, 5, 8)], (0,), 3),
 }
 
 
@@ -104,7 +157,7 @@ def test_vmap_is_a_loop_with_fewer_calls(function, shapes, dims, count):
         torch.randn(shape if dim is None else (*shape[:dim], 3, *shape[dim:]))
         for shape, dim in zip(shapes, dims, strict=True)
     ]
-    first = inputs[0].requires_grad_(function is not mx_product)
+    first = inputs[0].requires_grad_(function not in (mx_product, decode))
     with Calls() as calls:
         found = torch.vmap(function, dims)(*inputs)
     parts = [

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from wavec.plans.launches import GPU_FLOATS
 from wavec.plans.records.attention.passes import AttentionBackward, AttentionForward
-from wavec.plans.records.attention.shapes import FLEX_INPUTS
+from wavec.plans.records.attention.shapes import FLEX_INPUTS, KEY_LISTS, QUERY_LISTS, AttentionOp
+from wavec.references.traces import CAPTURED
 
 
 class FlexBackward(AttentionBackward):
@@ -14,7 +15,7 @@ class FlexBackward(AttentionBackward):
     method, registries = "flex_attention_backward", ()
 
     def axes(self) -> Mapping[str, str]:
-        return {}
+        return _axes(self, super().axes())
 
 
 class FlexForward(AttentionForward):
@@ -25,5 +26,13 @@ class FlexForward(AttentionForward):
     backward = FlexBackward
 
     def axes(self) -> Mapping[str, str]:
-        """The mods see the numbers of the batch and the head, so no part of the problem stands alone."""
-        return {}
+        return _axes(self, super().axes())
+
+
+def _axes(op: AttentionOp, plain: Mapping[str, str]) -> Mapping[str, str]:
+    """A part numbers its batches and heads from 0, so an axis stays whole if a mod reads that number."""
+    named = {**plain, **{f"{prefix}{name}": "" for name in CAPTURED for prefix in ("", "d")}}
+    named |= {name: "bh.." if name.endswith("indices") else "bh." for name in (*KEY_LISTS, *QUERY_LISTS)}
+    words = f"{op.options.score_mod} {op.options.mask_mod}".split()
+    whole = {ord(position[0]): "." for position in ("batch", "head") if position in words}
+    return {name: letters.translate(whole) for name, letters in named.items()}

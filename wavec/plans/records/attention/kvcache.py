@@ -165,6 +165,16 @@ class AttentionWithCache(Op[CacheOptions]):
 
     check_indices = host_kvcache.check_indices
 
+    def axes(self) -> Mapping[str, str]:
+        """Sequences stand alone only if each has the row of the caches with its own number."""
+        shares_rows = self.packed or self.paged or "cache_batch_idx" in self.inputs or self.rows != self.batch
+        tokens = ".h." if self.packed else "b.h."
+        named = dict.fromkeys(("q", "k", "v", "into", *_CACHES), tokens) | dict.fromkeys(_INDICES, "b")
+        named |= dict.fromkeys(("alibi_slopes", *DESCALES), "bh") | dict.fromkeys(_ROTARY, "")
+        named |= {"out": "" if "into" in self.inputs else tokens, "lse": "h." if self.packed else "bh."}
+        named["sinks"] = "h"
+        return {name: letters.replace("b", "." if shares_rows else "b") for name, letters in named.items()}
+
     def flops(self, indices: Mapping[str, NDArray[Any]]) -> int:
         """Sequences whose lengths are not at hand count as filling the cache."""
         if indices.keys() != set(self.index_inputs):
