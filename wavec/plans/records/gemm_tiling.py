@@ -105,26 +105,26 @@ class Rates(NamedTuple):
     the board's power limit."""
 
     launch: float = 7460
-    start: float = 2000  # of a workgroup, until its first data is there, and its end
-    turnover: float = 2300  # between two workgroups that cannot overlap
-    overlap: float = 0.7  # the power of the resident workgroups by which they hide each other's turnover
-    unit_rate: float = 30  # what one compute unit's requests in flight allow
-    l1_rate: float = 64
-    l2_rate: float = 30  # for each compute unit of the GPU, as are the next two
-    fabric_rate: float = 12
-    hbm_rate: float = 9
-    iteration: float = 300  # that no MFMA hides
-    narrow_mfma: float = 1.1  # the slowdown of 16 x 16 MFMAs, which hide few other instructions
-    drain: float = 0.5  # the share of a lone workgroup's last MFMAs and stores that no load overlaps
+    start: float = 2260  # of a workgroup, until its first data is there, and its end
+    turnover: float = 2340  # between two workgroups that cannot overlap
+    overlap: float = 0.616  # the power of the resident workgroups by which they hide each other's turnover
+    unit_rate: float = 29.8  # what one compute unit's requests in flight allow
+    l1_rate: float = 56.6
+    l2_rate: float = 48.4  # for each compute unit of the GPU, as are the next two
+    fabric_rate: float = 15.7
+    hbm_rate: float = 9.68
+    iteration: float = 346  # that no MFMA hides
+    narrow_mfma: float = 1.13  # the slowdown of 16 x 16 MFMAs, which hide few other instructions
+    drain: float = 0.752  # the share of a lone workgroup's last MFMAs and stores that no load overlaps
     fp6: float = 1.1  # the slowdown from its narrow accesses
-    plain_scales: float = 0.7  # the share of their cache lines that L1 does not keep
-    memory_sharpness: float = 6  # of the soft maximum over the limits of memory
-    sharpness: float = 4  # of that with the matrix cores' limit
-    matrix_energy: float = 1.6  # of a cycle
-    wide_mfma: float = 1.16  # how much more a 32 x 32 MFMA takes
-    lds_energy: float = 0.006  # of a byte
-    idle_energy: float = 0.4  # of a cycle
-    memory_energy: float = 0.03  # of a byte
+    plain_scales: float = 1.07  # the share of their cache lines that L1 does not keep
+    memory_sharpness: float = 3.43  # of the soft maximum over the limits of memory
+    sharpness: float = 4.55  # of that with the matrix cores' limit
+    matrix_energy: float = 1.06  # of a cycle
+    wide_mfma: float = 0.897  # how much more a 32 x 32 MFMA takes
+    lds_energy: float = 0.00885  # of a byte
+    idle_energy: float = 0.473  # of a cycle
+    memory_energy: float = 0.0237  # of a byte
 
 
 def ranked(problem: Problem, pinned: Mapping[str, int]) -> list[Tiling]:
