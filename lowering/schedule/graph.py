@@ -67,6 +67,19 @@ class Graph:
                 earlier.successors.append(node)
         self._find_anti_dependences(carried)
         self._hold_unused_results()
+        self._load_before_waiting()
+
+    def _load_before_waiting(self) -> None:
+        """A load that this block needs stays ahead of a wait for copies, or the two latencies would add."""
+        loads: list[DagNode] = []
+        for node in self.nodes:
+            if node.unit is VMEM and node.writes and not node.anti_inputs and node.writes[0] in self.readers:
+                loads.append(node)
+            elif node.instructions[0].opcode.name == "async_wait":
+                for load in (load for load in loads if load not in node.inputs):
+                    node.inputs[load] = False
+                    load.successors.append(node)
+                loads = []
 
     def _hold_unused_results(self) -> None:
         """A load's unused dwords take registers too, until the first of the others is read."""

@@ -124,7 +124,7 @@ class Pipeline:
         prologue = _Part(self, {(each, 0): start for each, start in starts.items()})
         prologue.known |= {(each, -1): start for each, start in self.initial.items()}
         with before(self.loop):
-            for op, iteration in self._runs(staged, lambda stage: range(stage.first, stage.ahead)):
+            for op, iteration in self._first_runs(staged):
                 prologue.repeat(op, iteration)
 
         steady = _SteadyState(self, peeled, lagging)
@@ -171,6 +171,12 @@ class Pipeline:
 
     def stage(self, op: ir.Operation | None) -> Stage:
         return self.stages.get(op, Stage())
+
+    def _first_runs(self, staged: list[ir.Operation]) -> list[_Run]:
+        """The prologue's. Loads return in order, so those of the first iteration go before later copies."""
+        runs = self._runs(staged, lambda stage: range(stage.first, stage.ahead))
+        later = next((at for at, (op, n) in enumerate(runs) if n > 0 and ops.Copy.matches(op)), len(runs))
+        return runs[:later] + sorted(runs[later:], key=lambda run: run[1] > 0 or not ops.Load.matches(run[0]))
 
     def _runs(self, some: list[ir.Operation], span: Callable[[Stage], range]) -> list[_Run]:
         """In the order in which a longer loop would run them."""
