@@ -6,7 +6,8 @@ from wavec.errors import Unsupported
 from wavec.ops.dispatch import call
 from wavec.ops.mx_storage import as_mx, in_type_of, stored_codes, stored_scales
 from wavec.plans.buffers import Tensor, dtype_name, library_of
-from wavec.plans.records.gemm import MatmulOptions, ScaledMatmul
+from wavec.plans.records.gemm import ScaledMatmul
+from wavec.plans.records.gemm_gpu import MatmulOptions
 from wavec.plans.records.mx import ConversionOptions, Dequantize, Quantize, QuantizeOptions
 from wavec.references.mx import (
     BLOCK,

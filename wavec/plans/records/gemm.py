@@ -64,7 +64,7 @@ class ScaledMatmul(MatmulOp):
     def gpu_stages(self, request: Request) -> list[KernelStage]:
         launches = StageList(request)
         self.require(self.options.out_dtype in GPU_FLOATS, f"no kernel writes {self.options.out_dtype}")
-        matmul_stages(launches, *(request.tensors[name] for name in (*_OPERANDS, "c")), self.options)
+        matmul_stages(launches, options=self.options, **request.tensors)
         return launches.stages
 
     def run_on_host(self, module: ModuleType, arrays: Tensors) -> None:

@@ -92,11 +92,8 @@ def matmul_stages(
         given["b"] = _plain_weights(launches, b, b_bits) if options.shuffled_b else b
         dequantizing_stages(launches, c=c, **given, a_format=options.a_format, b_format=options.b_format)
         return
-    problem = Problem(
-        *(max(size, 1) for size in (m, n, k)),
-        *(a_bits, b_bits, itemsize(c.dtype), options.shuffled_scales, options.shuffled_b),
-        launches.request.topology,
-    )
+    sizes, shuffled = (max(m, 1), max(n, 1), max(k, 1)), (options.shuffled_scales, options.shuffled_b)
+    problem = Problem(*sizes, a_bits, b_bits, itemsize(c.dtype), *shuffled, launches.request.topology)
     row, tiling = _configuration(launches, problem, options)
     operands, layouts = _operands(launches, given, k, tiling, options)
     parts = tiling.splits(problem)

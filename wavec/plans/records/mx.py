@@ -102,7 +102,7 @@ class Dequantize(MXOp[ConversionOptions]):
 
 
 def convert(
-    launches: StageList, kernel: str, format: str, x: View, codes: View, scales: View, **constants: str
+    launches: StageList, kernel: str, format: str, x: View, codes: View, scales: View, **constants: Any
 ) -> list[KernelStage]:
     blocks = math.prod(scales.shape)
     codes = launches.reshape(codes, blocks, BLOCK * FORMATS[format].bits // 8)
