@@ -6,42 +6,49 @@ import wavec.lang as wl
 from wavec import orders
 from wavec.references.mx import BLOCK
 
-COLUMN_STEP = 8  # a tile's width is a multiple of this, which keeps its stores wide
 _ROWS_OF_TILES = 4  # that run together, and so share weights in L2
 
 
 class Part(NamedTuple):
-    """What a workgroup computes: one tile's columns of the rows from `row` up to `stop`."""
+    """What a workgroup computes: the rows from `row` up to `stop`, and the columns from `column` to `end`."""
 
     row: Any
     stop: Any
     column: Any
-    expert: Any = None
+    end: Any
+    expert: Any
 
 
-def part_of(out: wl.View, offsets: wl.View | None, height: int, width: Any, groups: int) -> Part:
-    """With offsets, the grid has room for the worst case, and the workgroups that are left over get no rows.
+def part_of(out: wl.View, offsets: wl.View | None, shape: tuple[int, int], places: Any, groups: int) -> Part:
+    """The grid has room for any offsets, and the workgroups that are left over get no rows.
 
-    The rows past the last offset form one more group, whose expert does not exist.
+    The rows past the last offset form one more group, whose expert does not exist. Tiles are narrowed so that
+    they fill rounds of `places` workgroups.
     """
-    rows, across = out.shape[-2], wl.cdiv(out.shape[-1], width)
-    if offsets is None:
-        tile, column = wl.grouped_tile(wl.cdiv(rows, height), across, _ROWS_OF_TILES)
-        return Part(tile * height, rows, column * width)
-    starts, stops = (wl.clamp(wl.load(offsets.tile(at, (groups,)), other=rows), 0, rows) for at in (-1, 0))
-    starts = wl.where(wl.arange(groups) == 0, 0, starts)
-    counts = wl.cdiv(wl.maximum(stops - starts, 0), height)
-    ends = wl.cumsum(counts, 0)
-    down = ends.max()
-    busy = (down * across).to(wl.u32)
-    number = orders.by_chiplet(wl.workgroup().to(wl.u32), busy, wl.chiplets(), wl.minimum)
-    tile, column = wl.grouped_tile(down, across, _ROWS_OF_TILES, number)
-    is_own = (ends - counts <= tile) & (tile < ends) & (wl.workgroup() < busy)
-    row, stop, expert = (
-        wl.where(is_own, each, 0).max()
-        for each in (starts + (tile - ends + counts) * height, stops, wl.arange(groups))
+    (rows, columns), height = out.shape[-2:], shape[0]
+    down = wl.cdiv(rows, height)
+    if offsets is not None:
+        starts, stops = (wl.clamp(wl.load(offsets.tile(at, (groups,))), 0, rows) for at in (-1, 0))
+        ends = wl.cumsum(wl.cdiv(wl.maximum(stops - starts, 0), height), 0)
+        down = ends[-1] + wl.cdiv(rows - wl.clamp(offsets[offsets.shape[0] - 1], 0, rows), height)
+    down, columns = down.to(wl.u32), columns.to(wl.u32)
+    width = wl.full((), shape[1], wl.u32)
+    if places is not None:
+        width = orders.balanced_width(
+            columns, shape[1], down * wl.workgroups(1).to(wl.u32), places.to(wl.u32)
+        )
+    across, number = wl.cdiv(columns, width), wl.workgroup().to(wl.u32)
+    is_busy, number = (
+        number < down * across,
+        orders.by_chiplet(number, down * across, wl.chiplets(), wl.minimum),
     )
-    return Part(row, stop, column * width, expert)
+    tile, column = wl.grouped_tile(down, across, _ROWS_OF_TILES, number)
+    row, stop, expert, width = tile * height, rows, None, width.to(column.dtype)
+    if offsets is not None:
+        expert = wl.minimum((ends <= tile).sum(), offsets.shape[0])
+        row = wl.clamp(offsets[expert - 1], 0, rows) + (tile - wl.where(ends <= tile, ends, 0).max()) * height
+        stop = wl.minimum(wl.load(offsets.at(expert), other=rows), rows)
+    return Part(row, wl.where(is_busy, stop, row), column * width, column * width + width, expert)
 
 
 class Operand(NamedTuple):
@@ -106,7 +113,7 @@ def linear(
     offsets: wl.Tensor,
     rows: wl.Tensor,
     out: wl.Tensor,
-    column_steps: wl.i32,
+    places: wl.i32,
     FORMAT: wl.Const = wl.fp4,
     X_FORMAT: wl.Const = wl.fp4,
     GROUPS: wl.Const = 64,
@@ -125,8 +132,7 @@ def linear(
 
     A tile may be narrower than `BLOCK_N`, so that every compute unit loads an equal share of the weights.
     """
-    width = column_steps * COLUMN_STEP
-    part = part_of(out, offsets, BLOCK_M, width, GROUPS)
+    part = part_of(out, offsets, (BLOCK_M, BLOCK_N), places, GROUPS)
     if part.row >= part.stop:
         return
     first, stop = 0, weight_scale.shape[-1] * BLOCK
@@ -139,16 +145,16 @@ def linear(
             weight_scale[part.expert],
             bias and bias[part.expert],
         )
-    end = part.column + width
+    end = part.end
     right = Operand(weight[:end].packed(FORMAT, block=BLOCK), weight_scale[:end], part.column, BLOCK_N)
     values = x if x_scale is None else x.packed(X_FORMAT, block=BLOCK)
     pins = {"instruction": INSTRUCTION, "waves": (SLICES, WAVES // SLICES)}
-    loop = Loop(BLOCK_K, SLICES, STAGES, STAGED, SPAN, pins)
+    loop = Loop(BLOCK_K // 2 if x.dtype.bits == 32 else BLOCK_K, SLICES, STAGES, STAGED, SPAN, pins)
     # An expert's last tile takes the least of a few heights that holds its rows.
-    step = BLOCK_M // HEIGHTS
+    step = BLOCK_M if offsets is None else BLOCK_M // HEIGHTS
     needed = wl.minimum(wl.cdiv(part.stop - part.row, step) * step, BLOCK_M)
     for height in wl.unroll(range(step, BLOCK_M + 1, step)):
-        if HEIGHTS == 1 or needed == height:
+        if step == BLOCK_M or needed == height:
             if rows is None:
                 left = Operand(values[: part.stop], x_scale, part.row, height)
             else:
@@ -173,7 +179,8 @@ def linear_backward(
     SIDE: wl.Const = 128,
 ) -> None:
     """`dx = dy @ weight`. The codes are packed across the sum, so they are dequantised into LDS."""
-    part, stop, depth = part_of(dx, offsets, SIDE, SIDE, GROUPS), dy.shape[1], 1024 // dy.dtype.bits
+    part = part_of(dx, offsets, (SIDE, SIDE), None, GROUPS)
+    stop, depth = dy.shape[1], 1024 // dy.dtype.bits
     if part.row >= part.stop:
         return
     if offsets is not None:

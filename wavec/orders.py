@@ -1,4 +1,4 @@
-"""Orders of workgroups that keep shared data in one L2 cache. Each is a bijection.
+"""Orders of workgroups that keep shared data in one L2 cache, each a bijection, and even shares of work.
 
 The language's helpers, the compiler's renumbering and the tests share them, so they work on any unsigned
 numbers. No intermediate value exceeds the number of workgroups, unless it is a factor times a given size.
@@ -30,3 +30,13 @@ def in_groups(number: Any, rows: Any, columns: Any, group: Any, minimum: Minimum
     first, within = number // size * group, number % size
     height = minimum(rows - first, group)
     return first + within % height, within // height
+
+
+def balanced_width(columns: Any, widest: int, down: Any, places: Any) -> Any:
+    """A width for `down` rows of tiles at which they just fill their last round of `places` workgroups.
+
+    It is a multiple of 8, which keeps stores wide. All the numbers must be positive.
+    """
+    rounds = (down * ((columns + widest - 1) // widest) + places - 1) // places
+    across = rounds * places // down
+    return ((columns + across - 1) // across + 7) // 8 * 8

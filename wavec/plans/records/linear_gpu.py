@@ -1,21 +1,29 @@
 """The launches of products that dequantise MX weights in the kernel."""
 
-import math
 from typing import Any, NamedTuple
 
 from wavec.errors import Unsupported
-from wavec.lazy import itemsize
+from wavec.orders import balanced_width
 from wavec.plans.launches import LONGEST_AXIS, StageList, cdiv, round_up
-from wavec.plans.registry import FLAG, WORKGROUPS, Column, Key, Registry, Row, tile_column, waves_column
+from wavec.plans.registry import (
+    FLAG,
+    WORKGROUPS,
+    Column,
+    Key,
+    Registry,
+    Row,
+    Value,
+    tile_column,
+    waves_column,
+)
 from wavec.plans.views import View
 from wavec.references.mx import BLOCK, FORMATS
 from wavec.targets import WAVE_SIZE
 
-MOST_EXPERTS = 4095
+MOST_EXPERTS = 4096
 _ADDED_AT_ONCE = 1024  # results
 _BACKWARD_SIDE = 128
 _MOST_SPLITS = 16
-_COLUMN_STEP = 8  # as in the kernel
 # In the time of a compute unit's share of HBM's rate, it can load this many times as much from L2.
 _CACHED_RATE = 2.0
 _STALL_SHARE = 0.12  # of the time, for each resident workgroup that a compute unit lacks
@@ -29,7 +37,11 @@ _SAMPLE_EXPERTS = 4
 def _samples(key: Key, target: str) -> list[Key]:
     if target == "gfx950" and key["quantized"] and not key["grouped"]:
         return []  # that is the scaled GEMM's
-    sizes = {"m": key["rows"] * (_SAMPLE_EXPERTS if key["grouped"] else 1), "n": key["columns"]}
+    sizes = {
+        "m": key["rows"] * (_SAMPLE_EXPERTS if key["grouped"] else 1),
+        "n": key["columns"],
+        "k": key["depth"],
+    }
     activations = {"activations": "fp8_e4m3"} if key["quantized"] else {}
     return [sizes | activations | {"format": key["format"], "experts": _SAMPLE_EXPERTS * key["grouped"]}]
 
@@ -40,6 +52,7 @@ MX_LINEAR = Registry(
         Column("format", tuple(FORMATS)),
         Column("quantized", FLAG),  # x is in an MX format too
         Column("grouped", FLAG),
+        Column("depth", capacity=True, usual=(2048,)),  # K
         Column("rows", capacity=True, usual=(512,)),  # of each expert, on average
         Column("columns", capacity=True, usual=(256, 2**16)),
     ),
@@ -85,30 +98,28 @@ def linear_stages(
     rows: View | None = None,
 ) -> None:
     assert weight.scales and weight.format
-    (m, n), experts = out.shape, offsets.shape[0] if offsets else None
-    key = {"quantized": int(x.format is not None), "grouped": int(experts is not None), "columns": max(n, 1)}
-    row = launches.row(MX_LINEAR, key | {"format": weight.format, "rows": max(cdiv(m, experts or 1), 1)})
-    if itemsize(x.values.dtype) == 4:  # its tiles take twice the room
-        row = MX_LINEAR.changed(row, {"ts_k": max(row["ts_k"] // 2, BLOCK)})
+    (m, n), k, experts = out.shape, weight.scales.shape[-1] * BLOCK, offsets.shape[0] if offsets else None
+    if not m * n:
+        return
+    key: dict[str, Value] = {
+        "format": weight.format,
+        "quantized": int(bool(x.format)),
+        "grouped": int(bool(offsets)),
+    }
+    row = launches.row(MX_LINEAR, key | {"depth": max(k, 1), "rows": cdiv(m, experts or 1), "columns": n})
     down = _tiles_down(m, row["ts_m"], experts)
-    width, parts = (row["ts_n"], 1) if offsets else _width_and_splits(launches, row, out, weight)
+    if offsets:
+        places, parts = launches.workgroups(row), 1
+        tiles = round_up(down * cdiv(n, row["ts_n"]), places)
+    else:
+        places, parts = launches.request.topology.compute_units, _splits(launches, row, out, weight)
+        tiles = down * cdiv(n, balanced_width(n, row["ts_n"], down * parts, places))
     result = out if parts == 1 else launches.allocate((parts, m, n), "float32")
-    arguments: dict[str, Any] = {
-        "x": _along_rows(launches, x.values) if x.format else x.values,
-        "x_scale": x.scales,
-    }
-    arguments |= {
-        "bias": bias,
-        "offsets": offsets,
-        "rows": rows,
-        "out": result,
-        "column_steps": width // _COLUMN_STEP,
-    }
-    arguments, constants = _with_weights(launches, weight, experts, arguments)
+    left = {"x": _along_rows(launches, x.values) if x.format else x.values, "x_scale": x.scales}
+    others = {"bias": bias, "offsets": offsets, "rows": rows, "out": result, "places": places}
+    arguments, constants = _with_weights(launches, weight, experts, {**left, **others})
     constants |= {"X_FORMAT": x.format} if x.format else {}
-    launches.launch(
-        "mx_linear", "linear:linear", (down * cdiv(n, width), parts), arguments, constants, row, main=True
-    )
+    launches.launch("mx_linear", "linear:linear", (tiles, parts), arguments, constants, row, main=True)
     if parts > 1:
         arguments = {"parts": launches.reshape(result, parts, m * n), "out": launches.reshape(out, m * n)}
         grid = (cdiv(m * n, _ADDED_AT_ONCE),)
@@ -124,24 +135,25 @@ def backward_stages(launches: StageList, dy: View, weight: Matrix, dx: View, off
     )
 
 
-def _width_and_splits(launches: StageList, row: Row, out: View, weight: Matrix) -> tuple[int, int]:
-    """Those with the least estimated time, which is counted in the bytes that a compute unit could load."""
+def _splits(launches: StageList, row: Row, out: View, weight: Matrix) -> int:
+    """The split of K with the least estimated time, counted in the bytes that a compute unit could load."""
     assert weight.scales
     (m, n), row_bytes, k = out.shape, weight.values.shape[1], weight.scales.shape[1] * BLOCK
     units, places = launches.request.topology.compute_units, launches.workgroups(row)
-    down, (converting, multiplying) = max(cdiv(m, row["ts_m"]), 1), _ARITHMETIC[launches.request.target]
+    places = max(places, units)
+    down, (converting, multiplying) = cdiv(m, row["ts_m"]), _ARITHMETIC[launches.request.target]
     arithmetic = row["ts_n"] * k / 2 * (converting + multiplying * row["ts_m"])
 
-    def choice(parts: int) -> tuple[float, int, int]:
-        rounds = cdiv(down * cdiv(n, row["ts_n"]) * parts, units) or 1
-        width = round_up(cdiv(max(n, 1), rounds * units // (down * parts)), _COLUMN_STEP)
+    def cost(parts: int) -> float:
+        width = balanced_width(n, row["ts_n"], down * parts, units)
+        rounds = cdiv(down * parts * cdiv(n, width), units)
         loading = max(width * row_bytes, (width * row_bytes + 2 * min(m, row["ts_m"]) * k) / _CACHED_RATE)
         starting = cdiv(rounds * units, places) * _START_BYTES
         joining = (_LAUNCH_BYTES + 8 * parts * m * n / units) * (parts > 1)
         stalling = 1 + _STALL_SHARE * max(places / units - rounds, 0)
-        return rounds * max(loading, arithmetic) * stalling / parts + starting + joining, width, parts
+        return rounds * max(loading, arithmetic) * stalling / parts + starting + joining
 
-    return min(map(choice, range(1, _MOST_SPLITS + 1)))[1:] if n else (row["ts_n"], 1)
+    return min(range(1, _MOST_SPLITS + 1), key=cost)
 
 
 def _tiles_down(rows: int, height: int, experts: int | None) -> int:
@@ -160,7 +172,7 @@ def _with_weights(
     if experts is not None:
         if experts > MOST_EXPERTS:
             raise Unsupported(f"the kernel takes at most {MOST_EXPERTS} experts, not {experts}")
-        constants["GROUPS"] = max(2 ** math.ceil(math.log2(experts + 1)), WAVE_SIZE)
+        constants["GROUPS"] = max(1 << (experts - 1).bit_length(), WAVE_SIZE)
     return others | {"weight": _along_rows(launches, weight.values), "weight_scale": weight.scales}, constants
 
 
