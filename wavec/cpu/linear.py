@@ -6,10 +6,12 @@ import numpy as np
 
 from wavec.cpu import mx
 from wavec.cpu.precision import widen
+from wavec.cpu.threads import CHUNK_ELEMENTS, parallel_map
 from wavec.references import Array
 from wavec.references.mx import BLOCK
 
 _BAND_ELEMENTS = 1 << 22
+_FEW_ROWS = 16
 
 
 def forward(x: Array, weight: Array, scales: Array, format: str, activations: str | None) -> Array:
@@ -17,8 +19,15 @@ def forward(x: Array, weight: Array, scales: Array, format: str, activations: st
     if activations:
         wide = mx.dequantize(*mx.quantize(x, activations), activations, wide.dtype)
     y = np.empty((len(x), len(weight)), wide.dtype)
-    for band in _bands(scales):
+
+    def multiply(band: slice) -> None:
         np.matmul(wide, mx.dequantize(weight[band], scales[band], format, wide.dtype).T, out=y[:, band])
+
+    if len(x) <= _FEW_ROWS:  # decoding takes the time, so each thread keeps its band in the cache
+        parallel_map(multiply, list(_bands(scales, CHUNK_ELEMENTS)))
+    else:
+        for band in _bands(scales):
+            multiply(band)
     return y
 
 
@@ -30,6 +39,6 @@ def backward(dy: Array, weight: Array, scales: Array, format: str) -> Array:
     return dx
 
 
-def _bands(scales: Array) -> Iterator[slice]:
-    height = max(_BAND_ELEMENTS // max(scales.shape[1] * BLOCK, 1), 1)
+def _bands(scales: Array, elements: int = _BAND_ELEMENTS) -> Iterator[slice]:
+    height = max(elements // max(scales.shape[1] * BLOCK, 1), 1)
     return (slice(first, first + height) for first in range(0, len(scales), height))

@@ -1,5 +1,8 @@
 """The MX formats on `[rows, columns]` arrays: decoded through tables, and multiplied by BLAS."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -38,17 +41,27 @@ def quantize(x: Array, format: str, rule: str = "floor") -> tuple[Array, Array]:
 
 
 def dequantize(codes: Array, scales: Array, format: str, dtype: DTypeLike = np.float32) -> Array:
-    bits, element = FORMATS[format].bits, FORMATS[format].element
+    bits = FORMATS[format].bits
     x = np.empty((len(codes), scales.shape[1] * BLOCK), dtype)
-    values = np.arange(2**bits, dtype=np.uint8).view(element).astype(np.float32).astype(dtype)
-    factors = np.append(np.ldexp(1.0, np.arange(NAN_SCALE) - SCALE_BIAS), np.nan).astype(dtype)
+    values, factors = _tables(format, np.dtype(dtype))
 
     def decode(rows: slice) -> None:
-        elements = values.take(_regroup(codes[rows], 8, bits)).reshape(-1, BLOCK)
+        fields = codes[rows] if bits in (4, 8) else _regroup(codes[rows], 8, bits)
+        elements = values.take(fields).view(dtype).reshape(-1, BLOCK)
         np.multiply(elements, factors[scales[rows]].reshape(-1, 1), out=x[rows].reshape(-1, BLOCK))
 
     parallel_map(decode, row_chunks(x))
     return x
+
+
+@cache
+def _tables(format: str, dtype: "np.dtype[Any]") -> tuple[Array, Array]:
+    """The value of each code, or for FP4 both values of each byte as one item; and that of each scale."""
+    bits, element = FORMATS[format].bits, FORMATS[format].element
+    values = np.arange(2**bits, dtype=np.uint8).view(element).astype(np.float32).astype(dtype)
+    if bits == 4:
+        values = values[_regroup(np.arange(256, dtype=np.uint8), 8, 4)].view(f"V{2 * dtype.itemsize}").ravel()
+    return values, np.append(np.ldexp(1.0, np.arange(NAN_SCALE) - SCALE_BIAS), np.nan).astype(dtype)
 
 
 def scaled_matmul(a: Array, a_scale: Array, b: Array, b_scale: Array, a_format: str, b_format: str) -> Array:

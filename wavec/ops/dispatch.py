@@ -1,6 +1,7 @@
 """Sends a call to torch's side if torch has anything to record or change, and else straight to its plan."""
 
 from collections.abc import Mapping
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from wavec.plans.buffers import Tensor, library_of, not_a_tensor
 from wavec.plans.op import Op
 from wavec.runtime.arrays import needs_derivative
 from wavec.runtime.selection import current_or_forwards
-from wavec.runtime.torch_internals import is_autocasting, is_intercepting
+from wavec.runtime.torch_internals import any_requires_grad, is_autocasting, is_intercepting
 
 
 def call(record: type[Op[Any]], options: Any, inputs: Mapping[str, Any]) -> list[Tensor]:
     """The outputs of an op. Optional inputs that are not given may be None."""
-    library = library_of(inputs[record.input_names[0]])
-    if library is not np and _concerns_torch(library, inputs):
+    library = library_of(first := inputs[record.input_names[0]])
+    if library is not np and _concerns_torch(library, first, inputs):
         import wavec.ops.torch_ops as torch_ops
 
         return torch_ops.call(record, options, inputs)
@@ -54,16 +55,10 @@ def constant(value: Any, like: Tensor, shape: tuple[int, ...] = ()) -> Any:
     return library.full(shape, value, dtype=library.float32, device=like.device)
 
 
-def _concerns_torch(torch: Any, inputs: Mapping[str, Any]) -> bool:
+def _concerns_torch(torch: Any, first: Tensor, inputs: Mapping[str, Any]) -> bool:
     if is_intercepting() or is_autocasting() or torch.are_deterministic_algorithms_enabled():
         return True
-    plain_types, records = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled()
-    for value in inputs.values():
-        if value is None:
-            continue
-        if type(value) in plain_types:
-            if (records and value.requires_grad) or value.is_meta:
-                return True
-        elif type(value) is not int:
-            return True
-    return False
+    values = inputs.values()
+    if not {torch.Tensor, torch.nn.Parameter, int, NoneType}.issuperset(map(type, values)):
+        return True
+    return bool(first.is_meta or (torch.is_grad_enabled() and any_requires_grad(values)))

@@ -1,6 +1,6 @@
 """`flex_attention`: attention with the user's own functions of scores and positions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from wavec.errors import Unsupported
 from wavec.ops.attention import heads_first, in_order_of_memory
 from wavec.ops.dispatch import call, number, shape_of
 from wavec.ops.naming import named
+from wavec.ops.purity import state_of
 from wavec.ops.tracing import Tracer
 from wavec.plans.buffers import Tensor, library_of
 from wavec.plans.records.attention import FlexForward
@@ -17,6 +18,9 @@ from wavec.references.traces import CAPTURED
 
 _ONE_BLOCK = 1 << 30  # torch's size of a block for a mask that hides none
 _IDENTITY = "score float"
+_MOST_TEXTS = 1024
+
+_texts: dict[Hashable, str] = {}  # of the mods whose state is known
 
 
 @named(q="query", k="key", v="value")
@@ -45,30 +49,28 @@ def flex_attention(
     if k[0] == v[0] == 1 != q[0]:
         key, value = (library_of(each).broadcast_to(each, (q[0], *each.shape[1:])) for each in (key, value))
     inputs = {"q": query, "k": key, "v": value, "sinks": sinks}
-    options = AttentionOptions(
-        "bhsd",
-        None if scale is None else number("scale", scale),
-        rounding=rounding,
-        deterministic=bool(deterministic),
-    )
+    scale = None if scale is None else number("scale", scale)
     library = library_of(query)
     is_compiling = library is not np and library.compiler.is_compiling()
     trace = library.compiler.disable(_trace) if is_compiling else _trace
     mods, tensors = trace(query, key, score_mod, block_mask)
-    inputs, options = in_order_of_memory(inputs | tensors, options._replace(**mods))
+    options = AttentionOptions("bhsd", scale, rounding=rounding, deterministic=bool(deterministic), **mods)
+    inputs, options = in_order_of_memory(inputs | tensors, options)
     out, lse = call(FlexForward, options, inputs)
     return (heads_first(out, options), lse) if return_lse else heads_first(out, options)
 
 
 def _trace(query: Tensor, key: Tensor, score_mod: Any, mask: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options and the inputs that stand for the mods and the block mask."""
-    tracer, options, inputs = Tracer(query), dict[str, Any](), dict[str, Any]()
-    if score_mod is not None and (text := tracer.trace("score_mod", score_mod)) != _IDENTITY:
+    options: dict[str, Any]
+    inputs: dict[str, Any]
+    tracer, options, inputs = Tracer(query), {}, {}
+    if score_mod is not None and (text := _text(tracer, "score_mod", score_mod)) != _IDENTITY:
         options["score_mod"] = text
     if mask is not None:
         if not hasattr(mask, "kv_indices"):
             raise Unsupported(f"flex_attention: block_mask must be a BlockMask, not {type(mask).__name__}")
-        if (text := tracer.trace("mask_mod", mask.mask_mod)) != "constant bool 1":
+        if (text := _text(tracer, "mask_mod", mask.mask_mod)) != "constant bool 1":
             options["mask_mod"] = text
     if mask is not None and min(mask.BLOCK_SIZE) < _ONE_BLOCK:
         if tuple(mask.seq_lengths) != (lengths := (query.shape[2], key.shape[2])):
@@ -83,3 +85,17 @@ def _trace(query: Tensor, key: Tensor, score_mod: Any, mask: Any) -> tuple[dict[
         for each in tracer.captured
     ]
     return options, inputs | dict(zip(CAPTURED, captured, strict=False))
+
+
+def _text(tracer: Tracer, role: str, mod: Any) -> str:
+    """Tracing takes several times as long as the rest of a call."""
+    if (state := state_of(mod)) is None:
+        return tracer.trace(role, mod)
+    key = role, state, tracer.library is np or (tracer.library.is_grad_enabled(),)
+    if (text := _texts.get(key)) is None:
+        text = tracer.trace(role, mod)
+        if len(_texts) >= _MOST_TEXTS:
+            _texts.clear()
+        if not tracer.captured:  # as it would a tensor that the mod has made
+            _texts[key] = text
+    return text

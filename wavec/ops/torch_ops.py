@@ -139,7 +139,7 @@ def _differentiate(ctx: Any, upstream: Sequence[Tensor | None]) -> tuple[Tensor 
         gradients = op.gradients(saved, dict(zip(op.outputs, upstream, strict=True)), wanted, _call_on_saved)
     if missing := [name for name in wanted if name not in gradients]:
         raise Unsupported(f"{op.name} does not compute the gradient of {' or '.join(missing)}")
-    return tuple(map(gradients.get, slots))  # type: ignore[arg-type]
+    return tuple(map(gradients.get, slots))
 
 
 def _call_on_saved(record: Record, options: Any, saved: Tensors) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """Every private name of torch that wavec uses. Call these only once someone else has imported torch."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
@@ -36,6 +36,10 @@ def is_intercepting() -> bool:
         or torch.autograd.profiler._is_profiler_enabled
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def any_requires_grad(values: Iterable[Any]) -> bool:
+    return _modules["torch"]._C._any_requires_grad(*values)  # type: ignore[no-any-return]
 
 
 def is_autocasting() -> bool:

@@ -107,7 +107,7 @@ class AttentionOp(Op[AttentionOptions]):
         pairs = sizes.batch * sizes.queries * sizes.keys
         if indices:
             queries, keys = (np.diff(indices[f"cu_seqlens_{name}"].astype(np.int64)) for name in "qk")
-            pairs = int(queries @ keys)
+            pairs = int(np.dot(queries, keys))
         over_keys, over_values = (3, 2) if "do" in self.inputs else (1, 1)
         return 2 * sizes.heads * pairs * (over_keys * sizes.dim + over_values * sizes.value_dim)
 
