@@ -87,15 +87,14 @@ class Ordering(Op):
 
     tile: InRegisters
     axis: int
-    keep: int  # the result's size along the axis, a power of two
     effects = Effect.NONE
     ignores_padding = True
 
-    def result_type(self) -> ir.Type:
-        shape = resized(self.tile, self.axis, self.keep)
+    def _type(self, keep: int) -> ir.Type:
+        shape = resized(self.tile, self.axis, keep)
         size = shape_of(self.tile)[self.axis]
-        if size != lowest_bit(size) or self.keep < 1 or size % self.keep:
-            refuse(f"cannot keep {self.keep} of the {size} sorted keys of {describe(self.tile)}")
+        if size != lowest_bit(size) or keep < 1 or size % keep:
+            refuse(f"cannot keep {keep} of the {size} sorted keys of {describe(self.tile)}")
         return types.reshaped(self.tile, shape)
 
     def tied(self) -> Sequence[ir.Value]:
@@ -103,32 +102,55 @@ class Ordering(Op):
 
 
 class Sort(Ordering, name="sort"):
-    """The `keep` least keys, in order."""
+    """The `keep` least keys, in order. That is a power of two."""
+
+    keep: int
+
+    def result_type(self) -> ir.Type:
+        return self._type(self.keep)
 
     def digits_by_cost(self, layout: Layout) -> list[Digit]:
         """The axis's digits: local ones, then those of lanes, then those of waves."""
         spread = [digit for digit in layout.threads if digit and digit.axis == self.axis]
         return [*(digit for digit in digits(layout.shape, self.axis) if digit not in spread), *spread]
 
-    def renumbered(self, layout: Layout) -> Layout:
-        """The order of the input does not matter, so the digits that a network uses most can be local."""
-        new = dict(zip(self.digits_by_cost(layout), digits(layout.shape, self.axis), strict=True))
-        return layout.mapped(layout.shape, lambda digit: new.get(digit, digit))
-
     def result_layout(self, operand: Layout) -> Layout:
-        return self.renumbered(operand).resized(shape_of(self.result))
+        """The order of the input does not matter, so the digits that a network uses most can be local."""
+        new = dict(zip(self.digits_by_cost(operand), digits(operand.shape, self.axis), strict=True))
+        layout = operand.mapped(operand.shape, lambda digit: new.get(digit, digit))
+        heirs = inherited_digits(layout, self.axis, self.keep)
+        return layout.mapped(
+            shape_of(self.result), lambda d: None if d in heirs.values() else heirs.get(d, d)
+        )
+
+
+def inherited_digits(layout: Layout, axis: int, keep: int) -> dict[Digit, Digit]:
+    """Two lanes that merge their least keys split them, so each lane digit takes a local digit's place."""
+    merged = sorted(digit for digit in layout.lanes if digit and digit.axis == axis and digit.step >= keep)
+    local = [digit for digit in layout.local_digits(axis) if digit.step < keep]
+    return dict(zip(merged, reversed(local), strict=False))
 
 
 class Comparators(Ordering, name="comparators"):
     """A sorting network. For each mask in turn, element `i` meets `i ^ mask`, and the lower gets the lesser.
 
-    If the mask reaches `keep`, both get it, and its highest digit counts no more.
+    If the mask's entry in `drops` is a digit's step, both get it, and elements with that digit count no more.
+    `kept` has the steps that are left, in their order in the result.
     """
 
     masks: tuple[int, ...]
+    drops: tuple[int, ...]
+    kept: tuple[int, ...]
+
+    def result_type(self) -> ir.Type:
+        if len(self.masks) != len(self.drops):
+            refuse("each comparison of a network needs an entry in `drops`")
+        return self._type(1 << len(self.kept))
 
     def result_layout(self, operand: Layout) -> Layout:
-        return operand.resized(shape_of(self.result))
+        new = {Digit(self.axis, step): Digit(self.axis, 1 << power) for power, step in enumerate(self.kept)}
+        shape = resized(self.tile, self.axis, 1 << len(self.kept))
+        return operand.mapped(shape, lambda digit: new.get(digit) if digit.axis == self.axis else digit)
 
 
 class Flip(Op, name="flip"):

@@ -1,5 +1,6 @@
 """Sending tokens to a mixture's experts: a stable counting sort, whose blocks are counted and then placed."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -99,39 +100,43 @@ def route(
     gates: wl.Tensor,
     gather: wl.Tensor,
     scatter: wl.Tensor,
-    table: wl.Tensor,
+    histogram: wl.Tensor,
+    offsets: wl.Tensor,
     schedule: wl.Tensor,
     MULTIPLE: wl.Const,
     EXPERTS: wl.Const,
     BLOCK: wl.Const,
     WAVES: wl.Const,
 ):
-    """`table` gets each expert's total, last row and last block, and `schedule` each block's owner."""
+    """`offsets` gets each expert's first row and first block, and `schedule` each block's owner."""
+    own_scores = wl.load(scores.tile(wl.workgroup(0) * BLOCK, (BLOCK,)))
     assignments, places, totals, starts = _sorted(chosen, counts, EXPERTS, BLOCK, 1)
-    gates[places], gather[places], scatter[assignments] = scores[assignments], assignments, places
     blocks = wl.cdiv(totals, MULTIPLE)
-    ends, used = wl.cumsum(blocks, 0), blocks.sum()
+    ends = wl.cumsum(blocks, 0)
     for number in range(wl.workgroup(0), blocks.max(), wl.workgroups(0)):
         wl.store(schedule.at(ends - blocks + number), number << 16 | wl.arange(EXPERTS), mask=number < blocks)
     if wl.workgroup(0) == wl.workgroups(0) - 1:
-        for row, values in enumerate([totals, starts + totals, ends]):
-            wl.store(table[row].tile(1, (EXPERTS,)), values)
-        wl.store(table.tile(0, 0, (3, 1)), 0)
-        wl.store(schedule.tile(used, (EXPERTS,)), -1)
+        wl.store(schedule.tile(ends[-1], (EXPERTS,)), -1)
+        wl.store(histogram.tile(0, (EXPERTS,)), totals)
+        bounds = wl.concatenate([wl.zeros((2, 1), wl.i32), wl.stack([starts + totals, ends])], 1)
+        wl.store(offsets.tile(0, 0, bounds.shape), bounds)
+    gates[places], gather[places], scatter[assignments] = own_scores[assignments % BLOCK], assignments, places
 
 
 def aiter_moe_routing(logits: Any, top: int, *, tokens: int = 32, waves: int = 4) -> Any:
-    (rows, experts), total, ints = logits.shape, len(logits) * top, {"dtype": torch.int32}
+    (rows, experts), total = logits.shape, len(logits) * top
     multiple = min(max(1 << (total // experts - 1).bit_length(), 16), 128)
-    scores, gates = logits.new_empty(2, total)
-    chosen, gather, scatter = logits.new_empty(3, total, **ints)
-    counts, table = (
-        logits.new_empty(wl.cdiv(rows, tokens), experts, **ints),
-        logits.new_empty(3, experts + 1, **ints),
+    integers = partial(logits.new_empty, dtype=torch.int32)
+    scores, gates = (logits.new_empty(total) for _ in range(2))
+    chosen, gather, scatter = (integers(total) for _ in range(3))
+    counts = integers(wl.cdiv(rows, tokens), experts)
+    tables = (
+        integers(experts),
+        integers(2, experts + 1),
+        integers(experts + max(total - experts, 0) // multiple),
     )
-    schedule = logits.new_empty(experts + max(total - experts, 0) // multiple, **ints)
     program = wavec.compile(choose, TOP=top, EXPERTS=experts, TOKENS=tokens, WAVES=waves)
     program.launch(logits, chosen.view(rows, top), scores.view(rows, top), counts, grid=len(counts))
     program = wavec.compile(route, MULTIPLE=multiple, EXPERTS=experts, BLOCK=tokens * top, WAVES=waves)
-    program.launch(chosen, scores, counts, gates, gather, scatter, table, schedule, grid=len(counts))
-    return gates, table[0, 1:], gather.long() // top
+    program.launch(chosen, scores, counts, gates, gather, scatter, *tables, grid=len(counts))
+    return gates, tables[0], gather.long() // top

@@ -90,7 +90,7 @@ def top_p(
         wl.store(window, wl.where((key < prefix.to(wl.u32)) | fits, x, -inf))
 
 
-def vllm_top_p(logits: Any, p: Any, *, block: int = 16384, waves: int = 8) -> Any:
+def vllm_top_p(logits: Any, p: Any, *, block: int = 10240, waves: int = 8) -> Any:
     rows, blocks, steps = len(logits), wl.cdiv(logits.shape[1], block), len(_DIGITS) + 1
     peaks, masses = p.new_empty(rows, blocks), p.new_empty(steps, rows, blocks, 1 << _DIGITS[0][1])
     found = p.new_empty(steps, rows, dtype=torch.int32), p.new_empty(steps, rows)

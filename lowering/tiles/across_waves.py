@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from wavec.dialect import array_ops, axis_ops, ops, types
 from wavec.dialect.build import before, replace, walk
+from wavec.dialect.definition import Op
 from wavec.dialect.layout import Layout, layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import coordinates, scalars
@@ -84,7 +86,7 @@ def _take(take: axis_ops.Take) -> None:
 
 
 # Sorts and flips may leave a `tile.take`.
-_REWRITES = (
+_REWRITES: Sequence[tuple[type[Op], Callable[[Any], None]]] = (
     (axis_ops.Combining, _combining),
     (axis_ops.Sort, expand_sort),
     (axis_ops.Flip, _flip),

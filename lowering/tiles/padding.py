@@ -119,6 +119,8 @@ def _mask_padding(op: Op, shapes: _Shapes) -> None:
 
 
 def _can_pad(op: ir.Operation) -> bool:
+    if issubclass(kind_of(op), ops.Slice | ops.Concatenate) and 1 < types.bits_of(op.result) < 8:
+        return False  # its elements might have to move one by one
     return kind_of(op).ignores_padding or kind_of(op) in _mask_padding.registry
 
 
@@ -149,7 +151,7 @@ def _reduce(reduce: ops.Reduce, shapes: _Shapes) -> None:
 def _slice(part: ops.Slice, shapes: _Shapes) -> None:
     tile = part.tile
     for axis, start in enumerate(part.start):
-        tile = _rolled(tile, axis, start, part.shape[axis])
+        tile = _shifted(tile, axis, start, part.shape[axis])
     if types.is_shared(part.result) and not types.is_shared(tile):
         tile = ops.Share(tile).emit()
     _replace(part.result, tile, shapes)
@@ -161,7 +163,7 @@ def _concatenate(op: ops.Concatenate, shapes: _Shapes) -> None:
         return
     joined, start = None, 0
     for tile in op.tiles:
-        part = _rolled(tile, op.axis, -start, types.shape_of(op.result)[op.axis])
+        part = _shifted(tile, op.axis, -start, types.shape_of(op.result)[op.axis])
         joined = _select_below(start, op.axis, joined, part) if start else part
         start += shapes[tile][op.axis]
     _replace(op.result, joined, shapes)
@@ -194,7 +196,7 @@ def _combining(op: axis_ops.Scan | axis_ops.Fold, shapes: _Shapes) -> None:
     tiles = [_flipped(tile, axis, size) for tile in tiles] if op.reverse else tiles
     scanned = axis_ops.Scan(op.combine, [*tiles, *op.captured], op.count, axis).emit_all()
     for old, new in zip(op.op.results, scanned, strict=True):
-        _replace(old, _rolled(new, axis, size - 1, 1) if is_fold else _flipped(new, axis, size), shapes)
+        _replace(old, _shifted(new, axis, size - 1, 1) if is_fold else _flipped(new, axis, size), shapes)
 
 
 def _flipped(tile: ir.Value, axis: int, size: int) -> ir.Value:
@@ -211,16 +213,18 @@ def _select_below(limit: int, axis: int, first: ir.Value, rest: ir.Value) -> ir.
     return scalars.choose(_below(limit, types.shape_of(rest), axis), first, rest)
 
 
-def _rolled(tile: ir.Value, axis: int, start: int, size: int) -> ir.Value:
-    """`size` elements along an axis from `start` on, going round at its end."""
+def _shifted(tile: ir.Value, axis: int, start: int, size: int) -> ir.Value:
+    """`size` elements along an axis from `start` on. Those beyond its ends may be anything."""
     shape = types.shape_of(tile)
-    start %= shape[axis]
-    (copies,) = _padded([-(-(start + size) // shape[axis])])
-    if copies > 1:
-        tile = ops.Read(tile).emit() if types.is_shared(tile) else tile
-        tile = ops.Concatenate([tile] * copies, axis).emit()
-    first, wanted = Digit(axis, start).coordinate(len(shape)), with_axis(shape, axis, size)
-    return tile if copies * shape[axis] == size else ops.Slice(tile, first, wanted).emit()
+    wanted = with_axis(shape, axis, size)
+    if 0 <= start <= shape[axis] - size:
+        first = Digit(axis, start).coordinate(len(shape))
+        return tile if wanted == shape else ops.Slice(tile, first, wanted).emit()
+    tile = ops.Read(tile).emit() if types.is_shared(tile) else tile
+    if shape[axis] == 1:
+        return ops.Broadcast(tile, wanted).emit()
+    sources = coordinates.with_constant("addi", ops.Iota(wanted, axis).emit(), start)
+    return axis_ops.Take(tile, sources, axis).emit()
 
 
 def _replace(old: ir.Value, tile: ir.Value, shapes: _Shapes) -> None:

@@ -23,34 +23,45 @@ def extreme(kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
 def expand_sort(sort: axis_ops.Sort) -> None:
     tile, axis, keep = _renumbered(sort), sort.axis, sort.keep
     layout = layout_of(tile)
-    size = layout.shape[axis]
-    in_wave = size >> len(layout.across_waves(axis))
-    if keep >= in_wave:
-        tile = _compare(tile, axis, [*_sorting(keep), *_halving(keep, size)], keep)
+    shape, parts = layout.shape, 1 << len(layout.across_waves(axis))
+    if keep * parts >= shape[axis]:
+        tile = _least_across_waves(tile, axis, keep)
     else:  # each wave finds its own least keys, and then every wave finds the least of those
-        shape, parts = layout.shape, size // in_wave
-        tile = _reshaped(tile, with_axis(shape, axis, parts, in_wave))
-        tile = _compare(tile, axis + 1, [*_sorting(keep), *_halving(keep, in_wave)], keep)
+        tile = _reshaped(tile, with_axis(shape, axis, parts, shape[axis] // parts))
+        tile = _least_in_wave(tile, axis + 1, keep, list(_sorting(keep)))
         tile = _reshaped(tile, with_axis(shape, axis, parts * keep))
         if parts > 1:
-            tile = ops.Convert(tile).emit(_within_wave(layout_of(tile), axis))
-            tile = _compare(tile, axis, list(_halving(keep, parts * keep)), keep)
+            tile = _least_in_wave(ops.Convert(tile).emit(_within_wave(layout_of(tile), axis)), axis, keep, [])
     replace(sort.op, ops.Convert(tile).emit(layout_of(sort.result)))
 
 
-def _merging(length: int) -> list[int]:
-    """The masks that sort bitonic runs of this length."""
-    return [1 << power for power in reversed(range(log2(length)))]
+def _steps(length: int) -> list[int]:
+    return [1 << power for power in range(log2(length))]
 
 
 def _sorting(length: int) -> Iterator[int]:
-    for half in reversed(_merging(length)):
-        yield from (2 * half - 1, *_merging(half))
+    """The masks that sort runs of this length."""
+    for half in _steps(length):
+        yield from (2 * half - 1, *reversed(_steps(half)))
 
 
-def _halving(keep: int, size: int) -> Iterator[int]:
-    for power in range(log2(keep), log2(size)):
-        yield from (1 << power | keep - 1, *_merging(keep))
+def _network(tile: ir.Value, axis: int, masks: list[int], drops: dict[int, int], kept: list[int]) -> ir.Value:
+    dropped = tuple(drops.get(place, 0) for place in range(len(masks)))
+    network = axis_ops.Comparators(tile, axis, tuple(masks), dropped, tuple(kept))
+    return network.emit(network.result_layout(layout_of(tile)))
+
+
+def _least_in_wave(tile: ir.Value, axis: int, keep: int, masks: list[int]) -> ir.Value:
+    """Goes on from masks that leave runs of `keep` sorted."""
+    layout, run, drops = layout_of(tile), _steps(keep), {}
+    heirs = axis_ops.inherited_digits(layout, axis, keep)
+    for step in _steps(layout.shape[axis])[len(run) :]:
+        drops[len(masks)] = dropped = heirs.get(Digit(axis, step), Digit(axis, step)).step
+        masks = [*masks, step + sum(run)]
+        run = [step if each == dropped else each for each in run]
+        # The second of two lanes that split a run has its half in reverse.
+        masks += [each | dropped - 1 if each == step else each for each in reversed(run)]
+    return _network(tile, axis, masks, drops, run)
 
 
 def _reshaped(tile: ir.Value, shape: types.Shape) -> ir.Value:
@@ -58,7 +69,7 @@ def _reshaped(tile: ir.Value, shape: types.Shape) -> ir.Value:
 
 
 def _renumbered(sort: axis_ops.Sort) -> ir.Value:
-    """The keys, each where it is, under the coordinates of `Sort.renumbered`."""
+    """The keys, each where it is, under coordinates whose lowest digits are the cheapest to compare along."""
     layout, axis = layout_of(sort.tile), sort.axis
     highest_first = digits(layout.shape, axis)[::-1]
     split = _reshaped(sort.tile, with_axis(layout.shape, axis, *[2] * len(highest_first)))
@@ -79,16 +90,15 @@ def _within_wave(layout: Layout, axis: int) -> Layout:
     return Layout(layout.shape, others.vector, tuple(lanes), others.waves)
 
 
-def _compare(tile: ir.Value, axis: int, masks: list[int], keep: int) -> ir.Value:
-    """Applies a network. Halvings between waves come only when no others do, and so drop nothing early."""
-    layout = layout_of(tile)
-    between_waves = sum(digit.step for digit in layout.across_waves(axis))
-    kept = layout.resized(with_axis(layout.shape, axis, keep))
-    if not between_waves:
-        return axis_ops.Comparators(tile, axis, keep, tuple(masks)).emit(kept)
+def _least_across_waves(tile: ir.Value, axis: int, keep: int) -> ir.Value:
+    """For runs that fill a wave or more. No comparison is then spared by dropping keys early."""
+    layout, masks = layout_of(tile), list(_sorting(keep))
+    steps, between_waves = _steps(layout.shape[axis]), sum(digit.step for digit in layout.across_waves(axis))
+    for step in steps[log2(keep) :]:
+        masks += [step | keep - 1, *reversed(_steps(keep))]
     for crosses, group in itertools.groupby(masks, lambda mask: bool(mask & between_waves)):
         if not crosses:
-            tile = axis_ops.Comparators(tile, axis, layout.shape[axis], tuple(group)).emit(layout)
+            tile = _network(tile, axis, list(group), {}, steps)
         for mask in group if crosses else ():
             own = coordinates.iota(layout, axis)
             other = axis_ops.Take(tile, coordinates.with_constant("xori", own, mask), axis).emit(layout)
@@ -99,4 +109,5 @@ def _compare(tile: ir.Value, axis: int, masks: list[int], keep: int) -> ir.Value
                 )
                 lesser = scalars.choose(is_upper, extreme("max", tile, other), lesser)
             tile = lesser
-    return ops.Slice(tile, (0,) * len(layout.shape), kept.shape).emit(kept)
+    shape = with_axis(layout.shape, axis, keep)
+    return ops.Slice(tile, (0,) * len(shape), shape).emit(layout.resized(shape))

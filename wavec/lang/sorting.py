@@ -21,7 +21,7 @@ def sort(x: Tile, axis: int = -1, descending: bool = False) -> Tile:
         return _first(x, axis, x.shape[axis], descending)[0]
     # Equal integers cannot be told apart, so they need no index.
     wide = dtypes.integer(max(x.dtype.bits, 32), signed=True)
-    flipped = (wide.lowest if x.dtype in (u32, u64) else 0) ^ -bool(descending)
+    flipped = (int(wide.lowest) if x.dtype in (u32, u64) else 0) ^ -bool(descending)
     keys = _least(x.to(wide) ^ flipped, axis, x.shape[axis])
     return (keys ^ flipped).to(x.dtype)
 

@@ -26,12 +26,12 @@ def _comparators(op: axis_ops.Comparators, thread: Thread) -> Fragment:
     steps = _lane_steps(layout, axis)
     keys = {at: source.at(at) for at in layout.with_vector([]).chunks}
 
-    def compared(at: Coordinate, mask: int) -> ir.Value:
+    def compared(at: Coordinate, mask: int, dropped: int) -> ir.Value:
         own, top = keys[at], 1 << log2(mask)
         other = keys[with_axis(at, axis, at[axis] ^ mask & ~sum(steps))]
         other = lanes.exchanged(other, sum(bit for step, bit in steps.items() if mask & step))
-        if top not in steps or top >= op.keep:
-            return extreme("max" if at[axis] & top else "min", own, other)
+        if top not in steps or dropped:
+            return extreme("max" if at[axis] & top and not dropped else "min", own, other)
         is_upper = scalars.compare("ne", scalars.binary("andi", thread.id, steps[top]), 0)
         if isinstance(own.type, ir.FloatType):
             is_less = value("arith.cmpf", [own, other], types.integer(1), predicate=_LESS)
@@ -39,10 +39,14 @@ def _comparators(op: axis_ops.Comparators, thread: Thread) -> Fragment:
             is_less = scalars.compare("slt", own, other)
         return scalars.choose(scalars.binary("xori", is_less, is_upper), own, other)
 
-    for mask in op.masks:
-        dropped = 1 << log2(mask) if mask >= op.keep else 0
-        keys = {at: compared(at, mask) for at in keys if not at[axis] & dropped}
-    return of_elements(layout_of(op.result), keys.__getitem__)
+    def kept(at: Coordinate) -> ir.Value:
+        return keys[
+            with_axis(at, axis, sum(step for power, step in enumerate(op.kept) if at[axis] >> power & 1))
+        ]
+
+    for mask, dropped in zip(op.masks, op.drops, strict=True):
+        keys = {at: compared(at, mask, dropped) for at in keys if not at[axis] & dropped}
+    return of_elements(layout_of(op.result), kept)
 
 
 @lower.register
