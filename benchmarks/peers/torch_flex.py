@@ -8,17 +8,18 @@ import dataclasses
 import hashlib
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
 
 import jinja2
 import torch
-from torch._inductor.kernel.flex.common import load_flex_template
-from torch._inductor.template_heuristics.triton import ROCmConfigHeuristic
 
 from benchmarks.cache import CACHE, write_whole
 from benchmarks.peers.checkouts import script
 
+_TEMPLATES = Path(torch.__file__).parent / "_inductor" / "kernel" / "flex" / "templates"
 _LISTS = {
     "KV_NUM_BLKS": "kv_num_blocks",
     "KV_IDX": "kv_indices",
@@ -45,7 +46,13 @@ class TritonMods(NamedTuple):
 
 
 def default_config(target: str, dim: int, backward: bool) -> dict[str, int]:
-    with mock.patch("torch.cuda.get_device_capability", lambda: (9, int(target[4]))):
+    from torch._inductor.template_heuristics.triton import ROCmConfigHeuristic  # once Triton has a driver
+
+    device = SimpleNamespace(gcnArchName=target)
+    capability = 9, int(target[4])
+    with mock.patch.multiple(
+        torch.cuda, get_device_capability=lambda: capability, get_device_properties=lambda _: device
+    ):
         heuristic = ROCmConfigHeuristic()
         choose = heuristic.get_flex_attn_bwd_configs if backward else heuristic.get_flex_attn_fwd_configs
         return dataclasses.asdict(choose(dim, torch.bfloat16)[-1]) | {"kpack": 1}
@@ -84,7 +91,7 @@ def launch(
             ("flex_attention", "utilities", "common"),
             (-(-queries // tiles["BLOCK_M"]), batch, heads),
         )
-    text = _render("".join(map(load_flex_template, parts)), arguments, list(captured), defines, mods)
+    text = _render("".join((_TEMPLATES / f"{part}.py.jinja").read_text() for part in parts), arguments, list(captured), defines, mods)
     path = CACHE / "flex" / f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:16]}.py"
     write_whole(path, text.encode())
     options = {name: value for name, value in config.items() if not name.startswith("block_")}

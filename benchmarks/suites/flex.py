@@ -162,10 +162,9 @@ def layers(seed: int) -> dict[str, Layer]:
 
 def rows(seed: int, target: str, checkouts: Checkouts) -> Iterator[Row]:
     for name, layer in layers(seed).items():
-        default = torch_flex.default_config(target, layer.dim, layer.backward)
-        tuned = default | (_TUNED_BACKWARD if layer.backward else _TUNED_FORWARD)
+        tuned = _TUNED_BACKWARD if layer.backward else _TUNED_FORWARD
         contenders = {"wavec": contender("wavec", target, layer, _wavec)}
-        for peer, config in {"torch": default, "torch, tuned": tuned}.items():
+        for peer, config in {"torch": {}, "torch, tuned": tuned}.items():
             build = partial(_torch, target, config)
             contenders[peer] = contender(peer, target, layer, build, partial(triton.use, target))
         yield Row(name, target, layer.flops, "bf16", layer.bytes, contenders)
@@ -202,6 +201,7 @@ def _torch(target: str, config: Mapping[str, int], p: Layer, inputs: Arrays) -> 
     out, dq, dk, dv = map(torch.empty_like, (q, q, k, v))
     shared = {"Q": q, "K": k, "V": v, "LSE": torch.ones(q.shape[:3])}
     launch = partial(torch_flex.launch, captured=variant.captured, mods=variant.in_triton, mask=mask)
+    config = torch_flex.default_config(target, p.dim, p.backward) | dict(config)
     if not p.backward:
         launch(shared | {"RESULT": out}, config=config)
         return Case([], _results(out=out))

@@ -116,7 +116,7 @@ def dqdkdv(
     v: wl.Tensor[4],
     do: wl.Tensor[4],
     statistics: StatisticsTensor,
-    dq: wl.Tensor[4] | None,
+    dq: wl.Tensor | None,
     dk: wl.Tensor[4],
     dv: wl.Tensor[4],
     longest_k: wl.i32,
@@ -142,6 +142,8 @@ def dqdkdv(
     (k, v), (dk, dv) = features.by_key(batch, kv_head, k, v), features.by_key(batch, split, dk, dv)
     if column >= k.shape[0]:
         return
+    if dq is not None and dq.ndim == 3:  # rows a constant apart save the registers of their addresses
+        dq = dq.reshape(dq.shape[0], dq.shape[1], -1, features.DIM)
     values = wl.load(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
     key_parts, keys_for_dq = hold_keys(k, column, BLOCK_K, features.DIM, KEY_HALVES_IN_LDS)
     key_sums, value_sums = wl.zeros((BLOCK_K, features.DIM)), wl.zeros(values.shape)

@@ -30,12 +30,26 @@ def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coars
             value = scores if step.op == "score" else getattr(at, step.op)
         elif step.op == "div" and operands[1].shape != at.shape:  # few reciprocals then serve many scores
             value = operands[0] * (1.0 / operands[1])
+        elif step.op in ("le", "lt") and _is_distance_to_constant(steps, step):
+            (first, second), reach = (
+                steps[steps[step.operands[0]].operands[0]].operands,
+                steps[step.operands[1]].number,
+            )
+            reach -= step.op == "lt"
+            value = (values[first] + reach - values[second]).to(wl.u32) <= 2 * reach
         elif step.op == "tanh" and is_coarse and _is_small_cap(steps, len(values)):
             value = wl.tanh(operands[0], fast=True)
         else:
             value = compute(wl, steps, step, values)
         values.append(value.to(dtype))
     return values[-1]
+
+
+def _is_distance_to_constant(steps: list[Step], comparison: Step) -> bool:
+    """Whether it bounds `abs(a - b)`, as windows do. One unsigned comparison then stands for three steps."""
+    size, bound = (steps[index] for index in comparison.operands)
+    is_distance = (size.op, size.dtype) == ("abs", "int32") and steps[size.operands[0]].op == "sub"
+    return is_distance and bound.op == "constant" and 0 < bound.number < 1 << 30
 
 
 def _is_small_cap(steps: list[Step], index: int) -> bool:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from wavec.plans.buffers import dtype_name
 from wavec.references.traces import FLOAT
 
@@ -192,7 +194,7 @@ _BY_NAMES: dict[str, Function] = {
     "__abs__ abs absolute": partial(_of_same_type, "abs"),
     "__invert__ invert bitwise_not": partial(_of_same_type, "invert"),
     "round rint": partial(_of_same_type, "rint"),
-    "__pos__ positive clone contiguous squeeze": lambda t, input: input,
+    "__pos__ positive clone contiguous": lambda t, input: input,
     "logical_not": lambda t, input: input == 0,
     "where": _where,
     "masked_fill": lambda t, input, mask, value: _where(t, mask, t.symbol(value, input.kind), input),
@@ -246,6 +248,8 @@ _BY_NAMES: dict[str, Function] = {
 FUNCTIONS = {name: function for names, function in _BY_NAMES.items() for name in names.split()}
 # These take a captured tensor that an axis is left of, and are unrolled along it.
 VECTOR_FUNCTIONS: dict[str, Function] = {
+    "unsqueeze": lambda t, input, dim: t.rearranged(input, partial(np.expand_dims, axis=dim)),
+    "squeeze": lambda t, input, dim=None: t.rearranged(input, partial(np.squeeze, axis=dim)),
     "sum": _sum,
     "mean": lambda t, input, dim=None: _sum(t, input, dim) / math.prod(input.shape),
     "any": lambda t, input, dim=None: _reduction(lambda a, b: a | b, t, input.bool(), dim),

@@ -5,7 +5,6 @@ That takes microseconds, so every call traces anew, and no change to a closure o
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any, NoReturn
 
@@ -28,6 +27,7 @@ class Tracer:
 
     def __init__(self, like: Tensor) -> None:
         self.like, self.library = like, library_of(like)
+        self._differentiates = self.library is not np and self.library.is_grad_enabled()
         self.captured: list[Tensor] = []
         self._role, self._steps = "", dict[str, tuple[Step, "Symbol"]]()
 
@@ -39,8 +39,7 @@ class Tracer:
         ]
         if not callable(mod):
             self.refuse(f"{type(mod).__name__}, which is no function")
-        with nullcontext() if self.library is np else self.library.enable_grad():
-            result = self.symbol(mod(*symbols))
+        result = self.symbol(mod(*symbols))
         if is_mask and result.kind != "bool":
             raise Unsupported(f"flex_attention: mask_mod must return a bool, not {result.kind}")
         return self._text(result if is_mask else self.cast(result, FLOAT))
@@ -53,7 +52,7 @@ class Tracer:
         if (text := str(step)) not in self._steps:
             if len(self._steps) == MOST_STEPS:
                 raise Unsupported(f"flex_attention: {self._role} has over {MOST_STEPS} operations")
-            if kind == FLOAT and operands and self.library is not np and not self.library.is_grad_enabled():
+            if kind == FLOAT and operands and self._differentiates and not self.library.is_grad_enabled():
                 self.refuse("torch.no_grad or an autograd.Function")  # whose own backward would be lost
             self._steps[text] = step, Symbol(self, len(self._steps), kind)
         return self._steps[text][1]
@@ -137,6 +136,10 @@ class Tracer:
                 self.refuse(f"`{name}` with these arguments ({error})")
             raise
 
+    def rearranged(self, value: Any, function: Callable[[Any], Any]) -> Any:
+        """A symbol or a vector, with the axes that a function of NumPy's gives its elements."""
+        return Vector(self, function(value.elements() if value.shape else _boxed(value)))[()]
+
     def _operand(self, value: Any) -> Any:
         if is_torch_tensor(value):
             return Vector(self, value)[()]
@@ -179,6 +182,11 @@ class _Traced:
         tracer, name = next(each.tracer for each in given if isinstance(each, _Traced)), function.__name__
         if name == "__getitem__":
             return Vector(tracer, args[0])[args[1]]
+        if (
+            str(function) == "approx.tanh"
+        ):  # attn-gym's name for NVIDIA's instruction, in an autograd.Function
+            with tracer.library.enable_grad():
+                return tracer.call("tanh", *args)
         if not getattr(function, "__module__", None) or "_ops" not in function.__module__:
             return tracer.call(name, *args, **keywords or {})
         return tracer.refuse(f"the custom op `{function}`")

@@ -28,10 +28,19 @@ def plain_flex(q, k, v, score_mod=None, block_mask=None, scale=None):
     return out, scores.logsumexp(3).masked_fill(is_empty[..., 0], -torch.inf)
 
 
+def assert_within_bounds(found, exact, plain, dtype):
+    """An error may be twice plain attention's in `dtype`, plus a unit in the last place (32 in float32)."""
+    units = torch.finfo(dtype).eps * (1 if dtype.itemsize == 2 else 32)
+    for index, (ours, right, naive) in enumerate(zip(found, exact, plain, strict=True)):
+        if right.numel():
+            bound = 2 * (naive - right).abs().max() + units * right.abs().max().clamp(min=1 / 16)
+            share = (ours - right).abs().max() / bound
+            assert share <= 1, f"the error of result {index} is {share:.2f} of its bound"
+
+
 def check_flex(
     score_mod=None, block_mask=None, learned=(), sizes=(2, 2, 1, 100, 150, 32), dtype=torch.bfloat16
 ):
-    """An error may be twice plain attention's in `dtype`, plus a unit in the last place (32 in float32)."""
     (batch, heads, kv_heads, queries, keys, dim), generator = sizes, torch.Generator().manual_seed(0)
     shapes = [(heads, queries), (kv_heads, keys), (kv_heads, keys), (heads, queries)]
     *given, upstream = (torch.randn(batch, *shape, dim, generator=generator).to(dtype) for shape in shapes)
@@ -39,17 +48,12 @@ def check_flex(
     def results(function, dtype, **keywords):
         inputs = [each.to(dtype).detach().requires_grad_() for each in given]
         out, lse = function(*inputs, score_mod, block_mask, **keywords)
-        gradients = torch.autograd.grad(out, [*inputs, *learned], upstream.to(dtype), materialize_grads=True)
+        gradients = torch.autograd.grad(
+            out, [*inputs, *learned], upstream.to(dtype), materialize_grads=True, retain_graph=True
+        )
         return lse, [each.double() for each in (out, *gradients)]
 
     lse, found = results(ops.flex_attention, dtype, enable_gqa=True, return_lse=True)
     (right_lse, right), (_, plain) = results(plain_flex, torch.float64), results(plain_flex, dtype)
     torch.testing.assert_close(lse.double(), right_lse, rtol=1e-4, atol=1e-4)
-    units = torch.finfo(dtype).eps * (1 if dtype.itemsize == 2 else 32)
-    for name, ours, exact, naive in zip(
-        ("out", "dq", "dk", "dv", *range(16)), found, right, plain, strict=False
-    ):
-        bound = 2 * (naive - exact).abs().max() + units * exact.abs().max().clamp(min=1 / 16)
-        assert (ours - exact).abs().max() <= bound, (
-            f"{name}: {(ours - exact).abs().max() / bound:.2f} of its bound"
-        )
+    assert_within_bounds(found, right, plain, dtype)

@@ -101,8 +101,11 @@ def test_a_new_length_changes_no_constant():
 
 def test_the_workspace_of_each_backward():
     rows = 2 * 256
-    sizes = [plan("attention_bwd", s=256, h=2, d=64, **options).workspace_bytes for options, _ in BACKWARDS]
-    assert sizes == [12 * rows + 4 * rows * 64, 12 * rows, 12 * rows, 12 * rows]
+    sizes = [
+        plan("attention_bwd", "gfx942", s=256, h=2, d=64, **options).workspace_bytes
+        for options, _ in BACKWARDS
+    ]
+    assert sizes == [16 * rows + 4 * rows * 64, 16 * rows, 16 * rows, 16 * rows]
 
 
 @pytest.mark.parametrize(
@@ -126,10 +129,10 @@ def test_a_refusal_names_its_reason(name, target, defines, reason):
 
 
 def test_a_new_row_needs_no_code(tmp_path, monkeypatch):
-    (tmp_path / "gfx950").mkdir()
-    (tmp_path / "gfx950" / "odo.csv").write_text("Version;Hdim Q;Hdim V;TS odo\r\n1;64;64;8\r\n")
-    before = plan("attention_bwd", d=128).stages[0]
+    (tmp_path / "gfx942").mkdir()
+    (tmp_path / "gfx942" / "odo.csv").write_text("Version;Hdim Q;Hdim V;TS odo\r\n1;64;64;8\r\n")
+    before = plan("attention_bwd", "gfx942", d=128).stages[0]
     monkeypatch.setenv("WAVEC_REGISTRIES", str(tmp_path))
-    stage = plan("attention_bwd", d=64, s=80, h=1).stages[0]
+    stage = plan("attention_bwd", "gfx942", d=64, s=80, h=1).stages[0]
     assert (stage.constants["BLOCK_Q"], stage.grid) == (8, (10, 1, 1))
-    assert plan("attention_bwd", d=128).stages[0] == before
+    assert plan("attention_bwd", "gfx942", d=128).stages[0] == before

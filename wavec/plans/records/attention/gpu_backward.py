@@ -6,7 +6,7 @@ from typing import Any
 
 from wavec.plans.launches import Request, cdiv, round_up
 from wavec.plans.records.attention import registries
-from wavec.plans.records.attention.gpu import MOST_SPLITS, ROW_TILE, Launches
+from wavec.plans.records.attention.gpu import LONGEST_SEQUENCE, MOST_SPLITS, ROW_TILE, Launches
 from wavec.plans.records.attention.shapes import AttentionOp
 from wavec.plans.registry import Row
 from wavec.plans.stages import KernelStage
@@ -51,7 +51,7 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
         section = _section(launches, dq_row, launches.query_tiles(dq_row["dq_ts_qo"]))
         arguments = shared | for_statistics | captured | {"dq": dq, "section": section}
         launches.over_queries("backward:dq", arguments, constants, dq_row)
-    _dqdkdv(launches, shared | {"dq": sums}, row)
+    _dqdkdv(launches, shared | {"dq": _flattened(launches, sums) if sums and converts else sums}, row)
     if converts:
         constants, row = (
             launches.rounding | {"DIM": launches.dims["DIM"]},
@@ -63,6 +63,13 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     if "dmask" in op.outputs:
         _dmask(launches, shared)
     return launches.finish()
+
+
+def _flattened(launches: Launches, sums: View) -> View | None:
+    """Each head's rows end to end, if they fill its tiles: the kernel then knows their stride."""
+    batch, heads, tokens, dim = sums.shape
+    fits = dim == launches.dims["DIM"] and tokens * dim <= LONGEST_SEQUENCE
+    return sums.reshape(batch, heads, tokens * dim) if fits else sums
 
 
 def _section(launches: Launches, row: Row, workgroups: int) -> int:

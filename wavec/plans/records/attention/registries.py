@@ -41,7 +41,7 @@ def _samples(key: Key, target: str, **more: Any) -> list[Key]:
 
 
 def _samples_with_atomics(key: Key, target: str) -> list[Key]:
-    return _samples(key, target, atomic32=int(key["hdim_q"] <= 128))
+    return _samples(key, target, atomic32=int(key["hdim_q"] <= 128), dropout_p=0.1 * (target == "gfx950"))
 
 
 def _is_common(key: Key) -> bool:
@@ -117,7 +117,7 @@ DQDKDV = Registry(
     _samples_with_split_heads,
 )
 DQ_CONVERT = Registry(
-    "dq_convert", _HEAD_DIMS, (tile_column("ts_convert", "BLOCK_Q", 32, 64, 128),), _samples
+    "dq_convert", _HEAD_DIMS, (tile_column("ts_convert", "BLOCK_Q", 32, 64, 128),), _samples_with_atomics
 )
 DQ = Registry(
     "dq",
