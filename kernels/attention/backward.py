@@ -215,7 +215,7 @@ def dq(
     wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * factors.dqk, dq))
 
 
-@wl.kernel
+@wl.kernel(waves_per_simd=4)
 def odo(
     q: wl.Tensor[4],
     k: wl.Tensor[4],

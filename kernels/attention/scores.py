@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import wavec.lang as wl
 from wavec.kernels.attention.bands import Band, Stretch
 from wavec.kernels.attention.blocks import BlockLists
-from wavec.kernels.attention.mods import MaskMod, Positions, ScoreMod
+from wavec.kernels.attention.mods import Positions
 
 LOG2_E = math.log2(math.e)
 LOWEST = -3.4028234663852886e38
@@ -30,8 +30,8 @@ class Scoring(NamedTuple):
     blocks: BlockLists | None  # then the band has no bounds
     scale: Any
     origin: Positions
-    score_mods: list[ScoreMod]
-    mask_mods: list[MaskMod]
+    score_mods: list[Any]
+    mask_mods: list[Any]
     is_plain: bool
     sink: Any
 

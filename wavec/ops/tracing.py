@@ -1,6 +1,6 @@
 """Traces a user's `score_mod` or `mask_mod`, by calling it on symbols that record what is done to them.
 
-That takes microseconds, so every call traces anew, and no change to a closure or a global can go unseen.
+Every call traces anew, unless `purity.py` proves that nothing which the mod reads has changed.
 """
 
 import inspect
