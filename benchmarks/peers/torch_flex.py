@@ -91,7 +91,13 @@ def launch(
             ("flex_attention", "utilities", "common"),
             (-(-queries // tiles["BLOCK_M"]), batch, heads),
         )
-    text = _render("".join((_TEMPLATES / f"{part}.py.jinja").read_text() for part in parts), arguments, list(captured), defines, mods)
+    text = _render(
+        "".join((_TEMPLATES / f"{part}.py.jinja").read_text() for part in parts),
+        arguments,
+        list(captured),
+        defines,
+        mods,
+    )
     path = CACHE / "flex" / f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:16]}.py"
     write_whole(path, text.encode())
     options = {name: value for name, value in config.items() if not name.startswith("block_")}
