@@ -47,7 +47,7 @@ def int4_gemm(
     parts: wl.Tensor,
     arrivals: wl.Tensor,
     BM: wl.Const = 16,
-    BN: wl.Const = 256,
+    BN: wl.Const = 128,
     GROUP: wl.Const = 128,
     WAVES: wl.Const = 4,
 ):

@@ -52,11 +52,12 @@ def block_scaled_gemm(
 
 
 def aiter_gemm_fp8_block_scale(
-    x: Any, w: Any, x_scales: Any, w_scales: Any, *, block_m: int = 256, block_n: int = 128, waves: int = 8
+    x: Any, w: Any, x_scales: Any, w_scales: Any, *, block_m: int = 128, block_n: int = 128, waves: int = 8
 ) -> Any:
     out, block_n = x.new_empty(len(x), len(w), dtype=torch.bfloat16), min(block_n, 128)
     while block_m > 32 and out.numel() < 0.7 * block_m * block_n * _compute_units():
         block_m, block_n = max(block_m // 2, block_n // 2), min(block_m, block_n)
+    waves = min(waves, max(block_m * block_n // 2048, 4))
     wavec.compile(block_scaled_gemm, BM=block_m, BN=block_n, WAVES=waves).launch(
         x, w, x_scales, w_scales, out
     )
@@ -64,10 +65,11 @@ def aiter_gemm_fp8_block_scale(
 
 
 def vllm_gemm_int4(
-    x: Any, packed: Any, scales: Any, *, block_m: int = 64, block_n: int = 256, waves: int = 4
+    x: Any, packed: Any, scales: Any, *, block_m: int = 64, block_n: int = 128, waves: int = 4
 ) -> Any:
     (m, n), block_m = (len(x), scales.shape[1]), min(block_m, 16 * 2 ** ((len(x) - 1) // 16).bit_length())
-    splits = max(_compute_units() // (wl.cdiv(m, block_m) * wl.cdiv(n, block_n)), 1)
+    wanted = _compute_units() * (2 if block_m < 64 else 1)
+    splits = min(wl.cdiv(wanted, wl.cdiv(m, block_m) * wl.cdiv(n, block_n)), 8)
     parts, arrivals = buffers(m, n, block_m, block_n, splits)
     out, scratch = x.new_empty(m, n), (x.new_empty(parts, dtype=torch.float32), packed.new_zeros(arrivals))
     wavec.compile(int4_gemm, BM=block_m, BN=block_n, WAVES=waves).launch(x, packed, scales, out, *scratch)

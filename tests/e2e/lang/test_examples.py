@@ -59,7 +59,7 @@ def test_moe_gemm(target):
 
 def test_int4_gemm(target):
     arguments = int4_gemm.inputs(20, 136, 400, SPLITS=3, BM=16, BN=128, GROUP=128)
-    wavec.compile(int4_gemm, target=target, BN=128).launch(**arguments)
+    wavec.compile(int4_gemm, target=target).launch(**arguments)
     expected = int4_gemm.call(int4_gemm.reference, arguments | {"GROUP": 128})["out"]
     assert np.abs(arguments["out"] - expected).max() <= 2**-11 * np.abs(expected).max()
 

@@ -28,7 +28,7 @@ _MOST_SPLITS = 16
 _CACHED_RATE = 2.0
 _STALL_SHARE = 0.12  # of the time, for each resident workgroup that a compute unit lacks
 # The arithmetic on a byte of FP4 weights, in the time of its load: to convert it, and for each row of x.
-_ARITHMETIC = {"gfx90a": (0.7, 1 / 48), "gfx942": (0.9, 1 / 48), "gfx950": (0.25, 1 / 96)}
+_ARITHMETIC = {"gfx90a": (0.7, 1 / 48), "gfx942": (0.9, 1 / 48), "gfx950": (0.4, 1 / 96)}
 # What a compute unit could load during a launch of `add_parts`, and while a workgroup starts and ends.
 _LAUNCH_BYTES, _START_BYTES = 80_000, 30_000
 _SAMPLE_EXPERTS = 4
