@@ -195,7 +195,8 @@ def attention_backward(
         layout, dropout_p, softmax_scale, causal, window_size, softcap, deterministic, extras, longest
     )
     _add_extras(inputs, options, extras)
-    return tuple(call(AttentionBackward, options._replace(mask_gradient=bool(mask_gradient)), inputs))
+    options = options._replace(mask_gradient=True) if mask_gradient else options
+    return tuple(call(AttentionBackward, options, inputs))
 
 
 def in_order_of_memory(inputs: dict[str, Any], options: AttentionOptions) -> tuple[Any, AttentionOptions]:
@@ -219,7 +220,7 @@ def heads_first(out: Tensor, options: AttentionOptions) -> Tensor:
 def _torch_would_be_contiguous(inputs: dict[str, Any], options: AttentionOptions) -> bool:
     """torch's fused kernels follow the strides of q. For these problems, it has none."""
     q, k, v, mask = (inputs[name] for name in ("q", "k", "v", "mask"))
-    if any(library_of(each) is np for each in (q, k, v)) or q.stride(3) != 1:
+    if np in map(library_of, (q, k, v)) or q.stride(3) != 1:
         return True
     learns_mask = getattr(mask, "requires_grad", False)
     return bool(q.is_cpu and (options.dropout_p or q.shape[3] != v.shape[3] or learns_mask))

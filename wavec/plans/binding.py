@@ -133,8 +133,9 @@ def _enqueuing_step(launch: Launch, sources: Mapping[str, tuple[int, int]]) -> S
     fields = [Field(p.name, p.slot.offset, POINTER) for p in launch.binary.parameters if p.name in sources]
     packer = Packer(launch.kernel, launch.kernarg(), fields)
     enqueue = Dispatch(launch.kernel, launch.geometry, packer, launch.device).enqueue
-    places = [sources[field.name] for field in fields]
-    return lambda addresses, stream: enqueue([addresses[index] + offset for index, offset in places], stream)
+    indices, offsets = zip(*(sources[field.name] for field in fields), strict=True)
+    pick = operator.itemgetter(*indices, 0)  # the extra one makes it a tuple, whatever the count
+    return lambda addresses, stream: enqueue([*map(operator.add, pick(addresses), offsets)], stream)
 
 
 def bind_stage(stage: KernelStage, target: str, buffers: Mapping[str, Any]) -> Launch:

@@ -1,7 +1,8 @@
 """Recognises torch tensors like earlier ones in one call, where reading each one's layout takes six."""
 
 from collections.abc import Sequence
-from itertools import compress
+from math import gcd
+from operator import itemgetter, methodcaller
 from typing import Any
 
 from wavec.runtime.arrays import is_torch_tensor
@@ -9,6 +10,7 @@ from wavec.runtime.torch_internals import tensor_guard
 from wavec.signature import WIDE_ALIGNMENT
 
 NUMBER_TYPES = frozenset((int, float, bool))
+_address = methodcaller("data_ptr")
 
 
 class Guard:
@@ -16,10 +18,12 @@ class Guard:
 
     def __init__(self, args: Sequence[Any]) -> None:
         self._types = list(map(type, args))
-        self._is_tensor = list(map(is_torch_tensor, args))
-        self._is_given = [arg is not None for arg in args]
-        self._check = tensor_guard(list(compress(args, self._is_tensor)))
-        self._slots = list(compress(range(len(args)), compress(self._is_tensor, self._is_given)))
+        places = [index for index, arg in enumerate(args) if is_torch_tensor(arg)]
+        # One index would give no sequence.
+        self._tensors = itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
+        self._check = tensor_guard(self._tensors(args))
+        given = [index for index, arg in enumerate(args) if arg is not None]
+        self._numbers = [(slot, index) for slot, index in enumerate(given) if index not in places]
 
     @staticmethod
     def of(args: Sequence[Any]) -> "Guard | None":
@@ -32,11 +36,11 @@ class Guard:
 
     def values(self, args: Sequence[Any]) -> list[Any] | None:
         """If the arguments are alike, the address or the number of each that is not None."""
-        if [*map(type, args)] != self._types or not self._check(*compress(args, self._is_tensor)):
+        if [*map(type, args)] != self._types or not self._check(*(tensors := self._tensors(args))):
             return None
-        values = [*compress(args, self._is_given)]
-        for slot in self._slots:
-            address = values[slot] = values[slot].data_ptr()
-            if address % WIDE_ALIGNMENT or not address:
-                return None
-        return values
+        addresses = [*map(_address, tensors)]
+        if gcd(*addresses) % WIDE_ALIGNMENT or 0 in addresses:
+            return None
+        for slot, index in self._numbers:
+            addresses.insert(slot, args[index])
+        return addresses
