@@ -1,89 +1,13 @@
 """The backward pass, either as `dq` and `dqdkdv`, or as `odo`, `dqdkdv` with atomics and `dq_convert`."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import wavec.lang as wl
-from wavec.kernels.attention.bands import Stretch
-from wavec.kernels.attention.dropout import Dropout
-from wavec.kernels.attention.features import Features, Integers, Statistic, tokens_of
+from wavec.kernels.attention.features import Features, Statistic
+from wavec.kernels.attention.gradients import fetch_queries, gradients
 from wavec.kernels.attention.scale_factors import ScaleFactors, scale_factors_of
-from wavec.kernels.attention.scores import Scoring
-from wavec.kernels.attention.statistics import (
-    Statistics,
-    StatisticsTensor,
-    fetch_statistics,
-    lse_in_two_terms,
-)
+from wavec.kernels.attention.statistics import StatisticsTensor, find_statistics
 from wavec.kernels.attention.traced import add_gradient
-
-OCCUPANCY: dict[str, Any] = {
-    "waves": lambda WAVES: WAVES,
-    "waves_per_simd": lambda WAVES_PER_SIMD: WAVES_PER_SIMD,
-}
-
-
-class Queries(NamedTuple):
-    """What the gradients need of a tile of queries."""
-
-    row: wl.Tile
-    q: wl.Tile
-    do: wl.Tile
-    statistics: Statistics
-
-
-def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile, rows: int) -> Queries:
-    q, do, statistics = views
-    tiles = fetch(q.tile(row, 0, (rows, features.DIM))), fetch(do.tile(row, 0, (rows, features.VALUE_DIM)))
-    return Queries(row, *tiles, fetch_statistics(fetch, statistics, row, rows))
-
-
-def find_statistics(
-    rules: Scoring, k: wl.View, views: list[Any], do: wl.Tile, row: Any, dim: int
-) -> Statistics:
-    """Computes and stores them."""
-    q, out, lse, dlse, stored = views
-    minus_delta = -(wl.load(out.tile(row, 0, do.shape)).to(wl.f32) * do).sum(1)
-    if dlse is not None:
-        minus_delta += wl.load(dlse.tile(row, do.shape[:1]))[:, None]
-    statistics = lse_in_two_terms(rules, q, k, lse, row, (do.shape[0], dim))._replace(minus_delta=minus_delta)
-    statistics.store(stored, row)
-    return statistics
-
-
-class Gradients(NamedTuple):
-    p: Any  # the probabilities that multiplied `v`, but for dropout's scale
-    ds: Any  # of the scaled scores
-    modified: Any  # of what the mods made of those
-    captured: list[tuple[Any, Any]]  # of the tiles that the mods read, each after the place to add it to
-
-
-def gradients(
-    rules: Scoring,
-    dropout: Dropout | None,
-    queries: Queries,
-    column: Any,
-    k: Any,
-    v: Any,
-    stretch: Stretch,
-    by_key: bool = False,
-) -> Gradients:
-    scaled, minus_delta = rules.scaled(wl.mma(queries.q, k.T)), queries.statistics.minus_delta
-    at = rules.at(queries.row, column, scaled.shape)._replace(reads=[])
-    scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges and not by_key, stretch.mods)
-    if stretch.edges and by_key:  # a thread that holds few keys compares least so
-        seen &= rules.band.seen_by(at.key, at.row, at.shape[0])
-    probabilities = used = wl.where(seen, queries.statistics.probabilities(scores, rules.owed_scale), 0.0)
-    if dropout is None:
-        excess = wl.mma(queries.do, v.T, minus_delta)
-    else:
-        kept = dropout.keeps(queries.row, column, at.shape)
-        used = wl.where(kept, probabilities, 0.0)
-        excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + minus_delta
-    ds = probabilities * excess
-    if at.reads:  # past the last query, a mod's derivative may be anything
-        seen &= at.query < at.queries
-    before, *others = wl.vjp(scores, [scaled, *[tile for _, tile in at.reads]], ds, seen)
-    return Gradients(used, before, ds, [(read[0], each) for read, each in zip(at.reads, others, strict=True)])
 
 
 def place_in_sections(features: Features, kv_heads: Any, each: Any, section: Any) -> tuple[Any, Any, Any]:
@@ -109,7 +33,7 @@ def hold_keys(k: wl.View, column: wl.Tile, rows: int, dim: int, halves_in_lds: i
     return [wl.stage(k.tile(column, 0, (rows, kept))), rest] if kept else [rest], for_dq
 
 
-@wl.kernel(**OCCUPANCY)
+@wl.kernel(waves=lambda WAVES: WAVES, waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
 def dqdkdv(
     q: wl.Tensor[4],
     k: wl.Tensor[4],
@@ -135,9 +59,8 @@ def dqdkdv(
     `dk` and `dv` may have more heads than `k`: each then takes the sums of its own split of the query heads.
     """
     splits, group = dk.shape[1] // k.shape[1], q.shape[1] // dk.shape[1]
-    batch, kv_head, tile = place_in_sections(
-        features, k.shape[1], wl.cdiv(longest_k, BLOCK_K) * splits, section
-    )
+    tiles = wl.cdiv(longest_k, BLOCK_K) * splits
+    batch, kv_head, tile = place_in_sections(features, k.shape[1], tiles, section)
     column, split = tile // splits * BLOCK_K, kv_head * splits + tile % splits
     (k, v), (dk, dv) = features.by_key(batch, kv_head, k, v), features.by_key(batch, split, dk, dv)
     if column >= k.shape[0]:
@@ -156,7 +79,7 @@ def dqdkdv(
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
                 queries = fetch_queries(features.stage, features, views, stretch.place(counter), BLOCK_Q)
                 keys = wl.concatenate(key_parts, 1) if len(key_parts) > 1 else key_parts[0]
-                p, ds, *_ = gradients(rules, dropout, queries, column, keys, values, stretch, True)
+                p, ds, *_ = gradients(rules, dropout, queries, column, keys, values, stretch, by_key=True)
                 value_sums = wl.mma(features.narrowed(p * factors.p, q).T, queries.do, value_sums)
                 ds = features.narrowed(ds * factors.ds, q)
                 key_sums = wl.mma(ds.T, queries.q, key_sums)
@@ -167,7 +90,7 @@ def dqdkdv(
     wl.store(dv.tile(column, 0, values.shape), features.narrowed(value_sums * factors.dv, dv))
 
 
-@wl.kernel(**OCCUPANCY)
+@wl.kernel(waves=lambda WAVES: WAVES, waves_per_simd=lambda WAVES_PER_SIMD: WAVES_PER_SIMD)
 def dq(
     q: wl.Tensor[4],
     k: wl.Tensor[4],
@@ -213,67 +136,3 @@ def dq(
             for place, terms in captured:
                 add_gradient(place, terms * (1.0 / factors.do))
     wl.store(dq.tile(row, 0, sums.shape), features.narrowed(sums * factors.dqk, dq))
-
-
-@wl.kernel(waves_per_simd=4)
-def odo(
-    q: wl.Tensor[4],
-    k: wl.Tensor[4],
-    out: wl.Tensor[4],
-    do: wl.Tensor[4],
-    lse: Statistic,
-    statistics: StatisticsTensor,
-    dq: wl.Tensor[4] | None,
-    longest_q: wl.i32,
-    features: Features,
-    dlse: Statistic | None = None,
-    BLOCK_Q: wl.Const = 64,
-) -> None:
-    """Finds the statistics, and zeroes the `dq` that the next stage adds to."""
-    batch, head, tile = wl.place_in_grid(q.shape[1], wl.cdiv(longest_q, BLOCK_Q))
-    row, kv_head = tile * BLOCK_Q, head // (q.shape[1] // k.shape[1])
-    dq, do, *views = features.by_query(batch, head, dq, do, q, out, lse, dlse, statistics)
-    (k,) = features.by_key(batch, kv_head, k)
-    rules = features.scoring(batch, head, kv_head, do.shape[0], k.shape[0])
-    do = wl.load(do.tile(row, 0, (BLOCK_Q, features.VALUE_DIM)))
-    if dq is not None:
-        wl.store(dq.tile(row, 0, (BLOCK_Q, features.DIM)), 0.0)
-    find_statistics(rules, k, views, do, row, features.DIM)
-
-
-@wl.kernel
-def dq_convert(
-    sums: wl.Tensor[wl.f32, 4],
-    dq: wl.Tensor[4],
-    longest_q: wl.i32,
-    cu_seqlens_q: Integers | None = None,
-    DIM: wl.Const = 128,
-    ROUNDING: wl.Const = "nearest_even",
-    BLOCK_Q: wl.Const = 64,
-) -> None:
-    batch, head, tile = wl.place_in_grid(dq.shape[1], wl.cdiv(longest_q, BLOCK_Q))
-    place = tile * BLOCK_Q, 0, (BLOCK_Q, DIM)
-    sums, dq = (tokens_of(tensor, batch, head, cu_seqlens_q).tile(*place) for tensor in (sums, dq))
-    wl.store(dq, wl.load(sums).to(dq.dtype, rounding=ROUNDING))
-
-
-@wl.kernel
-def add_heads(
-    dk_parts: wl.Tensor[wl.f32, 4],
-    dv_parts: wl.Tensor[wl.f32, 4],
-    dk: wl.Tensor[4],
-    dv: wl.Tensor[4],
-    longest_k: wl.i32,
-    cu_seqlens_k: Integers | None = None,
-    DIMS: wl.Const = (128, 128),
-    ROUNDING: wl.Const = "nearest_even",
-    BLOCK_K: wl.Const = 32,
-) -> None:
-    """Each head of a gradient is the sum of a run of heads of its parts, in a fixed order."""
-    batch, head, tile = wl.place_in_grid(dk.shape[1], wl.cdiv(longest_k, BLOCK_K))
-    count = dk_parts.shape[1] // dk.shape[1]
-    for parts, gradient, dim in zip((dk_parts, dv_parts), (dk, dv), DIMS, strict=True):
-        place = tile * BLOCK_K, 0, (BLOCK_K, dim)
-        own = tokens_of(parts, batch, slice(head * count, (head + 1) * count), cu_seqlens_k)
-        total = wl.sum_splits(own, *place).to(gradient.dtype, rounding=ROUNDING)
-        wl.store(tokens_of(gradient, batch, head, cu_seqlens_k).tile(*place), total)

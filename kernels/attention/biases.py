@@ -3,9 +3,9 @@
 from typing import Any
 
 import wavec.lang as wl
-from wavec.kernels.attention.backward import fetch_queries, gradients
 from wavec.kernels.attention.bands import Stretch
 from wavec.kernels.attention.features import Features, Integers
+from wavec.kernels.attention.gradients import fetch_queries, gradients
 from wavec.kernels.attention.scale_factors import ScaleFactors, scale_factors_of
 from wavec.kernels.attention.statistics import Statistics, StatisticsTensor
 

@@ -70,3 +70,16 @@ def lse_in_two_terms(
         row_max -= wl.where(total == wl.rint(total), margin, 0.0)
         high, low = wl.where(own, row_max, high), wl.where(own, -wl.log2(total), low)
     return Statistics(high * (1 / _RANGE), low)
+
+
+def find_statistics(
+    rules: Scoring, k: wl.View, views: list[Any], do: wl.Tile, row: Any, dim: int
+) -> Statistics:
+    """Computes and stores those of a tile of queries."""
+    q, out, lse, dlse, stored = views
+    minus_delta = -(wl.load(out.tile(row, 0, do.shape)).to(wl.f32) * do).sum(1)
+    if dlse is not None:
+        minus_delta += wl.load(dlse.tile(row, do.shape[:1]))[:, None]
+    statistics = lse_in_two_terms(rules, q, k, lse, row, (do.shape[0], dim))._replace(minus_delta=minus_delta)
+    statistics.store(stored, row)
+    return statistics

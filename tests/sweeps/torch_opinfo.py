@@ -3,16 +3,21 @@
 import sys
 from functools import partial
 
+import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing._internal.common_methods_invocations import op_db
 
 import wavec
 from tests.e2e.ops.flex_trials import assert_within_bounds
 from tests.sweeps.outside import parser_for, run_all
+from wavec.plans.op import HOST_PACKAGES
 
 
-def check(sample):
+def check(sample, backend):
+    if sample.input.dtype == torch.float64 and backend not in HOST_PACKAGES:
+        pytest.skip()
     given, keywords = [sample.input, *sample.args], sample.kwargs
 
     def results(function, dtype, **changes):
@@ -34,7 +39,9 @@ def check(sample):
         assert (found.shape, found.dtype) == (theirs.shape, theirs.dtype) and found.isfinite().all()
     assert ours(*given, **keywords).stride() == scaled_dot_product_attention(*given, **keywords).stride()
     # Dropout's masks are not torch's, so the values are compared without it.
-    found, plain = (results(each, dtype, dropout_p=0.0) for each in (ours, scaled_dot_product_attention))
+    found = results(ours, dtype, dropout_p=0.0)
+    with sdpa_kernel(SDPBackend.MATH):
+        plain = results(scaled_dot_product_attention, dtype, dropout_p=0.0)
     assert_within_bounds(
         found, results(scaled_dot_product_attention, torch.float64, dropout_p=0.0), plain, dtype
     )
@@ -44,8 +51,10 @@ def main():
     arguments = parser_for(__doc__).parse_args()
     (info,) = (each for each in op_db if each.name == "nn.functional.scaled_dot_product_attention")
     torch.manual_seed(0)
+    # Plain attention rounds its intermediates to the inputs' type, which torch's does only if told to.
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
     cases = [
-        (f"{dtype}[{index}]", partial(check, sample))
+        (f"{dtype}[{index}]", partial(check, sample, arguments.backend))
         for dtype in (torch.bfloat16, torch.float16, torch.float32, torch.float64)
         for index, sample in enumerate(info.sample_inputs("cpu", dtype))
     ]

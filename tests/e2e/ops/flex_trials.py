@@ -35,7 +35,9 @@ def assert_within_bounds(found, exact, plain, dtype):
         if right.numel():
             bound = 2 * (naive - right).abs().max() + units * right.abs().max().clamp(min=1 / 16)
             share = (ours - right).abs().max() / bound
-            assert share <= 1, f"the error of result {index} is {share:.2f} of its bound"
+            assert share <= 1, (
+                f"result {index}, of up to {right.abs().max():.2g}, is off by {share:.2f} x {bound:.2g}"
+            )
 
 
 def check_flex(

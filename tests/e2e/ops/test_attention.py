@@ -137,6 +137,17 @@ def test_huge_scores_that_tie_share_the_weight(size, backend):
             assert (gradients(*given, softmax_scale=0.3, attn_mask=mask)[-1] == 1).all()
 
 
+@on("gfx942", "gfx950")
+@pytest.mark.parametrize("size", [300, 1e4, 1e12])
+def test_copies_of_a_key_share_a_huge_score_with_no_mask(size, backend):
+    """The sums in these scores are inexact, so kernels may round them differently."""
+    q, k, do = normal(70, 1) * BF16(size), np.tile(normal(50, 2) * BF16(size), (1, 3, 1, 1)), normal(70, 3)
+    products = q[0, :, 0].astype(float) @ k[0, :50, 0].astype(float).T
+    weights = np.tile(products == products.max(axis=1, keepdims=True), 3) / 3
+    dv = gradients(do, q, k, normal(150))[-1]
+    assert_allclose(dv[0, :, 0].astype(float), weights.T @ do[0, :, 0].astype(float), 2.0**-7, 2.0**-20)
+
+
 @on("gfx950")
 @pytest.mark.parametrize("padding", [np.nan, np.inf, 100])
 def test_the_mask_beyond_a_packed_sequence_is_ignored(padding, backend):

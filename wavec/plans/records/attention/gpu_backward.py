@@ -15,7 +15,7 @@ from wavec.references import dropout
 from wavec.references.traces import CAPTURED
 
 _SPLIT_COST = 256  # in queries: a workgroup could visit this many in the time that its partial sums take
-_ROUNDS = 3
+_ROUNDS = 3  # of workgroups, in a section of uneven tiles
 _ADD_HEADS_TILE, _MEASURED_TOKENS = 32, 256
 
 
@@ -39,7 +39,7 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     scales_operands = (request.target, key["dtype"]) == ("gfx90a", "fp16")
     if atomics or scales_operands:
         arguments, for_statistics = shared | for_statistics | {"dq": sums}, {}
-        launches.over_queries("backward:odo", arguments, constants, launches.row(registries.ODO, key))
+        launches.over_queries("accumulation:odo", arguments, constants, launches.row(registries.ODO, key))
     shared |= launches.named("v")
     if scales_operands:
         _dsinks(launches)  # before the statistics are scaled
@@ -53,11 +53,9 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
         launches.over_queries("backward:dq", arguments, constants, dq_row)
     _dqdkdv(launches, shared | {"dq": _flattened(launches, sums) if sums and converts else sums}, row)
     if converts:
-        constants, row = (
-            launches.rounding | {"DIM": launches.dims["DIM"]},
-            launches.row(registries.DQ_CONVERT, key),
-        )
-        launches.over_queries("backward:dq_convert", {"sums": sums, "dq": dq}, constants, row)
+        constants = launches.rounding | {"DIM": launches.dims["DIM"]}
+        row = launches.row(registries.DQ_CONVERT, key)
+        launches.over_queries("accumulation:dq_convert", {"sums": sums, "dq": dq}, constants, row)
     if not scales_operands:
         _dsinks(launches)
     if "dmask" in op.outputs:
@@ -139,9 +137,8 @@ def _head_splits(launches: Launches, row: Row, tiles: int) -> int:
     """How many workgroups split the query heads of each tile of keys, where the tiles leave the GPU idle."""
     group, queries = launches.sizes.heads // launches.sizes.kv_heads, launches.longest_q
     # Under a causal mask a short tile and a long one take the time of the longest.
-    places = launches.places(row) * (
-        2 if launches.features["BAND"] == "causal" or launches.op.has_blocks else 1
-    )
+    is_triangular = launches.features["BAND"] == "causal" or launches.op.has_blocks
+    places = launches.places(row) * (2 if is_triangular else 1)
     saves_workspace = not launches.op.options.atomic32  # which is what A16 is for
     if queries < registries.FEWEST_SPLIT_QUERIES or saves_workspace:
         return 1
@@ -157,4 +154,4 @@ def _add_heads(launches: Launches, parts: Mapping[str, View]) -> None:
     arguments = launches.named("dk", "dv", "cu_seqlens_k") | {"longest_k": launches.longest_k}
     arguments |= {f"{name}_parts": view for name, view in parts.items()}
     constants = launches.rounding | {"DIMS": tuple(launches.dims.values()), "BLOCK_K": _ADD_HEADS_TILE}
-    launches.launch("add_heads", "attention.backward:add_heads", grid, arguments, constants)
+    launches.launch("add_heads", "attention.accumulation:add_heads", grid, arguments, constants)

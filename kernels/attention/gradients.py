@@ -1,0 +1,61 @@
+"""The gradients of one tile of scores, which every kernel of the backward starts from."""
+
+from typing import Any, NamedTuple
+
+import wavec.lang as wl
+from wavec.kernels.attention.bands import Stretch
+from wavec.kernels.attention.dropout import Dropout
+from wavec.kernels.attention.features import Features
+from wavec.kernels.attention.scores import Scoring
+from wavec.kernels.attention.statistics import Statistics, fetch_statistics
+
+
+class Queries(NamedTuple):
+    """What the gradients need of a tile of queries."""
+
+    row: wl.Tile
+    q: wl.Tile
+    do: wl.Tile
+    statistics: Statistics
+
+
+def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile, rows: int) -> Queries:
+    q, do, statistics = views
+    tiles = fetch(q.tile(row, 0, (rows, features.DIM))), fetch(do.tile(row, 0, (rows, features.VALUE_DIM)))
+    return Queries(row, *tiles, fetch_statistics(fetch, statistics, row, rows))
+
+
+class Gradients(NamedTuple):
+    p: Any  # the probabilities that multiplied `v`, but for dropout's scale
+    ds: Any  # of the scaled scores
+    modified: Any  # of what the mods made of those
+    captured: list[tuple[Any, Any]]  # of the tiles that the mods read, each after the place to add it to
+
+
+def gradients(
+    rules: Scoring,
+    dropout: Dropout | None,
+    queries: Queries,
+    column: Any,
+    k: Any,
+    v: Any,
+    stretch: Stretch,
+    by_key: bool = False,
+) -> Gradients:
+    scaled, minus_delta = rules.scaled(wl.mma(queries.q, k.T)), queries.statistics.minus_delta
+    at = rules.at(queries.row, column, scaled.shape)._replace(reads=[])
+    scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges and not by_key, stretch.mods)
+    if stretch.edges and by_key:  # a thread then holds many queries of few keys, so it bounds each key
+        seen &= rules.band.seen_by(at.key, at.row, at.shape[0])
+    probabilities = used = wl.where(seen, queries.statistics.probabilities(scores, rules.owed_scale), 0.0)
+    if dropout is None:
+        excess = wl.mma(queries.do, v.T, minus_delta)
+    else:
+        kept = dropout.keeps(queries.row, column, at.shape)
+        used = wl.where(kept, probabilities, 0.0)
+        excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + minus_delta
+    ds = probabilities * excess
+    if at.reads:  # past the last query, a mod's derivative may be anything
+        seen &= at.query < at.queries
+    before, *others = wl.vjp(scores, [scaled, *[tile for _, tile in at.reads]], ds, seen)
+    return Gradients(used, before, ds, [(read[0], each) for read, each in zip(at.reads, others, strict=True)])
