@@ -4,14 +4,24 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import ancestors, attribute, before, blocks, children, set_attributes, users, walk
+from wavec.dialect.build import (
+    ancestors,
+    attribute,
+    before,
+    blocks,
+    children,
+    definition,
+    set_attributes,
+    users,
+    walk,
+)
 from wavec.dialect.definition import Effect, Elementwise, Op, has_effect
 from wavec.dialect.layout import Layout
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.conversions import piece_bytes
 from wavec.lowering.tiles.expansion import Pipeline
 from wavec.lowering.tiles.facts import Facts, constant_of
-from wavec.lowering.tiles.kernel import LOOPS, consumers, erase_dead_ops, has_tiles, wave_count
+from wavec.lowering.tiles.kernel import LOOPS, consumers, erase_dead_ops, has_tiles, loop_depth, wave_count
 from wavec.lowering.tiles.matrix import A, B, MmaPlan
 from wavec.lowering.tiles.mma_planning import plan_mma, widen_unsupported_fp8
 from wavec.lowering.tiles.operands import share_computed_operands
@@ -119,6 +129,7 @@ class _Loop:
         # A loop is taken to need as many registers again as it carries.
         by_registers = max(VECTOR_REGISTERS // max(2 * carried // (4 * WAVE_SIZE * waves), 1), 1)
         enough = min(_ENOUGH_WAVES_WITH_COPIES if copies else _ENOUGH_WAVES, by_registers)
+        enough = 1 if _is_persistent(self.kernel) else enough
 
         def resident(stages: int) -> int:
             return min(self.target.lds_bytes // self.lds_needed(stages), -(-enough * SIMDS // waves))
@@ -137,6 +148,13 @@ class _Loop:
             return 3
         fewest = 2 if copies else 1  # copies need two buffers, and are worth a workgroup
         return max((stages for stages in fitting if resident(stages) == resident(fewest)), default=1)
+
+
+def _is_persistent(kernel: ir.Operation) -> bool:
+    """Whether a loop strides by the grid's size. A compute unit then usually gets one workgroup."""
+    sizes = [cast for op in walk(kernel) if op.name == "gpu.grid_dim" for cast in users(op.result)]
+    steps = (op for size in sizes for op in users(size.result) if op.name in ("arith.addi", "arith.muli"))
+    return any(definition(each) is None and loop_depth(each) for step in steps for each in step.operands)
 
 
 def _only_passes_through(op: ir.Operation) -> bool:

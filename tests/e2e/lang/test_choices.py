@@ -114,6 +114,19 @@ def test_a_few_registers_cost_no_wave_unless_a_loop_would_spill(kept, idle, pin,
     assert (stats["scratch_bytes"] > 0) == (fits and idle > 0)
 
 
+@pytest.mark.parametrize(("persistent", "buffers"), [(False, 1), (True, 2)])
+def test_a_persistent_kernel_spends_lds_on_stages_and_not_on_occupancy(persistent, buffers):
+    @wl.kernel
+    def squares(x: wl.Tensor[wl.f16, 2], out: wl.Tensor[wl.f32, 2]):
+        for tile in range(wl.workgroup(), x.shape[0], wl.workgroups()) if persistent else [wl.workgroup()]:
+            total = wl.zeros((128, 128))
+            for k in range(0, x.shape[1], 128):
+                total = wl.mma(block := wl.load(x.tile(tile, k, (128, 128))), block.T, total)
+            wl.store(out.tile(tile, 0, (128, 128)), total)
+
+    assert wavec.compile(squares, target="gfx942").stats["lds_bytes"] == buffers * 128 * 128 * 2
+
+
 MASKS = {
     "none": lambda where, x, row, column, keys: x,
     "kept": lambda where, x, row, column, keys: where((column < keys) & (row + 31 >= column), x, -np.inf),
