@@ -31,7 +31,10 @@ def add_splits(parts: wl.Tensor, c: wl.Tensor):
 
 
 def _tiling(m: int, n: int, k: int) -> tuple[int, int, int]:
-    """The rows, columns and splits that keep the busiest compute unit busy for the least time."""
+    """The rows, columns and splits that keep the busiest compute unit busy for the least time.
+
+    This stands for the tables of tile sizes that AITER ships for its Triton kernel.
+    """
     units, costs = torch.cuda.get_device_properties().multi_processor_count, {}
     for rows, columns in (256, 256), (256, 192), (256, 128), (128, 128), (128, 64), (64, 64):
         tiles = wl.cdiv(m, rows) * wl.cdiv(n, columns)
@@ -54,9 +57,60 @@ def aiter_gemm_bf16(x: Any, weight: Any, *, depth: int = 64, waves: int = 4) -> 
     return y
 
 
-def tritonblas_stream_k(a: Any, b: Any, *, depth: int = 64, waves: int = 4) -> Any:
-    """Stream-K's job is to fill the GPU whatever the shape. Here the choice of tiles and splits does that."""
-    return aiter_gemm_bf16(a, b.T, depth=depth, waves=waves)
+@wl.kernel(waves=_waves)
+def stream_k(
+    a: wl.Tensor,
+    b: wl.Tensor,
+    c: wl.Tensor,
+    parts: wl.Tensor,
+    ready: wl.Tensor,
+    M: wl.Const,
+    N: wl.Const,
+    K: wl.Const,
+    WAVES: wl.Const,
+):
+    """Workgroups take whole tiles in rounds, then even shares of the remaining tiles' iterations."""
+    rows, columns, steps = (
+        wl.cdiv(c.shape[0], M),
+        wl.cdiv(c.shape[1], N),
+        wl.maximum(wl.cdiv(a.shape[1], K), 1),
+    )
+    own, left = wl.workgroup_by_chiplet(), rows * columns % wl.workgroups()
+    whole, share = rows * columns - left, wl.cdiv(left * steps, wl.workgroups())
+
+    def multiply(tile, start, stop):
+        m, n = wl.grouped_tile(rows, columns, number=tile)
+        total = wl.zeros((M, N))
+        for k in range(start * K, stop * K, K):
+            total = wl.mma(wl.load(a.tile(m * M, k, (M, K))), wl.load(b.tile(k, n * N, (K, N))), total)
+        return c.tile(m * M, n * N, (M, N)), total
+
+    for tile in range(own, whole, wl.workgroups()):
+        wl.store(*multiply(tile, 0, steps))
+    start, stop = own * share, wl.minimum((own + 1) * share, left * steps)
+    # In reverse, a workgroup's part of a shared tile is ready early, and more load the same k at once.
+    for tile in reversed(range(start // steps, wl.cdiv(stop, steps))):
+        begin = tile * steps
+        place, total = multiply(whole + tile, wl.maximum(start - begin, 0), wl.minimum(stop - begin, steps))
+        if stop - begin < steps:
+            wl.store(parts[own].tile(0, 0, (M, N)), total, cache="coherent")
+            wl.store(ready.at(own), 1, cache="coherent")
+        else:
+            for other in range(begin // share, own):
+                while not wl.load(ready.at(other), cache="coherent"):
+                    pass
+                total += wl.load(parts[other].tile(0, 0, (M, N)), cache="coherent")
+            wl.store(place, total)
+
+
+def tritonblas_stream_k(
+    a: Any, b: Any, *, rows: int = 128, columns: int = 128, depth: int = 64, waves: int = 8
+) -> Any:
+    units, c = torch.cuda.get_device_properties().multi_processor_count, a.new_empty(len(a), b.shape[1])
+    parts = a.new_empty(units, rows, columns, dtype=torch.float32)
+    program = wavec.compile(stream_k, M=rows, N=columns, K=depth, WAVES=waves)
+    program.launch(a, b, c, parts, a.new_zeros(units, dtype=torch.int32), grid=units)
+    return c
 
 
 @wl.kernel(waves=_waves)
