@@ -44,3 +44,10 @@ def test_a_ragged_batch_gets_only_the_tiles_that_it_needs(window):
     options = {"layout": "shd", "max_seqlen_q": 200, "max_seqlen_k": 200, "window_left": window}
     arguments = on_a_small_gpu(inputs, 4, causal=True, **options).stages[0].arguments
     assert arguments["token_tiles"] == 350 // arguments["tile_tokens"] + 6
+
+
+def test_large_tiles_serve_only_problems_that_fill_the_gpu():
+    inputs = tensors((1, 760), (1, 512), 1, 1)
+    assert on_a_small_gpu(inputs, 3).stages[0].row.registry.name == "attention_fwd"
+    inputs = tensors((1, 1000), (1, 512), 1, 1)
+    assert on_a_small_gpu(inputs, 2).stages[0].row.registry.name == "attention_large"

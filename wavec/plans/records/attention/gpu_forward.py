@@ -2,19 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from wavec.errors import Unsupported
 from wavec.plans.launches import Request, cdiv, round_up
 from wavec.plans.records.attention import registries
 from wavec.plans.records.attention.gpu import ROW_TILE, Launches
 from wavec.plans.records.attention.shapes import DESCALES, KEY_LISTS, AttentionOp
-from wavec.plans.records.attention.tiling import Tiling, device_lengths, split_all, split_some, tile_queries
-from wavec.plans.registry import Row
+from wavec.plans.records.attention.tiling import (
+    Tiling,
+    device_lengths,
+    percent_filled,
+    split_all,
+    split_some,
+    tile_queries,
+)
+from wavec.plans.registry import BUILT_IN, Row
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec, View
 
-# The two forms of `combine`, and the most splits of a tile, on average, that the first serves.
-_FEW_PARTS = 6
+# The two forms of `combine`. The second is for over so many splits a tile, and up to so many rows in all.
+_FEW_PARTS, _FEW_ROWS = 6, 8192
 _MANY_ROWS = {"ROWS": 4, "COLUMNS": 128, "PARTS": 1}
 _MANY_PARTS = {"ROWS": 1, "COLUMNS": 128, "PARTS": 16}
 
@@ -38,15 +47,9 @@ def attend(
     splits: int = 0,
 ) -> None:
     """The forward kernel, and `combine` if it splits any keys. `cache` has a cache's further arguments."""
-    decodes, group = (
-        launches.longest_q <= registries.MOST_DECODED_QUERIES,
-        launches.sizes.heads // launches.sizes.kv_heads,
-    )
+    decodes = launches.longest_q <= registries.MOST_DECODED_QUERIES
     packs_heads = _packs_heads(launches, decodes)
-    if row is None:
-        row = launches.row(registries.ATTENTION_DECODE, launches.key)
-        if not decodes or launches.longest_q * (group if packs_heads else 1) > 2 * row["ts_qo"]:
-            row = launches.row(registries.ATTENTION_FORWARD, launches.key)
+    row = row or _choose_row(launches, decodes, packs_heads, bool(cache))
     tiling = tile_queries(launches, row, packs_heads)
     if decodes or splits:
         tiling = split_all(launches, row, tiling, splits)
@@ -59,9 +62,28 @@ def attend(
     if decodes:  # whose mask grows by a key at a time
         arguments["short_mask"], arguments["mask"] = arguments["mask"], None
     constants = {**launches.constants, "PACKS_HEADS": packs_heads, **constants}
-    grid = (tiling.tiles - tiling.split_tiles + tiling.parts,)
+    grid = (tiling.workgroups,)
     launches.launch("attention_fwd", "attention.forward:attention_fwd", grid, arguments, constants, row, True)
     _combine(launches, tiling, shared, decodes or bool(cache))
+
+
+def _choose_row(launches: Launches, decodes: bool, packs_heads: bool, serves: bool) -> Row:
+    if decodes:
+        row, group = (
+            launches.row(registries.ATTENTION_DECODE, launches.key),
+            launches.sizes.heads // launches.sizes.kv_heads,
+        )
+        if launches.longest_q * (group if packs_heads else 1) <= 2 * row["ts_qo"]:
+            return row
+    row = launches.row(registries.ATTENTION_FORWARD, launches.key)
+    # A serving loop keeps to one code object, and a user's own row always applies.
+    if decodes or serves or launches.op.has_blocks or not Path(row.location.file).is_relative_to(BUILT_IN):
+        return row
+    try:
+        large = launches.row(registries.ATTENTION_LARGE, launches.key)
+    except Unsupported:
+        return row
+    return large if percent_filled(launches, large, packs_heads) >= large["fill"] else row
 
 
 def _packs_heads(launches: Launches, decodes: bool) -> bool:
@@ -86,7 +108,8 @@ def _parts(launches: Launches, tiling: Tiling) -> dict[str, View]:
 def _combine(launches: Launches, tiling: Tiling, arguments: Mapping[str, Any], serves: bool) -> None:
     """A loop that `serves` must never stop to compile, so a form that is not needed gets an empty grid."""
     _, rows, columns = arguments["results"].shape
-    needed = _MANY_PARTS if tiling.parts > _FEW_PARTS * tiling.split_tiles else _MANY_ROWS
+    is_deep = tiling.parts > _FEW_PARTS * tiling.split_tiles and tiling.split_tiles * rows <= _FEW_ROWS
+    needed = _MANY_PARTS if is_deep else _MANY_ROWS
     for constants in (_MANY_ROWS, _MANY_PARTS):
         tiles = tiling.split_tiles if constants is needed else 0
         if tiles or serves:

@@ -10,6 +10,7 @@ from wavec.plans.records.attention import gpu_backward, gpu_forward, host, sampl
 from wavec.plans.records.attention.registries import (
     ATTENTION_DECODE,
     ATTENTION_FORWARD,
+    ATTENTION_LARGE,
     DQ,
     DQ_CONVERT,
     DQDKDV,
@@ -71,7 +72,7 @@ class AttentionForward(AttentionOp):
 
     name, input_names = "attention_fwd", (*SHARED_INPUTS, *DESCALES)
     method, positional = "attention", ("q", "k", "v", "causal")
-    gpu_dtypes, registries = (*GPU_FLOATS, *FP8), (ATTENTION_FORWARD, ATTENTION_DECODE)
+    gpu_dtypes, registries = (*GPU_FLOATS, *FP8), (ATTENTION_FORWARD, ATTENTION_LARGE, ATTENTION_DECODE)
     autocast_inputs, unsaved = ("q", "k", "v"), ("probs",)
     gpu_stages = gpu_forward.forward
     run_on_host = host.forward

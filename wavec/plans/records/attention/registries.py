@@ -81,6 +81,14 @@ ATTENTION_FORWARD = Registry(
     ),
     _samples,
 )
+# Larger tiles, or more of them at once, are faster only with many keys, and if they fill the GPU.
+FEWEST_KEYS_OF_LARGE_TILES = 512
+ATTENTION_LARGE = Registry(
+    "attention_large",
+    _ATTENTION_KEY,
+    (*ATTENTION_FORWARD.tuning, Column("fill", candidates=(1,))),  # the least that it takes, in percent
+    partial(_samples, h=4, sq=200, sk=FEWEST_KEYS_OF_LARGE_TILES, bottom_right=1, fill=1),
+)
 ATTENTION_DECODE = Registry(
     "attention_decode",
     _ATTENTION_KEY,

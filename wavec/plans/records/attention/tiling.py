@@ -1,16 +1,18 @@
 """Dividing the forward pass among workgroups so that they all end at about the same time."""
 
+import math
 from typing import NamedTuple
 
 from wavec.plans.launches import cdiv, round_up
 from wavec.plans.records.attention.gpu import Launches
+from wavec.plans.records.attention.registries import FEWEST_KEYS_OF_LARGE_TILES
 from wavec.plans.registry import Row
 from wavec.plans.views import View
 
 _MOST_SPLITS, _FEWEST_ITERATIONS = 128, 4  # of a tile; of a split
 _MOST_BALANCED = 256  # sequences, whose lengths the kernels' `Tiling` loads as one tile
-# In iterations of the loop over keys: storing and reading a split's results, and the launch of `combine`.
-_SPLIT_COST, _COMBINE_COST = 8, 4
+# In the keys that a workgroup could visit meanwhile: a split's results, and the launch of `combine`.
+_SPLIT_COST, _COMBINE_COST = 512, 256
 _TIME_ALONE = 0.85  # of a workgroup that has a compute unit to itself, over that of one that shares it
 _WORTHWHILE = 0.85  # idle compute units leave power for the others, so a small gain in cycles is none in time
 
@@ -39,6 +41,10 @@ class Tiling(NamedTuple):
         return (
             self.shared_splits * self.tiles // batch if self.shared_splits else self.split_tiles * self.splits
         )
+
+    @property
+    def workgroups(self) -> int:
+        return self.tiles - self.split_tiles + self.parts
 
 
 def tile_queries(launches: Launches, row: Row, packs_heads: bool) -> Tiling:
@@ -88,7 +94,7 @@ def device_lengths(launches: Launches) -> View | None:
 def split_some(launches: Launches, row: Row, tiling: Tiling) -> Tiling:
     """Splits the keys of the tiles that would keep a few compute units busy after the rest are done."""
     places, tiles = launches.places(row), tiling.tiles
-    longest = cdiv(_keys_seen(launches, launches.longest_q, tiling.tile_tokens), row["ts_kv"])
+    longest = _keys_seen(launches, launches.longest_q, tiling.tile_tokens)
     rounds, tail = divmod(tiles, places)
     if not tail or (rounds and (launches.op.packed or _is_triangular(launches))):  # short tiles fill the gaps
         return tiling
@@ -100,8 +106,24 @@ def split_some(launches: Launches, row: Row, tiling: Tiling) -> Tiling:
         is_alone = tail <= launches.request.topology.compute_units < places
         return (rounds + (_TIME_ALONE if is_alone else 1)) * longest
 
-    splits = min(range(1, min(longest // _FEWEST_ITERATIONS, _MOST_SPLITS) + 1), key=time, default=1)
+    splits = min(
+        range(1, min(longest // (_FEWEST_ITERATIONS * row["ts_kv"]), _MOST_SPLITS) + 1), key=time, default=1
+    )
     return tiling._replace(split_tiles=tail * (splits > 1), splits=splits)
+
+
+def percent_filled(launches: Launches, row: Row, packs_heads: bool) -> int:
+    """How much of the GPU a row's tiles keep at useful work until the last ends. 0 with too few keys."""
+    tiling, places = split_some(launches, row, tile_queries(launches, row, packs_heads)), launches.places(row)
+    keys = _keys_seen(launches, launches.longest_q, 1)
+    if not tiling.tiles or keys < FEWEST_KEYS_OF_LARGE_TILES:
+        return 0
+    batch, heads, tokens, _ = launches.tensors["q"].shape
+    useful, workgroups = batch * heads * tokens / (tiling.tiles * row["ts_qo"]), tiling.workgroups
+    busy = workgroups / 2 / places if _is_triangular(launches) else workgroups / round_up(workgroups, places)
+    each = keys * tiling.tiles / workgroups
+    useful *= each / (each + (_SPLIT_COST + _COMBINE_COST) * (tiling.splits > 1))
+    return math.ceil(100 * useful * min(busy, 1))
 
 
 def _keys_seen(launches: Launches, first: int, tokens: int) -> int:
