@@ -38,11 +38,12 @@ def call(record: Record, options: Any, inputs: Tensors) -> list[Tensor]:
             if is_seen and torch_internals.has_tangent(value):
                 raise Unsupported(f"{record.name} does not compute forward-mode derivatives")
             if records and value.requires_grad:
-                if record.written:
-                    raise Unsupported(f"{record.name} writes in place, so it computes no gradient of {name}")
                 is_recorded = True
         elif not (name in record.integer_inputs and isinstance(value, (int, torch.SymInt))):
             raise Unsupported(f"{record.name}: {name} must be a torch tensor, as the other inputs are")
+    if is_recorded and record.written and any(map(describe(record, options, given).writes, given)):
+        name = next(name for name, value in given.items() if getattr(value, "requires_grad", False))
+        raise Unsupported(f"{record.name} writes in place, so it computes no gradient of {name}")
     if record.autocast_inputs and (is_seen or torch_internals.is_autocasting()):
         given.update({name: _autocast(given[name]) for name in record.autocast_inputs if name in given})
     if torch.are_deterministic_algorithms_enabled() and "deterministic" in options._fields:

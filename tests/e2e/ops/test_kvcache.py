@@ -234,3 +234,14 @@ def test_sequences_get_splits_in_proportion_to_their_lengths(window):
     assert ops.last_plan().stages[0].arguments["shared_splits"] > 10
     for index, length in enumerate(lengths):
         assert_close(out[index], attended(q[index], k[index, :length], v[index, :length], (window, 0))[0])
+
+
+def test_only_a_call_that_writes_refuses_queries_that_need_a_gradient():
+    torch = pytest.importorskip("torch")
+    q, cache = torch.ones(1, 1, 1, 16, requires_grad=True), torch.ones(1, 8, 1, 16)
+    with wavec.use("cpu"):
+        with pytest.raises(wavec.Unsupported, match="writes in place"):
+            ops.flash_attn_with_kvcache(q, cache, cache.clone(), q, q, cache_seqlens=3)
+        out = ops.flash_attn_with_kvcache(q, cache, cache, cache_seqlens=3)
+        with pytest.raises(wavec.Unsupported, match="does not compute the gradient of q"):
+            out.sum().backward()

@@ -30,6 +30,8 @@ def stages(op: Record, request: Request) -> list[KernelStage]:
     is_latent = is_latent and 0 < others <= _MOST_OTHER_COLUMNS and op.value_dim <= LARGEST_DIM
     launches = Launches(plain, request._replace(tensors=tensors), LARGEST_DIM + others * is_latent)
     launches.longest_k, row = min(op.options.max_seqlen_k or op.capacity, op.capacity), None
+    if "into" in op.inputs and op.packed and launches.tensors["out"] is not tensors["out"]:
+        launches.copy(tensors["out"], launches.tensors["out"])  # a padded copy must keep the unwritten rows
     if is_latent:
         rows = launches.longest_q * plain.shape.heads // op.kv_heads
         row = launches.row(registries.ATTENTION_LATENT, {"rows": rows})
