@@ -146,7 +146,7 @@ def _apply(kernel: ir.Operation, reads: Sequence[ir.Operation], rank: int, order
         given, sizes = ([_read(name, axis) for axis in range(rank)] for name in ("block_id", "grid_dim"))
         place = given
         if rank > 1:  # a grid too large for 32 bits is renumbered along x alone
-            total = math.prod(_Unsigned(scalars.widen(size.value)) for size in sizes)
+            total: Any = math.prod(_Unsigned(scalars.widen(size.value)) for size in sizes)
             fits = total < 1 << 32
             place = [given[0], *(_where(fits, each, 0) for each in given[1:])]
             sizes = [sizes[0], *(_where(fits, size, 1) for size in sizes[1:])]
@@ -191,5 +191,5 @@ def _plain(number: _Unsigned | int) -> scalars.Number:
 _minimum, _maximum = _operator("minui"), _operator("maxui")
 
 
-def _where(condition: _Unsigned, chosen: _Unsigned, otherwise: _Unsigned | int) -> _Unsigned:
-    return _Unsigned(scalars.select(condition.value, chosen.value, _plain(otherwise)))
+def _where(condition: _Unsigned, chosen: _Unsigned | int, otherwise: _Unsigned | int) -> _Unsigned:
+    return _Unsigned(scalars.select(condition.value, _plain(chosen), _plain(otherwise)))

@@ -81,7 +81,8 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         usual = self._shift, self._total + added, self.sums, narrowed(p)
         if self.dtype.bits == 8:
             fits = runs.max(1) <= (_FP8_LARGEST_RUN if run > 1 else _FP8_LARGEST_PROBABILITY) * gain
-            fits = fits if hidden is None or edge is not None else fits & (added == added)
+            if hidden is not None and edge is None:  # a zero scale makes hidden scores NaN, which `max` skips
+                fits &= added == added
         else:
             fits = added <= (_F16_LARGEST_SUM if gain > 1 else _LARGEST_SUM) * gain
         unusual = ~fits | (abs(self._shift) > _LARGEST_MAXIMUM)
