@@ -129,7 +129,9 @@ class _Planner:
                 patterns = self._patterns(self.readers, natural)
                 buffer = self._search(line, patterns, piece * WAVE_SIZE).padded
                 order, moved = tuple(buffer.order), length + LANE_BITS  # what one instruction moves
-                rest = sorted(order[moved:], key=lambda digit: (digit.axis == window.unit, digit))
+                # A thread's indexed rows are best neighbours, which may share a page and so its look-up.
+                rest = sorted(order[moved:], reverse=window.picks is not None)
+                rest.sort(key=lambda digit: digit.axis == window.unit)
                 loader = Layout(self.shape, order[:length], order[length:moved], padded(rest, log2(waves)))
                 stage.update(layout=str(buffer), loader=str(loader))
                 return True

@@ -5,6 +5,7 @@ layout, loads and all, since a pipelined loop could not run ahead of a conversio
 """
 
 import dataclasses
+import itertools
 
 from wavec.dialect import ops, types
 from wavec.dialect.build import after, before, clone, definition, walk
@@ -12,6 +13,7 @@ from wavec.dialect.definition import Op
 from wavec.dialect.layout import Layout, SharedLayout, layout_of, tile_type
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.conversions import convert_in_pieces, piece_bytes
+from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import before_lds, erase_dead_ops, loop_depth
 from wavec.machine.targets import Target
 
@@ -22,7 +24,9 @@ def place_picks(kernel: ir.Operation, target: Target) -> None:
     body = walk(kernel)
     if all(window.picks is None for window in ops.Window.among(body)):
         return
-    placement = _Placement(target)
+    placement, facts = _Placement(target), Facts()
+    for op in (op for op in body if op.name == "arith.andi"):
+        _drop_masked_term(op, facts)
     for access in filter(ops.GlobalAccess.matches, body):
         placement.serve(access)
     erase_dead_ops(kernel)
@@ -30,6 +34,18 @@ def place_picks(kernel: ir.Operation, target: Target) -> None:
         share.update(
             layout=str(SharedLayout.row_major(types.shape_of(share.tile), types.stored_bits(share.tile)))
         )
+
+
+def _drop_masked_term(op: ir.Operation, facts: Facts) -> None:
+    """`(start + tile) & 15` ignores a `start` that is a multiple of 16, and can then leave the loop."""
+    total, mask = definition(op.operands[0]), ops.Splat.defining(op.operands[1])
+    if total is None or total.name != "arith.addi" or mask is None:
+        return
+    for tile, term in itertools.permutations(total.operands):
+        if (start := ops.Splat.defining(term)) and facts[mask.scalar].unsigned[1] < facts[
+            start.scalar
+        ].divisor:
+            op.operands[0] = tile
 
 
 def _layout_of_access(access: Op) -> Layout:
@@ -97,32 +113,32 @@ class _Placement:
         return self.repeatable[key]
 
     def _provide(self, tile: ir.Value, layout: Layout) -> ir.Value:
-        if layout_of(tile).threads == layout.threads and not self._can_repeat(tile, layout):
-            return tile
-        if (key := (_source(tile), layout)) not in self.copies:
-            self.copies[key] = self._copy(*key)
-        return self.copies[key]
+        if layout_of(tile).threads != layout.threads or self._can_repeat(tile, layout):
+            tile = _source(tile)
+        if (tile, layout) not in self.copies:
+            self.copies[tile, layout] = self._copy(tile, layout)
+        return self.copies[tile, layout]
 
     def _copy(self, tile: ir.Value, layout: Layout) -> ir.Value:
-        op, is_in_place = definition(tile), layout_of(tile).threads == layout.threads
-        if fetch := _steady_fetch(tile):
-            if is_in_place and isinstance(fetch, ops.Load):
-                return tile
+        op, own, fetch = definition(tile), layout_of(tile), _steady_fetch(tile)
+        if fetch and (own.threads != layout.threads or isinstance(fetch, ops.Stage)):
             with before(fetch.op):
                 (load := ops.Load(fetch.window, fetch.cache)).emit(layout)
             self.serve(load.op)
             return load.result
-        if op is not None and self._can_repeat(tile, layout):
+        if op is not None and not fetch and self._can_repeat(tile, layout):
             wanted = _operand_layouts(tile, layout) or []
-            operands = [self._provide(each, own) if own else each for each, own in wanted]
-            if is_in_place and operands == list(op.operands):
+            operands = [self._provide(each, needed) if needed else each for each, needed in wanted]
+            if own == layout and operands == list(op.operands):
                 return tile
             with before(op):
                 copy = clone(op, operands)
             for result in copy.results:
                 result.set_type(tile_type(layout, types.element_of(result)))
             return copy.results[ir.OpResult(tile).result_number]
-        if is_in_place:
+        if own == layout:
             return tile
         with after(op) if op is not None else ir.InsertionPoint.at_block_begin(tile.owner), tile.location:
+            if own.threads == layout.threads:
+                return ops.Convert(tile).emit(layout)
             return convert_in_pieces(tile, layout, piece_bytes(self.target))

@@ -128,6 +128,14 @@ class Window:
         edges = min(self.facts[self.origin[self.unit]].divisor, self.facts[self.sizes[self.unit]].divisor)
         return min(self.aligned_run, max(edges, whole_byte_run(self.bits)))
 
+    @cached_property
+    def repeats(self) -> list[int]:
+        """For each axis, the length of the runs whose elements all have one address."""
+        is_plain = [letter != "i" or axis in self.cut for axis, letter in enumerate(self.axes)]
+        return [
+            1 if plain else uniform_run(self.picks, axis, self.facts) for axis, plain in enumerate(is_plain)
+        ]
+
     def longest_run(self, access: ops.Load | ops.Store | ops.Atomic) -> int:
         """The most elements that one instruction of an access can move."""
         longest = widest_run(self.bits)

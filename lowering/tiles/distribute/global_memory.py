@@ -65,7 +65,11 @@ def _load(op: ops.Load, thread: Thread) -> Fragment:
 
     def emit(runs: Layout, bytewise: bool, attributes: dict[str, object]) -> list[ir.Value]:
         size = (window.bits << len(runs.vector)) // 8
-        return [load(first, size, bytewise, attributes) for first in runs.chunks]
+        firsts = [
+            tuple(at - at % n for at, n in zip(first, window.repeats, strict=True)) for first in runs.chunks
+        ]
+        loaded = {first: load(first, size, bytewise, attributes) for first in dict.fromkeys(firsts)}
+        return [loaded[first] for first in firsts]
 
     return of_chunks(window.element, *_by_runs(op, addresses, layout, emit))
 

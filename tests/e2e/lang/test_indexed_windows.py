@@ -51,6 +51,14 @@ def test_pages_are_staged_wide(target, stages):
     assert bool(re.search("buffer_load_dwordx4 .* lds", binary.asm)) == (target == "gfx950" and stages > 1)
 
 
+def test_the_page_table_is_read_a_stage_earlier():
+    """The first use of a look-up then waits for no tile, which would halve what is in flight."""
+    cache, table = integers(9, 4, 2, 120, dtype=bfloat16), integers(2, 28, low=0, high=9)
+    blocks = run_paged_product(cache, table, target="gfx950", STAGES=3).asm.split(".Lblock")
+    (loop,) = (block for block in blocks if re.search("v_mfma(?s:.*)s_cbranch", block) and " lds" in block)
+    assert "buffer_load_dword " in loop and "vmcnt(0)" not in loop
+
+
 def test_a_cache_of_over_4_gib(target):
     pages = 2**32 // (4 * 2 * 120 * 2) + 1000
     cache = np.zeros((pages, 4, 2, 120), bfloat16)  # only the pages that are touched take memory

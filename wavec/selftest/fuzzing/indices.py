@@ -11,6 +11,8 @@ class IndexWriter(PipelineWriter):
     takes_list = True
 
     def statements(self) -> None:
+        if self.chance(0.3):
+            self.sizes[0] = self.pick(17, 19, 50)  # which are padded
         (Writer if self.chance(0.5) else PipelineWriter).statements(self)
 
     def indices(self, count: int, depth: int = 1) -> str:
@@ -19,7 +21,7 @@ class IndexWriter(PipelineWriter):
         line = f"({start} + wl.arange({count}))"
         table = f"c[0, {self.pick(0, 1)}]"
         choices = [
-            f"({line} {self.pick('// 3', '* 2 - 5', '^ 5', '% 7')})",
+            f"({line} {self.pick('// 3', '// 4', '* 2 - 5', '^ 5', '% 7', '% 8')})",
             f"(wl.load({table}.tile({start}, ({count},))).to(wl.i32) + {self.pick(0, 6, line)})",
             f"wl.load(c[1].tile({start}, 0, ({count}, 4))).to(wl.i32).max(1).reshape({count})",
         ]
