@@ -8,11 +8,7 @@ import wavec
 import wavec.lang as wl
 
 
-def _waves(WAVES: int) -> int:
-    return WAVES
-
-
-@wl.kernel(waves=_waves)
+@wl.kernel(waves=lambda WAVES: WAVES)
 def gemm(a: wl.Tensor, b: wl.Tensor, c: wl.Tensor, M: wl.Const, N: wl.Const, K: wl.Const, WAVES: wl.Const):
     """`a @ b.T`. If grid axis 2 splits the sum, each split has a `c` of its own."""
     row, column, span = wl.workgroup(0) * M, wl.workgroup(1) * N, (0, a.shape[1])
@@ -57,7 +53,7 @@ def aiter_gemm_bf16(x: Any, weight: Any, *, depth: int = 64, waves: int = 4) -> 
     return y
 
 
-@wl.kernel(waves=_waves)
+@wl.kernel(waves=lambda WAVES: WAVES)
 def stream_k(
     a: wl.Tensor,
     b: wl.Tensor,
@@ -113,7 +109,7 @@ def tritonblas_stream_k(
     return c
 
 
-@wl.kernel(waves=_waves)
+@wl.kernel(waves=lambda WAVES: WAVES)
 def causal_attention(
     q: wl.Tensor,
     k: wl.Tensor,
