@@ -6,6 +6,7 @@ import wavec.lang as wl
 from wavec import orders
 from wavec.references.mx import BLOCK
 
+_MMA_ROWS = 16
 _ROWS_OF_TILES = 4  # that run together, and so share weights in L2
 
 
@@ -57,11 +58,19 @@ class Operand(NamedTuple):
     rows: wl.Tile  # the first, or each of them
     height: int
 
-    def window(self, k: wl.Tile, depth: int) -> Any:
+    def window(self, k: Any, depth: int) -> Any:
         return self.values.tile(self.rows, k, (self.height, depth))
 
-    def scale_window(self, k: wl.Tile, depth: int) -> Any:
+    def scale_window(self, k: Any, depth: int) -> Any:
         return self.scales and self.scales.tile(self.rows, k // BLOCK, (self.height, depth // BLOCK))
+
+
+def _rows_of(window: Any) -> wl.Tile:
+    """Fewer rows than an MMA's are repeated to fill it. So few need not pass through LDS."""
+    height, depth = window.shape
+    if height >= _MMA_ROWS:
+        return wl.stage(window)
+    return wl.load(window, prefetch=True).broadcast_to(_MMA_ROWS // height, height, depth).reshape(-1, depth)
 
 
 class Loop(NamedTuple):
@@ -74,14 +83,14 @@ class Loop(NamedTuple):
 
     def product(self, x: Operand, weight: Operand, first: Any, stop: Any) -> wl.Tile:
         """A cache line holds the scales of many iterations. L1 would lose it in between, so LDS keeps it."""
-        total, blocks = wl.zeros((self.slices, x.height, weight.height)), self.span // BLOCK
+        total, blocks = wl.zeros((self.slices, max(x.height, _MMA_ROWS), weight.height)), self.span // BLOCK
         if self.span <= self.depth:
-            return self._added(total, x, weight, first, stop, None).sum(0, keepdims=False)
+            return self._added(total, x, weight, first, stop, None).sum(0, keepdims=False)[: x.height]
         kept = wl.lds_array((weight.height, blocks + blocks // 8), wl.u8)  # padded against bank conflicts
         for start in range(first, stop, self.span):
             wl.store(kept.tile(0, 0, (weight.height, blocks)), wl.load(weight.scale_window(start, self.span)))
             total = self._added(total, x, weight, start, wl.minimum(start + self.span, stop), kept)
-        return total.sum(0, keepdims=False)
+        return total.sum(0, keepdims=False)[: x.height]
 
     def _added(
         self, total: wl.Tile, x: Operand, weight: Operand, first: Any, stop: Any, kept: Any
@@ -92,10 +101,10 @@ class Loop(NamedTuple):
                 scales = (wl.stage if self.staged else wl.load)(weight.scale_window(k, depth))
             else:
                 scales = wl.load(kept.tile(0, (k - first) // BLOCK, (weight.height, depth // BLOCK)))
-            left, window = self._sliced(wl.stage(x.window(k, depth))), weight.window(k, depth)
+            left, window = self._sliced(_rows_of(x.window(k, depth))), weight.window(k, depth)
             right = wl.stage(window) if self.staged else wl.load(window, prefetch=True)
             right, scales = (self._sliced(each).transpose(0, 2, 1) for each in (right, scales))
-            left_scales = None if x.scales is None else self._sliced(wl.stage(x.scale_window(k, depth)))
+            left_scales = None if x.scales is None else self._sliced(_rows_of(x.scale_window(k, depth)))
             total = wl.mma(left, right, total, a_scale=left_scales, b_scale=scales, **self.pins)
         return total
 

@@ -110,7 +110,8 @@ def _neighbour(tile: ir.Value) -> Coordinate | None:
 
 def _sources(factor: ir.Value) -> Iterator[tuple[ir.Value, list[Coordinate]]]:
     """The nearest tiles that an operand is computed from, and where a step along each axis leads in them."""
-    queue, seen = [(factor, [(1, 0), (0, 1)])], {factor}
+    queue: list[tuple[ir.Value, list[Coordinate]]] = [(factor, [(1, 0), (0, 1)])]
+    seen = {factor}
     for tile, steps in queue:
         yield tile, steps
         op = definition(tile)

@@ -45,7 +45,7 @@ class DType:
     def lowest(self) -> float:
         """The least finite value."""
         if self is e8m0:
-            return 2.0**self.least_exponent
+            return math.ldexp(1, self.least_exponent)
         return -self.largest_float if self.is_float else -(1 << self.bits - 1) if self.kind == "signed" else 0
 
     @property

@@ -114,6 +114,6 @@ def _scale(scale: Any, operand: Tile, axis: int, mismatch: str) -> Tile | None:
         raise CompileError(f"{mismatch} with scales: only fp8, fp6 and fp4 operands take them")
     if operand.shape[axis] % (block := tracer().ops.SCALE_BLOCK):
         raise CompileError(f"{mismatch}: K must be a multiple of {block}")
-    if (scale := checked_scales(scale)).shape != (shape := _blocks(operand, axis)):
+    if (codes := checked_scales(scale)).shape != (shape := _blocks(operand, axis)):
         raise CompileError(f"{mismatch}: expected scale bytes of {list(shape)}, not {scale}")
-    return scale
+    return codes

@@ -140,6 +140,6 @@ def _declared(parameter: inspect.Parameter, annotation: Any, location: Location)
     if isinstance(annotation, _Annotation):
         return replace(annotation.parameter, name=name, default=parameter.default)
     dtype = _PYTHON_SCALARS.get(annotation, annotation)
-    if isinstance(dtype, DType) and (not dtype.is_float or dtype.bits >= 16):
+    if isinstance(dtype, DType) and not dtype.is_packed and (not dtype.is_float or dtype.bits >= 16):
         return Parameter(name, "scalar", dtype, default=parameter.default)
     raise CompileError(f"annotate {name!r} as wl.Tensor, wl.Const or a scalar type such as wl.i32", location)

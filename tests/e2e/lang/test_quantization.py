@@ -18,7 +18,8 @@ RANDOM = np.random.default_rng
 def run(kernel, target, *arguments, grid=1, **constants):
     program = wavec.compile(kernel, target=target, verify=True, check_allocation=True, **constants)
     with wavec.use("emulator", strict=True):
-        program.launch(*arguments, grid=grid)
+        (launch := program.bind(*arguments, grid=grid)).run()
+    return launch.binary.asm
 
 
 def assert_same(found, expected):
@@ -45,7 +46,9 @@ def test_every_code_with_every_scale(dtype, target):
     codes = mx.pack(np.uint8(np.add.outer(range(256), range(256)) % 2**dtype.bits), dtype.bits)
     scales = np.uint8(np.add.outer(range(256), [0] * 8))
     outs = [np.zeros((256, 256), each.numpy) for each in WIDE_TYPES]
-    run(dequantizing, target, codes, scales.view(ml_dtypes.float8_e8m0fnu), *outs, grid=(4, 8), DTYPE=dtype)
+    typed = scales.view(ml_dtypes.float8_e8m0fnu)
+    asm = run(dequantizing, target, codes, typed, *outs, grid=(4, 8), DTYPE=dtype)
+    assert ("v_cvt_scalef32" in asm) == (target == "gfx950")
     with np.errstate(all="ignore"):
         for out in outs:
             assert_same(out, mx.dequantize(codes, scales, dtype.name).astype(out.dtype))

@@ -55,7 +55,7 @@ def test_linear(backend, target, rows, n, k, format, dtype):
 
 @pytest.mark.parametrize(("backend", "target"), [*BACKENDS, ("emulator", "gfx90a")])
 def test_quantized_activations(backend, target):
-    x, bias, (codes, scales, dense) = normal(20, 288, dtype=BF16), normal(48), weights(48, 288)
+    x, bias, (codes, scales, dense) = normal(5, 288, dtype=BF16), normal(48), weights(48, 288)
     with wavec.use(backend, target):
         y = ops.mx_linear(x, codes, scales, bias=bias, activations="fp8_e4m3")
     assert_close(y, mx.dequantize(*mx.quantize(x, "fp8_e4m3"), "fp8_e4m3") @ dense.T + bias)
@@ -68,7 +68,10 @@ def grouped(x, dense, bias, ends):
 
 
 @pytest.mark.parametrize(("backend", "target"), BACKENDS)
-@pytest.mark.parametrize(("ends", "gathers"), [([0, 17, 17, 18, 50], True), ([140, 141, 300], False)])
+@pytest.mark.parametrize(
+    ("ends", "gathers"),
+    [([0, 17, 17, 18, 50], True), ([140, 141, 300], False), ([0, 0, 0, 9, 9, 9, 9], True)],
+)
 def test_experts(backend, target, ends, gathers):
     """With empty experts, and rows after the last."""
     ends, count = np.int32(ends), ends[-1] + 3

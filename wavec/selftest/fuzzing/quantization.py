@@ -1,6 +1,7 @@
 """Random kernels with packed elements, scales, bitcasts, batched MMAs, random bits and compare-and-swap."""
 
 import math
+from collections.abc import Callable
 
 from wavec.selftest.fuzzing.kernels import Shape, Value, Writer, converted, small
 
@@ -14,7 +15,8 @@ class QuantizationWriter(Writer):
     def tile(self, shape: Shape, depth: int = 2) -> Value:
         if depth <= 0 or self.chance(0.35):
             return super().tile(shape, depth)
-        makers = [self.dequantized, self.quantized, self.bitcast, self.bitcast, self.nibbles, self.function]
+        makers: list[Callable[[Shape, int], Value | None]] = [self.dequantized, self.quantized, self.nibbles]
+        makers += [self.bitcast, self.bitcast, self.function]
         makers += [self.mixed_mma, self.batched_mma] * 3 * (math.gcd(*shape) % 16 == 0)
         return self.pick(*makers)(shape, depth - 1) or super().tile(shape, depth)
 
