@@ -111,15 +111,13 @@ def join(parts: wl.Tensor, sums: wl.Tensor, out: wl.Tensor, SPLITS: wl.Const):
 
 
 def _decode(kernel: Any, q: Any, caches: Any, table: Any, per_unit: int, **constants: int) -> Any:
-    """Splits the keys so that each compute unit gets `per_unit` workgroups."""
+    """Splits the keys so that each compute unit gets `per_unit` workgroups, of eight blocks or more."""
     program = wavec.compile(kernel, PAGE=(page := caches[0].shape[1]), **constants)
     heads, tiles = q.shape[:-1], q.shape[1:-2].numel() * wl.cdiv(q.shape[-2], 16)
-    splits = max(per_unit * _compute_units() // (len(q) * tiles), 1)
+    length = table.shape[1] * page
+    splits = max(min(per_unit * _compute_units() // (len(q) * tiles), length // (8 * constants["BLOCK"])), 1)
     parts, out = q.new_empty(*heads, splits, constants["D"]), q.new_empty(*heads, constants["D"])
-    sums, lengths = (
-        q.new_empty(*heads, splits, dtype=torch.float32),
-        table.new_full([len(q)], table.shape[1] * page),
-    )
+    sums, lengths = q.new_empty(*heads, splits, dtype=torch.float32), table.new_full([len(q)], length)
     program.launch(q, *caches, table, lengths, parts, sums, grid=(tiles, splits, len(q)))
     joining = wavec.compile(join, SPLITS=1 << (splits - 1).bit_length())
     joining.launch(parts.flatten(0, -3), sums.flatten(0, -2), out.flatten(0, -2))

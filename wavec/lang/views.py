@@ -143,7 +143,8 @@ class View(RunTime):
             return Window(self, tuple(map(self._coordinate, values)), ())
         coordinates = []
         for value in values:
-            run = tracer().as_run(value, len(shape))
+            may_wrap = _is_tile(value) and value.dtype.bits < self.index_type.bits  # sooner than a window
+            run = None if may_wrap else tracer().as_run(value, len(shape))
             coordinates.append(Run(self._coordinate(run.first), run.axis) if run else self._coordinate(value))
         return self._window(coordinates, shape)
 
