@@ -1,5 +1,6 @@
 """Linear attention and its helpers, from `fla-core`."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -33,20 +34,24 @@ def _recurrence(
     return Call(inputs, run, references.linear_recurrence)
 
 
-@workload(
-    _SHORT,
-    _PREFILL,
-    gradients=5,
-    work=lambda batch, tokens, heads: (
-        6 * batch * tokens * heads * _HEAD**2,
+def _work(mmas: int) -> Callable[..., tuple[int, int]]:
+    """Of a recurrence that reads q, k and v, and takes so many MMAs with its state."""
+    return lambda batch, tokens, heads: (
+        2 * mmas * batch * tokens * heads * _HEAD**2,
         8 * batch * tokens * heads * _HEAD,
-    ),
-)
+    )
+
+
+@workload(_SHORT, _PREFILL, gradients=5, work=_work(3))
 def gated_delta_rule(batch: int, tokens: int, heads: int) -> Call:
     return _recurrence("gated_delta_rule.chunk_gated_delta_rule", (batch, tokens, heads), delta=True)
 
 
-@workload({"batch": 2, "tokens": 9, "heads": 2})
+@workload(
+    {"batch": 2, "tokens": 9, "heads": 2},
+    {"batch": (16, 32), "tokens": (16, 48), "heads": (16, 32)},
+    work=_work(3),
+)
 def gated_delta_rule_recurrent(batch: int, tokens: int, heads: int) -> Call:
     return _recurrence(
         "gated_delta_rule.fused_recurrent_gated_delta_rule", (batch, tokens, heads), delta=True
@@ -58,7 +63,7 @@ def gated_linear_attention(batch: int, tokens: int, heads: int) -> Call:
     return _recurrence("gla.chunk_gla", (batch, tokens, heads), gates=(_HEAD,))
 
 
-@workload(_SHORT, gradients=4)
+@workload(_SHORT, _PREFILL, gradients=4, work=_work(2))
 def simple_gla(batch: int, tokens: int, heads: int) -> Call:
     return _recurrence("simple_gla.chunk_simple_gla", (batch, tokens, heads))
 
@@ -93,7 +98,9 @@ def gated_rms_norm(rows: int) -> Call:
     )
 
 
-@workload(_SHORT)
+@workload(
+    _SHORT, _PREFILL | {"batch": (4, 8)}, work=lambda batch, tokens, heads: (0, 256 * batch * tokens * heads)
+)
 def cumsum(batch: int, tokens: int, heads: int) -> Call:
     inputs = [normal(batch, tokens, heads, 32, dtype=torch.float32)]
     return Call(inputs, _entry("ops.utils.cumsum.chunk_global_cumsum"), lambda x: x.cumsum(1))

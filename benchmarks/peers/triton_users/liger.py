@@ -44,7 +44,12 @@ def layer_norm(rows: int, width: int) -> Call:
     return Call(inputs, _entry("layer_norm", 1e-6), references.layer_norm)
 
 
-@workload({"batch": 3, "channels": 16, "width": 200}, gradients=3)
+@workload(
+    {"batch": 3, "channels": 16, "width": 200},
+    {"batch": (32, 64, 128), "channels": (128, 256), "width": (784, 1024)},
+    gradients=3,
+    work=lambda batch, channels, width: (0, 8 * batch * channels * width),
+)
 def group_norm(batch: int, channels: int, width: int) -> Call:
     inputs = [
         normal(*shape, dtype=torch.float32) for shape in ((batch, channels, width), [channels], [channels])
@@ -107,7 +112,12 @@ def cross_entropy(rows: int, classes: int) -> Call:
     return Call(inputs, _entry("cross_entropy"), F.cross_entropy)
 
 
-@workload(_SMALL, gradients=1)
+@workload(
+    _SMALL,
+    {"rows": (256, 512), "width": VOCABULARIES},
+    gradients=1,
+    work=lambda rows, width: (0, 8 * rows * width),
+)
 def kl_divergence(rows: int, width: int) -> Call:
     logs, target = (normal(rows, width, dtype=torch.float32).log_softmax(-1) for _ in range(2))
     run = _entry("kl_div", reduction="batchmean")
