@@ -9,7 +9,7 @@ from typing import Any
 from wavec.dialect import array_ops, axis_ops, ops, types
 from wavec.dialect.build import before, replace, walk
 from wavec.dialect.definition import Op
-from wavec.dialect.layout import Layout, layout_of
+from wavec.dialect.layout import Layout, layout_of, with_axis
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import coordinates, scalars
 from wavec.lowering.tiles.shuffles import beats_lds
@@ -60,14 +60,8 @@ def _flip(flip: axis_ops.Flip) -> None:
 
 def _take(take: axis_ops.Take) -> None:
     source, layout, axis = layout_of(take.tile), layout_of(take.result), take.axis
-    pairs = zip(source.threads, layout.threads, strict=True)
-    same_lines = all(own == wanted for own, wanted in pairs if own and own.axis != axis)
-    held = all(
-        digit in source.threads or source.shape[digit.axis] == 1
-        for digit in layout.threads
-        if digit and digit.axis != axis
-    )
-    if same_lines and held and not source.across_waves(axis):
+    lines = with_axis(source.shape, axis, 1)
+    if source.resized(lines).threads == layout.resized(lines).threads and not source.across_waves(axis):
         choices = 1 if ops.Splat.defining(take.indices) else len(source.positions(axis))
         results = layout.elements_per_thread
         if beats_lds(results * choices, source.elements_per_thread, results):

@@ -52,9 +52,8 @@ def _first(x: Tile, axis: int, count: int, descending: bool) -> tuple[Tile, Tile
     rank ^= flipped
     if bits == 64:  # a radix sort with two digits
         order = argsort(rank.to(u32), axis)
-        order = take_along_axis(
-            order, _first(take_along_axis((rank >> 32).to(u32), order, axis), axis, count, False)[1], axis
-        )
+        high = take_along_axis((rank >> 32).to(u32), order, axis)
+        order = take_along_axis(order, _first(high, axis, count, descending=False)[1], axis)
         return take_along_axis(x, order, axis), order
     tag = (shapes.iota(x.shape, axis) << 1).to(u32) | sign
     tag_bits = (2 * x.shape[axis] - 1).bit_length()
@@ -62,9 +61,8 @@ def _first(x: Tile, axis: int, count: int, descending: bool) -> tuple[Tile, Tile
         keys = _least((rank << tag_bits | tag).to(i32), axis, count).to(u32)
     else:
         tag_bits = _TAG_BITS
-        keys = _least((rank.to(u64) << tag_bits | tag | _WHOLE_NUMBERS).bitcast(f64), axis, count).bitcast(
-            u64
-        )
+        keys = (rank.to(u64) << tag_bits | tag | _WHOLE_NUMBERS).bitcast(f64)
+        keys = _least(keys, axis, count).bitcast(u64)
     rank, tag = (keys >> tag_bits).to(u32) ^ flipped, keys.to(u32) & (1 << tag_bits) - 1
     return _of_rank(rank, tag & 1, x.dtype).to(dtype, saturate=False), (tag >> 1).to(i32)
 

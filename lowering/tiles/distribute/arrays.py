@@ -62,10 +62,8 @@ def _store(op: array_ops.ArrayStore, thread: Thread) -> None:
 @lower.register
 def _atomic(op: array_ops.ArrayAtomic, thread: Thread) -> Fragment:
     runs = _Runs(op, thread, 1)
-    first_replica, zero = (
-        thread.is_first_replica(runs.layout.threads),
-        vectors.zeros(vectors.vector_type(1, runs.element)),
-    )
+    first_replica = thread.is_first_replica(runs.layout.threads)
+    zero = vectors.zeros(vectors.vector_type(1, runs.element))
     whole = types.shared(types.shape_of(op.array), runs.element)
     array = value("memref.view", runs.place(0), whole)
 
@@ -74,13 +72,8 @@ def _atomic(op: array_ops.ArrayAtomic, thread: Thread) -> Fragment:
         expected = op.expected and thread.fragments[op.expected].at(first)
         return [read_modify_write(op.kind, data, expected, array, offset, **UNORDERED)]
 
-    found = [
-        branch(
-            scalars.all_of([first_replica, valid]),
-            partial(update, first, offset),
-            lambda: [zero],
-            [zero.type],
-        )[0]
-        for first, offset, valid in runs
-    ]
+    found = []
+    for first, offset, valid in runs:
+        wanted = scalars.all_of([first_replica, valid])
+        found += branch(wanted, partial(update, first, offset), lambda: [zero], [zero.type])
     return of_chunks(runs.element, runs.layout, found)

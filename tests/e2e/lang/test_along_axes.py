@@ -190,3 +190,40 @@ def test_an_array_is_zeroed_each_time(dtype):
         return [total]
 
     check(results, np.arange(128, dtype=np.int32))
+
+
+def test_an_mma_refuses_a_padded_size():
+    @wl.kernel
+    def kernel(x: wl.Tensor):
+        block = wl.load(x.tile(0, 0, (272, 16)))
+        wl.store(x.tile(0, 0, (272, 16)), block @ block[:16])
+
+    with pytest.raises(wavec.CompileError, match=r"power of two times at most 15, not \[272, 16\]"):
+        wavec.compile(kernel).bind(np.zeros((16, 16), np.float16), grid=1)
+
+
+def assembly(kernel, target):
+    return wavec.compile(kernel, target=target).bind(*np.zeros((2, 64, 64), np.float32), grid=1).binary.asm
+
+
+def test_a_short_scan_reaches_its_users_with_no_barrier(target):
+    @wl.kernel
+    def kernel(x: wl.Tensor, out: wl.Tensor):
+        sums = wl.cumsum(wl.load(x[0].tile(0, (64,))), 0)
+        wl.store(out.tile(0, 0, (64, 64)), (sums[:, None] - sums) * sums[-1])
+
+    text = assembly(kernel, target)
+    assert "row_shr" in text and "s_barrier" not in text and "ds_write" not in text
+
+
+def test_an_array_is_read_wide_and_its_sums_share_a_barrier(target):
+    @wl.kernel
+    def kernel(x: wl.Tensor, out: wl.Tensor):
+        sums = wl.lds_array((32, 64), wl.f32)
+        for row in range(x.shape[0]):
+            values = wl.load(x.tile(row, 0, (4, 64)))
+            wl.atomic_add(sums.at(values.to(wl.i32), wl.arange(64)), values)
+        wl.store(out.tile(0, 0, (16, 64)), wl.load(sums.tile(x.shape[1] % 16, 0, (16, 64))))
+
+    text = assembly(kernel, target)
+    assert "ds_read_b128" in text and "ds_add_f32" in text and text.count("s_barrier") == 2
