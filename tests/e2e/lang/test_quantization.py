@@ -1,5 +1,8 @@
 """Scaled conversions, 4-bit integers, bitcasts between widths, and the MMAs that build on them."""
 
+import itertools
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -204,3 +207,20 @@ def test_errors(function, message):
             SHAPE=(16, 32),
             FUNCTIONS=[function],
         )
+
+
+@wl.kernel
+def thin_gemm(x: wl.Tensor[wl.bf16, 2], w: wl.Tensor[wl.u8, 2], out: wl.Tensor[wl.f32, 2]):
+    total = wl.zeros((16, 64))
+    for k in wl.pipeline(0, x.shape[1], 512, stages=3):
+        codes = wl.stage(w.packed(wl.fp4, block=32).tile(0, k, (64, 512)))
+        total = wl.mma(wl.stage(x.tile(0, k, (16, 512))), codes.T, total)
+    wl.store(out.tile(0, 0, (16, 64)), total)
+
+
+def test_a_thin_gemm_reads_codes_wide_and_mixes_its_copies():
+    asm = wavec.compile(thin_gemm, target="gfx950").asm
+    assert set(re.findall(r"ds_read\w+", asm)) == {"ds_read_b128"}
+    descriptors = re.findall(r"buffer_load_dwordx4 \w+, (s\[\d+:\d+\]).* lds", asm)[-8:]
+    assert len(descriptors) == 8
+    assert all(first != second for first, second in itertools.pairwise(descriptors))
