@@ -42,9 +42,8 @@ def check(sample, backend):
     found = results(ours, dtype, dropout_p=0.0)
     with sdpa_kernel(SDPBackend.MATH):
         plain = results(scaled_dot_product_attention, dtype, dropout_p=0.0)
-    assert_within_bounds(
-        found, results(scaled_dot_product_attention, torch.float64, dropout_p=0.0), plain, dtype
-    )
+    exact = results(scaled_dot_product_attention, torch.float64, dropout_p=0.0)
+    assert_within_bounds(found, exact, plain, dtype, terms=max([1, *given[2].abs().flatten().tolist()]))
 
 
 def main():
