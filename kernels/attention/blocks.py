@@ -24,7 +24,7 @@ class BlockLists(NamedTuple):
         """The loops of a tile that starts at `first`, over the `length` tokens of the other side."""
         size, block = self.LISTED_BLOCK, (batch, head, first // self.OWNED_BLOCK)
 
-        def stretch(counts: wl.View, indices: wl.View, is_partial: bool) -> Stretch:
+        def stretch(counts: Any, indices: Any, is_partial: bool) -> Stretch:
             def place(counter: Any) -> Any:
                 # An index that is out of range gives a block past the end, which has no tokens.
                 index = wl.minimum(listed[counter // size].to(wl.u32), wl.cdiv(length, size).to(wl.u32))

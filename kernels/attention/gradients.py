@@ -19,7 +19,7 @@ class Queries(NamedTuple):
     statistics: Statistics
 
 
-def fetch_queries(fetch: Any, features: Features, views: list[Any], row: wl.Tile, rows: int) -> Queries:
+def fetch_queries(fetch: Any, features: Features, views: list[Any], row: Any, rows: int) -> Queries:
     q, do, statistics = views
     tiles = fetch(q.tile(row, 0, (rows, features.DIM))), fetch(do.tile(row, 0, (rows, features.VALUE_DIM)))
     return Queries(row, *tiles, fetch_statistics(fetch, statistics, row, rows))

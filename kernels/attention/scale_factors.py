@@ -99,4 +99,5 @@ class Factors(NamedTuple):
 def scale_factors_of(factors: wl.View | None, batch: Any, kv_head: Any, features: Features) -> Factors:
     if factors is None:
         return Factors(1.0, features.scale, 1.0, features.keep_scale, 1.0)
-    return Factors(*[factors[batch, kv_head, place] for place in range(4)], p=2.0**_HIGHEST_EXPONENT)
+    ds, dqk, do, dv = (factors[batch, kv_head, place] for place in range(4))
+    return Factors(ds, dqk, do, dv, 2.0**_HIGHEST_EXPONENT)

@@ -19,7 +19,8 @@ _TYPES |= {"int8": wl.i8, "int16": wl.i16, "int32": wl.i32, "int64": wl.i64}
 
 def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coarse: bool = False) -> Any:
     """With `is_coarse`, the probabilities will be rounded to 16 bits."""
-    steps, values = parse(text), []
+    steps = parse(text)
+    values: list[Any] = []
     for step in steps:
         operands, dtype = [values[index] for index in step.operands], _TYPES[step.dtype]
         if step.op == "load":

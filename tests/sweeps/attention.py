@@ -99,6 +99,7 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--target", choices=TARGET_NAMES, action="append")
     parser.add_argument("--backend", default="emulator")
+    parser.add_argument("--sample", type=int, metavar="N", help="run only so many trials for each target")
     arguments = parser.parse_args()
     with arguments.results.open("a+", encoding="utf-8") as results:
         results.seek(0)
@@ -108,7 +109,10 @@ def main():
         failures = 0
         for target in arguments.target or TARGET_NAMES:
             trials = *row_trials(target), *ck_trials(), *shared_trials(), *pair_trials(target)
-            for trial in dict.fromkeys(trials):
+            trials = list(dict.fromkeys(trials))
+            for trial in random.Random(target).sample(
+                trials, min(arguments.sample or len(trials), len(trials))
+            ):
                 if (target, name := str(trial)) in passed:
                     continue
                 start, record = time.process_time(), {"target": target, "trial": name, "error": None}

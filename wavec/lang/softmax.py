@@ -71,7 +71,8 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
             return tile.to(self.dtype, rounding=rounding, saturate=False)
 
         shift = self._shift - math.log(gain) * self._base if gain > 1 else self._shift
-        p = self._power(scores - shift if self._factor is None else fma(scores, self._factor, -shift))
+        factor, shift = (_LOG2_E, shift * _LOG2_E) if self._factor is None else (self._factor, shift)
+        p = exp2(fma(scores, factor, -shift))  # a shift large enough for its rounding to show is unusual
         # FP8 must not overflow. Where it has the room, sums of neighbours show that in fewer instructions.
         run = (
             _FP8_RUN if self.dtype in (dtypes.fp8_e4m3, dtypes.fp8_e5m2) and not p.shape[1] % _FP8_RUN else 1

@@ -151,6 +151,10 @@ def _sum(t: Any, input: Any, dim: Any = None) -> Any:
     return _reduction(lambda a, b: a + b, t, input if "float" in str(input.dtype) else input.long(), dim)
 
 
+def _dot(t: Any, input: Any, other: Any) -> Any:
+    return _sum(t, input * other, -1)
+
+
 def _reflected(function: Function) -> Function:
     return lambda t, input, other: function(t, other, input)
 
@@ -254,7 +258,5 @@ VECTOR_FUNCTIONS: dict[str, Function] = {
     "mean": lambda t, input, dim=None: _sum(t, input, dim) / math.prod(input.shape),
     "any": lambda t, input, dim=None: _reduction(lambda a, b: a | b, t, input.bool(), dim),
     "all": lambda t, input, dim=None: _reduction(lambda a, b: a & b, t, input.bool(), dim),
-    **dict.fromkeys(
-        ("dot", "inner", "matmul", "__matmul__"), lambda t, input, other: _sum(t, input * other, -1)
-    ),
 }
+VECTOR_FUNCTIONS |= dict.fromkeys(("dot", "inner", "matmul", "__matmul__"), _dot)

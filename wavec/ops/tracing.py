@@ -288,7 +288,7 @@ class Vector(_Traced):
         return source[tuple(indices)] if isinstance(source, np.ndarray) else self.tracer.load(source, indices)
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

@@ -1,6 +1,7 @@
 """`flex_attention`: attention's two passes, with traced mods and a block mask among their inputs."""
 
 from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from wavec.plans.launches import GPU_FLOATS
 from wavec.plans.records.attention.passes import AttentionBackward, AttentionForward
@@ -12,7 +13,8 @@ class FlexBackward(AttentionBackward):
     """`dq, dk, dv`, then `dsinks` if there are sinks, and the gradients of the `captured_gradients`."""
 
     name, input_names = "flex_attention_bwd", (*FLEX_INPUTS, "do", "out", "lse", "dlse")
-    method, registries = "flex_attention_backward", ()
+    method = "flex_attention_backward"
+    registries: ClassVar[Any] = ()
 
     def axes(self) -> Mapping[str, str]:
         return _axes(self, super().axes())
@@ -22,8 +24,9 @@ class FlexForward(AttentionForward):
     """`out, lse`."""
 
     name, input_names = "flex_attention_fwd", FLEX_INPUTS
-    method, registries, gpu_dtypes = "flex_attention", (), GPU_FLOATS
-    backward = FlexBackward
+    method, backward = "flex_attention", FlexBackward
+    registries: ClassVar[Any] = ()
+    gpu_dtypes: ClassVar[Any] = GPU_FLOATS
 
     def axes(self) -> Mapping[str, str]:
         return _axes(self, super().axes())

@@ -43,7 +43,11 @@ def backward(op: AttentionOp, request: Request) -> list[KernelStage]:
     shared |= launches.named("v")
     if scales_operands:
         _dsinks(launches)  # before the statistics are scaled
-        third = {"shape": dq.shape[:3], "strides": statistics.strides[:3], "offset": statistics.offset + 8}
+        third: Any = {
+            "shape": dq.shape[:3],
+            "strides": statistics.strides[:3],
+            "offset": statistics.offset + 8,
+        }
         launches.tensors["minus_delta"] = statistics._replace(**third)
         shared |= _scaled_operands(launches)
     if not atomics:
