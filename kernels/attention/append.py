@@ -48,7 +48,8 @@ def append(
             interleaved = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)
             left, right = interleaved if INTERLEAVED else (slice(pairs), slice(pairs, 2 * pairs))
             x, y = load(left, width).to(wl.f32), load(right, width).to(wl.f32)
-            cos, sin = (wl.load(table[angle].tile(0, (width,))) for table in (rotary_cos, rotary_sin))
+            tables: Any = rotary_cos, rotary_sin
+            cos, sin = (wl.load(table[angle].tile(0, (width,))) for table in tables)
             store(left, x * cos - y * sin)
             store(right, x * sin + y * cos)
 

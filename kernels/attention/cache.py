@@ -1,5 +1,6 @@
 """Where a sequence's keys and values lie: in a plain tensor, a row of a cache, or pages."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
@@ -18,18 +19,22 @@ class Sequence(NamedTuple):
     pages: wl.View | None
     page_size: int
 
-    def window(self, cache: wl.View, head: Any, first: Any, column: int, shape: tuple[int, int]) -> Any:
-        """Of tokens from `first` on. What lies past `stop` may be anything, NaN too, and so reads as zero."""
-        if self.pages is None:
-            own = tokens_of(cache, self.row, head, self.bounds)
-            return own[self.start : self.stop].tile(first, column, shape)
-        if self.page_size % shape[0] == 0 and not isinstance(self.start, wl.Tile):  # all in one page
-            page, slot = _page_and_slot(first, self.page_size)
-            return cache[self.pages[page], head, : slot + self.stop - first].tile(slot, column, shape)
-        position = self.start + first + wl.arange(shape[0])
-        page, slot = _page_and_slot(position, self.page_size)
-        slot = wl.where(position < self.stop, slot, -1)
-        return cache[:, head].tile(self.pages[page], slot, column, shape)
+    def windows(self, cache: wl.View, head: Any) -> Callable[[Any, int, tuple[int, int]], Any]:
+        """One head's `tile`. What lies past `stop` may be anything, NaN too, and so reads as zero."""
+        if (pages := self.pages) is None:
+            own = tokens_of(cache, self.row, head, self.bounds)[self.start : self.stop]
+            return lambda first, column, shape: own.tile(first, column, shape)
+        pool = cache[:, head]
+
+        def window(first: Any, column: int, shape: tuple[int, int]) -> Any:
+            if self.page_size % shape[0] == 0 and not isinstance(self.start, wl.Tile):  # all in one page
+                page, slot = _page_and_slot(first, self.page_size)
+                return pool[pages[page], : slot + self.stop - first].tile(slot, column, shape)
+            position = self.start + first + wl.arange(shape[0])
+            page, slot = _page_and_slot(position, self.page_size)
+            return pool.tile(pages[page], wl.where(position < self.stop, slot, -1), column, shape)
+
+        return window
 
     def token(self, cache: wl.View, position: Any) -> Any:
         """All heads at one position."""

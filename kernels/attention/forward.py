@@ -40,28 +40,28 @@ def attention_fwd(
     head, tokens = (rows.head, rows.token) if PACKS_HEADS else (rows.first_head, None)
     rules = features.scoring(batch, head, kv_head, length, sequence.stop - sequence.start, tokens)
     dropout = features.dropout(batch, head, q.shape[1])
-    # Where the values are part of the keys, that part is fetched by itself.
-    shared = features.VALUE_DIM if v is None else 0
+    key_at, value_at = (sequence.windows(each, kv_head) for each in (k, k if v is None else v))
+    shared = features.VALUE_DIM if v is None else 0  # the keys' columns that are fetched as values
     queries = wl.load(rows.window(q, features.DIM - shared, start=shared))
-    more_queries = wl.load(rows.window(q, shared)) if shared else None
+    shared_queries: Any = wl.load(rows.window(q, shared)) if shared else None
 
-    def fetch(tensor: wl.View, token: Any, column: int, columns: int) -> Any:
-        staged = features.stage(sequence.window(tensor, kv_head, token, column, (BLOCK_K, columns)))
-        return staged if tensor.dtype is q.dtype else staged.to(q.dtype)
+    def fetch(window: wl.Window) -> Any:
+        return features.stage(window) if k.dtype is q.dtype else features.stage(window).to(q.dtype)
 
-    softmax = wl.OnlineSoftmax(
-        (BLOCK_Q, features.VALUE_DIM), q.dtype, rules.scale if rules.is_plain else None
+    scale, rounding = (
+        rules.scale if rules.is_plain else None,
+        features.ROUNDING if q.dtype is wl.bf16 else None,
     )
-    rounding = features.ROUNDING if q.dtype is wl.bf16 else None
+    softmax = wl.OnlineSoftmax((BLOCK_Q, features.VALUE_DIM), q.dtype, scale)
     for stretch in rules.key_stretches(rows.first, rows.count, BLOCK_K):
         first, stop = stretch.start, stretch.stop
         if splits > 1:
             first, stop = wl.split_of(first, stop, BLOCK_K, part=(split, splits))
         for counter in wl.pipeline(wl.maximum(first, 0), stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
-            keys = fetch(k, column, shared, features.DIM - shared)
-            values = fetch(k if shared else v, column, 0, features.VALUE_DIM)
-            qk = wl.mma(queries, keys.T, wl.mma(more_queries, values.T) if shared else None)
+            keys = fetch(key_at(column, shared, (BLOCK_K, features.DIM - shared)))
+            values = fetch(value_at(column, 0, (BLOCK_K, features.VALUE_DIM)))
+            qk = wl.mma(queries, keys.T, wl.mma(shared_queries, values.T) if shared else None)
             scores = rules.scores(qk, rows.first, column, mods=stretch.mods)
             hidden = ~rules.sees(rules.at(rows.first, column, qk.shape), mods=False)
             edge = rules.band.cuts(rows.first, column, (rows.count, BLOCK_K))

@@ -54,7 +54,9 @@ class Tiling(NamedTuple):
 
     def share(self) -> tuple[Any, Any, Any, Any]:
         """This workgroup's tile, its split of the keys, the number of splits, and its place among all."""
-        number = wl.workgroup()
+        number: Any = wl.workgroup()
+        split: Any
+        splits: Any
         tile, split, splits, part = number - self.split_tiles * (self.splits - 1), 0, 1, number
         if self.lengths is not None and self.shared_splits > 0:
             own, place = _divide(number, self.shared_splits)
@@ -95,7 +97,8 @@ class Tiling(NamedTuple):
 
     def _find_sequence(self, tile: Any, bounds: wl.View) -> tuple[Any, Any]:
         """Sequence `b` starts at tile `bounds[b] // tile_tokens + b`, which leaves at most one tile empty."""
-        low, high = 0, bounds.shape[0] - 1
+        low: Any = 0
+        high = bounds.shape[0] - 1
         while high - low > 1:
             middle = (low + high) >> 1
             starts_later = bounds[middle] >= (tile - middle + 1) * self.tile_tokens

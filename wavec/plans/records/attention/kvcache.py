@@ -83,7 +83,7 @@ class AttentionWithCache(Op[CacheOptions]):
         (*_, heads, dim), dtype = q = self.inputs["q"]
         queries = self.options.max_seqlen_q if self.packed else q.shape[1]
         keys = (self.capacity,) if packed else (self.batch, self.capacity)
-        specs = {name: self.inputs[name] for name in ("alibi_slopes", "sinks") if name in self.inputs}
+        specs = {name: spec for name, spec in self.inputs.items() if name in ("alibi_slopes", "sinks")}
         specs["q"] = q if packed else TensorSpec((self.batch, queries, heads, dim), dtype)
         specs["k"], specs["v"] = (
             TensorSpec((*keys, self.kv_heads, size), dtype) for size in (dim, self.value_dim)
