@@ -48,10 +48,8 @@ def attention_fwd(
     def fetch(window: wl.Window) -> Any:
         return features.stage(window) if k.dtype is q.dtype else features.stage(window).to(q.dtype)
 
-    scale, rounding = (
-        rules.scale if rules.is_plain else None,
-        features.ROUNDING if q.dtype is wl.bf16 else None,
-    )
+    scale = rules.scale if rules.is_plain else None
+    rounding = features.ROUNDING if q.dtype is wl.bf16 else None
     softmax = wl.OnlineSoftmax((BLOCK_Q, features.VALUE_DIM), q.dtype, scale)
     for stretch in rules.key_stretches(rows.first, rows.count, BLOCK_K):
         first, stop = stretch.start, stretch.stop

@@ -67,8 +67,10 @@ class Binding:
         for stage in stages:
             if isinstance(stage, HostStage):
                 self._steps.append(self._host_step(stage.function, stage.arguments))
-            else:
+            elif all(stage.grid):
                 self._steps.append(self._kernel_step(stage, selection, arrays))
+            else:
+                self._kernel_step(stage, selection, arrays)  # only to compile it
 
     def run(self, addresses: list[int]) -> list[Tensor]:
         """Gives the outputs that it allocated. It changes `addresses`, which are the bound buffers'."""

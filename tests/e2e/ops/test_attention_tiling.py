@@ -7,7 +7,9 @@ from ml_dtypes import bfloat16
 import wavec
 from wavec import samples
 from wavec.plans.plan import Plan
+from wavec.plans.records.attention.registries import ATTENTION_FORWARD
 from wavec.targets import Topology
+from wavec.workloads.cases import Case
 
 
 def on_a_small_gpu(inputs, compute_units, **options):
@@ -51,3 +53,20 @@ def test_large_tiles_serve_only_problems_that_fill_the_gpu():
     assert on_a_small_gpu(inputs, 3).stages[0].row.registry.name == "attention_fwd"
     inputs = tensors((1, 1000), (1, 512), 1, 1)
     assert on_a_small_gpu(inputs, 2).stages[0].row.registry.name == "attention_large"
+
+
+def test_a_users_own_row_applies_to_large_problems_too(tmp_path, monkeypatch):
+    key = {"dtype": "bf16", "hdim_q": 64, "hdim_v": 64}
+    row = ATTENTION_FORWARD.find(
+        "gfx942", dict.fromkeys([each.name for each in ATTENTION_FORWARD.key], 0) | key
+    )
+
+    def chosen():
+        return (
+            Case("attention_fwd", {"b": 8, "h": 64, "s": 8192, "d": 64}).plan("emulator", "gfx942").stages[0]
+        )
+
+    assert chosen().constants["BLOCK_Q"] == 256
+    ATTENTION_FORWARD.write(ATTENTION_FORWARD.path("gfx942", tmp_path), [{**row.values, "ts_qo": 64}])
+    monkeypatch.setenv("WAVEC_REGISTRIES", str(tmp_path))
+    assert chosen().constants["BLOCK_Q"] == 64

@@ -69,21 +69,21 @@ def attend(
 
 def _choose_row(launches: Launches, decodes: bool, packs_heads: bool, serves: bool) -> Row:
     if decodes:
-        row, group = (
-            launches.row(registries.ATTENTION_DECODE, launches.key),
-            launches.sizes.heads // launches.sizes.kv_heads,
-        )
-        if launches.longest_q * (group if packs_heads else 1) <= 2 * row["ts_qo"]:
+        row = launches.row(registries.ATTENTION_DECODE, launches.key)
+        heads = launches.sizes.heads // launches.sizes.kv_heads if packs_heads else 1
+        if launches.longest_q * heads <= 2 * row["ts_qo"]:
             return row
     row = launches.row(registries.ATTENTION_FORWARD, launches.key)
-    # A serving loop keeps to one code object, and a user's own row always applies.
-    if decodes or serves or launches.op.has_blocks or not Path(row.location.file).is_relative_to(BUILT_IN):
+    if decodes or serves or launches.op.has_blocks:  # a serving loop keeps to one code object
         return row
     try:
         large = launches.row(registries.ATTENTION_LARGE, launches.key)
     except Unsupported:
         return row
-    return large if percent_filled(launches, large, packs_heads) >= large["fill"] else row
+    # A user's or a bundle's row gives way only to one from the same folder.
+    folder, other = (Path(each.location.file).parents[1] for each in (row, large))
+    applies = folder in (BUILT_IN, other) and percent_filled(launches, large, packs_heads) >= large["fill"]
+    return large if applies else row
 
 
 def _packs_heads(launches: Launches, decodes: bool) -> bool:
