@@ -64,6 +64,11 @@ def measure(problem: Problem, tiling: Tiling) -> Point:
     return Point(problem, tiling, time.microseconds * 1000 * HARDWARE[TARGET].gigahertz)
 
 
+def is_typical(problem: Problem, tiling: Tiling) -> bool:
+    """The model takes one workgroup for all, so it flatters a launch if that one's tile is mostly empty."""
+    return problem.m <= tiling.ts_m or -problem.m % tiling.ts_m < max(tiling.ts_m / 5, problem.m / 50)
+
+
 def errors(groups: list[list[Point]], rates: Rates) -> list[np.ndarray]:
     """The logarithms of estimated over modelled time."""
     return [
@@ -74,6 +79,7 @@ def errors(groups: list[list[Point]], rates: Rates) -> list[np.ndarray]:
 
 def fit(groups: list[list[Point]]) -> Rates:
     """Robust least squares, by Gauss-Newton. Only differences within a problem decide a choice."""
+    groups = [kept for group in groups if (kept := [point for point in group if is_typical(*point[:2])])]
     names = [name for name in Rates._fields if name not in _FIXED]
 
     def rates(logs: np.ndarray) -> Rates:

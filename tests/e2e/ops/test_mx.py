@@ -146,7 +146,7 @@ def multiply(operands, formats, shuffled, target="gfx950", **tuning):
     ids=str,
 )
 def test_the_tilings_of_large_products(tile, k, formats, shuffled, preshuffle):
-    """`python -m tests.sweeps.gemm` runs every one that the estimate may choose."""
+    """`python -m tests.sweeps.gemm` runs random ones of all that the estimate may choose."""
     operands = *operand(tile[0] + 14, k, formats[0], 1), *operand(tile[1] + 16, k, formats[1], 2)
     multiply(operands, formats, shuffled, ts_m=tile[0], ts_n=tile[1], preshuffle=preshuffle, workgroups=1)
 

@@ -95,11 +95,12 @@ def matmul_stages(
     sizes, shuffled = (max(m, 1), max(n, 1), max(k, 1)), (options.shuffled_scales, options.shuffled_b)
     problem = Problem(*sizes, a_bits, b_bits, itemsize(c.dtype), *shuffled, launches.request.topology)
     row, tiling = _configuration(launches, problem, options)
-    operands, layouts = _operands(launches, given, k, tiling, options)
+    padded_k = tiling.padded_k(problem) if k else 0
+    operands, layouts = _operands(launches, given, (k, padded_k), tiling, options)
     parts = tiling.splits(problem)
     out = c if parts == 1 else launches.allocate((parts, m, n), "float32")
     # Only the largest tiles, which are the shallowest, lack the time to test each load against K.
-    is_whole = k % tiling.ts_k == 0 and SHUFFLED_DEPTH % tiling.ts_k == 0
+    is_whole = padded_k % tiling.ts_k == 0 and SHUFFLED_DEPTH % tiling.ts_k == 0
     constants = {
         "A_FORMAT": options.a_format,
         "B_FORMAT": options.b_format,
@@ -116,9 +117,14 @@ def matmul_stages(
 
 
 def _operands(
-    launches: StageList, given: dict[str, View], k: int, tiling: Tiling, options: MatmulOptions
+    launches: StageList,
+    given: dict[str, View],
+    depths: tuple[int, int],
+    tiling: Tiling,
+    options: MatmulOptions,
 ) -> tuple[dict[str, View], dict[str, bool]]:
     """The operands in the order that a tiling wants, and the kernel's constants that say which that is."""
+    k, padded_k = depths
     operands = given | {name: launches.compact(given[name]) for name in "ab" if given[name].strides[1] != 1}
     if options.shuffled_b:
         operands["b"] = _as_bands(launches, operands["b"], WEIGHT_ROWS)
@@ -132,7 +138,7 @@ def _operands(
     names = [*_SCALES] if shuffles_scales and not keeps_scales else []
     names += ["b"] * (tiling.preshuffle >= Preshuffle.B and not options.shuffled_b)
     names += ["a"] * (tiling.preshuffle >= Preshuffle.A)
-    operands |= _preshuffled(launches, {name: operands[name] for name in names}, options)
+    operands |= _preshuffled(launches, {name: operands[name] for name in names}, padded_k, options)
     if (keeps_scales or shuffles_scales) and tiling.ts_k < SHUFFLED_DEPTH:
         for name in _SCALES:
             bands, length = operands[name].shape
@@ -175,7 +181,9 @@ def _as_bands(launches: StageList, view: View, rows: int) -> View:
     return launches.reshape(view, view.shape[0] // rows, view.shape[1] * rows)
 
 
-def _preshuffled(launches: StageList, plain: dict[str, View], options: MatmulOptions) -> dict[str, View]:
+def _preshuffled(
+    launches: StageList, plain: dict[str, View], k: int, options: MatmulOptions
+) -> dict[str, View]:
     """Shuffles these operands and scales in one launch, and pads them with zeros."""
     bands, formats, workgroups = {}, {}, 0
     for name, view in plain.items():
@@ -185,7 +193,7 @@ def _preshuffled(launches: StageList, plain: dict[str, View], options: MatmulOpt
             pieces = cdiv(columns, _SCALES_AT_ONCE)
         else:
             height, format = WEIGHT_ROWS, getattr(options, f"{name}_format")
-            pieces = cdiv(columns * 8 // FORMATS[format].bits, _CODES_AT_ONCE)
+            columns, pieces = k * FORMATS[format].bits // 8, cdiv(k, _CODES_AT_ONCE)
             formats[f"{name.upper()}_FORMAT"] = format
         bands[name] = launches.allocate((cdiv(rows, height), height * columns), "uint8")
         workgroups += cdiv(rows, height) * pieces

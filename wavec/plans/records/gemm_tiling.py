@@ -8,24 +8,26 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from wavec.plans.launches import LONGEST_AXIS, cdiv, splits_for
+from wavec.plans.launches import LONGEST_AXIS, cdiv, round_up, splits_for
 from wavec.references.mx import BLOCK, SHUFFLED_DEPTH, SHUFFLED_ROWS, WEIGHT_ROWS
 from wavec.targets import Topology
 
 _LDS_BYTES = 160 << 10
 _USUAL_UNITS = Topology.of("gfx950").compute_units  # that the column `workgroups` is for
 _LINE = 128  # bytes
+_SUSTAINED_HBM_RATE = 9.3  # bytes a cycle, for each compute unit
 _GROUP = 4  # rows of tiles that `wl.grouped_tile` walks together
 _IN_FLIGHT = 28 << 10  # bytes: about what a compute unit's L1 lets it wait for at once
 _FREE_REGISTERS = 384 << 10  # bytes, for accumulators and weights
 _LARGEST_TIGHT_TILE = 256 * 256  # results, which fill the AGPRs
 _STAGED_TILES = (
-    *[(32, 32), (32, 64), (32, 128), (64, 32), (64, 64), (64, 128), (96, 64), (96, 128), (128, 64)],
-    *[(128, 128), (160, 128), (192, 128), (128, 192), (128, 256), (192, 256), (256, 192), (256, 256)],
+    *[(32, 32), (32, 64), (32, 96), (32, 128), (64, 32), (64, 64), (64, 96), (64, 128), (96, 64), (96, 128)],
+    *[(128, 128), (128, 192), (128, 256), (160, 128), (192, 128), (192, 192), (192, 256), (256, 256)],
 )
+# For FP4 with shuffled weights, which leave LDS and registers the most room.
 _SHUFFLED_TILES = (
     *_STAGED_TILES,
-    *[(64, 256), (96, 256), (160, 256), (224, 256), (128, 320), (128, 384), (320, 256)],
+    *[(64, 256), (96, 96), (96, 256), (160, 256), (224, 256), (256, 192), (160, 384), (192, 320), (320, 256)],
 )
 
 
@@ -79,6 +81,11 @@ class Tiling(NamedTuple):
         workgroups = cdiv(self.workgroups * problem.topology.compute_units, _USUAL_UNITS)
         return splits_for(workgroups, self.tiles(problem), cdiv(problem.k, self.ts_k))
 
+    def padded_k(self, problem: Problem) -> int:
+        """If the first launch copies everything, it pads K with zeros, so that the loop needs no masks."""
+        copies_all = self.preshuffle >= Preshuffle.A and not (problem.shuffled_b or problem.shuffled_scales)
+        return round_up(problem.k, SHUFFLED_DEPTH) if copies_all else problem.k
+
     def takes_shuffled_scales(self) -> bool:
         whole_blocks = self.ts_k % SHUFFLED_DEPTH == 0 or 2 * self.ts_k == SHUFFLED_DEPTH
         return whole_blocks and self.ts_m % SHUFFLED_ROWS == self.ts_n % SHUFFLED_ROWS == 0
@@ -94,37 +101,45 @@ class Tiling(NamedTuple):
     def shuffles_b(self, problem: Problem) -> bool:
         return problem.shuffled_b or self.preshuffle >= Preshuffle.B
 
+    def b_may_skip_lds(self, problem: Problem) -> bool:
+        """A load must fill an MFMA's operand as it is, which those of FP6 and of half blocks do not."""
+        return self.shuffles_b(problem) and problem.b_bits != 6 and self.ts_k >= SHUFFLED_DEPTH
+
     def b_skips_lds(self, problem: Problem) -> bool:
         """Shuffled weights go straight to registers if LDS has no room for their ring."""
         ring = self.stages * sum(self.stage_bytes(problem))
-        return self.shuffles_b(problem) and self.ts_k >= SHUFFLED_DEPTH and ring > _LDS_BYTES
+        return self.b_may_skip_lds(problem) and ring > _LDS_BYTES
 
 
 class Rates(NamedTuple):
-    """Times are in cycles at the nominal clock, rates in bytes a cycle, and energies in microseconds at
-    the board's power limit."""
+    """Times are in cycles, rates in bytes a cycle, and energies in a compute unit's cycles at full power.
+
+    They are fitted together under soft maxima, so none is a measure of the hardware on its own.
+    """
 
     launch: float = 7460
-    start: float = 2260  # of a workgroup, until its first data is there, and its end
-    turnover: float = 2340  # between two workgroups that cannot overlap
-    overlap: float = 0.616  # the power of the resident workgroups by which they hide each other's turnover
-    unit_rate: float = 29.8  # what one compute unit's requests in flight allow
-    l1_rate: float = 56.6
-    l2_rate: float = 48.4  # for each compute unit of the GPU, as are the next two
-    fabric_rate: float = 15.7
-    hbm_rate: float = 9.68
-    iteration: float = 346  # that no MFMA hides
-    narrow_mfma: float = 1.13  # the slowdown of 16 x 16 MFMAs, which hide few other instructions
-    drain: float = 0.752  # the share of a lone workgroup's last MFMAs and stores that no load overlaps
-    fp6: float = 1.1  # the slowdown from its narrow accesses
-    plain_scales: float = 1.07  # the share of their cache lines that L1 does not keep
-    memory_sharpness: float = 3.43  # of the soft maximum over the limits of memory
-    sharpness: float = 4.55  # of that with the matrix cores' limit
-    matrix_energy: float = 1.06  # of a cycle
-    wide_mfma: float = 0.897  # how much more a 32 x 32 MFMA takes
-    lds_energy: float = 0.00885  # of a byte
-    idle_energy: float = 0.473  # of a cycle
-    memory_energy: float = 0.0237  # of a byte
+    start: float = 2220  # of a workgroup, until its first data is there, and its end
+    turnover: float = 1750  # between two workgroups that cannot overlap
+    overlap: float = 0.494  # the power of the resident workgroups by which they hide each other's turnover
+    drain: float = 0.698  # the share of a lone workgroup's last MFMAs and stores that no load overlaps
+    unit_rate: float = 30.9  # what one compute unit's requests in flight allow
+    l1_rate: float = 58.3
+    l2_rate: float = 49.6  # for each compute unit of the GPU, as are the next two
+    fabric_rate: float = 14.8
+    hbm_rate: float = 12.5
+    reloads: float = 0.396  # the share of A's loads from L2 during which none from HBM is in flight
+    iteration: float = 202  # that no MFMA hides
+    access: float = 17.5  # the same, for each KiB that a wave reads from LDS or loads
+    narrow_mfma: float = 0.785  # the time of 16 x 16 MFMAs, over that of 32 x 32 ones
+    fp6: float = 1.15  # the slowdown from its narrow accesses
+    plain_scales: float = 1.36  # what is lost of their cache lines in each iteration
+    cache_sharpness: float = 3.31  # of the soft maximum over the limits short of HBM
+    hbm_sharpness: float = 2.6  # of that with HBM's limit
+    sharpness: float = 4.7  # and of that with the matrix cores'
+    matrix_energy: float = 0.892  # of a cycle
+    lds_energy: float = 0.00702  # of a byte
+    idle_energy: float = 0.627  # of a cycle
+    memory_energy: float = 0.0172  # of a byte
 
 
 def ranked(problem: Problem, pinned: Mapping[str, int]) -> list[Tiling]:
@@ -139,11 +154,12 @@ def _candidates(problem: Problem, pinned: Mapping[str, int]) -> Iterator[Tiling]
     if problem.k * WEIGHT_ROWS * 4 > LONGEST_AXIS:  # an index into a shuffled band would overflow
         levels = [level for level in levels if level < Preshuffle.B]
     for level in [pinned["preshuffle"]] if "preshuffle" in pinned else levels:
-        shuffled = problem.shuffled_b or level >= Preshuffle.B
-        for rows, columns in _SHUFFLED_TILES if shuffled else _STAGED_TILES:
+        is_roomy = problem.a_bits == problem.b_bits == 4 and (problem.shuffled_b or level >= Preshuffle.B)
+        for rows, columns in _SHUFFLED_TILES if is_roomy else _STAGED_TILES:
             rows, columns = pinned.get("ts_m", rows), pinned.get("ts_n", columns)
             tiling = _pipelined(problem, Tiling(rows, columns, 0, 4, 0, 16, int(level), 1))._replace(**pinned)
-            is_tight = problem.k % SHUFFLED_DEPTH or tiling.ts_k < SHUFFLED_DEPTH  # masks take registers
+            # Masks take registers, and so do tiles that pass through them.
+            is_tight = tiling.padded_k(problem) % SHUFFLED_DEPTH or not tiling.b_skips_lds(problem)
             if is_tight and rows * columns > _LARGEST_TIGHT_TILE and not pinned:
                 continue
             yield tiling
@@ -160,18 +176,21 @@ def _pipelined(problem: Problem, tiling: Tiling) -> Tiling:
     plain_fp6 = (problem.a_bits == 6 and tiling.preshuffle < Preshuffle.A) or (
         problem.b_bits == 6 and not tiling.shuffles_b(problem)
     )
-    room = _LDS_BYTES * (2 / 3 if 6 in (problem.a_bits, problem.b_bits) else 1)  # FP6 needs much padding
+    has_fp6 = 6 in (problem.a_bits, problem.b_bits)
+    usable = 2 / 3 if has_fp6 else 1  # FP6 needs much padding in LDS, and copies between registers
+    room = _LDS_BYTES * usable
     for times in (4, 2, 1) if plain_fp6 else ():  # only long pieces of its rows fill whole cache lines
         stages = 2 if 2 * times * size <= room else 1
         if stages == 2 or _LDS_BYTES < 2 * times * size <= 2 * room:
             return _widened(tiling._replace(ts_k=times * SHUFFLED_DEPTH, stages=stages))
-    fits = 3 * a_size <= _LDS_BYTES and accumulators + b_size * (waves_m or 4) <= _FREE_REGISTERS
-    if tiling.shuffles_b(problem) and waves_m and fits and size > _IN_FLIGHT:
+    fits = 3 * a_size <= _LDS_BYTES and accumulators + b_size * (waves_m or 4) <= _FREE_REGISTERS * usable
+    if tiling.b_may_skip_lds(problem) and waves_m and fits and size > _IN_FLIGHT:
         # Registers are refilled one iteration ahead, so an iteration must be long.
         tiling = tiling._replace(ts_k=SHUFFLED_DEPTH * (2 if 2 * size < 3 * _IN_FLIGHT else 1), stages=3)
         return tiling if tiling.b_skips_lds(problem) else tiling._replace(stages=4)
     if 2 * size > room:
-        return tiling._replace(ts_k=SHUFFLED_DEPTH // 2, stages=3)
+        tiling = tiling._replace(ts_k=SHUFFLED_DEPTH // 2, stages=3)
+        return _widened(tiling) if has_fp6 else tiling
     # An iteration takes a cache line for each row of plain scales, however few of them it uses.
     wastes_lines = size > _IN_FLIGHT and not (problem.shuffled_scales or tiling.preshuffle)
     if 3 * size < _IN_FLIGHT or (wastes_lines and 4 * size <= _LDS_BYTES):
@@ -230,24 +249,30 @@ def _main_cycles(problem: Problem, tiling: Tiling, splits: int, rates: Rates) ->
     matrix = rows * columns * depth / 8192 * (2 if 8 in (a_bits, b_bits) else 1)
     is_wide, waves_m = tiling.instruction == 32, tiling.waves_m() or 2
     storing = 2 * stored / units / rates.l2_rate  # a store's requests are half as large as a load's
-    memory = _soft_maximum(
-        rates.memory_sharpness,
+    caches = _soft_maximum(
+        rates.cache_sharpness,
         rounds * (loaded + stored) / count / rates.unit_rate,
         rounds * iterations * (a_stage + b_stage * (waves_m if skips_lds else 1)) / rates.l1_rate,
         loaded / units / rates.l2_rate + storing,
         past_l2 / units / rates.fabric_rate,
-        (a_bytes + b_bytes + stored) / units / rates.hbm_rate,
     )
-    multiplying = rounds * iterations * (matrix * (1 if is_wide else rates.narrow_mfma) + rates.iteration)
+    reloading = rounds * iterations * min(m / rows, 1) * a_stage / rates.unit_rate
+    needed = (a_bytes + b_bytes + stored) / units
+    memory = _soft_maximum(rates.hbm_sharpness, caches, needed / rates.hbm_rate + rates.reloads * reloading)
+    memory = max(memory, needed / _SUSTAINED_HBM_RATE)
+    lds = a_stage * (1 + tiling.waves / waves_m) + b_stage * (1 + waves_m) * (not skips_lds)
+    accesses = (lds + b_stage * waves_m * skips_lds) / tiling.waves / 1024
+    issuing = matrix * (1 if is_wide else rates.narrow_mfma) + rates.iteration + accesses * rates.access
+    multiplying = rounds * iterations * issuing
     busy = _soft_maximum(rates.sharpness, memory, multiplying) * (rates.fp6 if 6 in (a_bits, b_bits) else 1)
     busy += rates.start + rates.drain * (matrix + storing / rounds) * max(rounds / resident, 1)
     busy += (cdiv(rounds, resident) - 1) * rates.turnover / resident**rates.overlap
 
     # Under the power limit the clock falls, and the time is near the geometric mean of time and energy.
-    lds = a_stage * (1 + tiling.waves / waves_m) + b_stage * (1 + waves_m) * (not skips_lds)
-    work = matrix * rates.matrix_energy * (rates.wide_mfma if is_wide else 1) + lds * rates.lds_energy
+    work = matrix * rates.matrix_energy + lds * rates.lds_energy
     energy = count * (iterations * work + busy / rounds * rates.idle_energy) + past_l2 * rates.memory_energy
-    return rates.launch + busy * math.sqrt(max(energy / units / (rates.launch + busy), 1))
+    throttling = math.sqrt(max(energy / units / (rates.launch + busy), 1))
+    return float(rates.launch + busy * throttling)
 
 
 def _soft_maximum(sharpness: float, *limits: float) -> float:
