@@ -39,10 +39,8 @@ def part_of(out: wl.View, offsets: wl.View | None, shape: tuple[int, int], place
             columns, shape[1], down * wl.workgroups(1).to(wl.u32), places.to(wl.u32)
         )
     across, number = wl.cdiv(columns, width), wl.workgroup().to(wl.u32)
-    is_busy, number = (
-        number < down * across,
-        orders.by_chiplet(number, down * across, wl.chiplets(), wl.minimum),
-    )
+    is_busy = number < down * across
+    number = orders.by_chiplet(number, down * across, wl.chiplets(), wl.minimum)
     tile, column = wl.grouped_tile(down, across, _ROWS_OF_TILES, number)
     row, stop, expert, width = tile * height, rows, None, width.to(column.dtype)
     if offsets is not None:
@@ -83,13 +81,15 @@ class Loop(NamedTuple):
 
     def product(self, x: Operand, weight: Operand, first: Any, stop: Any) -> wl.Tile:
         """A cache line holds the scales of many iterations. L1 would lose it in between, so LDS keeps it."""
-        total, blocks = wl.zeros((self.slices, max(x.height, _MMA_ROWS), weight.height)), self.span // BLOCK
-        if self.span <= self.depth:
-            return self._added(total, x, weight, first, stop, None).sum(0, keepdims=False)[: x.height]
-        kept = wl.lds_array((weight.height, blocks + blocks // 8), wl.u8)  # padded against bank conflicts
-        for start in range(first, stop, self.span):
-            wl.store(kept.tile(0, 0, (weight.height, blocks)), wl.load(weight.scale_window(start, self.span)))
-            total = self._added(total, x, weight, start, wl.minimum(start + self.span, stop), kept)
+        span = self.span // self.depth * self.depth
+        total, blocks = wl.zeros((self.slices, max(x.height, _MMA_ROWS), weight.height)), span // BLOCK
+        if span <= self.depth:
+            total = self._added(total, x, weight, first, stop, None)
+        else:
+            kept = wl.lds_array((weight.height, blocks + blocks // 8), wl.u8)  # padded against bank conflicts
+            for start in range(first, stop, span):
+                wl.store(kept.tile(0, 0, (weight.height, blocks)), wl.load(weight.scale_window(start, span)))
+                total = self._added(total, x, weight, start, wl.minimum(start + span, stop), kept)
         return total.sum(0, keepdims=False)[: x.height]
 
     def _added(

@@ -51,7 +51,7 @@ def test_every_code_with_every_scale(dtype, target):
     outs = [np.zeros((256, 256), each.numpy) for each in WIDE_TYPES]
     typed = scales.view(ml_dtypes.float8_e8m0fnu)
     asm = run(dequantizing, target, codes, typed, *outs, grid=(4, 8), DTYPE=dtype)
-    assert ("v_cvt_scalef32" in asm) == (target == "gfx950")
+    assert ("v_cvt_scalef32" in asm) == (target == "gfx950" and dtype.bits != 6)  # a thread has half a block
     with np.errstate(all="ignore"):
         for out in outs:
             assert_same(out, mx.dequantize(codes, scales, dtype.name).astype(out.dtype))
@@ -153,6 +153,29 @@ def test_scaled_and_batched_mmas(target):
         lambda wl, x: wl.mma(x.reshape(2, 2, 32, 32), x.reshape(2, 2, 32, 32)).reshape(128, 32),
     ]
     assert_means_the_same(functions, np.float16(RANDOM(0).integers(-4, 5, (32, 128))), target)
+
+
+@wl.kernel(waves=1)
+def through_fp6(x: wl.Tensor, codes: wl.Tensor, scales: wl.Tensor, out: wl.Tensor, DTYPE: wl.Const):
+    left, own = x.tile(0, 0, (16, 128)), wl.load(scales.tile(0, 0, (16, 4)))
+    right = wl.stage(codes.packed(DTYPE, block=32).tile(0, 0, (16, 128))).T
+    wl.store(out[0].tile(0, 0, (16, 16)), wl.mma(wl.load(left), right, b_scale=own.T))
+    wl.store(out[1].tile(0, 0, (16, 16)), wl.mma(wl.quantize(wl.stage(left), wl.share(own), DTYPE), right))
+
+
+@pytest.mark.parametrize("dtype", [wl.fp6_e2m3, wl.fp6_e3m2], ids=str)
+def test_whole_blocks_of_fp6_convert_at_once(dtype):
+    x, out = np.float16(RANDOM(0).integers(-40, 40, (16, 128)) / 4), np.zeros((2, 16, 16))
+    codes, scales = (
+        RANDOM(1).integers(0, 256, (16, 96), np.uint8),
+        RANDOM(2).integers(126, 129, (16, 4), np.uint8),
+    )
+    asm = run(through_fp6, "gfx950", x, codes, scales, out, DTYPE=dtype)
+    assert "v_cvt_scalef32_2xpk16" in asm
+    assert "v_cvt_scalef32_pk32" in asm
+    rounded = np.array(numpy_lang.quantize(x, scales, np.dtype(dtype.numpy).type), np.float64)
+    np.testing.assert_array_equal(out[0], x @ mx.dequantize(codes, scales, dtype.name).T)
+    np.testing.assert_array_equal(out[1], rounded @ mx.dequantize(codes, scales * 0 + 127, dtype.name).T)
 
 
 @pytest.mark.parametrize("target", TARGET_NAMES)

@@ -27,8 +27,11 @@ class QuantizationWriter(Writer):
         """Narrow elements that may have been made along the other axis, or have passed through LDS."""
         flipped = self.chance(0.3)
         made = shape[::-1] if flipped else shape
-        code = self.integers(made, depth, mask, offset, dtype)
-        return (f"wl.share({code})" if self.chance(0.25) else code) + ".T" * flipped
+        code, fills_bytes = (
+            self.integers(made, depth, mask, offset, dtype),
+            any(size % 4 == 0 for size in made),
+        )
+        return (f"wl.share({code})" if fills_bytes and self.chance(0.25) else code) + ".T" * flipped
 
     def scales(self, shape: Shape) -> str:
         """Of 1 or 2, for blocks of a tile."""
