@@ -184,11 +184,11 @@ def _pays_to_stage(layouts: list[Layout | None], window: Window, waves: int) -> 
     longest = widest_run(window.bits)
     if not layouts or all(layout and layout.elements_per_thread <= longest for layout in layouts):
         return False
-    if (layout := layouts[0]) is None or None in layout.waves:
+    # What several MMAs read would hold its registers for so long that the next load came late.
+    if len(layouts) > 1 or (layout := layouts[0]) is None or None in layout.waves:
         return True
     coalesced = window.cost(window.coalesced(waves, longest), longest)
-    agree = all(other and other.threads == layout.threads for other in layouts)
-    return not agree or window.cost(layout, longest) > _SCATTER_ALLOWED * coalesced
+    return window.cost(layout, longest) > _SCATTER_ALLOWED * coalesced
 
 
 def _use_in_lds(tile: ir.Value, shared: ir.Value) -> None:

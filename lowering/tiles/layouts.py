@@ -9,7 +9,7 @@ from wavec.dialect.build import after, before, blocks, clone, constant, definiti
 from wavec.dialect.definition import Control, Op
 from wavec.dialect.layout import Layout, moved, tile_type
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.axis_layouts import short_scans, sorted_rows
+from wavec.lowering.tiles.axis_layouts import reduced_rows, short_scans, sorted_rows
 from wavec.lowering.tiles.conversions import needs_lds, piece_bytes
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import erase_dead_ops, has_tiles, loop_depth, wave_count
@@ -76,6 +76,7 @@ class _Assignment:
                     spread(operand, self.plans[mma.result].operand(position))
         hints = list(sorted_rows(self.body, self.waves))
         hints += [self._coalesced(op) for op in self.body if isinstance(op, _WindowAccess)]
+        hints += reduced_rows(self.body, self.waves)
         for op in self.body:
             arguments = [argument for block in blocks(op.op) for argument in block.arguments]
             left = tiles([*op.op.results, *arguments])

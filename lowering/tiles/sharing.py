@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from wavec.dialect import ops, types
 from wavec.dialect.build import ancestors, attribute, blocks, definition, walk
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.facts import constant_of
+from wavec.lowering.tiles.facts import constant_of, tensor_field
 from wavec.lowering.tiles.kernel import LOOPS
 
 AXES = "xyz"
@@ -80,6 +80,8 @@ class Sharing:
         elif ops.Window.matches(op):
             window = ops.Window.of(op)
             found = self._of(set(op.operands) - {*window.sizes, window.condition})
+        elif op.name == "arith.select" and tensor_field(op.operands[1]) and constant_of(op.operands[2]) == 0:
+            found = frozenset()  # the length of a view, which is empty only for an index out of range
         elif op.name == "scf.for":
             carried = [self._known[start] for start in (op.operands[0], *op.operands[3:])]
             self._known.update(zip(blocks(op)[0].arguments, carried, strict=True))
