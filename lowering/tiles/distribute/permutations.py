@@ -72,7 +72,7 @@ def _take(op: axis_ops.Take, thread: Thread) -> Fragment:
     def taken(at: Coordinate) -> ir.Value:
         index, line = indices.at(at), tuple(map(int.__mul__, at, kept))
         lane = scalars.add(own_lane, scalars.weighted(index, [steps.get(1 << n, 0) for n in range(32)]))
-        fetch = functools.partial(lanes.from_lane, lane=lane) if steps else lambda own: own
+        fetch: lanes.Move = functools.partial(lanes.from_lane, lane=lane) if steps else lambda own: own
         local, found = scalars.binary("andi", index, ~sum(steps)), None
         for position in layout.positions(axis):
             own = source.at(with_axis(line, axis, position))

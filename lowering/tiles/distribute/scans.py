@@ -216,7 +216,7 @@ def _scan(op: axis_ops.Scan, thread: Thread) -> None:
     line, axis = _Line(op, thread), op.axis
     count = types.shape_of(op.totals[0])[axis] if op.totals else 1
     length = line.layout.shape[axis] // count
-    levels, found = _levels(line.layout, axis, length), {}
+    levels, found = _levels(line.layout, axis, length), dict[Coordinate, _Item]()
     for start in line.starts():
         carry = line.carries(line.items(op.totals, start, range(count)), length) if op.totals else None
         for part, positions in line.parts(length):

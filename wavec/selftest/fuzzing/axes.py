@@ -1,5 +1,7 @@
 """Writes random kernels that move data along axes: scans, sorts, run-time indices and arrays in LDS."""
 
+from collections.abc import Callable
+
 from wavec.selftest.fuzzing.kernels import Shape, Value, Writer, converted, small
 
 _PADDED_SIZES = (17, 34, 50, 63, 100, 200)
@@ -25,7 +27,8 @@ class AxisWriter(Writer):
     def tile(self, shape: Shape, depth: int = 2) -> Value:
         if not depth or self.chance(0.45):
             return super().tile(shape, depth)
-        makers = [self.scan, self.scan, self.sort, self.top_k, self.take, self.flip, self.stack, self.step]
+        makers: list[Callable[[Shape, int, int], Value]] = [self.scan, self.scan, self.sort, self.top_k]
+        makers += [self.take, self.flip, self.stack, self.step]
         makers += [self.read_array, self.read_array] + [self.fold] * 6 * (1 in shape)
         return self.pick(*makers)(shape, self.random.randrange(2), depth - 1)
 
@@ -51,13 +54,13 @@ class AxisWriter(Writer):
     def fold(self, shape: Shape, _axis: int, depth: int) -> Value:
         whole = self.longer(shape, axis := shape.index(1))
         line = f"{':, ' * axis}{self.scalar()} + group"
-        code = self.pick(
+        write: Callable[[], str] = self.pick(
             lambda: f"wl.reduce({self.maps(whole, depth)}, {axis})[1]",
             lambda: f"{self.tile(whole, depth).code}.{self.pick('argmax', 'argmin')}({axis})",
             lambda: f"wl.histogram({self.indices(whole, max(shape))}, {max(shape)}).reshape{shape}",
             lambda: f"{converted(self.tile(whole, depth), 'i32').code}[{line}].reshape{shape}",
-        )()
-        return Value(code, "i32", shape)
+        )
+        return Value(write(), "i32", shape)
 
     def sort(self, shape: Shape, axis: int, depth: int) -> Value:
         value = self.tile(shape, depth)
