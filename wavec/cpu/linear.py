@@ -10,7 +10,7 @@ from wavec.cpu.threads import CHUNK_ELEMENTS, parallel_map
 from wavec.references import Array
 from wavec.references.mx import BLOCK
 
-_BAND_ELEMENTS = 1 << 22
+_BAND_ELEMENTS = 1 << 20
 _FEW_ROWS = 16
 
 
@@ -23,11 +23,10 @@ def forward(x: Array, weight: Array, scales: Array, format: str, activations: st
     def multiply(band: slice) -> None:
         np.matmul(wide, mx.dequantize(weight[band], scales[band], format, wide.dtype).T, out=y[:, band])
 
-    if len(x) <= _FEW_ROWS:  # decoding takes the time, so each thread keeps its band in the cache
-        parallel_map(multiply, list(_bands(scales, CHUNK_ELEMENTS)))
-    else:
-        for band in _bands(scales):
-            multiply(band)
+    # For few rows a band should stay in the cache. For many, BLAS wants it wide.
+    parallel_map(
+        multiply, list(_bands(scales, min(CHUNK_ELEMENTS * -(-len(x) // _FEW_ROWS), _BAND_ELEMENTS)))
+    )
     return y
 
 

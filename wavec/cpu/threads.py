@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -35,6 +36,7 @@ class _Team:
 
 
 _team = _Team()
+_in_task = ContextVar("wavec.in_task", default=False)
 
 
 def thread_count() -> int:
@@ -44,20 +46,25 @@ def thread_count() -> int:
 
 
 def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """`function` of each task. The calling thread works too, and the first failure is raised."""
+    """`function` of each task. The calling thread works too, and the first failure is raised.
+
+    A call within a task runs in that task's thread, since the others are taken.
+    """
     results: dict[int, Result] = {}
     waiting = iter(range(len(tasks)))
 
     def work() -> None:
+        token = _in_task.set(True)
         try:
             with np.errstate(all="ignore"):  # infinities and NaNs are results, as on a GPU
                 for index in waiting:
                     results[index] = function(tasks[index])
         finally:
+            _in_task.reset(token)
             for _ in waiting:  # after a failure, leave nothing for the others to start
                 pass
 
-    helpers = min(thread_count(), len(tasks)) - 1 if len(tasks) > 1 else 0
+    helpers = min(thread_count(), len(tasks)) - 1 if len(tasks) > 1 and not _in_task.get() else 0
     if helpers:
         with _team.lock, _blas().limit(limits=1):
             futures = [_team.pool.submit(work) for _ in range(helpers)]

@@ -27,6 +27,7 @@ _LATENT = {
 _LATENT |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
 _LATENT |= {"moe_intermediate_size": 32, "first_k_dense_replace": 1, "num_key_value_heads": 2, "head_dim": 8}
 _T5 = {"d_model": 64, "d_ff": 32, "d_kv": 32, "num_layers": 2, "num_heads": 2, "vocab_size": VOCABULARY}
+_NO_SPECIAL_TOKENS = dict.fromkeys(f"{name}_token_id" for name in ("bos", "eos", "cls", "sep"))
 _GPT2 = {"n_embd": 64, "n_layer": 2, "n_head": 2, "vocab_size": VOCABULARY, "initializer_range": 0.15}
 
 # The model's type, its class and its configuration.
@@ -40,7 +41,7 @@ ARCHITECTURES = {
     "gpt2": ("GPT2LMHeadModel", _GPT2 | {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}),
     "t5": ("T5ForConditionalGeneration", _T5 | {"decoder_start_token_id": 0, "eos_token_id": None}),
     "bert": ("BertForMaskedLM", _SIZES),
-    "modernbert": ("ModernBertForMaskedLM", _SIZES | _LAYERS | {"local_attention": 8}),
+    "modernbert": ("ModernBertForMaskedLM", _SIZES | _LAYERS | {"local_attention": 8} | _NO_SPECIAL_TOKENS),
     "vit": ("ViTForImageClassification", _SIZES | {"image_size": 16, "patch_size": 4, "num_labels": 7}),
 }
 
@@ -144,7 +145,9 @@ def check(name, padding="left", quantize=None):
 
 def check_bfloat16(name, padding="left", quantize=None):
     """wavec may be twice as far from float32 as stock bfloat16 is. It gives both distances."""
-    stock = stock_model(name).bfloat16()
+    # Every token takes every expert: where rounding changes a router's choice, that hides any other error.
+    routed = "num_experts_per_tok" in ARCHITECTURES[name][1]
+    stock = stock_model(name, **{"num_experts_per_tok": 4} if routed else {}).bfloat16()
     ours, batch = on_wavec(stock, quantize=quantize), prompts(stock, padding)
     round_weights_as(stock, ours)
     exact = copy.deepcopy(stock).float()
