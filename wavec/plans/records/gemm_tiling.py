@@ -16,6 +16,7 @@ _LDS_BYTES = 160 << 10
 _USUAL_UNITS = Topology.of("gfx950").compute_units  # that the column `workgroups` is for
 _LINE = 128  # bytes
 _SUSTAINED_HBM_RATE = 9.3  # bytes a cycle, for each compute unit
+_SPLIT_MARGIN = 1.05  # split-K takes a workspace and a launch, so it must gain more than the estimate errs by
 _GROUP = 4  # rows of tiles that `wl.grouped_tile` walks together
 _IN_FLIGHT = 28 << 10  # bytes: about what a compute unit's L1 lets it wait for at once
 _FREE_REGISTERS = 384 << 10  # bytes, for accumulators and weights
@@ -144,7 +145,11 @@ class Rates(NamedTuple):
 
 def ranked(problem: Problem, pinned: Mapping[str, int]) -> list[Tiling]:
     """Those that have the pinned values, the fastest first."""
-    return sorted(dict.fromkeys(_candidates(problem, pinned)), key=lambda each: cycles(problem, each))
+
+    def cost(tiling: Tiling) -> float:
+        return cycles(problem, tiling) * (_SPLIT_MARGIN if tiling.splits(problem) > 1 else 1)
+
+    return sorted(dict.fromkeys(_candidates(problem, pinned)), key=cost)
 
 
 def _candidates(problem: Problem, pinned: Mapping[str, int]) -> Iterator[Tiling]:
