@@ -88,7 +88,11 @@ def live_sets(function: Function, flow: Flow) -> list[set[Value]]:
 
 
 def to_fixed_point(
-    function: Function, start: _S, run: Callable[[int, _S], _S], join: Callable[[_S, _S], _S]
+    function: Function,
+    start: _S,
+    run: Callable[[int, _S], _S],
+    join: Callable[[_S, _S], _S],
+    cross: Callable[[Edge, _S], _S] = lambda _, state: state,
 ) -> None:
     """Forward dataflow: runs each block, by its number, until the state in which it is entered is stable."""
     numbers = {block: index for index, block in enumerate(function.blocks)}
@@ -96,8 +100,9 @@ def to_fixed_point(
     while work:
         index = heappop(work)
         leaving = run(index, states[index])
-        for target in (numbers[edge.target] for edge in function.blocks[index].edges):
-            joined = join(states.get(target, leaving), leaving)
+        for edge in function.blocks[index].edges:
+            target, arriving = numbers[edge.target], cross(edge, leaving)
+            joined = join(states.get(target, arriving), arriving)
             if joined != states.get(target):
                 states[target] = joined
                 if target not in work:

@@ -56,11 +56,7 @@ def mask_of(operands: Iterable[Operand]) -> int:
 def footprint(instruction: Instruction) -> tuple[int, int]:
     """The registers that an allocated instruction reads and writes, but for the implicit read of EXEC."""
     opcode = instruction.opcode
-    reads = writes = 0
-    for operand in instruction.uses:
-        reads |= _masks.get(operand, 0)
-    for operand in instruction.defs:
-        writes |= _masks.get(operand, 0)
+    reads, writes = mask_of(instruction.uses), mask_of(instruction.defs)
     if opcode.reads_m0:
         reads |= M0
     if opcode.reads_vcc:

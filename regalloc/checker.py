@@ -6,10 +6,10 @@ find its operands where the allocated one reads. What EXEC does to lanes is left
 """
 
 from collections.abc import Iterator
-from heapq import heappop, heappush
 
 from wavec.errors import CompileError
-from wavec.machine.ir import SGPR, Bank, Block, Edge, Instruction, Operand, Value
+from wavec.machine.flow import to_fixed_point
+from wavec.machine.ir import SGPR, Bank, Edge, Instruction, Operand, Value
 from wavec.machine.opcodes import MFMA
 from wavec.machine.snapshot import Snapshot
 
@@ -36,6 +36,10 @@ def _pairs(before: tuple[Operand, ...], after: tuple[Operand, ...]) -> Iterator[
             yield from zip(old, _places(new), strict=True)
 
 
+def _join(known: _State, arriving: _State) -> _State:
+    return {place: both for place, held in known.items() if (both := held & arriving.get(place, _NOTHING))}
+
+
 class _Checker:
     def __init__(self, original: Snapshot, budget: dict[Bank, int]) -> None:
         self.original, self.budget = original, budget
@@ -59,24 +63,11 @@ class _Checker:
         return CompileError(message, instruction.location)
 
     def run(self) -> None:
-        blocks = self.function.blocks
         self._check_completeness()
-        numbers = {block: number for number, block in enumerate(blocks)}
         arrivals = _pairs(tuple(self.original.inputs.values()), tuple(self.function.inputs.values()))
-        states: dict[int, _State] = {0: {place: frozenset([value]) for value, place in arrivals}}
-        work = [0]
-        while work:  # states only shrink, so a failure on the way is a failure at the fixed point
-            number = heappop(work)
-            state = self._run_block(blocks[number], dict(states[number]))
-            for edge in blocks[number].edges:
-                target, arriving = numbers[edge.target], self._cross(edge, state)
-                if target in states:
-                    known = states[target].items()
-                    arriving = {at: both for at, held in known if (both := held & arriving.get(at, _NOTHING))}
-                if arriving != states.get(target):
-                    states[target] = arriving
-                    if target not in work:
-                        heappush(work, target)
+        start: _State = {place: frozenset([value]) for value, place in arrivals}
+        # States only shrink, so a failure on the way is a failure at the fixed point.
+        to_fixed_point(self.function, start, self._run_block, _join, self._cross)
 
     def _check_completeness(self) -> None:
         for block, (_, instructions, _) in self.original.blocks.items():
@@ -100,10 +91,11 @@ class _Checker:
             for place, held in state.items()
         }
 
-    def _run_block(self, block: Block, state: _State) -> _State:
+    def _run_block(self, number: int, entering: _State) -> _State:
         # A value from an earlier iteration cannot be mistaken for this one's: it is absent on the
         # way into the loop, and the join at the loop's start intersects it away.
-        for instruction in block.instructions:
+        state = dict(entering)
+        for instruction in self.function.blocks[number].instructions:
             self._check_registers(instruction)
             if not self._is_original(instruction):
                 self._run_move(instruction, state)
