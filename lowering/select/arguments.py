@@ -11,40 +11,38 @@ from wavec.lowering.select.kernel_ir import OpNode, Var, blame, text_of
 from wavec.lowering.select.selector import Memref, Packed, Selected, Selector, lowers
 from wavec.lowering.select.sums import Sum
 from wavec.lowering.select.types import MemrefType
-from wavec.machine.ir import Access, Argument, Input
+from wavec.machine.ir import Access, Argument, Input, Operand
 from wavec.signature import reached_through
 
 _LDS_ALIGNMENT = 16
 _MAX_ARGUMENT_BYTES = 4096  # HIP's limit
 
 
-class _Segment:
-    """The bytes that a launch passes."""
+def _declared_bytes(b: Selector) -> int:
+    rows = b.function.arguments
+    return rows[-1].offset + rows[-1].size if rows else 0
 
-    def __init__(self, b: Selector) -> None:
-        self.b = b
-        self.size = 0
 
-    def add(self, name: str, kind: str, size: int, type_name: str = "", alignment: int = 0) -> None:
-        offset = _round_up(self.size, alignment or min(1 << (size - 1).bit_length(), 16))
-        self.b.function.arguments.append(Argument(name, kind, offset, size, type_name))
-        self.size = offset + size
+def _declare(b: Selector, name: str, kind: str, size: int, type_name: str = "", alignment: int = 0) -> None:
+    offset = _round_up(_declared_bytes(b), alignment or min(1 << (size - 1).bit_length(), 16))
+    b.function.arguments.append(Argument(name, kind, offset, size, type_name))
 
-    def load(self) -> dict[str, list[Dword]]:
-        """The dwords of each argument. Loads that turn out not to be needed are removed later."""
-        if self.size > _MAX_ARGUMENT_BYTES:
-            raise CompileError(
-                f"the arguments take {self.size} bytes, and a launch can pass {_MAX_ARGUMENT_BYTES}"
-            )
-        b, count = self.b, -(-self.size // 4)
-        words: list[Dword] = []
-        while len(words) < count:
-            size = next(size for size in (4, 2, 1) if size <= count - len(words))
-            loaded, name = b.fresh(S, size), "s_load_dword" + f"x{size}" * (size > 1)
-            load = b.emit(name, [loaded], [b.function.inputs[Input.KERNARG], 4 * len(words)])
-            load.access = Access(readonly=True)
-            words += loaded
-        return {row.name: dwords.of_bytes(b, words, row.offset, row.size) for row in b.function.arguments}
+
+def _load_all(b: Selector) -> dict[str, list[Dword]]:
+    """The dwords of each argument. Loads that turn out not to be needed are removed later."""
+    if (total := _declared_bytes(b)) > _MAX_ARGUMENT_BYTES:
+        raise CompileError(f"the arguments take {total} bytes, and a launch can pass {_MAX_ARGUMENT_BYTES}")
+    count = -(-total // 4)
+    words: list[Dword] = []
+    while len(words) < count:
+        words += _load(b, 4 * len(words), next(size for size in (4, 2, 1) if size <= count - len(words)))
+    return {row.name: dwords.of_bytes(b, words, row.offset, row.size) for row in b.function.arguments}
+
+
+def _load(b: Selector, offset: Operand, count: int) -> list[Dword]:
+    words, name = b.fresh(S, count), "s_load_dword" + f"x{count}" * (count > 1)
+    b.emit(name, [words], [b.function.inputs[Input.KERNARG], offset]).access = Access(readonly=True)
+    return list(words)
 
 
 def _round_up(size: int, alignment: int) -> int:
@@ -59,7 +57,7 @@ def _dynamic_axes(name: str, kind: MemrefType) -> Iterator[tuple[str, int]]:
 
 
 def load_arguments(b: Selector) -> list[Selected]:
-    kernel, segment = b.kernel_ir.kernel, _Segment(b)
+    kernel = b.kernel_ir.kernel
     variables = kernel.regions[0].arguments[: len(kernel.attribute("function_type").value.inputs)]
     listed = kernel.attribute("arg_attrs")
     attributes: list[Any] = [{}] * len(variables) if listed is None else list(listed)
@@ -67,22 +65,22 @@ def load_arguments(b: Selector) -> list[Selected]:
     for name, var, given in zip(names, variables, attributes, strict=True):
         kind = var.any_type
         if not isinstance(kind, MemrefType):
-            segment.add(name, "by_value", -(-kind.bits // 8), text_of(given, "wavec.type") or str(kind))
+            _declare(b, name, "by_value", -(-kind.bits // 8), text_of(given, "wavec.type") or str(kind))
             continue
         if kind.space != "global":
             raise CompileError(
                 f"the argument {kind.text} is not in global memory, which is all that a launch can pass: "
                 "make it with memref.alloc or amdgpu.fat_raw_buffer_cast in the kernel"
             )
-        segment.add(name, "global_buffer", 8, text_of(given, "wavec.type") or kind.text)
+        _declare(b, name, "global_buffer", 8, text_of(given, "wavec.type") or kind.text)
         b.function.arguments[-1] = b.function.arguments[-1]._replace(is_restrict="llvm.noalias" in given)
         for part, size in _dynamic_axes(name, kind):
-            segment.add(part, "by_value", size, f"i{8 * size}")
+            _declare(b, part, "by_value", size, f"i{8 * size}")
     for axis in launch.AXES if "gpu.grid_dim" in b.kernel_ir.nodes_named else "":
-        segment.add(f"grid_dim.{axis}", f"hidden_block_count_{axis}", 4, alignment=8 if axis == "x" else 4)
+        _declare(b, f"grid_dim.{axis}", f"hidden_block_count_{axis}", 4, alignment=8 if axis == "x" else 4)
     if len({row.name for row in b.function.arguments}) < len(b.function.arguments):
         raise CompileError("two arguments have the same name")
-    loaded = segment.load()
+    loaded = _load_all(b)
     b.builtins |= {name: words[0] for name, words in loaded.items() if name.startswith("grid_dim.")}
     return [
         _memref(b, name, var.any_type, given, loaded)
@@ -125,10 +123,8 @@ def _listed(b: Selector, node: OpNode) -> Selected:
         raise CompileError(f"the kernel has no list {node.text('list')!r}")
     step = (second or first).offset - first.offset
     offset = sums.dword(b, sums.scale(b.sum(node.operands[1]), step, 32).plus(first.offset))
-    words, name = b.fresh(S, first.size // 4), "s_load_dword" + "x2" * (first.size > 4)
     place = offset if isinstance(offset, int) else b.sgprs([offset])
-    b.emit(name, [words], [b.function.inputs[Input.KERNARG], place]).access = Access(readonly=True)
-    return _scalar(first.name, node.result, {first.name: list(words)})
+    return _scalar(first.name, node.result, {first.name: _load(b, place, first.size // 4)})
 
 
 @lowers("wavec.binding")

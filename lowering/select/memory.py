@@ -145,12 +145,7 @@ def _place_of_value(b: Selector, node: OpNode, value: Var, where: Sequence[Var])
 def _load(b: Selector, node: OpNode) -> Selected:
     place, kind = _place_of_value(b, node, node.result, node.operands), node.result.type
     if len(kind.shape) > 1:
-        rows = _rows(b, place, kind)
-        count = kind.count // len(rows)
-        size = addresses.require_whole_bytes(count * kind.width)
-        return [
-            element for row in rows for element in elements.unpack(b, load(b, row, size), kind.width, count)
-        ]
+        return _load_runs(b, _masked_runs(b, place, [1] * kind.count, kind), [0] * kind.count, kind.width)
     size = addresses.require_whole_bytes(kind.stored_bits)
     uniform = not node.result.divergent and b.predicate == 1
     return Packed(_load_uniform(b, place, size) if uniform else load(b, place, size))
