@@ -15,7 +15,7 @@ from wavec.emulator.image import CALLS, decode_with_callees, load_image
 from wavec.emulator.instruction import Instruction, Unit
 from wavec.emulator.layout import Fault, Step
 from wavec.emulator.native import routine_address
-from wavec.emulator.ordering import ordered_atomics, ordering_uses, synchronises
+from wavec.emulator.ordering import all_uses, ordered_atomics, synchronises
 from wavec.emulator.origin import is_from_dsl
 from wavec.emulator.translate.indexing import indexed_instructions, translate_indexed
 from wavec.emulator.translate.matrix import translate_matrix
@@ -219,10 +219,7 @@ class Executable:
 
     def _add_uses(self, line: Instruction) -> tuple[int, int, int]:
         target = self.kernel.target
-        probes, marks = hazards.uses(line, target) if self.variant.checks else ([], [])
-        if self.variant.checks and synchronises(line):
-            more = ordering_uses(line, self.kernel, self._translation.is_dsl)
-            probes, marks = probes + more[0], marks + more[1]
+        probes, marks = all_uses(line, self.kernel) if self.variant.checks else ([], [])
         start = len(self._uses)
         for probe in probes:
             registers, role = probe.registers, 2 * probe.kind

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from wavec.emulator.hazards import PLAIN, MarkUse, Probe, ProbeUse
+from wavec.emulator.hazards import PLAIN, MarkUse, Probe, ProbeUse, uses
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import FIRST_ORDERING_REGISTER, Queue, Touch
+from wavec.emulator.origin import is_from_dsl
 
 if TYPE_CHECKING:
     from wavec.runtime.codeobject import Kernel
@@ -29,12 +30,14 @@ def synchronises(instruction: Instruction) -> bool:
     return "atomic" in opcode or instruction.is_coherent or not instruction.operands
 
 
-def ordering_uses(
-    instruction: Instruction, kernel: "Kernel", is_dsl: bool
-) -> tuple[list[ProbeUse], list[MarkUse]]:
-    """For an instruction that `synchronises`."""
-    probes, marks = _fence_uses(instruction)
-    if is_dsl and instruction.operands:
+def all_uses(instruction: Instruction, kernel: "Kernel") -> tuple[list[ProbeUse], list[MarkUse]]:
+    """An instruction's probes and marks: those of its hazards, then those of its place in an order."""
+    probes, marks = uses(instruction, kernel.target)
+    if not synchronises(instruction):
+        return probes, marks
+    fence_probes, fence_marks = _fence_uses(instruction)
+    probes, marks = probes + fence_probes, marks + fence_marks
+    if is_from_dsl(kernel) and instruction.operands:
         # One operation of the source becomes many instructions, which need no order among themselves.
         operation = hash(str(kernel.location(instruction.address)))
         is_blind = "atomic" in instruction.opcode and not instruction.results

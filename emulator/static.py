@@ -14,8 +14,8 @@ from wavec.emulator.image import CALLS, decode_with_callees
 from wavec.emulator.instruction import Instruction
 from wavec.emulator.layout import COUNTER_LIMITS, HIDING_PASSES, PAUSE_WAIT_STATES, Pattern, Queue
 from wavec.emulator.messages import mention, missing_wait, missing_wait_states
-from wavec.emulator.ordering import ordering_uses, synchronises
-from wavec.emulator.origin import is_from_dsl, is_from_wavec
+from wavec.emulator.ordering import all_uses, synchronises
+from wavec.emulator.origin import is_from_wavec
 from wavec.emulator.waits import IN_ORDER, counts, queue_of
 
 if TYPE_CHECKING:
@@ -94,10 +94,7 @@ def _highest(registers: int) -> int:
 
 
 def _effects(instruction: Instruction, kernel: "Kernel") -> _Effects:
-    probes, marks = hazards.uses(instruction, kernel.target)
-    if synchronises(instruction):
-        more = ordering_uses(instruction, kernel, is_from_dsl(kernel))
-        probes, marks = probes + more[0], marks + more[1]
+    probes, marks = all_uses(instruction, kernel)
     probed = marked = 0
     for probe in probes:
         probed |= _bits(probe.registers)

@@ -89,11 +89,6 @@ class Worker:
         started = ctypes.c_int64.from_address(int(self.record["cursor"])).value
         return int(self.record["workgroup_count"]) - started
 
-    @property
-    def workgroup(self) -> Triple:
-        """The one that is running, or that ran last."""
-        return self.coordinates(self.record["workgroup"])
-
     def coordinates(self, number: int) -> Triple:
         x, y, z = map(int, np.unravel_index(number, self.record["grid"], order="F"))
         return x, y, z
@@ -113,7 +108,7 @@ class Worker:
             self._logs.append(logs)
             record["trace_length"] = record["access_count"] = 0
         if self._logs and record["place"] < 0:
-            self.traces[self.workgroup] = self._take_traces()
+            self.traces[self.coordinates(record["workgroup"])] = self._take_traces()
         return not self.has_failed and before != (record["executed"], record["finished"])
 
     def _take_traces(self) -> list[WaveTrace]:
