@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -43,6 +42,7 @@ from wavec.regalloc.occupancy import choose_occupancy, spills_too_much
 from wavec.regalloc.remedies import REMEDIES, Shortage, widen_gaps
 from wavec.regalloc.report import BANK_NAMES, spill_remarks
 from wavec.remarks import collecting
+from wavec.usage import CompileUsageError
 
 MachinePass = Callable[[Function, Budget, Options], Shortage | None]
 
@@ -107,19 +107,15 @@ def compile_module(
     module: ir.Module, kernel_name: str | None, target_name: str, options: Options = _DEFAULTS
 ) -> Compiled:
     """Lowers `module` in place. With no name, it must hold just one kernel."""
-    start = time.perf_counter()
     with collecting() as remarks:
         _lower(module, target_name, options)
         function = _select(module, kernel_name, target_name, options)
     function.remarks += remarks
-    return compile_function(function, options, start)
+    return compile_function(function, options)
 
 
-def compile_function(
-    function: Function, options: Options = _DEFAULTS, start: float | None = None
-) -> Compiled:
+def compile_function(function: Function, options: Options = _DEFAULTS) -> Compiled:
     """The back end alone, from machine IR as selection makes it."""
-    start = start or time.perf_counter()
     _run_machine_passes(function, list(MACHINE_PASSES), options)
     function.remarks += spill_remarks(function)
     used = registers_used(function)
@@ -137,7 +133,6 @@ def compile_function(
             for location, source, home in function.spills
         ],
         "instructions": instructions,
-        "seconds": time.perf_counter() - start,
     }
     return Compiled(function.name, asm, hsaco, stats)
 
@@ -163,7 +158,7 @@ def run_passes(
 
     known = [*MLIR_PASSES, SELECT, *MACHINE_PASSES]
     if unknown := [name for name in names if name not in known]:
-        raise CompileError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(known)}")
+        raise CompileUsageError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(known)}")
     from_machine = is_machine_ir(text)
     split = 0 if from_machine else names.index(SELECT) + 1 if SELECT in names else len(names)
     for position, name in enumerate(names):
@@ -203,7 +198,7 @@ def _run_mlir_passes(
 def _select(module: ir.Module, kernel_name: str | None, target_name: str, options: Options) -> Function:
     with module.context, module.operation.location:
         kernel = pass_runner.find_kernel(module, kernel_name)
-        function = select_instructions(kernel, TARGETS[target_name], options)
+        function = select_instructions(kernel, TARGETS[target_name])
     _inspect(function, SELECT, options)
     return function
 

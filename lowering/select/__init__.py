@@ -23,7 +23,6 @@ from wavec.lowering.select.selector import Selector
 from wavec.lowering.select.uniformity import mark_divergent
 from wavec.machine.ir import Function
 from wavec.machine.targets import Target
-from wavec.options import Options
 from wavec.usage import CompileUsageError, UnknownBlockSize
 
 GIVEN_BLOCK = "wavec.block"  # on the module: the size that the caller gave
@@ -31,7 +30,7 @@ _BLOCK_ATTRIBUTES = ("known_block_size", "gpu.known_block_size", "rocdl.reqd_wor
 _MAX_BLOCK_THREADS = 1024
 
 
-def select_instructions(kernel: ir.Operation, target: Target, options: Options) -> Function:
+def select_instructions(kernel: ir.Operation, target: Target) -> Function:
     kernel_ir = KernelIR(kernel.operation)
     mark_divergent(kernel_ir)
     node = kernel_ir.kernel

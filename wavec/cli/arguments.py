@@ -5,20 +5,16 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from wavec.literals import parse_assignment
+from wavec.runtime.selection import plain_name
 from wavec.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
     from wavec.workloads import Request
 
 
-def target_name(text: str) -> str:
-    """Takes a name as `rocminfo` prints it, too."""
-    return text.partition(":")[0].lower()
-
-
 def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--target", type=target_name, choices=TARGET_NAMES, help="default: the installed GPU, else gfx950"
+        "--target", type=plain_name, choices=TARGET_NAMES, help="default: the installed GPU, else gfx950"
     )
 
 

@@ -3,13 +3,14 @@ import shlex
 from pathlib import Path
 
 from wavec.cli import arguments
+from wavec.runtime.selection import plain_name
 from wavec.targets import TARGET_NAMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     parser.add_argument(
-        "--target", action="append", type=arguments.target_name, choices=TARGET_NAMES, help="default: all"
+        "--target", action="append", type=plain_name, choices=TARGET_NAMES, help="default: all"
     )
     parser.add_argument("--only", action="append", default=[], metavar="REGISTRY", help="default: all")
     arguments.add_workers(parser)

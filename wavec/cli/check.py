@@ -2,9 +2,8 @@
 
 import argparse
 import sys
-import tempfile
 from collections import defaultdict
-from pathlib import Path
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from wavec.cli.arguments import add_target
@@ -37,19 +36,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read(path: str, target: str | None) -> "CodeObject":
-    from wavec.driver.loading import read_code_object
+    from wavec.driver.loading import assembled, read_code_object
     from wavec.driver.sources import Source, read_text
     from wavec.emulator.listing import complete
 
-    if Source.parse(path).kind != "assembly":
-        return read_code_object(path, target)
-    with tempfile.TemporaryDirectory() as folder:
-        completed = Path(folder, Path(path).name)
-        completed.write_text(complete(read_text(path)), encoding="utf-8")
-        try:
-            return read_code_object(completed, target)
-        except Error:  # the file as it stands gives the error with its own name and line
-            return read_code_object(path, target)
+    if (source := Source.parse(path)).kind == "assembly":
+        text = read_text(path)
+        with suppress(Error):  # the file as it stands gives the error with its own line
+            return assembled(complete(text), path, target)
+    return read_code_object(source, target)[0]
 
 
 def _check(path: str, code_object: "CodeObject", strict: bool | None) -> int:

@@ -27,9 +27,6 @@ def run(args: argparse.Namespace) -> int:
     if others:
         raise UsageError(f"there is no option {', '.join(others)}; the options are {', '.join(OPTION_NAMES)}")
     names = args.passes.replace(",", " ").split()
-    known = [*pipeline.MLIR_PASSES, pipeline.SELECT, *pipeline.MACHINE_PASSES]
-    if unknown := [name for name in names if name not in known]:
-        raise UsageError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(known)}")
     path, filename = ("/dev/stdin", "<stdin>") if args.file == "-" else (args.file, args.file)
     text = pipeline.run_passes(read_text(path), filename, names, args.target or default_target(), options)
     if args.output:

@@ -26,26 +26,26 @@ def load(
         code_object, text = CodeObject(bytes(source)), None
     else:
         parsed = Source.parse(source)
-        code_object, text = _read(parsed, target)
+        code_object, text = read_code_object(parsed, target)
         kernel = kernel or parsed.kernel
     if target and plain_name(target) != code_object.target:
         raise LaunchError(f"compiled for {code_object.target}, not {target}", Location(code_object.name, 1))
     return FixedProgram(Binary(code_object.kernel(kernel), text))
 
 
-def read_code_object(path: str | os.PathLike[str], target: str | None = None) -> CodeObject:
-    return _read(Source.parse(path), target)[0]
-
-
-def _read(source: Source, target: str | None) -> tuple[CodeObject, str | None]:
+def read_code_object(source: Source, target: str | None) -> tuple[CodeObject, str | None]:
+    """Also gives the text of an assembly file."""
     if source.kind != "assembly":
         return CodeObject(read_bytes(source.path, LaunchUsageError), source.path), None
+    text = read_text(source.path, LaunchUsageError)
+    return assembled(text, source.path, target), text
+
+
+def assembled(text: str, path: str, target: str | None) -> CodeObject:
     from wavec.emitters.link import assemble_file
 
-    text = read_text(source.path, LaunchUsageError)
     named = _TARGET_DIRECTIVE.search(text)
     if named and plain_name(named[1]) not in TARGET_NAMES:
-        location = Location(source.path, text.count("\n", 0, named.start()) + 1)
+        location = Location(path, text.count("\n", 0, named.start()) + 1)
         raise LaunchError(f"written for {named[1]}, not {', '.join(TARGET_NAMES)}", location)
-    processor = named[1] if named else target or default_target()
-    return CodeObject(assemble_file(text, processor, source.path), source.path), text
+    return CodeObject(assemble_file(text, named[1] if named else target or default_target(), path), path)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from wavec.driver.declarations import declared_arrays, problem_sizes
 from wavec.driver.units import Classes, KernelUnit, split_options
 from wavec.errors import CompileError, LaunchError
 from wavec.lang.parameters import REQUIRED, Parameter
@@ -27,10 +26,12 @@ class KernelProgram(Program):
         """`defines` holds constants, problem sizes and options. A constant that is a size defaults as one."""
         super().__init__(kernel.name, target, _grid_takes_numbers(kernel))
         self.kernel = kernel
+        self.parameters = tuple(parameter.name for parameter in kernel.arguments)
+        self.defaults = {each.name: each.default for each in kernel.arguments if each.default is not REQUIRED}
         constant_names = {parameter.name for parameter in kernel.constants}
         self.options, rest = split_options({n: v for n, v in defines.items() if n not in constant_names})
         self.sizes = {name: value for name, value in defines.items() if name in kernel.sizes}
-        sizes = problem_sizes(kernel, self.sizes, large)
+        sizes = kernel.problem_sizes(self.sizes, large)
         self.constants = kernel.bind(
             {name: value for name, value in (sizes | dict(defines)).items() if name in constant_names}
             | {name: value for name, value in rest.items() if name not in sizes}
@@ -39,14 +40,6 @@ class KernelProgram(Program):
         self._tensors = [parameter for parameter in kernel.arguments if parameter.kind == "tensor"]
         self._binaries: dict[Hashable, Binary] = {}
         self._latest: Binary | None = None
-
-    @cached_property
-    def parameters(self) -> tuple[str, ...]:
-        return tuple(parameter.name for parameter in self.kernel.arguments)
-
-    @cached_property
-    def defaults(self) -> Mapping[str, object]:
-        return {each.name: each.default for each in self.kernel.arguments if each.default is not REQUIRED}
 
     @property
     def binary(self) -> Binary:
@@ -66,8 +59,8 @@ class KernelProgram(Program):
         is_known = all(annotated[tensor.name] or tensor.default is None for tensor in self._tensors)
         if self.kernel.inputs is None or (all(annotated.values()) and not self.sizes):
             return annotated if is_known else None
-        sizes = problem_sizes(self.kernel, self.sizes, large=False)
-        inputs = {**self.defaults, **declared_arrays(self.kernel, "inputs", sizes | self.constants)}
+        sizes = self.kernel.problem_sizes(self.sizes, large=False)
+        inputs = {**self.defaults, **self.kernel.declared_arrays("inputs", sizes | self.constants)}
         classes = self.classes_of({n: describe(v) if is_array(v) else v for n, v in inputs.items()})
         # The small problem is often ragged on purpose.
         return self._regular(classes, alignment=1 if self.sizes else WIDE_ALIGNMENT)

@@ -105,7 +105,11 @@ class KernelUnit(Unit):
     overlap: bool = False
 
     def module(self) -> Any:
-        return self.kernel.build(self.constants, self.classes, self.overlap, self.target, self.options)
+        from wavec.lang.module import build_module
+
+        return build_module(
+            self.kernel, self.constants, self.classes, self.overlap, self.target, self.options
+        )
 
     def description(self) -> object:
         fingerprint = self.kernel.fingerprint(self.constants)

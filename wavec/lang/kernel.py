@@ -14,13 +14,8 @@ from wavec.lang.dtypes import DType
 from wavec.lang.fingerprint import complete_fingerprint
 from wavec.lang.lists import tensor_list
 from wavec.lang.parameters import REQUIRED, Group, Parameter
-from wavec.lang.tile import describe, static_integer
-from wavec.options import Options
-from wavec.signature import TensorClass
-from wavec.targets import WAVE_SIZE
+from wavec.lang.tile import describe
 from wavec.usage import CompileUsageError
-
-WAVE_COUNTS = (1, 2, 4, 8, 16)
 
 Result = TypeVar("Result")
 
@@ -124,13 +119,19 @@ class Kernel:
         with users_code(self.location):
             return declared(**chosen)
 
-    def block_size(self, constants: Mapping[str, Any]) -> int:
-        """Threads in a workgroup."""
-        with users_code(self.location):
-            waves = static_integer(self.call(self.waves, self.bind(constants)), "`waves`")
-        if waves not in WAVE_COUNTS:
-            raise CompileError(f"waves must be one of {WAVE_COUNTS}, not {waves!r}", self.location)
-        return waves * WAVE_SIZE
+    def problem_sizes(self, given: Mapping[str, Any], large: bool) -> dict[str, Any]:
+        return {name: given.get(name, defaults[large]) for name, defaults in self.sizes.items()}
+
+    def declared_arrays(self, declaration: str, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What "inputs" or "reference" gives, by argument."""
+        result = self.call(getattr(self, declaration), values)
+        names = [parameter.name for parameter in self.arguments]
+        if not (isinstance(result, Mapping) and result and set(result) <= set(names)):
+            found = f"the keys {list(result)}" if isinstance(result, Mapping) else type(result).__name__
+            raise CompileError(
+                f"{declaration}= must give a dict with keys among {names}, not {found}", self.location
+            )
+        return result
 
     def fingerprint(self, constants: Mapping[str, Any]) -> str | None:
         """A digest of the source, helpers, globals and constants, if the code depends on nothing else."""
@@ -138,22 +139,6 @@ class Kernel:
         return complete_fingerprint(
             *self.signature.makers(), self.parameters, attributes, self.bind(constants)
         )
-
-    def build(
-        self,
-        constants: Mapping[str, Any],
-        classes: Mapping[str, TensorClass | None],
-        overlap: bool,
-        target: str,
-        options: Options,
-    ) -> Any:
-        """An MLIR module in the tile dialect, in a context of its own.
-
-        `classes` has an entry for each tensor. One whose class is None is not an argument of the result.
-        """
-        from wavec.lang.module import build_module
-
-        return build_module(self, self.bind(constants), classes, overlap, target, options)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         raise CompileError(f"launch a kernel with wavec.compile({self.name}).launch(...)", self.location)

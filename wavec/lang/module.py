@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wavec import debug
 from wavec.dialect import build, types
@@ -12,6 +12,7 @@ from wavec.lang import dtypes
 from wavec.lang.active import ACTIVE, tracer
 from wavec.lang.dtypes import DType
 from wavec.lang.interpreter import Interpreter
+from wavec.lang.kernel import Kernel
 from wavec.lang.parameters import Parameter
 from wavec.lang.reshaping import ArgumentAxis
 from wavec.lang.tile import Tile, static_integer
@@ -19,11 +20,9 @@ from wavec.lang.tracer import Tracer
 from wavec.lang.views import View
 from wavec.options import Options
 from wavec.signature import FAR, TensorClass
-from wavec.targets import Topology
+from wavec.targets import WAVE_SIZE, Topology
 
-if TYPE_CHECKING:
-    from wavec.lang.kernel import Kernel
-
+_WAVE_COUNTS = (1, 2, 4, 8, 16)
 _DIALECTS = ("amdgpu", "arith", "func", "gpu", "math", "memref", "rocdl", "scf", "vector")
 _SKELETON = """module attributes {gpu.container_module} {
   gpu.module @kernels { gpu.func @unnamed() kernel { gpu.return } }
@@ -31,13 +30,17 @@ _SKELETON = """module attributes {gpu.container_module} {
 
 
 def build_module(
-    kernel: "Kernel",
+    kernel: Kernel,
     constants: Mapping[str, Any],
     classes: Mapping[str, TensorClass | None],
     overlap: bool,
     target: str,
     options: Options,
 ) -> ir.Module:
+    """A module in the tile dialect, in a context of its own. `constants` are those of `Kernel.bind`.
+
+    `classes` has an entry for each tensor. One whose class is None is not an argument of the result.
+    """
     with new_context(_DIALECTS), ir.Location.file(*kernel.location) as location:
         module = ir.Module.parse(_SKELETON)
         _, function, end = build.walk(module.operation)
@@ -79,7 +82,7 @@ def _verify(module: ir.Module) -> None:
         ) from error
 
 
-def _attributes(kernel: "Kernel", constants: Mapping[str, Any]) -> dict[str, Any]:
+def _attributes(kernel: Kernel, constants: Mapping[str, Any]) -> dict[str, Any]:
     if not (kernel.name.isascii() and kernel.name.isidentifier()):
         raise CompileError(
             f"a kernel's name must be ASCII letters, digits and underscores, not {kernel.name!r}"
@@ -87,9 +90,11 @@ def _attributes(kernel: "Kernel", constants: Mapping[str, Any]) -> dict[str, Any
     occupancy = kernel.call(kernel.waves_per_simd, constants)
     if occupancy is not None and not 1 <= (occupancy := static_integer(occupancy, "`waves_per_simd`")) <= 8:
         raise CompileError(f"a SIMD holds 1 to 8 waves, not {occupancy}")
+    if (waves := static_integer(kernel.call(kernel.waves, constants), "`waves`")) not in _WAVE_COUNTS:
+        raise CompileError(f"waves must be one of {_WAVE_COUNTS}, not {waves!r}")
     attributes = {
         "sym_name": kernel.name,
-        "known_block_size": ir.DenseI32ArrayAttr.get([kernel.block_size(constants), 1, 1]),
+        "known_block_size": ir.DenseI32ArrayAttr.get([waves * WAVE_SIZE, 1, 1]),
         "wavec.waves_per_simd": occupancy,
         "wavec.no_spills": bool(kernel.call(kernel.no_spills, constants)),
     }

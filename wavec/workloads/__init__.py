@@ -1,6 +1,6 @@
 """From a SOURCE to what can be compiled, run, timed, tuned or built."""
 
 from wavec.workloads.base import Outcome, Workload
-from wavec.workloads.workload import Request, open_workload
+from wavec.workloads.workload import Request
 
-__all__ = ["Outcome", "Request", "Workload", "open_workload"]
+__all__ = ["Outcome", "Request", "Workload"]

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavec.driver.declarations import declared_arrays, problem_sizes
 from wavec.driver.lists import kernel_program
 from wavec.driver.sources import Source, import_kernel
 from wavec.driver.specializing import KernelProgram
@@ -40,8 +39,8 @@ class KernelWorkload(Workload):
         program = self.program
         positional, named = read_arguments(program, self._request.arguments)
         if isinstance(program, KernelProgram) and program.kernel.inputs and not positional:
-            program.sizes = problem_sizes(program.kernel, program.sizes, self._request.large)
-            named = {**declared_arrays(program.kernel, "inputs", program.sizes | program.constants), **named}
+            program.sizes = program.kernel.problem_sizes(program.sizes, self._request.large)
+            named = {**program.kernel.declared_arrays("inputs", program.sizes | program.constants), **named}
         return dict(zip(program.parameters, program.arrange(positional, named), strict=True))
 
     def launches(self) -> list[Launch]:
@@ -55,7 +54,7 @@ class KernelWorkload(Workload):
         (launch,) = self.launches()
         if isinstance(self.program, KernelProgram) and self.program.kernel.reference:
             values = {**self.program.sizes, **self.program.constants, **self.arguments}
-            results = declared_arrays(self.program.kernel, "reference", values)
+            results = self.program.kernel.declared_arrays("reference", values)
             self._expected = {
                 name: np.array(as_numpy(v) if is_array(v) else v) for name, v in results.items()
             }

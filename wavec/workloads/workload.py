@@ -8,8 +8,6 @@ from wavec.driver.sources import Source
 from wavec.runtime.geometry import Dimensions
 from wavec.workloads.base import Workload
 
-__all__ = ["Request", "Workload", "open_workload"]
-
 
 @dataclass(frozen=True)
 class Request:
@@ -33,9 +31,3 @@ class Request:
         from wavec.workloads.single import KernelWorkload
 
         return KernelWorkload(self)
-
-
-def open_workload(
-    source: str, target: str | None = None, defines: Mapping[str, Any] | None = None, large: bool = False
-) -> Workload:
-    return Request(source, target, defines or {}, large).open()

@@ -17,10 +17,10 @@ PRELUDE = f"""
 import ctypes
 import wavec
 from wavec.runtime.hip import api, devices
-from wavec.workloads import open_workload
+from wavec.workloads import Request
 
 def emulate():
-    workload = open_workload("{ROOT}/examples/vector_add.py", "gfx942")
+    workload = Request("{ROOT}/examples/vector_add.py", "gfx942").open()
     with wavec.use("emulator"):
         assert workload.mismatches(workload.run()) == []
     return workload.launches()[0].binary.hsaco

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 import wavec
+from wavec.lang.module import build_module
 from wavec.options import Options
 from wavec.signature import TensorClass
 
@@ -125,7 +126,8 @@ def build(tmp_path, body):
     path.write_text(HEADER + textwrap.indent(body, "    "))
     specification = importlib.util.spec_from_file_location("user", path)
     specification.loader.exec_module(module := importlib.util.module_from_spec(specification))
-    return module.kernel.build({}, {"t": TensorClass.common("float32", 2)}, False, "gfx950", Options())
+    classes = {"t": TensorClass.common("float32", 2)}
+    return build_module(module.kernel, module.kernel.bind({}), classes, False, "gfx950", Options())
 
 
 @pytest.mark.parametrize("body", MISTAKES)

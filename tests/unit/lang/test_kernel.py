@@ -8,6 +8,7 @@ import pytest
 
 import wavec
 import wavec.lang as wl
+from wavec.lang.module import build_module
 from wavec.options import Options
 from wavec.signature import TensorClass
 
@@ -40,7 +41,9 @@ def run_cell(text=CELL, name="<cell 1>"):
 
 
 def build(kernel):
-    module = kernel.build({}, {"t": TensorClass.common("float32", 1)}, False, "gfx950", Options())
+    module = build_module(
+        kernel, kernel.bind({}), {"t": TensorClass.common("float32", 1)}, False, "gfx950", Options()
+    )
     return module.operation.get_asm(enable_debug_info=True)
 
 
@@ -127,6 +130,7 @@ def test_the_code_does_not_depend_on_the_order_of_sets(tmp_path):
     script = tmp_path / "script.py"
     script.write_text("""
 import wavec.lang as wl
+from wavec.lang.module import build_module
 from wavec.options import Options
 @wl.kernel
 def kernel(n: int):
@@ -134,7 +138,7 @@ def kernel(n: int):
         a, b, c, d, e = n + 1, n + 2, n + 3, n + 4, n + 5
         for j in range(i):
             a, b, c, d, e = b, c, d, e, a + j
-print(kernel.build({}, {}, False, "gfx950", Options()))
+print(build_module(kernel, kernel.bind({}), {}, False, "gfx950", Options()))
 """)
     runs = [subprocess.check_output([sys.executable, script], env={"PYTHONHASHSEED": seed}) for seed in "12"]
     assert runs[0] == runs[1]

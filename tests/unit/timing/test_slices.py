@@ -14,7 +14,7 @@ from wavec.emulator.decode import decode_kernel
 from wavec.emulator.launch import launch as emulate
 from wavec.emulator.settings import Settings
 from wavec.emulator.timing.slices import address_slice, control_slice
-from wavec.workloads import open_workload
+from wavec.workloads import Request
 
 BUILDERS = {"wavec": Wavec, "triton": Triton, "aiter": lambda target: Aiter(target, binaries())}
 
@@ -58,7 +58,7 @@ def test_the_address_slice_gives_the_kernels_addresses(contender, target, proble
 
 def test_an_address_that_was_spilled_keeps_the_set_up_of_scratch():
     problem = {"ts_rows": 2, "waves": 8, "max_vgprs": 48}
-    (launch,) = open_workload("rmsnorm_fwd", "gfx90a", problem).launches()
+    (launch,) = Request("rmsnorm_fwd", "gfx90a", problem).open().launches()
     assert launch.binary.stats["scratch_bytes"]
     part = address_slice(decode_kernel(launch.kernel))
     sliced = global_addresses(launch, only=part.kept, address_only=part.address_only)

@@ -7,12 +7,12 @@ import wavec.lang as wl
 from tests import standin
 from tests.tolerances import mma_error
 from wavec.runtime.launch import Report
-from wavec.workloads import open_workload
+from wavec.workloads import Request
 
 
 @pytest.mark.parametrize(("format", "is_coarse"), [("fp4", False), ("fp8_e4m3", True)])
 def test_a_run_allows_what_the_gpu_gives(format, is_coarse):
-    workload = open_workload("scaled_gemm", "gfx950", {"m": 16, "n": 16, "b_format": format})
+    workload = Request("scaled_gemm", "gfx950", {"m": 16, "n": 16, "b_format": format}).open()
     with wavec.use("emulator"):
         outcome = workload.run()
     outcome.arrays["c"][0, 0] += 5e-5 * abs(outcome.arrays["c"]).max()

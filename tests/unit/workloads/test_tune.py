@@ -10,7 +10,7 @@ from tests import standin
 from tests.unit.driver import scaling
 from wavec.cli import main
 from wavec.profiler.launches import estimate
-from wavec.workloads import Request, open_workload
+from wavec.workloads import Request
 from wavec.workloads.tuning import tune
 
 
@@ -102,7 +102,7 @@ def test_each_problem_keeps_one_row(source, tmp_path):
 
 
 def gemm_stage(problem):
-    stages = open_workload("scaled_gemm", "gfx950", problem).stages
+    stages = Request("scaled_gemm", "gfx950", problem).open().stages
     return next(stage for stage, _ in stages if stage.name == "scaled_gemm")
 
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wavec.driver.declarations import problem_sizes
 from wavec.driver.identity import sha256
 from wavec.driver.sources import Source, import_kernel, read_bytes, read_text
 from wavec.lang.fingerprint import fingerprint
@@ -99,7 +98,7 @@ class _OwnKernel(Subject):
             return
         kernel = import_kernel(source)
         digests.append(fingerprint(vars(kernel)))
-        sizes = problem_sizes(kernel, request.defines, large=True)
+        sizes = kernel.problem_sizes(request.defines, large=True)
         self._name = kernel.name
         self._problem = sizes | self._problem
         self.space = {name: values for name, values in kernel.tuning.items() if name not in request.defines}

@@ -18,12 +18,13 @@ from wavec.runtime.hip import devices
 from wavec.runtime.selection import current, use
 from wavec.runtime.timing import time_launches
 from wavec.usage import UsageError
+from wavec.workloads.base import Workload
 from wavec.workloads.compiling import checked_target
 from wavec.workloads.single import KernelWorkload
 from wavec.workloads.tuning.journal import Journal, Trial, describe
 from wavec.workloads.tuning.subjects import Space, Subject, subject_for
 from wavec.workloads.workers import run_jobs
-from wavec.workloads.workload import Request, Workload
+from wavec.workloads.workload import Request
 
 JOURNAL = "trials.jsonl"
 MAX_CANDIDATES = 10_000
