@@ -43,7 +43,7 @@ def scale_carry(format: str, rule: str) -> int:
     """What to add to the float32 bits of a block's largest magnitude, so that its exponent follows a rule."""
     info = limits(FORMATS[format].element)
     largest_mantissa = int(np.float32(info.max).view(np.int32)) % 2**23
-    return {"floor": 0, "round_up": 2**23 - 1 - largest_mantissa, "even": 2 ** (22 - int(info.nmant))}[rule]
+    return {"floor": 0, "round_up": 2**23 - 1 - largest_mantissa, "even": 1 << 22 - int(info.nmant)}[rule]
 
 
 def pack(codes: Array, bits: int) -> Array:

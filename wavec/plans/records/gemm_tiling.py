@@ -16,7 +16,7 @@ _LDS_BYTES = 160 << 10
 _USUAL_UNITS = Topology.of("gfx950").compute_units  # that the column `workgroups` is for
 _LINE = 128  # bytes
 _SUSTAINED_HBM_RATE = 9.3  # bytes a cycle, for each compute unit
-_SPLIT_MARGIN = 1.05  # split-K takes a workspace and a launch, so it must gain more than the estimate errs by
+_WORKSPACE_MARGIN = 1.05  # splits and copies of codes take memory, so they must gain more than the error
 _GROUP = 4  # rows of tiles that `wl.grouped_tile` walks together
 _IN_FLIGHT = 28 << 10  # bytes: about what a compute unit's L1 lets it wait for at once
 _FREE_REGISTERS = 384 << 10  # bytes, for accumulators and weights
@@ -147,7 +147,8 @@ def ranked(problem: Problem, pinned: Mapping[str, int]) -> list[Tiling]:
     """Those that have the pinned values, the fastest first."""
 
     def cost(tiling: Tiling) -> float:
-        return cycles(problem, tiling) * (_SPLIT_MARGIN if tiling.splits(problem) > 1 else 1)
+        takes_memory = tiling.splits(problem) > 1 or tiling.preshuffle >= Preshuffle.B
+        return cycles(problem, tiling) * (_WORKSPACE_MARGIN if takes_memory else 1)
 
     return sorted(dict.fromkeys(_candidates(problem, pinned)), key=cost)
 
