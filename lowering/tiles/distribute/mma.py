@@ -3,7 +3,7 @@
 import functools
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import constant, definition, value
+from wavec.dialect.build import constant, defining_name, value
 from wavec.dialect.layout import Coordinate, Digit
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK
@@ -87,7 +87,7 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
 def _is_prefetched(factor: ir.Value) -> bool:
     """Whether it is in registers that a loop carries."""
     root = SharedView(factor).root
-    return types.is_tile(root) and (definition(root) is None or definition(root).name == "scf.for")
+    return types.is_tile(root) and defining_name(root) in (None, "scf.for")
 
 
 @numbered

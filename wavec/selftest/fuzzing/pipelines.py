@@ -9,7 +9,7 @@ SideWork = Callable[[str, dict[str, Value]], None]  # takes the indent, and the 
 
 
 class PipelineWriter(Writer):
-    longest = (900, 1200, 1600)
+    longest: tuple[int, ...] = (900, 1200, 1600)
 
     @classmethod
     def choose_dtypes(cls, generator: random.Random) -> dict[str, str]:
