@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 
@@ -56,7 +57,8 @@ def test_it_reports_what_goes_wrong_and_carries_on(hip, tmp_path):
     assert checks["timing/launch"]["measured"] == 10 and checks["timing/launch"]["modelled"] > 0
     assert report["gpu"]["architecture"] == "gfx942" and report["summary"]["timing"] == {"measured": 1}
     assert "file.txt" in text
-    assert not any(private in text for private in (os.getcwd(), "secret", platform.node(), str(tmp_path)))
+    assert not any(private in text for private in (os.getcwd(), "secret", str(tmp_path)))
+    assert not re.search(rf"\b{re.escape(platform.node())}\b", text)
 
 
 def test_a_difference_that_does_no_harm_is_no_failure(hip, tmp_path):
