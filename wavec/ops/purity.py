@@ -47,7 +47,7 @@ def _state(value: Any, depth: int) -> Hashable:
         reached += [value.__globals__.get(name, _BUILTINS.get(name, ...)) for name in names]
         return value.__code__, *[_state(each, depth - 1) for each in reached]
     if value is None or kind in (int, bool, str):
-        return kind, value
+        return kind.__name__, value
     if kind is float:
         return value.hex()  # type: ignore[no-any-return]
     if kind is tuple and depth:
