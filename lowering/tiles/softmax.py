@@ -1,7 +1,8 @@
 """Cheapens the start of a softmax on an MMA's result, where vector work competes with MFMAs for issue slots.
 
 Most tiles lie on no edge of a mask, so masking becomes a rare branch. `max(x * c)` is exactly `max(x) * c`
-for a positive `c`, and `x * c - m` is one FMA, so the scale then costs nothing.
+for a positive `c`, and `x * c - m` is one FMA, so the scale then costs nothing. Any other softmax
+is shifted as it was written.
 """
 
 import math
@@ -14,6 +15,7 @@ from wavec.dialect.build import (
     clone,
     constant,
     definition,
+    members,
     remark_at,
     replace,
     users,
@@ -25,6 +27,7 @@ from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.coordinates import filled
 from wavec.lowering.tiles.distribute.rare import Comparison, comparisons_of, range_test
 from wavec.lowering.tiles.kernel import loop_depth
+from wavec.lowering.tiles.shifts import shifts_among
 from wavec.machine.targets import Target
 
 # An FMA leaves the rounding error of `m` in the difference. Above this, that error could matter.
@@ -36,6 +39,25 @@ def simplify_softmaxes(kernel: ir.Operation, _target: Target) -> None:
     for reduction in ops.Reduce.among(walk(kernel)):
         if reduction.combine == "arith.maxnumf":
             _simplify(ops.Reduce.of(reduction.op))  # whose operand an earlier one may have replaced
+    combiners = [op for op in members(kernel.parent) if op.name == "func.func"]
+    for function in (kernel, *combiners):
+        for shift in shifts_among(walk(function)):
+            _guard(shift)
+
+
+def _guard(shift: ir.Operation) -> None:
+    """Keeps a shift from fusing with a product, unless that scales an MMA's result and is worth a branch."""
+    product, scale = _behind_scale(shift.operands[0])
+    if (
+        scale is not None
+        and ops.Mma.defining(product)
+        and _shift_of(shift)
+        and len(users(shift.operands[0])) == 1
+    ):
+        shift.operands[0] = product
+        _fuse(shift, scale)
+    elif "fastmath" in shift.attributes:
+        del shift.attributes["fastmath"]
 
 
 def _simplify(maximum: ops.Reduce) -> None:
@@ -115,8 +137,12 @@ def _behind_scale(tile: ir.Value) -> tuple[ir.Value, ir.Value | None]:
 
 def _is_shift(op: ir.Operation, maximum: ops.Reduce) -> bool:
     """Whether it subtracts a number from each row of the tile, and may be fused."""
-    spread = op.name == "arith.subf" and _has_flag(op, "contract") and ops.Broadcast.defining(op.operands[1])
-    return bool(spread and spread.tile.type == maximum.result.type)
+    return bool((spread := _shift_of(op)) and spread.tile.type == maximum.result.type)
+
+
+def _shift_of(op: ir.Operation) -> ops.Broadcast | None:
+    may_fuse = op.name == "arith.subf" and _has_flag(op, "contract")
+    return ops.Broadcast.defining(op.operands[1]) if may_fuse else None
 
 
 def _fuse(shift: ir.Operation, scale: ir.Value | None) -> None:

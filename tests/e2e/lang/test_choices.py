@@ -166,6 +166,44 @@ def test_a_simplified_softmax_keeps_its_meaning_for_any_scale_and_magnitude(mask
         np.testing.assert_allclose(out[:, :32], np.exp(scores - out[:, 32:]), rtol=2**-10, atol=1e-30)
 
 
+def _running_sum(earlier, later):
+    largest = wl.maximum(earlier[0], later[0])
+    return largest, sum(total * wl.exp(own - largest) for own, total in (earlier, later))
+
+
+def _in_two_passes(x, n):
+    largest = wl.full((32, 1), -np.inf)
+    for _ in range(n):
+        largest = wl.maximum(largest, (x * 0.3).max(1))
+    return wl.exp(x * 0.3 - largest - wl.log(n / 2), fast=True).sum(1)
+
+
+# Each is 1 for a row whose largest score stands far above the rest.
+SHIFTED_SUMS = {
+    "of the scaled": lambda x, n: wl.exp(x * 0.3 - (x * 0.3).max(1)).sum(1),
+    "scaled afterwards": lambda x, n: wl.exp2(x * 0.3 - x.max(1) * 0.3).sum(1),
+    "negated": lambda x, n: wl.exp(-(x * 0.3).max(1) + x * 0.3).sum(1),
+    "of the least": lambda x, n: (2 ** (((x * 0.3).min(1) - x * 0.3) * n)).sum(1),
+    "in two passes": _in_two_passes,
+    "in a fold": lambda x, n: wl.reduce(_running_sum, (x * 0.3, 1.0), 1)[1],
+}
+
+
+@pytest.mark.parametrize("from_mma", [False, True])
+@pytest.mark.parametrize("kind", SHIFTED_SUMS)
+def test_a_softmax_of_huge_scores_does_not_overflow(kind, from_mma):
+    @wl.kernel(waves=1)
+    def shifted_sums(x: wl.Tensor, out: wl.Tensor, n: wl.i32):
+        scores = wl.load(x.tile(0, 0, (32, 16)))
+        if from_mma:
+            scores @= (wl.arange(16)[:, None] == wl.arange(16)).to(wl.f32)
+        wl.store(out.tile(0, (32,)), SHIFTED_SUMS[kind](scores, n))
+
+    x, out = np.random.default_rng(0).normal(0, 1e12, (32, 16)).astype(np.float32), np.zeros(32, np.float32)
+    wavec.compile(shifted_sums, target="gfx942").launch(x, out, 2, grid=1)
+    assert (out == 1).all()
+
+
 def test_an_accurate_exponential_of_scores_in_a_loop_is_remarked():
     @wl.kernel(waves=1)
     def sums(x: wl.Tensor[wl.f16, 2]):
