@@ -22,6 +22,8 @@ def split_of(first: Any, stop: Any, step: Any, axis: int = 1, *, part: Any = Non
 
     `part`, a pair of a split's number and the number of splits, stands in for the grid axis.
     """
+    if not isinstance(step, Tile) and not (hasattr(step, "__index__") and step > 0):
+        raise CompileError(f"a range is split in steps of a positive integer, not {describe(step)}")
     split, splits = part or (workgroup(axis), workgroups(axis))
     length = cdiv(cdiv(maximum(stop - first, 0), step), splits) * step
     first += split * length

@@ -99,6 +99,7 @@ def test_neighbours_share_a_chiplet():
         (lambda x: wl.OnlineSoftmax((16, 16), wl.i8), "floats of 8 to 32 bits"),
         (lambda x: wl.OnlineSoftmax((16, 16), wl.f16).add(wl.zeros((32, 16)), None), "scores of 16 rows"),
         (lambda x: wl.grouped_tile(4, 0), "`columns` must be a positive integer"),
+        (lambda x: wl.split_of(9, 0, -1), "steps of a positive integer"),
         (lambda x: wl.sum_splits(x, 0, 0, (4, 4)), "a tensor of splits"),
         (lambda x: wl.join_splits(wl.zeros((4, 4)), x, 0, x.at(0, 0)), "one more axis"),
     ],
