@@ -94,7 +94,7 @@ def swiglu(a: wl.Tensor, b: wl.Tensor, out: wl.Tensor, BLOCK: wl.Const, WAVES: w
 
 
 def liger_swiglu(a: Any, b: Any, *, block: int = 4096, waves: int = 4) -> Any:
-    out = torch.empty_like(a)
+    out = a.new_empty(a.shape)
     wavec.compile(swiglu, BLOCK=block, WAVES=waves).launch(a.flatten(), b.flatten(), out.flatten())
     return out
 
@@ -123,7 +123,7 @@ def rope(
     WAVES: wl.Const,
 ):
     batch, token = wl.workgroup(1), wl.workgroup(0)
-    c, s = (wl.load(table[batch, token].tile(0, (HALF,))).to(wl.f32) for table in (cos, sin))
+    c, s = (wl.load(table[batch % table.shape[0], token].tile(0, (HALF,))).to(wl.f32) for table in (cos, sin))
     for x, heads in zip((q, k), HEADS, strict=True):
         low, high = (x[batch, :, token].tile(0, start, (heads, HALF)) for start in (0, HALF))
         first, second = wl.load(low), wl.load(high)

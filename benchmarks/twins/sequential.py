@@ -73,7 +73,7 @@ def cumsum(x: wl.Tensor, y: wl.Tensor, TOKENS: wl.Const, WIDTH: wl.Const, WAVES:
 
 
 def fla_cumsum(x: Any, *, tokens: int = 256, width: int = 32, waves: int = 4) -> Any:
-    y = torch.empty_like(x)
+    y = torch.empty_like(x, dtype=torch.float32)
     wavec.compile(cumsum, TOKENS=tokens, WIDTH=width, WAVES=waves).launch(x, y)
     return y
 
