@@ -1,7 +1,9 @@
 """Programs of kernels that take lists. Each tensor in one is an argument, so its length is compiled in."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from wavec.driver.specializing import KernelProgram
@@ -27,6 +29,21 @@ def kernel_program(
     return (_ListProgram if has_lists else KernelProgram)(kernel, target, defines, large)
 
 
+def flattened(values: Mapping[str, Any], kernel: "Kernel | None") -> dict[str, Any]:
+    """Values by argument, with a list's under the names `name[0]`, `name[1]` and so on."""
+    lists = {parameter.name for parameter in kernel.arguments if parameter.kind == "list"} if kernel else ()
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        is_list = name in lists and isinstance(value, list | tuple)
+        flat |= {f"{name}[{at}]": each for at, each in enumerate(value)} if is_list else {name: value}
+    return flat
+
+
+def _launch_keywords(named: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of a launch's named arguments."""
+    return {name: named.pop(name) for name in _LAUNCH_KEYWORDS & named.keys()}
+
+
 class _ListProgram(KernelProgram):
     usual_classes = None
 
@@ -42,21 +59,37 @@ class _ListProgram(KernelProgram):
         return self._last.binary if self._last else self.compile_usual()
 
     def usual_unit(self) -> KernelUnit:
-        message = f"the code of {self.name} depends on the lengths of its lists: launch it from Python first"
-        raise CompileError(message, self.kernel.location)
+        return self._usual_program.usual_unit()
+
+    def compile_usual(self) -> Binary:
+        return self._usual_program.compile_usual()
+
+    @cached_property
+    def _usual_program(self) -> KernelProgram:
+        if self.kernel.inputs is None:
+            problem = "depends on the lengths of its lists: declare inputs=, or launch it first"
+            raise CompileError(f"the code of {self.name} {problem}", self.kernel.location)
+        sizes = self.kernel.problem_sizes(self.sizes, large=False)
+        inputs = self.kernel.declared_arrays("inputs", sizes | self.constants)
+        program, arguments = self.resolved((), dict.fromkeys(self.parameters) | dict(inputs))
+        program.usual_classes = program.classes_of_samples(
+            dict(zip(program.parameters, arguments, strict=True))
+        )
+        return program
 
     def launch(self, /, *args: Any, **named: Any) -> Report:
-        program, arguments, keywords = self._flattened(args, named)
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            return super().launch(*args, **named)  # Dynamo cannot trace the making of a program
+        keywords = _launch_keywords(named)
+        program, arguments = self.resolved(args, named)
         return program.launch(*arguments, **keywords)
 
     def bind(self, /, *args: Any, **named: Any) -> Launch:
-        program, arguments, keywords = self._flattened(args, named)
+        keywords = _launch_keywords(named)
+        program, arguments = self.resolved(args, named)
         return program.bind(*arguments, **keywords)
 
-    def _flattened(
-        self, args: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[KernelProgram, list[Any], dict[str, Any]]:
-        keywords = {name: named.pop(name) for name in _LAUNCH_KEYWORDS & named.keys()}
+    def resolved(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[KernelProgram, Sequence[Any]]:
         flat, lengths = [], {}
         for name, value in zip(self.parameters, self.arrange(args, named), strict=True):
             if name not in self._lists:
@@ -74,7 +107,7 @@ class _ListProgram(KernelProgram):
         if (key := tuple(lengths.values())) not in self._by_lengths:
             self._by_lengths[key] = _FlatProgram(self.kernel.with_lengths(lengths), *self._options)
         self._last = self._by_lengths[key]
-        return self._last, flat, keywords
+        return self._last, flat
 
 
 class _FlatProgram(KernelProgram):

@@ -61,6 +61,10 @@ class KernelProgram(Program):
             return annotated if is_known else None
         sizes = self.kernel.problem_sizes(self.sizes, large=False)
         inputs = {**self.defaults, **self.kernel.declared_arrays("inputs", sizes | self.constants)}
+        return self.classes_of_samples(inputs)
+
+    def classes_of_samples(self, inputs: Mapping[str, object]) -> Classes:
+        """Those of the kernel's declared `inputs`."""
         classes = self.classes_of({n: describe(v) if is_array(v) else v for n, v in inputs.items()})
         # The small problem is often ragged on purpose.
         return self._regular(classes, alignment=1 if self.sizes else WIDE_ALIGNMENT)

@@ -155,6 +155,10 @@ class Program:
     def _is_raw(self, args: Sequence[object]) -> bool:
         return False
 
+    def resolved(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple["Program", Sequence[Any]]:
+        """The program that serves a call, and its arguments in order, none of which is a list."""
+        return self, self.arrange(args, named)
+
     def arrange(self, args: Sequence[object], named: Mapping[str, object]) -> tuple[object, ...]:
         """One value for each parameter, in order."""
         rest = self.parameters[len(args) :]

@@ -45,6 +45,7 @@ _launch = torch.library.custom_op("wavec::launch", _run, mutates_args=("written"
 
 def is_traced(*args: Any) -> bool:
     """Whether a launch on these arguments belongs in a graph that is being traced."""
+    args = tuple(each for arg in args for each in (arg if isinstance(arg, list | tuple) else [arg]))
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     if not tensors or not all(arg is None or isinstance(arg, (Tensor, *_NUMBERS)) for arg in args):
         return False
@@ -56,8 +57,8 @@ def launch(
     handle: str, args: Sequence[Any], named: dict[str, Any], grid: Any, block: Any, lds_bytes: int
 ) -> None:
     """Dynamo leaves this to the next tracer, which runs it on fake tensors. That compiles the kernel."""
-    program = program_of(handle)
-    arguments = dict(zip(program.parameters, program.arrange(args, named), strict=True))
+    program, values = program_of(handle).resolved(args, named)
+    handle, arguments = program._handle, dict(zip(program.parameters, values, strict=True))
     tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
     if not is_traced(*tensors.values()):  # a back end that runs Dynamo's graph as it is
         program.launch(*arguments.values(), grid=grid, block=block, lds_bytes=lds_bytes)

@@ -25,15 +25,23 @@ def read_arguments(program: Program, texts: Sequence[str]) -> tuple[list[Any], d
     positional: list[Any] = []
     named: dict[str, Any] = {}
     dtypes = _declared_dtypes(program)
+    declared = program.kernel.arguments if isinstance(program, KernelProgram) else ()
+    lists = {each.name for each in declared if each.kind == "list"}
+
+    def read(name: str, text: str) -> object:
+        if name in lists:
+            return [_value(each, dtypes.get(name)) for each in text.split(",")]
+        return _value(text, dtypes.get(name))
+
     for text in texts:
         name, is_named, value = text.partition("=")
         if is_named and name.isidentifier() and not Path(text).is_file():
             if name in named:
                 raise LaunchUsageError(f"the argument {name} is given twice")
-            named[name] = _value(value, dtypes.get(name))
+            named[name] = read(name, value)
         else:
             name = "".join(program.parameters[len(positional) :][:1])
-            positional.append(_value(text, dtypes.get(name)))
+            positional.append(read(name, text))
     return positional, named
 
 
@@ -43,7 +51,7 @@ def save_arrays(folder: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     for name, array in arrays.items():
         file = io.BytesIO()
         np.save(file, array if array.dtype.type.__module__ == "numpy" else array.view(f"V{array.itemsize}"))
-        stem = re.sub(r"[^\w-]", lambda match: f"%{ord(match[0]):02X}", name)
+        stem = re.sub(r"[^\w\[\]-]", lambda match: f"%{ord(match[0]):02X}", name)
         write_atomically(folder / f"{stem}.npy", file.getvalue())
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavec.driver.lists import kernel_program
+from wavec.driver.lists import flattened, kernel_program
 from wavec.driver.sources import Source, import_kernel
 from wavec.driver.specializing import KernelProgram
 from wavec.references.rounding import limits
@@ -54,12 +54,12 @@ class KernelWorkload(Workload):
         (launch,) = self.launches()
         if isinstance(self.program, KernelProgram) and self.program.kernel.reference:
             values = {**self.program.sizes, **self.program.constants, **self.arguments}
-            results = self.program.kernel.declared_arrays("reference", values)
+            results = flattened(self.program.kernel.declared_arrays("reference", values), self._kernel)
             self._expected = {
                 name: np.array(as_numpy(v) if is_array(v) else v) for name, v in results.items()
             }
-        report = launch.run()
-        return Outcome({name: as_numpy(v) for name, v in self.arguments.items() if is_array(v)}, [report])
+        report, arguments = launch.run(), flattened(self.arguments, self._kernel)
+        return Outcome({name: as_numpy(v) for name, v in arguments.items() if is_array(v)}, [report])
 
     def mismatches(self, outcome: Outcome) -> list[str] | None:
         return None if self._expected is None else self.differences(outcome, self._expected)

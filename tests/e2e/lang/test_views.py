@@ -5,6 +5,7 @@ import pytest
 
 import wavec
 import wavec.lang as wl
+from wavec.cli import main
 from tests.e2e.lang.test_memory import counting
 
 
@@ -77,6 +78,27 @@ def test_a_list_is_indexed_at_run_time(target):
         for found, wanted in zip(weights, expected, strict=True):
             np.testing.assert_array_equal(found, wanted)
         assert ("buffer_store_dwordx4" in program.asm) == (step == 1)
+
+
+@wl.kernel(
+    grid=lambda rows: len(rows),
+    inputs=lambda: {"rows": [counting(5), counting(0), counting(3)]},
+    reference=lambda rows, factor: {"rows": [row * 2 for row in rows]},
+)
+def double(rows: list[wl.Tensor], factor: wl.f32 = 2.0):
+    window = rows[wl.workgroup()].tile(0, (64,))
+    wl.store(window, wl.load(window) * factor)
+
+
+def test_the_command_line_takes_lists(tmp_path, monkeypatch, capsys):
+    source = f"{__file__}:double"
+    monkeypatch.chdir(tmp_path)
+    assert main(["compile", source, "--explain"]) == 0
+    assert main(["run", source, "--out", "."]) == 0
+    assert main(["run", source, "rows[2].npy,rows[0].npy", "--out", "again"]) == 0
+    np.testing.assert_array_equal(np.load("again/rows[1].npy"), counting(5) * 4)
+    assert main(["run", source, "factor=3"]) == 1
+    assert "mismatch in rows[2]" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,24 @@ def test_each_program_runs_its_own_kernel(program):
     assert [function(each, torch.full((1,), 3.0)).item() for each in programs] == [6, 2, 6]
 
 
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_launch_with_lists_compiles_with_no_graph_break(backend):
+    @wl.kernel(waves=1, grid=lambda sums: len(sums))
+    def add_to_each(sums: list[wl.Tensor], terms: list[wl.Tensor]):
+        total, term = (each[wl.workgroup()].tile(0, (64,)) for each in (sums, terms))
+        wl.store(total, wl.load(total) + wl.load(term))
+
+    program = wavec.compile(add_to_each)
+
+    @torch.compile(backend=backend, fullgraph=True)
+    def function(terms):
+        program.launch(sums := [term * 2 for term in terms], terms=terms)
+        return torch.cat(sums)
+
+    for terms in torch.arange(9.0).split(4), torch.arange(9.0).split(5):
+        assert torch.equal(function([term.clone() for term in terms]), torch.arange(9.0) * 3)
+
+
 def test_launches_in_an_autograd_function_compile(program):
     class Triple(torch.autograd.Function):
         @staticmethod

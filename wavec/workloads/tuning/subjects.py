@@ -92,6 +92,7 @@ class _OwnKernel(Subject):
         arrays = [
             text if Path(text).is_file() else text.partition("=")[2] or text for text in request.arguments
         ]
+        arrays = [path for text in arrays for path in ([text] if Path(text).is_file() else text.split(","))]
         files = [source.path, *(path for path in arrays if Path(path).is_file())]
         self.contents = digests = [_file_digest(path) for path in files]
         if source.kind != "python":
