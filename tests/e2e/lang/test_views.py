@@ -5,8 +5,8 @@ import pytest
 
 import wavec
 import wavec.lang as wl
-from wavec.cli import main
 from tests.e2e.lang.test_memory import counting
+from wavec.cli import main
 
 
 @wl.kernel(waves=1)
