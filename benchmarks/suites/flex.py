@@ -151,7 +151,7 @@ class Layer:
 
 
 def layers(seed: int) -> dict[str, Layer]:
-    generator, found = random.Random(seed), {}
+    generator, found = random.Random(seed), dict[str, Layer]()
     for name in _variants(1, 1):
         heads, kv_heads, dim = generator.choice([(16, 16, 64), (32, 8, 128), (16, 16, 128)])
         tokens = generator.choice([2048, 3072, 4096, _CANVAS * generator.randint(32, 64)])
@@ -184,9 +184,9 @@ def _results(**tensors: Any) -> Callable[[], Arrays]:
 
 def _wavec(p: Layer, inputs: Arrays) -> Case:
     variant, mask = _prepared(p.variant, p.heads, p.tokens)
-    leaves = [tensor(inputs[name]).requires_grad_(p.backward) for name in "qkv"]
+    q, k, v = leaves = [tensor(inputs[name]).requires_grad_(p.backward) for name in "qkv"]
     with _untimed(p.backward):
-        out, lse = ops.flex_attention(*leaves, variant.score_mod, mask, enable_gqa=True, return_lse=True)
+        out, lse = ops.flex_attention(q, k, v, variant.score_mod, mask, enable_gqa=True, return_lse=True)
     if not p.backward:
         return Case([], _results(out=out))
     if observer.get():

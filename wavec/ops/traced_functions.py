@@ -251,7 +251,7 @@ _BY_NAMES: dict[str, Function] = {
 }
 FUNCTIONS = {name: function for names, function in _BY_NAMES.items() for name in names.split()}
 # These take a captured tensor that an axis is left of, and are unrolled along it.
-VECTOR_FUNCTIONS: dict[str, Function] = {
+VECTOR_FUNCTIONS: dict[str, Any] = {
     "unsqueeze": lambda t, input, dim: t.rearranged(input, partial(np.expand_dims, axis=dim)),
     "squeeze": lambda t, input, dim=None: t.rearranged(input, partial(np.squeeze, axis=dim)),
     "sum": _sum,

@@ -175,7 +175,7 @@ class Mods:
 def block_states(shape: tuple[int, ...], *lists: Any) -> Array:
     """Whether each block is hidden, partial or full, from the counts and indices of the last two kinds."""
     states = np.full(shape, _HIDDEN, np.int8)
-    for state, counts, indices in ((_PARTIAL, *lists[:2]), (_FULL, *lists[2:])):
+    for state, (counts, indices) in ((_PARTIAL, lists[:2]), (_FULL, lists[2:])):
         if counts is not None:
             listed = (np.arange(indices.shape[3]) < counts[..., None]) & (indices >= 0) & (indices < shape[3])
             states[(*listed.nonzero()[:3], indices[listed])] = state
@@ -190,7 +190,7 @@ def _numpy_functions() -> Any:
 
 def _wrapped(tensor: Array, indices: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:
     """Negative indices count from the end. One still out of range reads zero, and gets no gradient."""
-    inside, safe = np.True_, []
+    inside, safe = np.True_, list[Any]()
     for index, size in zip(indices, tensor.shape, strict=True):
         fits = (-size <= index) & (index < size)
         inside, safe = inside & fits, [*safe, np.where(fits, index, 0)]
