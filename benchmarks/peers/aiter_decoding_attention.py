@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import wavec
 from benchmarks.cases import Case
 from benchmarks.peers.aiter_launches import bind_slots
 
@@ -23,9 +22,8 @@ def paged_case(path: Path, q: Any, k: Any, v: Any, table: Any, lengths: Any, sca
     v = v.reshape(-1, kv_heads, page // run, run, dim).swapaxes(3, 4).copy()
     out, starts = np.zeros_like(q), np.arange(batch + 1, dtype=np.int32)
     arguments = [out, q, k, v, table, lengths, *scales, math.log2(math.e) / math.sqrt(dim), table.shape[1]]
-    arguments += [kv_heads, q.strides[0], *k.strides[:2], group, starts]
-    if wavec.load(path).binary.kernel.kernarg_bytes > 16 * len(arguments):
-        arguments.insert(-2, 0)  # later releases take the number of speculative tokens
+    # Later releases read the group from the second of these slots. The first is then for speculative kernels.
+    arguments += [kv_heads, q.strides[0], *k.strides[:2], group, group, starts]
     return Case([bind_slots(path, arguments, (kv_heads, batch, 1))], lambda: {"o": out})
 
 
