@@ -123,7 +123,7 @@ def rope(
     WAVES: wl.Const,
 ):
     batch, token = wl.workgroup(1), wl.workgroup(0)
-    c, s = (wl.load(table[batch % table.shape[0], token].tile(0, (HALF,))).to(wl.f32) for table in (cos, sin))
+    c, s = (wl.load(t[min(batch, t.shape[0] - 1), token].tile(0, (HALF,))).to(wl.f32) for t in (cos, sin))
     for x, heads in zip((q, k), HEADS, strict=True):
         low, high = (x[batch, :, token].tile(0, start, (heads, HALF)) for start in (0, HALF))
         first, second = wl.load(low), wl.load(high)

@@ -1,4 +1,4 @@
-"""The twins for routing, sampling and recurrences, on ragged shapes and ties that the suite does not draw."""
+"""The twins, on ragged shapes, ties and layouts that the suite does not draw."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from examples.mamba_scan import mamba_scan
 
 torch = pytest.importorskip("torch")
 
-from benchmarks.twins import recurrences, routing, sampling  # noqa: E402
+from benchmarks.twins import recurrences, routing, rowwise, sampling, sequential  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +57,19 @@ def test_the_mamba_scan_whole_and_in_segments():
     in_segments = recurrences.vllm_mamba_scan(*tensors).float().numpy()
     for found, name in ((arguments["out"], "out"), (arguments["final"], "final"), (in_segments, "out")):
         assert np.abs(found.astype(np.float64) - expected[name]).max() <= 2**-6 * np.abs(expected[name]).max()
+
+
+def test_rope_shares_one_table_among_a_batch():
+    q, k, angles = torch.randn(2, 3, 5, 16), torch.randn(2, 1, 5, 16), torch.randn(1, 5, 8).repeat(1, 1, 2)
+    expected = [x * angles.cos() + torch.cat([-x[..., 8:], x[..., :8]], -1) * angles.sin() for x in (q, k)]
+    torch.testing.assert_close(rowwise.liger_rope(q, k, angles.cos(), angles.sin()), expected)
+
+
+def test_swiglu_of_transposed_matrices():
+    a, b = torch.randn(7, 5).T, torch.randn(7, 5).T
+    torch.testing.assert_close(rowwise.liger_swiglu(a, b, block=256), a * a.sigmoid() * b)
+
+
+def test_running_sums_of_bfloat16_are_float32():
+    x = torch.randn(1, 40, 2, 8).bfloat16()
+    torch.testing.assert_close(sequential.fla_cumsum(x, tokens=32, width=8), x.float().cumsum(1))
