@@ -63,7 +63,8 @@ def _pad(body: Sequence[ir.Operation], padded: dict[ir.Value, Shape]) -> None:
             raise CompileError(f"a tile of {list(shapes[tile])} {problem}", source_location(tile.location))
         tile.set_type(types.reshaped(tile, shape))
     for op in body:
-        touched = [shapes[each] for each in (*op.operands, *op.results) if each in shapes]
+        known = filter(shapes.__contains__, (*op.operands, *op.results))
+        touched = [shapes[each] for each in known if shapes[each] != types.shape_of(each)]
         if touched and not _can_pad(op):
             sizes = f"a power of two times at most {_MOST_REPEATS}"
             raise error_at(op, f"{op.name} needs sizes that are {sizes}, not {list(touched[0])}")

@@ -227,3 +227,14 @@ def test_an_array_is_read_wide_and_its_sums_share_a_barrier(target):
 
     text = assembly(kernel, target)
     assert "ds_read_b128" in text and "ds_add_f32" in text and text.count("s_barrier") == 2
+
+
+def test_an_mma_takes_a_regular_slice_of_a_padded_tile():
+    @wl.kernel(waves=1)
+    def kernel(x: wl.Tensor, out: wl.Tensor):
+        ones = wl.full((16, 16), 1, wl.f16)
+        wl.store(out.tile(0, 0, (16, 16)), wl.mma(ones, ones, wl.load(x.tile(0, 0, (17, 16)))[1:]))
+
+    x, out = np.arange(17 * 16, dtype=np.float32).reshape(17, 16), np.zeros((16, 16), np.float32)
+    wavec.compile(kernel).launch(x, out, grid=1)
+    np.testing.assert_array_equal(out, x[1:] + 16)
