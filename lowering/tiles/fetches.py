@@ -79,7 +79,9 @@ class _Loop:
         wanted = [(load, list(_operand_layouts(load.result, plans))) for load in loads if plans]
         slots = min(attribute(self.op, ops.STAGES) or 1, 2)  # registers can hold the others
         chosen = [
-            load for load, layouts in wanted if _pays_to_stage(layouts, Window(load.window, facts), waves)
+            load
+            for load, layouts in wanted
+            if _pays_to_stage(layouts, Window(load.window, facts), waves, self.target.generation >= 4)
         ]
         for load in chosen:
             if self.lds_needed(slots) + slots * types.bytes_of(load.result) <= self.lds_limit():
@@ -180,15 +182,17 @@ def _operand_layouts(tile: ir.Value, plans: _Plans) -> Iterator[Layout | None]:
                 queue.append((user.results[0], [*views, *ops.View.among([user])]))
 
 
-def _pays_to_stage(layouts: list[Layout | None], window: Window, waves: int) -> bool:
+def _pays_to_stage(layouts: list[Layout | None], window: Window, waves: int, copies: bool) -> bool:
+    """`copies` says whether the target loads straight into LDS, with no registers on the way."""
     longest = widest_run(window.bits)
     if not layouts or all(layout and layout.elements_per_thread <= longest for layout in layouts):
         return False
     # What several MMAs read would hold its registers for so long that the next load came late.
-    if len(layouts) > 1 or (layout := layouts[0]) is None or None in layout.waves:
+    if (copies and len(layouts) > 1) or (layout := layouts[0]) is None or None in layout.waves:
         return True
     coalesced = window.cost(window.coalesced(waves, longest), longest)
-    return window.cost(layout, longest) > _SCATTER_ALLOWED * coalesced
+    agree = all(other and other.threads == layout.threads for other in layouts)
+    return not agree or window.cost(layout, longest) > _SCATTER_ALLOWED * coalesced
 
 
 def _use_in_lds(tile: ir.Value, shared: ir.Value) -> None:
