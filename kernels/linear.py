@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import wavec.lang as wl
 from wavec import orders
+from wavec.kernels.linear_range import Shift, shift_into
 from wavec.references.mx import BLOCK
 
 _MMA_ROWS = 16
+_SCALES_AT_ONCE = 8192  # whose range a workgroup finds
 _ROWS_OF_TILES = 4  # that run together, and so share weights in L2
 
 
@@ -78,6 +80,7 @@ class Loop(NamedTuple):
     staged: bool  # whether the weights pass through LDS
     span: int
     pins: dict[str, Any]
+    shift: Shift
 
     def product(self, x: Operand, weight: Operand, first: Any, stop: Any) -> wl.Tile:
         """A cache line holds the scales of many iterations. L1 would lose it in between, so LDS keeps it."""
@@ -90,7 +93,7 @@ class Loop(NamedTuple):
             for start in range(first, stop, span):
                 wl.store(kept.tile(0, 0, (weight.height, blocks)), wl.load(weight.scale_window(start, span)))
                 total = self._added(total, x, weight, start, wl.minimum(start + span, stop), kept)
-        return total.sum(0, keepdims=False)[: x.height]
+        return self.shift.undone(total.sum(0, keepdims=False)[: x.height])
 
     def _added(
         self, total: wl.Tile, x: Operand, weight: Operand, first: Any, stop: Any, kept: Any
@@ -103,13 +106,23 @@ class Loop(NamedTuple):
                 scales = wl.load(kept.tile(0, (k - first) // BLOCK, (weight.height, depth // BLOCK)))
             left, window = self._sliced(_rows_of(x.window(k, depth))), weight.window(k, depth)
             right = wl.stage(window) if self.staged else wl.load(window, prefetch=True)
-            right, scales = (self._sliced(each).transpose(0, 2, 1) for each in (right, scales))
+            right, scales = (
+                self._sliced(each).transpose(0, 2, 1) for each in (right, self.shift.of_scales(scales))
+            )
             left_scales = None if x.scales is None else self._sliced(_rows_of(x.scale_window(k, depth)))
             total = wl.mma(left, right, total, a_scale=left_scales, b_scale=scales, **self.pins)
         return total
 
     def _sliced(self, tile: wl.Tile) -> wl.Tile:
         return tile.reshape(tile.shape[0], self.slices, -1).transpose(1, 0, 2)
+
+
+def _product_in_float32(x: Operand, weight: Operand, first: Any, stop: Any) -> wl.Tile:
+    total = wl.zeros((x.height, weight.height))
+    for k in range(first, stop, BLOCK):
+        codes, scales = wl.load(weight.window(k, BLOCK)), wl.load(weight.scale_window(k, BLOCK))
+        total = wl.mma(wl.load(x.window(k, BLOCK)).to(wl.f32), codes.T, total, b_scale=scales.T)
+    return total
 
 
 @wl.kernel(waves=lambda WAVES: WAVES)
@@ -158,22 +171,33 @@ def linear(
     right = Operand(weight[:end].packed(FORMAT, block=BLOCK), weight_scale[:end], part.column, BLOCK_N)
     values = x if x_scale is None else x.packed(X_FORMAT, block=BLOCK)
     pins = {"instruction": INSTRUCTION, "waves": (SLICES, WAVES // SLICES)}
-    loop = Loop(BLOCK_K // 2 if x.dtype.bits == 32 else BLOCK_K, SLICES, STAGES, STAGED, SPAN, pins)
+    spans = (part.column, end), (first // BLOCK, stop // BLOCK)
+    shift = shift_into(
+        x.dtype, FORMAT, weight_scale, *spans, (BLOCK_N, _SCALES_AT_ONCE // (1 << (BLOCK_N - 1).bit_length()))
+    )
+    loop = Loop(BLOCK_K // 2 if x.dtype.bits == 32 else BLOCK_K, SLICES, STAGES, STAGED, SPAN, pins, shift)
+
+    def compute(product: Any, row: Any, last: Any, height: int) -> None:
+        if rows is None:
+            left = Operand(values[:last], x_scale, row, height)
+        else:
+            left = Operand(values, x_scale, wl.load(rows[:last].tile(row, (height,)), other=-1), height)
+        total = product(left, right, first, stop)
+        if bias is not None:
+            total += wl.where(wl.workgroup(1) == 0, wl.load(bias.tile(part.column, (BLOCK_N,))), 0)
+        wl.store(out[:last, :end].tile(row, part.column, total.shape), total)
+
+    if not shift.is_exact:
+        last = wl.minimum(part.row + BLOCK_M, part.stop)
+        for row in range(part.row, last, _MMA_ROWS):
+            compute(_product_in_float32, row, last, _MMA_ROWS)
+        return
     # An expert's last tile takes the least of a few heights that holds its rows.
     step = BLOCK_M if offsets is None else BLOCK_M // HEIGHTS
     needed = wl.minimum(wl.cdiv(part.stop - part.row, step) * step, BLOCK_M)
     for height in wl.unroll(range(step, BLOCK_M + 1, step)):
         if step == BLOCK_M or needed == height:
-            if rows is None:
-                left = Operand(values[: part.stop], x_scale, part.row, height)
-            else:
-                left = Operand(
-                    values, x_scale, wl.load(rows[: part.stop].tile(part.row, (height,)), other=-1), height
-                )
-            total = loop.product(left, right, first, stop)
-            if bias is not None:
-                total += wl.where(wl.workgroup(1) == 0, wl.load(bias.tile(part.column, (BLOCK_N,))), 0)
-            wl.store(out[: part.stop, :end].tile(part.row, part.column, total.shape), total)
+            compute(loop.product, part.row, part.stop, height)
 
 
 @wl.kernel
@@ -189,16 +213,25 @@ def linear_backward(
 ) -> None:
     """`dx = dy @ weight`. The codes are packed across the sum, so they are dequantised into LDS."""
     part = part_of(dx, offsets, (SIDE, SIDE), None, GROUPS)
-    stop, depth = dy.shape[1], 1024 // dy.dtype.bits
+    stop, block, blocks = dy.shape[1], part.column // BLOCK, SIDE // BLOCK
     if part.row >= part.stop:
         return
     if offsets is not None:
         stop = wl.where(part.expert < weight.shape[0], stop, 0)
         weight, weight_scale = weight[part.expert], weight_scale[part.expert]
-    weight, total = weight.packed(FORMAT, block=BLOCK), wl.zeros((SIDE, SIDE))
-    for n in wl.pipeline(0, stop, depth):
-        codes = wl.load(weight.tile(n, part.column, (depth, SIDE)), prefetch=True)
-        scales = wl.load(weight_scale.tile(n, part.column // BLOCK, (depth, SIDE // BLOCK)))
-        values = wl.share(wl.dequantize(codes, scales, dy.dtype))
-        total = wl.mma(wl.stage(dy.tile(part.row, n, (SIDE, depth))), values, total)
-    wl.store(dx[: part.stop].tile(part.row, part.column, (SIDE, SIDE)), total)
+    weight, spans = weight.packed(FORMAT, block=BLOCK), ((0, stop), (block, block + blocks))
+
+    def compute(dtype: wl.DType, shift: Shift) -> None:
+        total, depth = wl.zeros((SIDE, SIDE)), 1024 // dtype.bits
+        for n in wl.pipeline(0, stop, depth):
+            codes = wl.load(weight.tile(n, part.column, (depth, SIDE)), prefetch=True)
+            scales = shift.of_scales(wl.load(weight_scale.tile(n, block, (depth, blocks))))
+            values = wl.share(wl.dequantize(codes, scales, dtype))
+            total = wl.mma(wl.stage(dy.tile(part.row, n, (SIDE, depth))).to(dtype), values, total)
+        wl.store(dx[: part.stop].tile(part.row, part.column, (SIDE, SIDE)), shift.undone(total))
+
+    shift = shift_into(dy.dtype, FORMAT, weight_scale, *spans, (_SCALES_AT_ONCE // blocks, blocks))
+    if shift.is_exact:
+        compute(dy.dtype, shift)
+    else:
+        compute(wl.f32, Shift(None))

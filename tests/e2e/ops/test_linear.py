@@ -132,3 +132,28 @@ def test_refusals(changes, message):
     given = {"x": normal(4, 32), "weight": codes, "weight_scale": scales, "offsets": np.int32([1, 4])}
     with pytest.raises(wavec.Error, match=message):
         ops.grouped_mx_linear(**given | changes)
+
+
+@pytest.mark.parametrize(
+    ("target", "format", "is_grouped"),
+    [("gfx90a", "fp8_e4m3", False), ("gfx942", "fp4", True), ("gfx950", "fp8_e5m2", False)],
+)
+def test_float16_beside_weights_beyond_its_range(target, format, is_grouped):
+    """Each result is one product, so none is lost in a sum. Weights are huge, tiny, both, or NaN."""
+    codes, scales, _ = weights(32, 32, format=format)
+    for exponents in ([20], [-30], [20, -30], [20, None]):
+        own = np.resize([mx.NAN_SCALE if each is None else 127 + each for each in exponents], scales.shape)
+        own = own.astype(np.uint8) - (own != mx.NAN_SCALE) * (127 - scales)
+        dense = mx.dequantize(codes, own, format)
+        stored = [torch.from_numpy(each) for each in (codes, own)]
+        for size in (2.0**-10, 2.0**14):
+            x = (torch.eye(32) * size).half().requires_grad_()
+            with wavec.use("emulator", target):
+                if is_grouped:
+                    ends, rows = torch.tensor([32], dtype=torch.int32), torch.arange(32)
+                    y = ops.grouped_mx_linear(x, *(each[None] for each in stored), ends, format, rows=rows)
+                else:
+                    y = ops.mx_linear(x, *stored, format)
+            (dx,) = torch.autograd.grad(y, x, x.detach())
+            expected = [(x.detach().double() @ torch.from_numpy(each)).half() for each in (dense.T, dense)]
+            torch.testing.assert_close([y, dx], expected, rtol=0, atol=0, equal_nan=True)
