@@ -24,6 +24,8 @@ def convert(
     With `quantize`, an MX format, its linear layers and experts become `MXLinear` and `MXExperts` too.
     `skip` has patterns of module names to leave alone, such as `"*.down_proj"`.
     """
+    if not isinstance(model, torch.nn.Module):
+        raise Unsupported(f"convert takes a torch module, not {type(model).__name__}")
     check_formats(quantize, activations)
     if activations and not quantize:
         raise Unsupported("convert: activations are quantised only beside weights, so give quantize too")
@@ -50,7 +52,20 @@ def convert(
                 return new
             for name in aliases:
                 model.set_submodule(name, new)
+    for module in model.modules():
+        _leave_fused_path(module)
     return model
+
+
+def _leave_fused_path(module: Any) -> None:
+    """In inference torch's encoder reads its layers' weights itself, and would take codes for numbers."""
+    switches = {
+        torch.nn.TransformerEncoder: "use_nested_tensor",
+        torch.nn.TransformerEncoderLayer: "activation_relu_or_gelu",
+    }
+    for kind, switch in switches.items():
+        if isinstance(module, kind) and any(isinstance(each, MXLinear) for each in module.modules()):
+            setattr(module, switch, False)
 
 
 def _is_within(name: str, patterns: Collection[str]) -> bool:

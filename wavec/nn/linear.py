@@ -8,6 +8,7 @@ from torch import Tensor
 
 from wavec import ops
 from wavec.errors import Unsupported
+from wavec.ops.mx_storage import stored_codes, stored_scales
 from wavec.references.mx import BLOCK, FORMATS
 
 
@@ -25,7 +26,7 @@ class MXLinear(torch.nn.Module):  # type: ignore[misc]
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        check_formats(format, activations)
+        check_formats(str(format), activations)
         if in_features % BLOCK:
             raise Unsupported(f"MXLinear: in_features must be a multiple of {BLOCK}, not {in_features}")
         self.in_features, self.out_features = in_features, out_features
@@ -40,6 +41,8 @@ class MXLinear(torch.nn.Module):  # type: ignore[misc]
     @classmethod
     def from_linear(cls, linear: Any, format: str = "fp4", activations: str | None = None) -> Self:
         """It quantises the weight, and shares the bias."""
+        if not isinstance(linear, torch.nn.Linear):
+            raise Unsupported(f"MXLinear.from_linear takes a torch.nn.Linear, not {type(linear).__name__}")
         return cls.from_weight(linear.weight, linear.bias, format, activations)
 
     @classmethod
@@ -57,6 +60,16 @@ class MXLinear(torch.nn.Module):  # type: ignore[misc]
         if offsets is None and rows is None:
             return ops.mx_linear(input, *weights, *options)
         return ops.grouped_mx_linear(input, *weights, offsets, *options, rows)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        """torch would cast the numbers of a typed tensor to `uint8`, where its bytes are meant."""
+        codes, scales = f"{prefix}weight", f"{prefix}weight_scale"
+        with torch.no_grad():  # each may come alone, in a shard of a checkpoint
+            if codes in state:
+                state[codes], _ = stored_codes(state[codes], self.format, self.weight.ndim)
+            if scales in state:
+                state[scales] = stored_scales(state[scales])
+        super()._load_from_state_dict(state, prefix, *others)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"

@@ -4,7 +4,8 @@ from typing import Any
 
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call
-from wavec.ops.mx_storage import as_mx, in_type_of, stored_codes, stored_scales
+from wavec.ops.mx_storage import as_mx, in_type_of, refuse_gradient, stored_codes, stored_scales
+from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor, dtype_name, library_of
 from wavec.plans.records.gemm import ScaledMatmul
 from wavec.plans.records.gemm_gpu import MatmulOptions
@@ -15,8 +16,6 @@ from wavec.references.mx import (
     WEIGHT_ROWS,
     shuffle,
 )
-from wavec.runtime.arrays import needs_derivative
-from wavec.runtime.torch_internals import is_parameter
 
 
 def quantize_mx(x: Tensor, format: str = "fp4", scale_rule: str = "floor") -> tuple[Tensor, Tensor]:
@@ -56,6 +55,7 @@ def shuffle_weights(b: Tensor, format: str | None = None) -> Tensor:
     return in_type_of(parts.swapaxes(1, 2).reshape(codes.shape), b)
 
 
+@named()
 def scaled_matmul(
     a: Tensor,
     a_scale: Tensor | None,
@@ -74,14 +74,3 @@ def scaled_matmul(
     dtype = "float32" if out_dtype is None else dtype_name(out_dtype)
     options = MatmulOptions(a_format, b_format, dtype, bool(shuffled_scales), bool(shuffled_b))
     return call(ScaledMatmul, options, {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale})[0]
-
-
-def refuse_gradient(function: str, **activations: Tensor | None) -> None:
-    """Weights are quantised for good, but an activation's gradient would silently stop at its codes."""
-    for name, x in activations.items():
-        if needs_derivative(x) and not is_parameter(x):
-            raise Unsupported(
-                f"{function}: {name} needs a gradient, which integer codes cannot carry. If none is wanted, "
-                f"pass {name}.detach() or use torch.no_grad(). For a straight-through estimator, use "
-                "x + (dequantize_mx(*quantize_mx(x.detach())) - x).detach()"
-            )

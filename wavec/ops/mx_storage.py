@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from wavec.errors import Unsupported
 from wavec.plans.buffers import Tensor, dtype_name, library_of
 from wavec.references.mx import BLOCK, FORMATS
+from wavec.runtime.arrays import needs_derivative
+from wavec.runtime.torch_internals import is_parameter
 
 _SCALE_TYPES = ("uint8", "float8_e8m0fnu")
 _PAIRS = "float4_e2m1fn_x2"
@@ -27,6 +29,7 @@ def as_mx(codes: Tensor, scales: Tensor | None = None, format: str | None = None
     of both. Untyped codes are FP4 unless `format` says otherwise.
     """
     if _is_torchao(codes):
+        refuse_gradient("MX codes and scales", tensor=codes)
         if scales is not None:
             raise Unsupported("a torchao MXTensor holds its own scales: pass None beside it")
         scales = codes
@@ -82,6 +85,17 @@ def in_type_of(result: Tensor, given: Tensor) -> Tensor:
     return result.view(given.dtype) if name == _PAIRS or name.startswith("float8") else result
 
 
+def refuse_gradient(function: str, **activations: Tensor | None) -> None:
+    """Weights are quantised for good, but an activation's gradient would silently stop at its codes."""
+    for name, x in activations.items():
+        if needs_derivative(x) and not is_parameter(x):
+            raise Unsupported(
+                f"{function}: {name} needs a gradient, which integer codes cannot carry. If none is wanted, "
+                f"pass {name}.detach() or use torch.no_grad(). For a straight-through estimator, use "
+                "x + (dequantize_mx(*quantize_mx(x.detach())) - x).detach()"
+            )
+
+
 def _agreed(element: str, format: str | None) -> str:
     found = element if element in FORMATS else _TYPED.get(element)  # torchao names FP6 as we do
     if found is None:
@@ -93,6 +107,7 @@ def _agreed(element: str, format: str | None) -> str:
 
 
 def _as_bytes(tensor: Tensor) -> Tensor:
+    refuse_gradient("MX codes and scales", tensor=tensor)
     return tensor.view(library_of(tensor).uint8)
 
 

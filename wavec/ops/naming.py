@@ -10,6 +10,7 @@ from wavec.plans.library import OPS
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+_WORD = r"\w+\b(?!\()"  # a call in a message is advice, and names the function that it means
 
 
 def named(**parameters: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
@@ -24,7 +25,7 @@ def named(**parameters: str) -> Callable[[Callable[Parameters, Result]], Callabl
                 return function(*args, **keywords)
             except Error as error:
                 if error.location is None and not isinstance(error, KernelFault):  # those are a kernel's
-                    error.message = re.sub(r"\w+", lambda word: words.get(word[0], word[0]), error.message)
+                    error.message = re.sub(_WORD, lambda word: words.get(word[0], word[0]), error.message)
                     error.args = (error.message,)
                 raise
 

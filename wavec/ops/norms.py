@@ -5,7 +5,7 @@ from typing import Any
 
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call, number, shape_of
-from wavec.ops.mx import refuse_gradient
+from wavec.ops.mx_storage import refuse_gradient
 from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor
 from wavec.plans.records.norms import (
@@ -90,7 +90,7 @@ def _forward(
     record: type[RMSNormForward], options: NormOptions, inputs: dict[str, Any], statistics: bool
 ) -> Any:
     if options.quantize:
-        refuse_gradient(record.method, input=inputs["x"], residual=inputs["residual"])
+        refuse_gradient(record.method, **inputs)
     outputs = call(record, options, inputs)
     first = 2 if options.quantize else 1
     stop = first + len(record.statistics)

@@ -70,3 +70,29 @@ def test_what_would_change_a_models_meaning_stays():
 def test_bad_arguments_are_refused(keywords, reason):
     with pytest.raises(wavec.Unsupported, match=reason):
         wavec.nn.convert(torch.nn.Sequential(torch.nn.Linear(32, 1)), **keywords)
+
+
+@pytest.mark.parametrize(("format", "dtype"), [("fp4", "float4_e2m1fn_x2"), ("fp8_e4m3", "float8_e4m3fn")])
+def test_a_typed_checkpoint_loads_as_its_bytes(format, dtype):
+    linear, x = torch.nn.Linear(64, 5), torch.randn(3, 64)
+    layer, blank = wavec.nn.MXLinear.from_linear(linear, format), wavec.nn.MXLinear(64, 5, format=format)
+    codes, scales = layer.weight.view(getattr(torch, dtype)), layer.weight_scale.view(torch.float8_e8m0fnu)
+    blank.load_state_dict({"weight": codes, "weight_scale": scales, "bias": layer.bias})
+    assert torch.equal(blank(x), layer(x))
+    for weight in (linear.weight, layer.weight.view(torch.float8_e5m2)):
+        with pytest.raises(wavec.Unsupported, match="codes"):
+            blank.load_state_dict({"weight": weight}, strict=False)
+
+
+def test_torchs_encoder_runs_its_quantised_layers_in_inference():
+    layer = torch.nn.TransformerEncoderLayer(32, 2, 32, dropout=0.0, batch_first=True)
+    model = wavec.nn.convert(torch.nn.TransformerEncoder(layer, 1), quantize="fp4")
+    x, padding = torch.randn(2, 3, 32), torch.tensor([[False, False, True], [False] * 3])
+    expected = model(x, src_key_padding_mask=padding)
+    with torch.no_grad():
+        torch.testing.assert_close(model.eval()(x, src_key_padding_mask=padding), expected)
+
+
+def test_only_a_linear_layer_is_taken_for_one():
+    with pytest.raises(wavec.Unsupported, match="not Conv1d"):
+        wavec.nn.MXLinear.from_linear(torch.nn.Conv1d(32, 32, 32))

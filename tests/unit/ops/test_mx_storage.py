@@ -95,3 +95,13 @@ def test_the_scale_rules(name):
         assert found == [[127, 127, 127, 0], [127, 128, 128, 0], [127, 127, 128, 0]]
         with pytest.raises(wavec.Unsupported, match="scale_rule must be"):
             ops.quantize_mx(x, scale_rule="ceil")
+
+
+def test_no_gradient_stops_at_codes_in_silence():
+    x, scales = torch.ones(2, 32, requires_grad=True), torch.full((2, 1), 127, dtype=torch.uint8)
+    codes = x.to(torch.float8_e4m3fn)
+    with pytest.raises(wavec.Unsupported, match="needs a gradient"):
+        ops.scaled_matmul(codes, scales, codes.detach(), scales)
+    with pytest.raises(wavec.Unsupported, match=r"weight needs a gradient.*dequantize_mx\(\*quantize_mx"):
+        ops.rms_norm(x.detach(), 32, x[0] + 1, quantize="fp4")
+    assert ops.mx_linear(x, torch.nn.Parameter(codes), scales).tolist() == [[32, 32]] * 2
