@@ -67,10 +67,15 @@ def compared(
         if tolerance is not None:
             line = compare(name, found[name], right, tolerance)
             differences += [line.replace("the reference", "the emulator")] if line else []
-        elif len(wrong := np.argwhere(found[name] != right)):
+        elif len(wrong := np.argwhere(_differ(found[name], right))):
             at = tuple(wrong[0].tolist())
             first = f"at {list(at)} it is {found[name][at]}, but the emulator has {right[at]}"
             differences.append(f"{name}: {len(wrong)} of {right.size} elements differ; {first}")
     if differences:
         return {"status": "wrong", "detail": "\n".join(differences)}
     return {"status": "passed", "identical": is_identical}
+
+
+def _differ(a: NDArray[Any], b: NDArray[Any]) -> Any:
+    """A NaN's sign and payload are the probes' matter."""
+    return (a != b) & ~(np.isnan(a) & np.isnan(b))

@@ -17,7 +17,8 @@ from wavec.runtime.hip.devices import Device
 from wavec.selftest.checks import FAILURES, Check, Result
 
 VERSION = 1
-_PATH = re.compile(r"(?<![\w)\]])~?/(?:[^/\n:'\"]+/)*([^/\s:'\"]+)")
+_PATH = re.compile(r"(?<![\w)\]])(?:~|\.\.?)?/(?:(?:[^/\n:'\"]|\b'\b)+/)*([^/\s:'\"]+)")
+_CODE_FILES = (".py", ".so", ".hsaco", ".csv")
 
 
 class Report:
@@ -68,11 +69,11 @@ class Report:
 
 
 def anonymous(text: str) -> str:
-    """A message with each path cut to its file's name, and without the names of the user and the host."""
+    """A message without the names of the user and the host. Of paths, only the names of code files stay."""
     names = {platform.node(), platform.node().partition(".")[0]}
     with suppress(KeyError, OSError):  # in a container, a user may have no name
         names.add(getpass.getuser())
-    text = _PATH.sub(r"\1", text)
+    text = _PATH.sub(lambda path: path[1] if any(end in path[1] for end in _CODE_FILES) else "...", text)
     for name in sorted(filter(None, names), key=len, reverse=True):
         text = re.sub(rf"\b{re.escape(name)}\b", "...", text)
     return text

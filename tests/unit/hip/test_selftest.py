@@ -7,10 +7,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import wavec
 from wavec.cli import main
+from wavec.selftest.checks import compared
 from wavec.selftest.isolation import Lost
 from wavec.selftest.probes import PROBES
 from wavec.selftest.report import anonymous
@@ -103,6 +105,14 @@ def test_every_check_has_a_name_of_its_own(target):
 
 def test_messages_lose_their_paths():
     assert anonymous("at /home/a b/x/kernel.py:3: 1/2 of ~/y/z.so") == "at kernel.py:3: 1/2 of z.so"
+    assert anonymous("full: '/scratch/project', at /home/o'neil/a/b.py") == "full: '...', at b.py"
+    assert anonymous("../project/b.py") == "b.py"
+
+
+def test_a_nan_equals_any_other():
+    nan = {"x": np.float32([np.nan, 1])}
+    assert compared(nan, {"x": np.float32([-np.nan, 1])}, None) == {"status": "passed", "identical": False}
+    assert compared(nan, {"x": np.float32([0, 1])}, None)["status"] == "wrong"
 
 
 def test_wrong_calls_are_refused_at_once(install, tmp_path, capsys):
