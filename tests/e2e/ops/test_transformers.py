@@ -171,6 +171,13 @@ def test_any_other_argument_is_refused(name):
         wavec.integrations.transformers.attention(None, q, q, q, None, **{name: torch.ones(2)})
 
 
+def test_attention_weights_that_the_configuration_asks_for_are_refused():
+    model = on_wavec(stock_model("llama", output_attentions=True))
+    with pytest.raises(wavec.Unsupported, match="output_attentions"):
+        model(**prompts(model))
+    assert model(**prompts(model), output_attentions=False).attentions is None
+
+
 def kinds(model):
     return {name: type(module).__name__ for name, module in model.named_modules()}
 

@@ -42,6 +42,8 @@ def attention(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """It takes `[batch, heads, tokens, dim]`, and gives `[batch, tokens, heads, dim]`."""
+    if others.get("output_attentions") is None:
+        others["output_attentions"] = getattr(getattr(module, "config", None), "output_attentions", None)
     asked = [name for name, given in others.items() if given is not None and given is not False]
     if refused := [name for name in asked if name not in _IRRELEVANT]:
         raise _refusal(", ".join(refused))
@@ -97,6 +99,8 @@ def _window(module: Any, is_causal: bool | None, size: int | None) -> tuple[int,
 def _sequences(queries: Any, keys: Any, longest_q: Any, longest_k: Any) -> Sequences:
     if queries is None or keys is None:
         raise _refusal("packing without both cu_seq_lens_q and cu_seq_lens_k")
+    if not (isinstance(queries, Tensor) and isinstance(keys, Tensor)):
+        raise _refusal("cu_seq_lens_q and cu_seq_lens_k that are not tensors")
     queries, keys = queries.flatten().int(), keys.flatten().int()
     longest_q = queries.diff().max().item() if longest_q is None else longest_q
     longest_k = keys.diff().max().item() if longest_k is None else longest_k
