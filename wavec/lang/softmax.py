@@ -18,8 +18,9 @@ _LOWEST = -3.4028234663852886e38
 # How far a tile's probabilities may grow before the row maximum that they are relative to must move.
 _LARGEST_SUM = 2.0**12
 # FP8 has few exponents, so its probabilities are scaled towards the top of its range, and may grow little.
-_FP8_LARGEST_PROBABILITY, _FP8_GAIN = 2.0, 64.0
-_FP8_RUN, _FP8_LARGEST_RUN = 4, 7.0  # which the gain makes 448
+# E4M3's FNUZ form lies one exponent lower at both ends, so half the gain keeps the same probabilities.
+_FP8_GAIN, _E4M3_FNUZ_GAIN = 64.0, 32.0
+_FP8_RUN, _FP8_LARGEST_RUN = 4, 7.0  # which the gains make 448 and 224
 # Where float16 denormals are flushed, they are scaled too, or a long row would lose its small ones.
 _F16_LARGEST_SUM, _F16_GAIN = 2.0**7, 2.0**8
 # A larger maximum is rounded so coarsely that each score must be rounded as it was, before the subtraction.
@@ -73,15 +74,13 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         shift = self._shift - math.log(gain) * self._base if gain > 1 else self._shift
         factor, shift = (_LOG2_E, shift * _LOG2_E) if self._factor is None else (self._factor, shift)
         p = exp2(fma(scores, factor, -shift))  # a shift large enough for its rounding to show is unusual
-        # FP8 must not overflow. Where it has the room, sums of neighbours show that in fewer instructions.
-        run = (
-            _FP8_RUN if self.dtype in (dtypes.fp8_e4m3, dtypes.fp8_e5m2) and not p.shape[1] % _FP8_RUN else 1
-        )
+        # FP8 must not overflow. Sums of neighbours show that in fewer instructions.
+        run = _FP8_RUN if self.dtype.bits == 8 and not p.shape[1] % _FP8_RUN else 1
         runs = p.reshape((p.shape[0], p.shape[1] // run, run)).sum(2, keepdims=False) if run > 1 else p
         added = runs.sum(1)
         usual = self._shift, self._total + added, self.sums, narrowed(p)
         if self.dtype.bits == 8:
-            fits = runs.max(1) <= (_FP8_LARGEST_RUN if run > 1 else _FP8_LARGEST_PROBABILITY) * gain
+            fits = runs.max(1) <= _FP8_LARGEST_RUN * gain
             if hidden is not None and edge is None:  # a zero scale makes hidden scores NaN, which `max` skips
                 fits &= added == added
         else:
@@ -120,8 +119,9 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
     @property
     def _gain(self) -> float:
         """The probability of a score at the maximum."""
-        flushes_denormals = self.dtype is dtypes.f16 and target() == "gfx90a"
-        return _FP8_GAIN if self.dtype.bits == 8 else _F16_GAIN if flushes_denormals else 1.0
+        if self.dtype.bits == 8:
+            return _E4M3_FNUZ_GAIN if self.dtype is dtypes.fp8_e4m3fnuz else _FP8_GAIN
+        return _F16_GAIN if self.dtype is dtypes.f16 and target() == "gfx90a" else 1.0
 
     def _power(self, exponents: Any) -> Tile:
         return exp2(exponents * _LOG2_E if self._factor is None else exponents)

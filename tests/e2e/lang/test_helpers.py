@@ -31,6 +31,8 @@ def softmax_times(
         ("gfx90a", np.float16, None, 2**-9),
         ("gfx950", np.float32, "at run time", 2**-12),
         ("gfx950", ml_dtypes.float8_e4m3fn, "at run time", 2**-3),
+        ("gfx942", ml_dtypes.float8_e4m3fnuz, "at run time", 2**-3),
+        ("gfx942", ml_dtypes.float8_e5m2fnuz, 0.25, 2**-2),
     ],
 )
 def test_online_softmax(target, dtype, scale, tolerance):
