@@ -31,6 +31,7 @@ _FEATURES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("rmsnorm_fwd", {"residual": True, "bias": True, "COLUMNS": 1001}),
     ("attention_kvcache", {"latent": False, "HKV": 2, "PAGE": 16, "SQ": 3}),
     ("mx_linear", {"EXPERTS": 4, "M": 70, "gather": True, "bias": True}),
+    ("mx_linear", {"dtype": "fp16"}),
 )
 
 

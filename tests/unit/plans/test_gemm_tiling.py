@@ -34,6 +34,14 @@ def test_a_row_of_version_1_overrides_it_and_serves_no_more_than_before(monkeypa
     assert not Path(stages(33, 32768, 4096)[0].row.location.file).is_relative_to(VERSION_1)
 
 
+def test_no_built_in_row_takes_problems_from_a_row_of_version_1(tmp_path, monkeypatch):
+    header = (VERSION_1 / "gfx950" / "scaled_gemm.csv").read_text().splitlines()[0]
+    (path := tmp_path / "gfx950" / "scaled_gemm.csv").parent.mkdir()
+    path.write_text(f"{header}\n1,any,any,any,any,any,4194304,128,128,256,4,3,32,1,1\n")
+    monkeypatch.setenv("WAVEC_REGISTRIES", str(tmp_path))
+    assert stages(512, 4096, 512, format="fp8_e4m3")[-1].row.location.file == str(path)
+
+
 def test_only_rows_that_say_auto_are_of_version_2(tmp_path):
     path, estimated = tmp_path / "scaled_gemm.csv", SCALED_GEMM.rows("gfx950")[-1].values
     rows = [estimated, {**stages(32, 64, 256)[0].row.values, "rows": 8}]
