@@ -172,9 +172,8 @@ def linear(
     values = x if x_scale is None else x.packed(X_FORMAT, block=BLOCK)
     pins = {"instruction": INSTRUCTION, "waves": (SLICES, WAVES // SLICES)}
     spans = (part.column, end), (first // BLOCK, stop // BLOCK)
-    shift = shift_into(
-        x.dtype, FORMAT, weight_scale, *spans, (BLOCK_N, _SCALES_AT_ONCE // (1 << (BLOCK_N - 1).bit_length()))
-    )
+    at_once = BLOCK_N, _SCALES_AT_ONCE >> (BLOCK_N - 1).bit_length()
+    shift = shift_into(x.dtype, FORMAT, weight_scale, *spans, at_once)
     loop = Loop(BLOCK_K // 2 if x.dtype.bits == 32 else BLOCK_K, SLICES, STAGES, STAGED, SPAN, pins, shift)
 
     def compute(product: Any, row: Any, last: Any, height: int) -> None:

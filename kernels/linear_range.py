@@ -22,12 +22,14 @@ class Shift(NamedTuple):
     def of_scales(self, scales: wl.Tile) -> wl.Tile:
         if self.exponent is None:
             return scales
-        return wl.maximum(scales.to(wl.i32) + self.exponent, 0).to(wl.u8)
+        shifted: wl.Tile = wl.maximum(scales.to(wl.i32) + self.exponent, 0)
+        return shifted.to(wl.u8)
 
     def undone(self, sums: wl.Tile) -> wl.Tile:
         if self.exponent is None:
             return sums
-        return sums * (SCALE_BIAS - self.exponent).to(wl.u8).bitcast(wl.e8m0).to(wl.f32)
+        unshifted: wl.Tile = sums * (SCALE_BIAS - self.exponent).to(wl.u8).bitcast(wl.e8m0).to(wl.f32)
+        return unshifted
 
 
 def shift_into(
