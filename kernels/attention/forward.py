@@ -6,7 +6,7 @@ import wavec.lang as wl
 from wavec.kernels.attention.cache import Cache
 from wavec.kernels.attention.combine import Parts
 from wavec.kernels.attention.features import Features, PerHead, descale
-from wavec.kernels.attention.scores import log_sum_exp
+from wavec.kernels.attention.scores import dot_products, log_sum_exp
 from wavec.kernels.attention.tiling import Tiling
 
 
@@ -59,7 +59,7 @@ def attention_fwd(
             column = stretch.place(counter)
             keys = fetch(key_at(column, shared, (BLOCK_K, features.DIM - shared)))
             values = fetch(value_at(column, 0, (BLOCK_K, features.VALUE_DIM)))
-            qk = wl.mma(queries, keys.T, wl.mma(shared_queries, values.T) if shared else None)
+            qk = dot_products(queries, keys, dot_products(shared_queries, values) if shared else None)
             scores = rules.scores(qk, rows.first, column, mods=stretch.mods)
             hidden = ~rules.sees(rules.at(rows.first, column, qk.shape), mods=False)
             edge = rules.band.cuts(rows.first, column, (rows.count, BLOCK_K))

@@ -6,7 +6,7 @@ import wavec.lang as wl
 from wavec.kernels.attention.bands import Stretch
 from wavec.kernels.attention.dropout import Dropout
 from wavec.kernels.attention.features import Features
-from wavec.kernels.attention.scores import Scoring
+from wavec.kernels.attention.scores import Scoring, dot_products
 from wavec.kernels.attention.statistics import Statistics, fetch_statistics
 
 
@@ -42,18 +42,18 @@ def gradients(
     stretch: Stretch,
     by_key: bool = False,
 ) -> Gradients:
-    scaled, minus_delta = rules.scaled(wl.mma(queries.q, k.T)), queries.statistics.minus_delta
+    scaled, minus_delta = rules.scaled(dot_products(queries.q, k)), queries.statistics.minus_delta
     at = rules.at(queries.row, column, scaled.shape)._replace(reads=[])
     scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges and not by_key, stretch.mods)
     if stretch.edges and by_key:  # a thread then holds many queries of few keys, so it bounds each key
         seen &= rules.band.seen_by(at.key, at.row, at.shape[0])
     probabilities = used = wl.where(seen, queries.statistics.probabilities(scores, rules.owed_scale), 0.0)
     if dropout is None:
-        excess = wl.mma(queries.do, v.T, minus_delta)
+        excess = dot_products(queries.do, v, minus_delta)
     else:
         kept = dropout.keeps(queries.row, column, at.shape)
         used = wl.where(kept, probabilities, 0.0)
-        excess = wl.where(kept, wl.mma(queries.do, v.T), 0.0) * dropout.scale + minus_delta
+        excess = wl.where(kept, dot_products(queries.do, v), 0.0) * dropout.scale + minus_delta
     ds = probabilities * excess
     if at.reads:  # past the last query, a mod's derivative may be anything
         seen &= at.query < at.queries

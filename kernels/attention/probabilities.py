@@ -2,6 +2,7 @@
 
 import wavec.lang as wl
 from wavec.kernels.attention.features import Features, Statistic
+from wavec.kernels.attention.scores import dot_products
 from wavec.kernels.attention.statistics import lse_in_two_terms
 
 
@@ -24,7 +25,7 @@ def probabilities(
     statistics = lse_in_two_terms(rules, q, k, lse, row, queries.shape)
     inside = wl.iota((BLOCK, 1), 0) + row < q.shape[0]
     for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
-        qk = wl.mma(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))).T)
+        qk = dot_products(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))))
         scores = rules.scores(qk, row, column)
         seen = inside & rules.sees(rules.at(row, column, qk.shape), mods=False)
         signed = wl.where(seen, statistics.probabilities(scores, rules.owed_scale), 0.0)

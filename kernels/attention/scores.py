@@ -13,6 +13,19 @@ LOG2_E = math.log2(math.e)
 LOWEST = -3.4028234663852886e38
 # Where one key has all the probability, LSE errs low: the backward then finds 1 or more, and clamps that.
 LSE_MARGIN = 2.0**-20
+_FLOAT32_RUN = 32  # the most terms that one float32 MMA sums
+
+
+def dot_products(a: Any, b: Any, start: Any = None) -> Any:
+    """`a @ b.T + start`. A float32 MMA rounds after every term, so a head is summed in halves."""
+    if a.dtype is not wl.f32:
+        return wl.mma(a, b.T, start)
+    if a.shape[1] <= _FLOAT32_RUN:
+        total = wl.mma(a, b.T)
+    else:
+        half = 1 << (a.shape[1] - 1).bit_length() - 1
+        total = dot_products(a[:, :half], b[:, :half]) + dot_products(a[:, half:], b[:, half:])
+    return total if start is None else total + start
 
 
 def log_sum_exp(row_maximum: Any, row_sum: Any) -> wl.Tile:

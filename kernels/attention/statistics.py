@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.scores import LOG2_E, LOWEST, LSE_MARGIN, Scoring
+from wavec.kernels.attention.scores import LOG2_E, LOWEST, LSE_MARGIN, Scoring, dot_products
 from wavec.references.attention import COARSE_LSE, LSE_ULPS
 
 # `[batch, heads, tokens, 4]`, with the fields of `Statistics` first on the last axis.
@@ -57,7 +57,7 @@ def lse_in_two_terms(
             for counter in range(stretch.start, stretch.stop, _MMA_SIDE):
                 column = stretch.place(counter)
                 whole = q.tile(row, 0, (wl.cdiv(rows, _MMA_SIDE) * _MMA_SIDE, dim))
-                qk = wl.mma(wl.load(whole), wl.load(k.tile(column, 0, (_MMA_SIDE, dim))).T)[:rows]
+                qk = dot_products(wl.load(whole), wl.load(k.tile(column, 0, (_MMA_SIDE, dim))))[:rows]
                 scores = rules.scores(qk, row, column, True, stretch.mods)
                 largest_qk = wl.maximum(largest_qk, abs(qk).max(1))
                 before, row_max = row_max, wl.maximum(row_max, scores.max(1))

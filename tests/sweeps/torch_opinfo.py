@@ -43,7 +43,7 @@ def check(sample, backend):
     with sdpa_kernel(SDPBackend.MATH):
         plain = results(scaled_dot_product_attention, dtype, dropout_p=0.0)
     exact = results(scaled_dot_product_attention, torch.float64, dropout_p=0.0)
-    assert_within_bounds(found, exact, plain, dtype, terms=max([1, *given[2].abs().flatten().tolist()]))
+    assert_within_bounds(found, exact, plain, dtype)
 
 
 def main():

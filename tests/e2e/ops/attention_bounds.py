@@ -8,8 +8,7 @@ result's largest value. Plain attention rounds every product and intermediate to
 - A16: dq may lose half a unit more (a whole one toward zero) for each 64 keys, since it adds up in 16 bits.
 - With a single key, the float64 backward starts from the rounded output that ours is given. dq and dk cancel
   to zero there, and under dropout only the rounding of that input is left.
-- Float32 and float64: plain attention leaves out the noise of sums, so 16 units, not one. That noise grows
-  with the root of a sum's length, and so do the units for heads of over 128.
+- Float32 and float64: plain attention leaves out the noise of sums, so 16 units, not one.
 """
 
 import math
@@ -53,9 +52,9 @@ def plain_attention(attention, q, k, v, do, dtype, rounding="nearest_even", weig
     return out, dq, rounded(dk), rounded(dv)
 
 
-def units_allowed(name, dtype, keys, rounding, atomic32, dim=128):
+def units_allowed(name, dtype, keys, rounding, atomic32):
     if np.dtype(dtype).itemsize > 2:
-        return 16 * math.sqrt(max(dim / 128, 1))
+        return 16
     additions = math.ceil(keys / 64) if name == "dq" and not atomic32 else 0
     return 1 + additions * (1 if rounding == "toward_zero" else 0.5)
 

@@ -230,14 +230,12 @@ def check(trial, plans=None):
         right, naive = (
             np.concatenate([one[position][0].swapaxes(0, 1) for one in each]) for each in (exact, plain)
         )
-        units = units_allowed(
-            name, actual.dtype, trial.lengths[1], trial.rounding, trial.gradient != "a16", max(trial.dims)
-        )
+        units = units_allowed(name, actual.dtype, trial.lengths[1], trial.rounding, trial.gradient != "a16")
         assert (actual.shape, actual.dtype) == (right.shape, experiment.out_type)
         shares[name] = float(share_of_bound(actual, right, naive, units))
     for name, actual in experiment.bias_gradients.items():
         assert actual.dtype == experiment.options["sinks" if name == "dsinks" else "attn_mask"].dtype
-        units = units_allowed(name, experiment.out_type, 0, trial.rounding, True, max(trial.dims))
+        units = units_allowed(name, experiment.out_type, 0, trial.rounding, True)
         narrow = actual.astype(experiment.out_type)
         shares[name] = float(share_of_bound(narrow, exact_sums[name], plain_sums[name], units))
     assert all(share <= 1 for share in shares.values()), f"errors as shares of their bounds: {shares}"

@@ -29,16 +29,13 @@ def plain_flex(q, k, v, score_mod=None, block_mask=None, scale=None):
     return out, scores.logsumexp(3).masked_fill(is_empty[..., 0], -torch.inf)
 
 
-def assert_within_bounds(found, exact, plain, dtype, terms=1):
-    """An error may be twice plain attention's in `dtype`, plus a unit in the last place (32 in float32).
-
-    A gradient may cancel to nothing, but the noise of its sums remains. `terms` is the inputs' magnitude.
-    """
+def assert_within_bounds(found, exact, plain, dtype):
+    """An error may be twice plain attention's in `dtype`, plus a unit in the last place (32 in float32)."""
     units = torch.finfo(dtype).eps * (1 if dtype.itemsize == 2 else 32)
     for index, (ours, right, naive) in enumerate(zip(found, exact, plain, strict=True)):
         if right.numel():
             bound = 2 * (naive - right).abs().max() + units * right.abs().max().clamp(
-                min=terms * SMALLEST_MAGNITUDE[dtype.itemsize]
+                min=SMALLEST_MAGNITUDE[dtype.itemsize]
             )
             share = (ours - right).abs().max() / bound
             assert share <= 1, (

@@ -47,8 +47,9 @@ def test_a_sink_is_the_lse_of_a_row_with_no_key_and_may_be_minus_infinity(backen
 
 
 @pytest.mark.parametrize("target", ["gfx942"])
-def test_heads_of_512(backend):
-    check(Trial(dims=(512, 512), lengths=(40, 70), heads=(1, 1), batch=1))
+@pytest.mark.parametrize(("dtype", "scale"), [("bfloat16", None), ("float32", -0.15)])
+def test_heads_of_512(backend, dtype, scale):
+    check(Trial(dtype, dims=(512, 512), lengths=(40, 70), heads=(1, 1), batch=1, scale=scale))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1), (1, 2, 0)])
