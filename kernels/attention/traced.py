@@ -6,7 +6,7 @@ from typing import Any
 import wavec.lang as wl
 from wavec.kernels.attention.mods import Positions
 from wavec.references.attention import LARGEST_FAST_CAP
-from wavec.references.traces import CAPTURED, POSITIONS, Step, compute, parse
+from wavec.references.traces import CAPTURED, FLOAT, POSITIONS, Step, compute, parse
 
 # The tensors that the mods read, and for those that need one, the zeroed gradient to add to.
 _NAMES = (*CAPTURED, *(f"d{name}" for name in CAPTURED))
@@ -15,6 +15,7 @@ Captured.__annotations__ = dict.fromkeys(_NAMES, wl.Tensor)
 
 _TYPES = {"float": wl.f32, "float16": wl.f16, "bfloat16": wl.bf16, "bool": wl.bool_, "uint8": wl.u8}
 _TYPES |= {"int8": wl.i8, "int16": wl.i16, "int32": wl.i32, "int64": wl.i64}
+_JUMPS = ("floor", "ceil", "rint", "floordiv", "mod", "pow")  # a negative base needs a whole exponent
 
 
 def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coarse: bool = False) -> Any:
@@ -29,8 +30,8 @@ def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coars
             value = wl.full((), step.number, dtype)
         elif not operands:
             value = scores if step.op == "score" else getattr(at, step.op)
-        elif step.op == "div" and operands[1].shape != at.shape:  # few reciprocals then serve many scores
-            value = operands[0] * (1.0 / operands[1])
+        elif step.op == "div" and operands[1].shape != at.shape and not _decides(steps, len(values)):
+            value = operands[0] * (1.0 / operands[1])  # few reciprocals serve many scores
         elif step.op in ("le", "lt") and _is_distance_to_constant(steps, step):
             (first, second), reach = (
                 steps[steps[step.operands[0]].operands[0]].operands,
@@ -44,6 +45,17 @@ def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coars
             value = compute(wl, steps, step, values)
         values.append(value.to(dtype))
     return values[-1]
+
+
+def _decides(steps: list[Step], index: int) -> bool:
+    """Whether a step's last bit may cause a jump, as in `floor(41 / 41)`."""
+    reached = {index}
+    for place, step in enumerate(steps):
+        if not reached.isdisjoint(step.operands):
+            if step.dtype != FLOAT or step.op in _JUMPS:
+                return True
+            reached.add(place)
+    return False
 
 
 def _is_distance_to_constant(steps: list[Step], comparison: Step) -> bool:

@@ -22,6 +22,8 @@ def _binary(op: str, t: Any, input: Any, other: Any) -> Any:
     kind = t.common_kind([input, other])
     if kind == FLOAT and op in ("and", "or", "xor", "lshift", "rshift"):
         t.refuse(f"`{op}` on floats")
+    if kind == "bool" and op in ("sub", "floordiv", "mod", "lshift", "rshift"):
+        t.refuse(f"`{op}` on bools")
     result = "bool" if op in _COMPARISONS else kind
     return t.record(op, result, t.symbol(input, kind), t.symbol(other, kind))
 
@@ -37,6 +39,8 @@ def _of_float(op: str, t: Any, input: Any) -> Any:
 def _of_same_type(op: str, t: Any, input: Any) -> Any:
     if op == "invert" and input.kind == FLOAT:
         t.refuse("`~` on a float")
+    if op == "neg" and input.kind == "bool":
+        t.refuse("`-` on a bool")
     is_unchanged = input.kind != FLOAT and op in ("floor", "ceil", "rint")
     return input if is_unchanged else t.record(op, input.kind, input)
 
@@ -52,6 +56,12 @@ def _extreme(op: str, t: Any, input: Any, other: Any) -> Any:
     for each in (input, other) if found.kind == FLOAT else ():
         found = found if isinstance(each, int | float) else _where(t, each != each, each, found)
     return found
+
+
+def _max_or_min(op: str, t: Any, input: Any, other: Any) -> Any:
+    if isinstance(other, int):
+        t.refuse(f"`{op[:3]}` along an axis")
+    return _extreme(op, t, input, other)
 
 
 def _clamp(t: Any, input: Any, min: Any = None, max: Any = None) -> Any:
@@ -121,10 +131,13 @@ def _to(t: Any, input: Any, *targets: Any, dtype: Any = None, device: Any = None
     """A target is a type, a tensor whose type is meant, or a device, which makes no difference."""
     for target in (dtype, *targets):
         is_device = target is None or isinstance(target, str) or type(target).__name__ == "device"
-        if not is_device:
-            own = target.dtype if hasattr(target, "tracer") else getattr(target, "numpy", target)
-            input = _converted(dtype_name(own), t, input)
+        input = input if is_device else _as_type(t, input, target)
     return input
+
+
+def _as_type(t: Any, input: Any, dtype: Any) -> Any:
+    own = dtype.dtype if hasattr(dtype, "tracer") else getattr(dtype, "numpy", dtype)
+    return _converted(dtype_name(own), t, input)
 
 
 def _converted(name: str, t: Any, input: Any) -> Any:
@@ -197,13 +210,13 @@ _BY_NAMES: dict[str, Function] = {
     "__neg__ neg negative": partial(_of_same_type, "neg"),
     "__abs__ abs absolute": partial(_of_same_type, "abs"),
     "__invert__ invert bitwise_not": partial(_of_same_type, "invert"),
-    "round rint": partial(_of_same_type, "rint"),
+    "__round__ round rint": partial(_of_same_type, "rint"),
     "__pos__ positive clone contiguous": lambda t, input: input,
     "logical_not": lambda t, input: input == 0,
     "where": _where,
     "masked_fill": lambda t, input, mask, value: _where(t, mask, t.symbol(value, input.kind), input),
-    "maximum max": partial(_extreme, "maximum"),
-    "minimum min": partial(_extreme, "minimum"),
+    **{op: partial(_extreme, op) for op in ("maximum", "minimum")},
+    **{op[:3]: partial(_max_or_min, op) for op in ("maximum", "minimum")},
     "clamp clip": _clamp,
     "clamp_min": lambda t, input, min: _clamp(t, input, min),
     "clamp_max": lambda t, input, max: _clamp(t, input, max=max),
@@ -235,7 +248,10 @@ _BY_NAMES: dict[str, Function] = {
     "elu": lambda t, input, alpha=1.0, inplace=False: _where(
         t, input > 0, input, alpha * input.clamp(max=0).expm1()
     ),
-    "to type type_as astype": _to,
+    "to": _to,
+    "type type_as astype": _as_type,
+    "__divmod__": lambda t, input, other: (input // other, input % other),
+    "__rdivmod__": lambda t, input, other: (other // input, other % input),
     **{method: partial(_converted, name) for method, name in {"int": "int32", "long": "int64"}.items()},
     **{method: partial(_converted, name) for method, name in {"float": "float32", "half": "float16"}.items()},
     **{method: partial(_converted, name) for method, name in {"double": "float64", "bool": "bool"}.items()},

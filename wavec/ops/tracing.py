@@ -39,10 +39,23 @@ class Tracer:
         ]
         if not callable(mod):
             self.refuse(f"{type(mod).__name__}, which is no function")
-        result = self.symbol(mod(*symbols))
+        result = self.symbol(self._result(mod, symbols))
         if is_mask and result.kind != "bool":
             raise Unsupported(f"flex_attention: mask_mod must return a bool, not {result.kind}")
         return self._text(result if is_mask else self.cast(result, FLOAT))
+
+    def _result(self, mod: Callable[..., Any], symbols: list["Symbol"]) -> Any:
+        try:
+            return mod(*symbols)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # raised inside the mod
+                raise
+            wanted = ", ".join(("score", *POSITIONS)[-len(symbols) :])
+            raise Unsupported(f"flex_attention: {self._role} must take ({wanted}): {error}") from None
+        except RuntimeError as error:
+            if "Could not infer dtype" not in str(error):  # torch's constructors do not ask their arguments
+                raise
+            self.refuse("`torch.tensor` or `as_tensor` of a computed value")
 
     def refuse(self, what: str) -> NoReturn:
         raise Unsupported(f"flex_attention: {self._role} uses {what}, which cannot be traced")
@@ -113,6 +126,8 @@ class Tracer:
     def call(self, name: str, *args: Any, **keywords: Any) -> Any:
         """One of torch's functions or methods, or one of NumPy's ufuncs, element by element."""
         function = FUNCTIONS.get(name) or VECTOR_FUNCTIONS.get(name) or self.refuse(f"`{name}`")
+        if name in ("to", "type_as"):  # of another tensor, only the type matters
+            args = args[0], *(each.dtype if is_torch_tensor(each) else each for each in args[1:])
         args, keywords = tuple(map(self._operand, args)), {n: self._operand(v) for n, v in keywords.items()}
         given = [*args, *keywords.values()]
         if name in FUNCTIONS and any(isinstance(each, Vector) for each in given):
@@ -170,6 +185,11 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
     return values if isinstance(values, tuple) else (values,)
 
 
+def _where_method(tracer: Tracer, input: Any, condition: Any, other: Any) -> Any:
+    """It takes its arguments in another order than the function."""
+    return tracer.call("where", condition, input, other)
+
+
 class _Traced:
     """Stands for a tensor, in operators and methods, and in the functions of torch, NumPy and the DSL."""
 
@@ -182,9 +202,10 @@ class _Traced:
         tracer, name = next(each.tracer for each in given if isinstance(each, _Traced)), function.__name__
         if name == "__getitem__":
             return Vector(tracer, args[0])[args[1]]
-        if (
-            str(function) == "approx.tanh"
-        ):  # attn-gym's name for NVIDIA's instruction, in an autograd.Function
+        if getattr(function, "__qualname__", None) == "TensorBase.where":
+            return _where_method(tracer, *args, **keywords or {})
+        # attn-gym's name for NVIDIA's instruction, in an autograd.Function
+        if str(function) == "approx.tanh":
             with tracer.library.enable_grad():
                 return tracer.call("tanh", *args)
         if not getattr(function, "__module__", None) or "_ops" not in function.__module__:
@@ -210,8 +231,8 @@ class _Traced:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name == "where":  # the method takes its arguments in another order than the function
-            return lambda condition, other: self.tracer.call(name, condition, self, other)
+        if name == "where":
+            return partial(_where_method, self.tracer, self)
         if name not in FUNCTIONS and name not in VECTOR_FUNCTIONS:
             self.tracer.refuse(f"`{name}`")
         return partial(self.tracer.call, name, self)

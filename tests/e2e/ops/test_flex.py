@@ -55,9 +55,13 @@ SCORE_MODS = [
     lambda s, b, h, q, k: s + ((q - k) // 3 + (q - k) % 4 + torch.div(q - k, 3, rounding_mode="trunc")) / 8,
     lambda s, b, h, q, k: s + (2**h + (q ^ k) % 3 + (1 << b) - (q * 2**33 >> 34)) / 8,
 ]
+METHODS = [
+    lambda s, b, h, q, k: SLOPE.where(q > k, s) + q.to(TABLE) / 8 + k.type_as(TABLE) / 8,
+    lambda s, b, h, q, k: s.type(torch.int32) + torch.max(s, SLOPE),
+]
 
 
-@pytest.mark.parametrize("score_mod", SCORE_MODS)
+@pytest.mark.parametrize("score_mod", SCORE_MODS + METHODS)
 def test_traced_functions_have_torchs_values_and_gradients(score_mod):
     with wavec.use("cpu"):
         check_flex(score_mod, None, LEARNED, SMALL, torch.float32)
@@ -145,12 +149,34 @@ class StraightThrough(torch.autograd.Function):
         (lambda s, b, h, q, k: s if q > k else -s, "`if`"),
         (lambda s, b, h, q, k: s * math.exp(h), "as a Python number"),
         (lambda s, b, h, q, k: s + TABLE[h], "a vector where one number is needed"),
+        (lambda s, b, h, q, k: s + FEATURES[k].max(0)[0], "`max` along an axis"),
+        (lambda s, b, h, q, k: s.type("torch.IntTensor"), "the type IntTensor"),
+        (lambda s, b, h, q, k: s + ((q > k) - (q > 3)), "`sub` on bools"),
+        (lambda s, b, h, q, k: s + -(q > k), "`-` on a bool"),
+        (lambda s, b, h, q, k: s + torch.tensor(q), "`torch.tensor`"),
         (lambda s, b, h, q, k: StraightThrough.apply(s), "autograd.Function"),
     ],
 )
 def test_what_cannot_be_traced_is_named(score_mod, named):
     with pytest.raises(wavec.Unsupported, match=f"score_mod uses .*{named}"):
         ops.flex_attention(X, X, X, score_mod)
+
+
+def test_a_mod_with_other_parameters_is_refused():
+    with pytest.raises(wavec.Unsupported, match=r"score_mod must take \(score, batch, head, query, key\)"):
+        ops.flex_attention(X, X, X, lambda b, h, q, k: q > k)
+
+
+@pytest.mark.parametrize("target", ["gfx942"])
+def test_a_whole_quotient_is_exact_where_it_is_rounded_or_compared(backend):
+    """In float32, 41 and 47 times their reciprocals are below 1."""
+
+    def score_mod(s, b, h, q, k):
+        return (q / 41).floor() + (q / 47).int() + (q / 41 >= 2) + divmod(q, 7)[1] + round(q / 3)
+
+    x, q = np.zeros((1, 1, 100, 16), np.float16), np.arange(100)
+    _, lse = ops.flex_attention(x, x[:, :, :1], x[:, :, :1], score_mod, return_lse=True)
+    np.testing.assert_allclose(lse[0, 0], q // 41 + q // 47 + (q >= 82) + q % 7 + (q + 1) // 3, atol=1e-3)
 
 
 def test_bad_block_masks_are_refused():
