@@ -61,6 +61,13 @@ class MXLinear(torch.nn.Module):  # type: ignore[misc]
             return ops.mx_linear(input, *weights, *options)
         return ops.grouped_mx_linear(input, *weights, offsets, *options, rows)
 
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """FP8 codes have a plain weight's shape, so a loader might cast them. As typed blocks they do not."""
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        if FORMATS[self.format].bits == 8:
+            codes = state[f"{prefix}weight"].view(getattr(torch, FORMATS[self.format].dtype))
+            state[f"{prefix}weight"] = codes.unflatten(-1, (-1, BLOCK))
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """torch would cast the numbers of a typed tensor to `uint8`, where its bytes are meant."""
         codes, scales = f"{prefix}weight", f"{prefix}weight_scale"

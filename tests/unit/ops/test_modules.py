@@ -96,3 +96,17 @@ def test_torchs_encoder_runs_its_quantised_layers_in_inference():
 def test_only_a_linear_layer_is_taken_for_one():
     with pytest.raises(wavec.Unsupported, match="not Conv1d"):
         wavec.nn.MXLinear.from_linear(torch.nn.Conv1d(32, 32, 32))
+
+
+def test_an_fp8_state_loads_into_no_other_kind_of_layer():
+    linear, x = torch.nn.Linear(64, 5), torch.randn(3, 64)
+    layer, blank = (
+        wavec.nn.MXLinear.from_linear(linear, "fp8_e5m2"),
+        wavec.nn.MXLinear(64, 5, format="fp8_e5m2"),
+    )
+    blank.load_state_dict(layer.state_dict())
+    assert torch.equal(blank(x), layer(x))
+    with pytest.raises(wavec.Unsupported, match="codes"):
+        wavec.nn.MXLinear(64, 5, format="fp8_e4m3").load_state_dict(layer.state_dict())
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        linear.load_state_dict(layer.state_dict(), strict=False)
