@@ -10,14 +10,17 @@ _MANTISSA_BITS = 23
 
 def encode(x: wl.Tile, format: str, rule: str) -> tuple[wl.Tile, wl.Tile]:
     """The codes and scales of a matrix. A block with an infinity or a NaN gets a NaN scale, and zeros."""
-    blocks = x.to(wl.f32).reshape(x.shape[0], -1, BLOCK)
+    dtype, given = getattr(wl, format), x.reshape(x.shape[0], -1, BLOCK)
+    blocks = given.to(wl.f32)
     largest = (blocks.bitcast(wl.i32) & _MAGNITUDE).max(2)  # as integers, so that a NaN wins
     finite = largest >> _MANTISSA_BITS != NAN_SCALE
     exponent = largest + scale_carry(format, rule) >> _MANTISSA_BITS
     scales = wl.maximum(exponent - (int(limits(FORMATS[format].element).maxexp) - 1), 0)
-    codes = wl.quantize(
-        wl.where(~finite, 0, blocks, rare=True), scales.to(wl.u8), getattr(wl, format), rule != "round_up"
-    )
+    blocks = wl.where(~finite, 0, given if dtype.bits == 6 else blocks, rare=True)
+    if rule != "round_up" and not dtype.is_packed:  # cheaper than saturating, which must keep NaNs
+        limit = scales.to(wl.u8).bitcast(wl.e8m0).to(wl.f32) * dtype.highest
+        blocks = wl.clamp(blocks, -limit, limit)
+    codes = wl.quantize(blocks, scales.to(wl.u8), dtype, saturate=dtype.is_packed)
     return codes.reshape(x.shape), wl.where(finite, scales, NAN_SCALE).reshape(x.shape[0], -1)
 
 

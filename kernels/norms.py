@@ -50,13 +50,19 @@ def _mean(block: wl.Tile, count: Any) -> wl.Tile:
     return wl.fma(wl.fma(-estimate, float(count), total), per_column, estimate)
 
 
-def _moments(block: wl.Tile, count: Any, dtype: Any) -> tuple[Any, Any, Any]:
+def _moments(block: wl.Tile, count: Any, dtype: Any, step: int = 1) -> tuple[Any, Any, Any]:
     """The first `count` columns less their mean, that mean, and the sum of their squares.
 
-    It takes two passes, so that a large mean costs no accuracy.
+    It takes two passes, so that a large mean costs no accuracy. The other columns must hold zeros. If
+    `count` is a multiple of `step`, one test serves so many columns.
     """
     mean = _mean(block, count)
-    centred = wl.where(wl.iota((1, block.shape[1]), 1) >= count, 0.0, block - mean, rare=True)
+    if step == 1:
+        centred = wl.where(wl.iota((1, block.shape[1]), 1) >= count, 0.0, block - mean, rare=True)
+    else:
+        runs = block.reshape(block.shape[0], -1, step)
+        inside = wl.iota((1, runs.shape[1], 1), 1) * step < count
+        centred = (runs - wl.where(inside, mean[:, :, None], 0.0)).reshape(block.shape)
     squares = (centred * centred).sum(1)
     if dtype.bits < 32:
         return centred, mean, squares
@@ -116,7 +122,7 @@ class Forward(NamedTuple):
         if self.mean is None:
             mean, squares = None, _row_sums(block * block, sums, row)
         elif sums is None:
-            block, mean, squares = _moments(block, x.shape[1], dtype)
+            block, mean, squares = _moments(block, x.shape[1], dtype, 1 if self.FORMAT is None else BLOCK)
         else:
             mean, squares = _joined_moments(self.block_means, sums, row, shape, x.shape[1])
             block -= mean

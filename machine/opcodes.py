@@ -154,6 +154,7 @@ _SCALED: dict[str, Any] = {"cycles": _CDNA4, "vgprs_only": True}
 _rows(VALU, "v_cvt_scalef32_pk_{f32,f16,bf16}_{fp8,bf8,fp4} v_cvt_scalef32_pk_{fp8,bf8,fp4}_f32", **_SCALED)
 # These take several passes, and so write part of their result before they have read all of their source.
 _rows(VALU, "v_cvt_scalef32_pk32_{f32,f16,bf16}_{fp6,bf6}", early_clobber=True, **_SCALED)
+_rows(VALU, "v_cvt_scalef32_pk32_{fp6,bf6}_bf16", early_clobber=True, **_SCALED)
 _rows(VALU, "v_cvt_scalef32_2xpk16_{fp6,bf6}_f32", early_clobber=True, **_SCALED)
 
 _rows(VALU, "v_mov_b32_dpp v_{add,min,max}_f32_dpp")

@@ -10,7 +10,7 @@ from wavec.lowering.select.elements import Element
 from wavec.lowering.select.formats import E8M0, NEAREST_EVEN, TOWARD_ZERO, UNIT_SCALE
 from wavec.lowering.select.kernel_ir import OpNode
 from wavec.lowering.select.reals import Real, constant
-from wavec.lowering.select.selector import Selected, Selector, lowers
+from wavec.lowering.select.selector import Packed, Selected, Selector, lowers
 from wavec.lowering.select.types import Type
 
 # The assembler's names, in gfx950's scaled conversions.
@@ -18,6 +18,7 @@ _MX_NAMES = {"f4E2M1FN": "fp4", "f6E2M3FN": "fp6", "f6E3M2FN": "bf6", **formats.
 _FP4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _BFLOAT16 = Type("bf16", 16, is_float=True)
 _SIX_BIT_GROUP = 32
+_FEWEST_SIXES = 8  # for which padding a group costs less than rounding in software
 
 _Scale = tuple[Dword, int]  # a dword, and how many bits up in it the E8M0 byte lies
 _UNSCALED: _Scale = UNIT_SCALE, 0
@@ -108,9 +109,19 @@ class _Conversion(NamedTuple):
         return elements.unpack(self.b, [word], self.result.width, 2)
 
     def narrow_sixes(self, values: Sequence[Element], scale: _Scale) -> Sequence[Element]:
-        name, numbers = f"v_cvt_scalef32_2xpk16_{_MX_NAMES[self.result.name]}_f32", self.floats(values)
-        words = self.b.valu_into(((V, 6),), name, (numbers[::2], numbers[1::2], self.exponent_word(scale)))
-        return elements.unpack(self.b, words, 6, _SIX_BIT_GROUP)
+        return elements.unpack(self.b, self.packed_sixes(values, scale), 6, len(values))
+
+    def packed_sixes(self, values: Sequence[Element], scale: _Scale) -> Sequence[Dword]:
+        """Zeros fill up the group. From bfloat16, that takes half as many registers."""
+        b, code, padding = self.b, _MX_NAMES[self.result.name], _SIX_BIT_GROUP - len(values)
+        sources: tuple[tuple[Dword, ...], ...]
+        if self.source.name == "bf16":
+            name, sources = f"pk32_{code}_bf16", (tuple(elements.pack(b, [*values, *[0] * padding], 16)),)
+        else:
+            numbers = self.floats(values) + (0,) * padding
+            name, sources = f"2xpk16_{code}_f32", (numbers[::2], numbers[1::2])
+        words = b.valu_into(((V, 6),), f"v_cvt_scalef32_{name}", (*sources, self.exponent_word(scale)))
+        return words[: -(-len(values) * 6 // 32)]
 
     def look_up(self, codes: Sequence[Element], scale: _Scale) -> Sequence[Element]:
         """Four FP4 codes index tables of the low and the high bytes of a scale's eight 16-bit magnitudes."""
@@ -148,6 +159,9 @@ def _convert(b: Selector, node: OpNode) -> Selected:
         starts = range(0, len(values), size)
         if all(scales[start : start + size] == [scales[start]] * size for start in starts):
             return [each for start in starts for each in convert(values[start : start + size], scales[start])]
+        is_part = _FEWEST_SIXES <= len(values) < size and scales == [scales[0]] * len(values)
+        if is_part and convert == conversion.narrow_sixes:
+            return Packed(conversion.packed_sixes(values, scales[0]))
     return list(map(conversion.single, values, scales))
 
 

@@ -78,6 +78,8 @@ def read(b: MachineBuilder, element: Element, source: Type) -> Real:
         return Real(b, elements.as_dword(b, element))
     if source.width == 64:
         return Real(b, elements.as_pair(b, element))
+    if isinstance(element, Rounded) and source.name == "bf16":  # rounded straight into the upper half
+        return Real(b, b.valu(element.opcode, 0, element.source))
     word, offset = elements.locate(b, element)
     if source.name == "bf16":
         return Real(b, dwords.and_(b, dwords.shift_left(b, word, 16 - offset), 0xFFFF0000))

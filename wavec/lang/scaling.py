@@ -23,7 +23,8 @@ def quantize(x: Tile, scales: Tile, dtype: DType, saturate: bool = True) -> Tile
     x, scales = as_tile(x), checked_scales(scales)
     if not (x.dtype.is_float and is_narrow_float(checked(dtype))):
         raise CompileError(f"wl.quantize converts floats to fp8, fp6 or fp4, not {x} to {dtype}")
-    x = x.to(dtypes.widened(x.dtype))
+    if not (x.dtype is dtypes.bf16 and dtype.bits == 6):  # which has an instruction of its own
+        x = x.to(dtypes.widened(x.dtype))
     if saturate is False or (saturate is True and dtype.is_packed):
         return _scaled("arith.scaling_truncf", x, scales, dtype)
     # The scaled instructions overflow to NaN in fp8. The code of a scale's reciprocal is 254 less its own.
