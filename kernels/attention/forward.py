@@ -6,6 +6,7 @@ import wavec.lang as wl
 from wavec.kernels.attention.cache import Cache
 from wavec.kernels.attention.combine import Parts
 from wavec.kernels.attention.features import Features, PerHead, descale
+from wavec.kernels.attention.key_groups import GroupedSoftmax
 from wavec.kernels.attention.scores import dot_products, log_sum_exp
 from wavec.kernels.attention.tiling import Tiling
 
@@ -29,6 +30,7 @@ def attention_fwd(
     WAVES: wl.Const = 4,
     WAVES_PER_SIMD: wl.Const = 2,
     STAGES: wl.Const = 2,
+    KEY_GROUPS: wl.Const = 1,
 ) -> None:
     features = features if short_mask is None else features._replace(mask=short_mask)
     tile, split, splits, part = tiling.share()
@@ -50,7 +52,9 @@ def attention_fwd(
 
     scale = rules.scale if rules.is_plain else None
     rounding = features.ROUNDING if q.dtype is wl.bf16 else None
-    softmax = wl.OnlineSoftmax((BLOCK_Q, features.VALUE_DIM), q.dtype, scale)
+    sums = (BLOCK_Q, features.VALUE_DIM), q.dtype, scale
+    softmax: Any = GroupedSoftmax(*sums, KEY_GROUPS) if KEY_GROUPS > 1 else wl.OnlineSoftmax(*sums)
+    waves = (WAVES // KEY_GROUPS, KEY_GROUPS) if KEY_GROUPS > 1 else None
     for stretch in rules.key_stretches(rows.first, rows.count, BLOCK_K):
         first, stop = stretch.start, stretch.stop
         if splits > 1:
@@ -59,7 +63,7 @@ def attention_fwd(
             column = stretch.place(counter)
             keys = fetch(key_at(column, shared, (BLOCK_K, features.DIM - shared)))
             values = fetch(value_at(column, 0, (BLOCK_K, features.VALUE_DIM)))
-            qk = dot_products(queries, keys, dot_products(shared_queries, values) if shared else None)
+            qk = dot_products(queries, keys, dot_products(shared_queries, values) if shared else None, waves)
             scores = rules.scores(qk, rows.first, column, mods=stretch.mods)
             hidden = ~rules.sees(rules.at(rows.first, column, qk.shape), mods=False)
             edge = rules.band.cuts(rows.first, column, (rows.count, BLOCK_K))
@@ -68,6 +72,8 @@ def attention_fwd(
                 p = wl.where(dropout.keeps(rows.first, column, p.shape), p, 0.0)
             softmax.accumulate(p, values)
 
+    if KEY_GROUPS > 1:
+        softmax.join()
     row_max, keys_total = softmax.statistics()
     row_max, total, decay = rules.with_sink(row_max, keys_total, split == 0)
     share = 1.0 if rules.sink is None else wl.where(total == 0, 0.0, keys_total * decay / total)

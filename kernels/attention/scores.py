@@ -16,15 +16,16 @@ LSE_MARGIN = 2.0**-20
 _FLOAT32_RUN = 32  # the most terms that one float32 MMA sums
 
 
-def dot_products(a: Any, b: Any, start: Any = None) -> Any:
+def dot_products(a: Any, b: Any, start: Any = None, waves: tuple[int, int] | None = None) -> Any:
     """`a @ b.T + start`. A float32 MMA rounds after every term, so a head is summed in halves."""
     if a.dtype is not wl.f32:
-        return wl.mma(a, b.T, start)
+        return wl.mma(a, b.T, start, waves=waves)
     if a.shape[1] <= _FLOAT32_RUN:
-        total = wl.mma(a, b.T)
+        total = wl.mma(a, b.T, waves=waves)
     else:
         half = 1 << (a.shape[1] - 1).bit_length() - 1
-        total = dot_products(a[:, :half], b[:, :half]) + dot_products(a[:, half:], b[:, half:])
+        total = dot_products(a[:, :half], b[:, :half], None, waves)
+        total += dot_products(a[:, half:], b[:, half:], None, waves)
     return total if start is None else total + start
 
 

@@ -1,5 +1,6 @@
 """Gives LDS tiles their buffers, and is the policy that gives the ops of a pipelined loop their stages."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -27,12 +28,16 @@ from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.budget import SIMDS
 from wavec.machine.ir import AGPR, VGPR
+from wavec.machine.latencies import MEMORY_LATENCY
+from wavec.machine.opcodes import VMEM
 from wavec.machine.registers import ADDRESSABLE
 from wavec.machine.targets import Target
 
 OVERLAP = "tile.overlap"  # on a loop, what `distribute` may move across its barrier: "reads" or "mfmas"
 VECTOR_REGISTERS = ADDRESSABLE[VGPR] + ADDRESSABLE[AGPR]  # of a SIMD
 _REGISTER_RING_SLOTS = 2  # the registers are the stage before these
+_MULTIPLY_ADDS_PER_CYCLE = 256  # of a matrix core, for 16-bit floats on gfx942
+_AMPLE_CYCLES = 4 * MEMORY_LATENCY[VMEM]  # to spread loads over an iteration, and for the last to miss L2
 
 
 def pipeline_loops(kernel: ir.Operation, target: Target) -> None:
@@ -120,6 +125,7 @@ class _Fetch:
 class _Policy:
     def __init__(self, pipeline: Pipeline, stages: int, target: Target) -> None:
         self.pipeline, self.stages, self.ops = pipeline, stages, children(pipeline.body)[:-1]
+        self.kernel = next(op for op in ancestors(pipeline.loop) if op.name == "gpu.func")
         self.fetches = self._find_fetches()
         self.ones: list[ir.Value] = []  # the operands of lagging ops for which zero is not neutral
         ringed = {tile: fetch.slots for fetch in self.fetches for tile in fetch.rings}
@@ -139,7 +145,7 @@ class _Policy:
                 _remark_in_place(op, pipeline.loop)
         indices = pipeline.sources(operand for op in early for operand in op.operands)
         # Loads that no one asked to prefetch share a quarter of the registers that a wave may have.
-        waves = wave_count(next(op for op in ancestors(pipeline.loop) if op.name == "gpu.func"))
+        waves = wave_count(self.kernel)
         spare = min(VECTOR_REGISTERS // -(-waves // SIMDS), ADDRESSABLE[VGPR]) // 4
         for op in early:
             if ops.Stage.matches(op):
@@ -180,6 +186,7 @@ class _Policy:
         # Copies into a ring of two have one iteration to land in, which an earlier barrier would cut short.
         barrier_is_last = peels and stages > (2 if copies else 1) and not pipeline.assigned
 
+        is_exposed = lags and self._is_long_and_alone(mmas)
         meeting = Stage(1) if barrier_is_last else Stage().lagged(lags)
         for record in [ops.Wait(stages - 2)] * bool(copies) + [ops.Barrier()] * bool(rings):
             self._add(record, meeting, pipeline.end if barrier_is_last else first)
@@ -195,7 +202,7 @@ class _Policy:
                 continue
             self._fill_rings(fetch, 1, refill)
             # A GEMM's iteration ends with no work that could cover the issue of loads.
-            ahead, place = (1, top) if is_gemm and stages == 1 else (2, refill)
+            ahead, place = (1, top) if stages == 1 and (is_gemm or is_exposed) else (2, refill)
             pipeline.assign(fetch.op, Stage(ahead).lagged(fetch.lag), place)
         for fetch in copies:
             self._fill_rings(fetch, stages - 1, top)
@@ -209,6 +216,12 @@ class _Policy:
         if rings and not lags:
             set_attributes(pipeline.loop, **{OVERLAP: "reads" if barrier_is_last else "mfmas"})
         pipeline.expand(self._neutral, peels + barrier_is_last, unaffected)
+
+    def _is_long_and_alone(self, mmas: Iterable[ops.Mma]) -> bool:
+        """Whether no other wave works while loads queue, and one iteration gives them ample time to land."""
+        work = sum(math.prod(types.shape_of(mma.result)) * types.shape_of(mma.a)[1] for mma in mmas)
+        cycles = work // wave_count(self.kernel) // _MULTIPLY_ADDS_PER_CYCLE
+        return attribute(self.kernel, "wavec.waves_per_simd") == 1 and cycles >= _AMPLE_CYCLES
 
     def _add(self, record: Op, stage: Stage, place: ir.Operation) -> None:
         with ir.InsertionPoint(place):

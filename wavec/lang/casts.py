@@ -93,8 +93,8 @@ def _to_float(tile: Tile, dtype: DType, rounding: str | None, saturate: bool) ->
         tile = _from_integer(tile, dtypes.widened(dtype))
     else:
         tile = _before_rounding(tile, dtype, rounding)
-    mode = _ROUNDING_MODES.get((rounding or "", dtype))
-    if rounding not in (None, "nearest_even") and mode is None and dtype.bits < tile.dtype.bits:
+    has_mode = (rounding, dtype) in _ROUNDING_MODES
+    if rounding not in (None, "nearest_even") and not has_mode and dtype.bits < tile.dtype.bits:
         exact = _rounded(tile, dtype, rounding)
         overflows = rounding == "nearest_away" or saturate
         tile = exact if overflows else where(abs(tile) == math.inf, tile, _saturated(exact, dtype))
@@ -102,7 +102,14 @@ def _to_float(tile: Tile, dtype: DType, rounding: str | None, saturate: bool) ->
         tile = _saturated(tile, dtype)
     if dtype.bits >= tile.dtype.bits:
         return tile if dtype is tile.dtype else _cast("extf", tile, dtype)
-    return _cast("truncf", tile, dtype, roundingmode=mode and tracer().attribute(f"{mode} : i32"))
+    return truncated(tile, dtype, rounding)
+
+
+def truncated(tile: Tile, dtype: DType, rounding: str | None, fastmath: str | None = None) -> Tile:
+    """`arith.truncf`, which rounds to nearest even unless it has a mode for `rounding`."""
+    mode = _ROUNDING_MODES.get((rounding or "", dtype))
+    roundingmode = mode and tracer().attribute(f"{mode} : i32")
+    return _cast("truncf", tile, dtype, roundingmode=roundingmode, fastmath=fastmath)
 
 
 def _to_e8m0(tile: Tile, rounding: str | None, saturate: bool) -> Tile:

@@ -102,7 +102,10 @@ def reshape(tile: Tile, sizes: Sequence[int]) -> Tile:
         return Tile(tracer().ops.Item(as_tile(tile).value).emit(), tile.dtype)
     if not tile.shape:
         return broadcast(tile, shape)
-    return Tile(tracer().ops.Reshape(tile.value, shape).emit(), tile.dtype, shape, tile.shared)
+    earlier = tracer().ops.Reshape.defining(tile.value)  # if this undoes it, passes need not see either
+    undoes = earlier is not None and tuple(earlier.tile.type.shape) == shape
+    value = earlier.tile if undoes else tracer().ops.Reshape(tile.value, shape).emit()
+    return Tile(value, tile.dtype, shape, tile.shared)
 
 
 def transpose(tile: Tile, axes: Sequence[int]) -> Tile:

@@ -7,6 +7,7 @@ from typing import Any
 from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.arithmetic import where
+from wavec.lang.casts import truncated
 from wavec.lang.dtypes import DType, Number
 from wavec.lang.functions import exp2, fma, log, maximum, target
 from wavec.lang.matrix import mma
@@ -78,7 +79,9 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         run = _FP8_RUN if self.dtype.bits == 8 and not p.shape[1] % _FP8_RUN else 1
         runs = p.reshape((p.shape[0], p.shape[1] // run, run)).sum(2, keepdims=False) if run > 1 else p
         added = runs.sum(1)
-        usual = self._shift, self._total + added, self.sums, narrowed(p)
+        # A NaN is unusual. To keep one would cost an instruction for each element that software rounds.
+        rounded = truncated(p, self.dtype, rounding, "nnan") if self.dtype is dtypes.bf16 else narrowed(p)
+        usual = self._shift, self._total + added, self.sums, rounded
         if self.dtype.bits == 8:
             fits = runs.max(1) <= _FP8_LARGEST_RUN * gain
             if hidden is not None and edge is None:  # a zero scale makes hidden scores NaN, which `max` skips

@@ -26,6 +26,7 @@ from wavec.plans.views import TensorSpec, View
 _FEW_PARTS, _FEW_ROWS = 6, 8192
 _MANY_ROWS = {"ROWS": 4, "COLUMNS": 128, "PARTS": 1}
 _MANY_PARTS = {"ROWS": 1, "COLUMNS": 128, "PARTS": 16}
+_WIDE_SIDE, _WIDEST_GROUPED = 32, 320  # of an MFMA; of a key and a value together
 
 
 def forward(op: AttentionOp, request: Request) -> list[KernelStage]:
@@ -62,6 +63,8 @@ def attend(
     if decodes:  # whose mask grows by a key at a time
         arguments["short_mask"], arguments["mask"] = arguments["mask"], None
     constants = {**launches.constants, "PACKS_HEADS": packs_heads, **constants}
+    if not (decodes or cache) and _groups_keys(launches, row):
+        constants["KEY_GROUPS"] = 2
     grid = (tiling.workgroups,)
     launches.launch("attention_fwd", "attention.forward:attention_fwd", grid, arguments, constants, row, True)
     _combine(launches, tiling, shared, decodes or bool(cache))
@@ -84,6 +87,19 @@ def _choose_row(launches: Launches, decodes: bool, packs_heads: bool, serves: bo
     folder, other = (Path(each.location.file).parents[1] for each in (row, large))
     applies = folder in (BUILT_IN, other) and percent_filled(launches, large, packs_heads) >= large["fill"]
     return large if applies else row
+
+
+def _groups_keys(launches: Launches, row: Row) -> bool:
+    """Whether pairs of waves share their queries and halve the keys, which takes twice the registers.
+
+    On gfx942 the reads of LDS would take the largest share of the power, and so hold the clock down.
+    """
+    key, options, waves = launches.key, launches.op.options, row.constants["WAVES"]
+    is_plain = not (key["dropout"] or key["bias"] or options.score_mod or options.mask_mod)
+    has_room = row.constants["WAVES_PER_SIMD"] == 1 and sum(launches.dims.values()) <= _WIDEST_GROUPED
+    divides = waves == 4 and (row["ts_qo"], row["ts_kv"]) == (waves * _WIDE_SIDE, 2 * _WIDE_SIDE)
+    applies = launches.request.target == "gfx942" and key["dtype"] in ("bf16", "fp16")
+    return applies and is_plain and has_room and divides and not launches.op.has_blocks
 
 
 def _packs_heads(launches: Launches, decodes: bool) -> bool:
