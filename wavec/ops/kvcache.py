@@ -86,13 +86,14 @@ def flash_attn_with_kvcache(
 
 def without_vllm_names(keywords: dict[str, Any]) -> dict[str, Any]:
     """The further keywords of a varlen call, in wavec's words."""
-    known = {}
+    known: dict[str, Any] = {}
     for name, value in keywords.items():
         if name in _UNUSED:
             if value is not _UNUSED[name] and not (type(value) is int and value == _UNUSED[name]):
                 raise Unsupported(f"flash_attn_varlen_func: {name} is not supported")
         elif name not in _HINTS and value is not None:
-            known[_OTHER_NAMES.get(name, name)] = value
+            if known.setdefault(own := _OTHER_NAMES.get(name, name), value) is not value:
+                raise Unsupported(f"flash_attn_varlen_func: {own} is given twice, the second time as {name}")
     return known
 
 

@@ -198,6 +198,9 @@ def check_buffers(dataflow: Dataflow, backend: str, buffers: Mapping[str, Tensor
         if name in dataflow.inputs:
             if dataflow.writes(name) and not describe(buffer).writable:
                 raise LaunchError(f"{name} is written in place, but is read-only")
+            repeats = any(size > 1 and not step for size, step in zip(view.shape, view.strides, strict=True))
+            if repeats and all(view.shape) and dataflow.writes(name):
+                raise LaunchError(f"{name} is written in place, but is broadcast, so its elements overlap")
         else:
             flat = view.reshape(math.prod(view.shape))
             if (

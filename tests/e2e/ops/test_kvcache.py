@@ -194,6 +194,7 @@ def test_a_serving_loop_compiles_nothing_after_its_first_steps(monkeypatch):
         ({"v": None}, "v is missing"),
         ({"rotary_cos": normal(2, 4), "rotary_sin": normal(2, 4)}, "has 2 positions, but 4 are needed"),
         ({"out": normal(2, 1, 2, 8)}, "out must have shape"),
+        ({"out": np.lib.stride_tricks.as_strided(normal(16), (2, 1, 2, 16), (0, 0, 0, 2))}, "out .* overlap"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(changes, message):
@@ -206,7 +207,8 @@ def test_bad_input_is_refused_before_anything_is_written(changes, message):
 
 def test_what_vllm_may_ask_for_but_wavec_lacks_is_refused():
     q, starts = normal(2, 1, 16), np.int32([0, 2])
-    for keywords in ({"cp_world_size": 2}, {"q_v": q}, {"out": q.copy(), "dropout_p": 0.5}):
+    twice = {"sinks": normal(1), "s_aux": normal(1)}
+    for keywords in ({"cp_world_size": 2}, {"q_v": q}, {"out": q.copy(), "dropout_p": 0.5}, twice):
         with pytest.raises(wavec.Unsupported, match=[*keywords][-1]):
             ops.flash_attn_varlen_func(q, q, q, starts, starts, 2, 2, **keywords)
 
