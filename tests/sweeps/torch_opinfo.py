@@ -14,6 +14,8 @@ from tests.e2e.ops.flex_trials import assert_within_bounds
 from tests.sweeps.outside import parser_for, run_all
 from wavec.plans.op import HOST_PACKAGES
 
+FLOAT32_TOLERANCE = {"atol": 5e-5, "rtol": 5e-6}  # the OpInfo's own `toleranceOverride`
+
 
 def check(sample, backend):
     if sample.input.dtype == torch.float64 and backend not in HOST_PACKAGES:
@@ -43,7 +45,10 @@ def check(sample, backend):
     with sdpa_kernel(SDPBackend.MATH):
         plain = results(scaled_dot_product_attention, dtype, dropout_p=0.0)
     exact = results(scaled_dot_product_attention, torch.float64, dropout_p=0.0)
-    assert_within_bounds(found, exact, plain, dtype)
+    if dtype == torch.float32:
+        torch.testing.assert_close(found, exact, check_dtype=False, **FLOAT32_TOLERANCE)
+    else:
+        assert_within_bounds(found, exact, plain, dtype)
 
 
 def main():
