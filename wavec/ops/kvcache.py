@@ -92,7 +92,8 @@ def without_vllm_names(keywords: dict[str, Any]) -> dict[str, Any]:
             if value is not _UNUSED[name] and not (type(value) is int and value == _UNUSED[name]):
                 raise Unsupported(f"flash_attn_varlen_func: {name} is not supported")
         elif name not in _HINTS and value is not None:
-            if known.setdefault(own := _OTHER_NAMES.get(name, name), value) is not value:
+            own = _OTHER_NAMES.get(name, name)
+            if known.setdefault(own, value) is not value:
                 raise Unsupported(f"flash_attn_varlen_func: {own} is given twice, the second time as {name}")
     return known
 
