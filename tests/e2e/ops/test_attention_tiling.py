@@ -33,7 +33,7 @@ def tensors(queries, keys, heads, kv_heads):
 
 def test_only_the_last_round_is_split():
     inputs = tensors((1, 150), (1, 4000), 7, 1)
-    plan = on_a_small_gpu(inputs, 4, causal=True)
+    plan = on_a_small_gpu(inputs, 2, causal=True)
     arguments = plan.stages[0].arguments
     assert arguments["pack"] == 7
     assert 0 < arguments["split_tiles"] < arguments["tiles"]
