@@ -56,8 +56,8 @@ def _guard(shift: ir.Operation) -> None:
     ):
         shift.operands[0] = product
         _fuse(shift, scale)
-    elif "fastmath" in shift.attributes:
-        del shift.attributes["fastmath"]
+    else:  # without the attribute, MLIR's printer would crash
+        shift.attributes["fastmath"] = scalars.parsed("#arith.fastmath<none>")
 
 
 def _simplify(maximum: ops.Reduce) -> None:
