@@ -10,7 +10,7 @@ from benchmarks.cases import Unavailable
 from benchmarks.peers.aiter_files import binaries
 from tests.e2e.foreign.census import census
 from tests.e2e.foreign.runs import RUNS, execute, name_of, serving
-from tests.unit.emulator import test_alu, test_lanes, test_matrix, test_memory
+from tests.unit.emulator import test_alu, test_conversions, test_lanes, test_matrix, test_memory
 from wavec.machine.opcodes import OPCODES
 
 # AITER's kernels have tolerated patterns. The others run strictly, where nothing is a mere warning.
@@ -36,7 +36,7 @@ def test_every_opcode_that_the_compiler_emits_is_vouched_for(capsys):
     names = {opcode.mnemonic or opcode.name for opcode in OPCODES.values()} - PSEUDO_OPCODES
     emitted = {name.removesuffix("_dpp").removesuffix("_sdwa") for name in names}
     foreign = emitted & set(chain.from_iterable(map(opcodes_of, RUNS)))
-    modules = test_alu, test_lanes, test_matrix, test_memory
+    modules = test_alu, test_conversions, test_lanes, test_matrix, test_memory
     worked = emitted & set(chain.from_iterable(module.worked_opcodes() for module in modules))
     split = f"{len(foreign)} run in foreign kernels, {len(worked - foreign)} more have worked tests"
     with capsys.disabled():

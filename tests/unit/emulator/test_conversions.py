@@ -8,6 +8,7 @@ from tests.unit.emulator.machine import build, run
 from tests.unit.emulator.test_matrix import DTYPES, FNUZ, SMALL_FORMATS, registers_of, span
 
 FORMATS = DTYPES | dict(zip(("fp6", "bf6", "fp4"), SMALL_FORMATS[2:], strict=True))
+SIX_BIT_PAIRS = [(narrow, wide) for narrow in ("fp6", "bf6") for wide in ("f32", "f16", "bf16")]
 RESULT, SOURCE, RANDOM, SCALE = 0, 8, 40, 41  # registers
 
 
@@ -70,7 +71,7 @@ def test_stochastic(target, name, count):
     np.testing.assert_array_equal(elements(rows, narrow)[:, :count], expected)
 
 
-@pytest.mark.parametrize(("narrow", "wide"), [("fp6", "f32"), ("bf6", "f16"), ("fp6", "bf16")])
+@pytest.mark.parametrize(("narrow", "wide"), SIX_BIT_PAIRS)
 def test_to_six_bits_and_back(narrow, wide):
     values, source, _ = inputs(32, FORMATS[wide])
     there = f"pk32_{narrow}_{wide} v[0:5], {span(source)}"
@@ -83,3 +84,9 @@ def test_to_six_bits_and_back(narrow, wide):
     expected = (values / 2).astype(FORMATS[narrow]).astype(np.float64)
     np.testing.assert_array_equal(elements(rows[:6], FORMATS[narrow]), expected)
     np.testing.assert_array_equal(elements(rows[list(source)], FORMATS[wide]), 2 * expected)
+
+
+def worked_opcodes():
+    there = (f"{'2xpk16' if wide == 'f32' else 'pk32'}_{narrow}_{wide}" for narrow, wide in SIX_BIT_PAIRS)
+    back = (f"pk32_{wide}_{narrow}" for narrow, wide in SIX_BIT_PAIRS)
+    return {f"v_cvt_scalef32_{name}" for name in (*there, *back)}
