@@ -58,8 +58,8 @@ def test_it_reports_what_goes_wrong_and_carries_on(hip, tmp_path):
     assert "seed 4" in checks["random/4"]["kernel"]
     assert checks["timing/launch"]["measured"] == 10 and checks["timing/launch"]["modelled"] > 0
     assert report["gpu"]["architecture"] == "gfx942" and report["summary"]["timing"] == {"measured": 1}
-    assert "file.txt" in text
-    assert not any(private in text for private in (os.getcwd(), "secret", str(tmp_path)))
+    assert "cannot open" in text
+    assert not any(private in text for private in (os.getcwd(), "secret", "file.txt", str(tmp_path)))
     assert not re.search(rf"\b{re.escape(platform.node())}\b", text)
 
 
