@@ -94,7 +94,7 @@ class Writer:
             lambda: f"({left} {self.pick('+', '-', '*', '^')} {right})",
             lambda: f"({left} {self.pick('//', '%')} {self.pick(2, 3, -2)})",
             lambda: f"{self.pick('min', 'max')}({left}, {right})",
-            lambda: f"int({self.pick('a', 'b', 'c')}[0, {left} + 0, {right} + 0])",
+            lambda: f"int({self.pick('a', 'b', 'c')}[0, {left} + 0, {right} + 0].to(wl.i32))",
             lambda: f"({left} if {self.condition(0)} else {right})",
         )
         return self.pick(*makers)()
