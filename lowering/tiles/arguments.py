@@ -6,7 +6,7 @@ from wavec.dialect import ops, types
 from wavec.dialect.build import blocks, walk
 from wavec.dialect.definition import Effect, has_effect
 from wavec.dialect.mlir import ir
-from wavec.lowering.tiles.facts import Facts, tensor_class, tensor_field
+from wavec.lowering.tiles.facts import Facts, constant_of, tensor_class, tensor_field
 from wavec.lowering.tiles.kernel import pointers_of
 from wavec.lowering.tiles.windows import Window
 from wavec.machine.targets import Target
@@ -22,8 +22,9 @@ def describe_arguments(kernel: ir.Operation, _target: Target) -> None:
         if window.picks is not None and window.fits_buffer:
             near.add(window.pointer)
         for axis in window.rows:
-            field = tensor_field(window.strides[axis])
-            relied_on.add((window.pointer, field and field.axis))
+            if constant_of(stride := window.strides[axis]) is None:
+                field = tensor_field(stride)
+                relied_on.add((window.pointer, field and field.axis))
     if "arg_attrs" not in kernel.attributes:
         return
     described = list(kernel.attributes["arg_attrs"])

@@ -52,6 +52,18 @@ def test_any_stride_on_an_axis_that_no_tile_spans_shares_the_code(compiles):
     assert len(compiles) == 1
 
 
+def test_rows_a_constant_apart_rely_on_no_stride(compiles):
+    @wl.kernel(waves=1)
+    def fold(x: wl.Tensor, out: wl.Tensor):
+        rows = x[wl.workgroup()].reshape(-1, 16)
+        wl.store(out[wl.workgroup()].tile(0, 0, (4, 16)), wl.load(rows.tile(0, 0, (4, 16))))
+
+    x, out = ramp(3, 1 << 18)[:, :64], np.zeros((3, 4, 16), np.float32)
+    wavec.compile(fold).launch(x, out, grid=3)
+    np.testing.assert_array_equal(out, x.reshape(out.shape))
+    assert len(compiles) == 1
+
+
 def test_an_optional_tensor_and_a_saved_code_object(tmp_path):
     program, x, out = wavec.compile(add_rows), ramp(2, 64), np.zeros((2, 64), np.float32)
     with pytest.raises(wavec.CompileError, match="depends on its tensors' types and ranks"):
