@@ -2,9 +2,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from wavec.backends import BACKENDS
 from wavec.cli import FAILED, arguments
 from wavec.literals import parse_assignment
+from wavec.runtime.selection import BACKENDS, use
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wavec.runtime.selection import use
     from wavec.workloads.arguments import save_arrays
 
     with use(args.backend, None, **dict(map(parse_assignment, args.settings))):

@@ -1,12 +1,10 @@
 """A linear layer with MX weights. They are decoded a band at a time, so that no wide copy of them is kept."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from wavec.cpu import mx
 from wavec.cpu.precision import widen
-from wavec.cpu.threads import CHUNK_ELEMENTS, parallel_map
+from wavec.cpu.threads import CHUNK_ELEMENTS, parallel_map, row_chunks
 from wavec.references import Array
 from wavec.references.mx import BLOCK
 
@@ -24,9 +22,7 @@ def forward(x: Array, weight: Array, scales: Array, format: str, activations: st
         np.matmul(wide, mx.dequantize(weight[band], scales[band], format, wide.dtype).T, out=y[:, band])
 
     # For few rows a band should stay in the cache. For many, BLAS wants it wide.
-    parallel_map(
-        multiply, list(_bands(scales, min(CHUNK_ELEMENTS * -(-len(x) // _FEW_ROWS), _BAND_ELEMENTS)))
-    )
+    parallel_map(multiply, _bands(scales, min(CHUNK_ELEMENTS * -(-len(x) // _FEW_ROWS), _BAND_ELEMENTS)))
     return y
 
 
@@ -38,6 +34,5 @@ def backward(dy: Array, weight: Array, scales: Array, format: str) -> Array:
     return dx
 
 
-def _bands(scales: Array, elements: int = _BAND_ELEMENTS) -> Iterator[slice]:
-    height = max(elements // max(scales.shape[1] * BLOCK, 1), 1)
-    return (slice(first, first + height) for first in range(0, len(scales), height))
+def _bands(scales: Array, elements: int = _BAND_ELEMENTS) -> list[slice]:
+    return row_chunks(scales, elements // BLOCK)

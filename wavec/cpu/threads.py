@@ -83,6 +83,6 @@ def slices(start: int, stop: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
-def row_chunks(matrix: NDArray[Any]) -> list[slice]:
-    """Runs of rows that stay in the cache from one NumPy call to the next."""
-    return slices(0, len(matrix), max(CHUNK_ELEMENTS // max(matrix.shape[1], 1), 1))
+def row_chunks(matrix: NDArray[Any], elements: int = CHUNK_ELEMENTS) -> list[slice]:
+    """Runs of rows that, by default, stay in the cache from one NumPy call to the next."""
+    return slices(0, len(matrix), max(elements // max(matrix.shape[1], 1), 1))

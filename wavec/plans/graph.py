@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wavec.backends import BACKENDS
 from wavec.errors import Unsupported
 from wavec.plans.buffers import dtype_name
 from wavec.plans.library import OPS
@@ -11,7 +10,7 @@ from wavec.plans.nodes import Application, Dataflow, Value
 from wavec.plans.op import FLOATS, FP8, Op
 from wavec.plans.plan import Plan, choose_plan
 from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View
-from wavec.runtime.selection import use
+from wavec.runtime.selection import BACKENDS, use
 
 DTYPES = (*FLOATS, *FP8, "bool", "uint8", "int32", "int64", "uint64")
 

@@ -60,7 +60,7 @@ class Row:
     registry: "Registry"
     values: Mapping[str, Value]
     location: Location
-    served: Mapping[str, Value] | None = None  # the key of the problem that it was found for
+    served: Mapping[str, Value] = field(default_factory=dict)  # the key of the problem that it was found for
 
     def __getitem__(self, column: str) -> int:
         return int(self.values[column])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wavec.plans.registry import Registry, Row, Value
+from wavec.plans.registry import Row
 from wavec.plans.views import View
 
 
@@ -21,18 +21,9 @@ class KernelStage:
     main: bool = True  # does the bulk of its op's work
 
     @property
-    def key(self) -> Mapping[str, Value]:
-        """The problem's own values of the key columns, where the row may say `any`."""
-        return (self.row and self.row.served) or {}
-
-    @property
-    def registry(self) -> Registry | None:
-        return self.row.registry if self.row else None
-
-    @property
     def candidates(self) -> dict[str, tuple[int, ...]]:
         """The values worth trying for each tuning column."""
-        return {column.name: column.candidates for column in self.registry.tuning} if self.registry else {}
+        return {column.name: column.candidates for column in self.row.registry.tuning} if self.row else {}
 
     def __str__(self) -> str:
         constants = ", ".join(f"{name}={value}" for name, value in self.constants.items())

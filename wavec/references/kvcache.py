@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from wavec.references import Array
 from wavec.references.rounding import limits
-
-Array = NDArray[Any]
 
 
 def rotated(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:

@@ -58,7 +58,8 @@ def describe(value: Any, stream: int | None = None) -> Array:
     if isinstance(value, Array):
         return value
     if isinstance(value, np.ndarray):
-        return _describe_numpy(value)
+        dtype = _numpy_type_name(value.dtype)
+        return Array(value.ctypes.data, dtype, value.shape, value.strides, None, value.flags.writeable, value)
     if is_torch_tensor(value):
         return _describe_torch(value)
     if is_array(value):
@@ -113,11 +114,6 @@ def _numpy_type_name(dtype: "np.dtype[Any]") -> str:
     if not dtype.isnative:
         raise LaunchError(f"the array is big-endian: convert it with .astype('{dtype.name}')")
     return dtype.name
-
-
-def _describe_numpy(array: NDArray[Any]) -> Array:
-    dtype = _numpy_type_name(array.dtype)
-    return Array(array.ctypes.data, dtype, array.shape, array.strides, None, array.flags.writeable, array)
 
 
 @cache

@@ -97,7 +97,8 @@ class Kernel:
 
     def location(self, address: int) -> Location | None:
         """The source position of the instruction at `address`, if the file has a line table."""
-        return self.code_object.location(address)
+        index = bisect.bisect_right(self.code_object.lines, address, key=lambda row: row[0])
+        return self.code_object.lines[index - 1][1] if index else None
 
 
 class Symbol(NamedTuple):
@@ -169,12 +170,8 @@ class CodeObject:
                     return min([int(section["sh_addr"] + section["sh_size"]), *ends])
         raise self._error(f"damaged code object: the entry point {entry:#x} is outside its code")
 
-    def location(self, address: int) -> Location | None:
-        index = bisect.bisect_right(self._lines, address, key=lambda row: row[0])
-        return self._lines[index - 1][1] if index else None
-
     @cached_property
-    def _lines(self) -> list[tuple[int, Location | None]]:
+    def lines(self) -> list[tuple[int, Location | None]]:
         """The line table, sorted. A row holds until the next one."""
         if not self._elf.has_section(".debug_line"):
             return []

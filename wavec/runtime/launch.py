@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavec import debug
-from wavec.errors import LaunchError, Unsupported
+from wavec.errors import LaunchError
 from wavec.runtime.arrays import Array, describe, is_torch_tensor
 from wavec.runtime.binary import Binary
 from wavec.runtime.codeobject import Triple
@@ -77,17 +77,17 @@ class Launch:
         self._dispatches: dict[int, Dispatch] = {}
         self.kernarg()  # refuses a number that does not fit
 
-    def kernarg(self, values: Sequence[Any] | None = None) -> bytes:
+    def kernarg(self) -> bytes:
         """The packed argument block."""
-        return self._packer.pack(self.values if values is None else values)
+        return self._packer.pack(self.values)
 
-    def regions(self, values: Sequence[Any] | None = None) -> list["Region"]:
+    def regions(self) -> list["Region"]:
         """The memory that the kernel may touch."""
         from wavec.emulator.settings import Region
 
         return [
             Region(array.span.start, len(array.span), self.names[i], array.writable and i in self.written)
-            for i, array in self._moved(self.values if values is None else values).items()
+            for i, array in self.arrays.items()
         ]
 
     def run(
@@ -105,83 +105,68 @@ class Launch:
             self._own_dispatch.enqueue(values, stream)
             return _ON_HIP
         if self.binary.debug_buffer is None or self._is_raw:
-            return self._run_from_host(values, selection, stream)
+            return self._with_values(values)._run_from_host(selection, stream)
         buffer = debug.new_buffer()
         try:
-            return self._run_from_host([*values[:-1], buffer.ctypes.data], selection, stream)
+            return self._with_values([*values[:-1], buffer.ctypes.data])._run_from_host(selection, stream)
         finally:  # what was printed before a fault matters most
             debug.report(self.binary.debug_buffer.name, buffer)
 
     def gpu(self, backend: str | None) -> int | None:
         """The GPU to run on, or None for the emulator."""
-        if backend not in (None, "hip", "emulator"):
-            reason = "it computes wavec.ops on the host; code objects run on hip or the emulator"
-            raise Unsupported(f"cannot launch {self.kernel.name}", {backend: reason})
-        if self.device is not None:
-            if backend == "emulator":
-                raise LaunchError(
-                    f"the emulator needs arrays in host memory, but one is on GPU {self.device}"
-                )
+        if self.device is not None and backend == "emulator":
+            raise LaunchError(f"the emulator needs arrays in host memory, but one is on GPU {self.device}")
+        if self.device is not None and backend in (None, "hip"):
             return self.device
-        if backend == "emulator":
-            return None
-        device = devices.matching(self.kernel.target)
-        if device is None and backend == "hip":
-            reason = devices.missing() or f"no GPU here is a {self.kernel.target}"
-            raise Unsupported(f"cannot launch {self.kernel.name}", {"hip": reason})
-        return device
+        return devices.for_backend(backend, self.kernel.target, f"launch {self.kernel.name}")
 
     def dispatch(self, device: int) -> Dispatch:
         if device not in self._dispatches:
             self._dispatches[device] = Dispatch(self.kernel, self.geometry, self._packer, device)
         return self._dispatches[device]
 
-    def host_arrays(self, values: Sequence[Any]) -> list[tuple[Array, bool]]:
+    def host_arrays(self) -> list[tuple[Array, bool]]:
         """The arrays that a GPU needs copies of, and whether the kernel may write each."""
-        arrays = [(a, i in self.written) for i, a in self._moved(values).items() if a.device is None]
+        arrays = [(a, i in self.written) for i, a in self.arrays.items() if a.device is None]
         if arrays and self._is_raw:
             raise LaunchError("a packed argument block holds host addresses, which only the emulator can use")
         return arrays
 
-    def staged_values(self, values: Sequence[Any], staging: Staging) -> list[Any]:
-        on_host = {i: array for i, array in self._moved(values).items() if array.device is None}
-        return [staging.address(on_host[i]) if i in on_host else value for i, value in enumerate(values)]
+    def staged_values(self, staging: Staging) -> list[Any]:
+        copies = {i: staging.address(array) for i, array in self.arrays.items() if array.device is None}
+        return [copies.get(i, value) for i, value in enumerate(self.values)]
 
     @cached_property
     def _own_dispatch(self) -> Dispatch:
         assert self.device is not None
         return self.dispatch(self.device)
 
-    def _run_from_host(self, values: Sequence[Any], selection: Selection, stream: int | None) -> Report:
-        device = self.gpu(selection.backend)
-        return self._emulate(values, selection) if device is None else self._stage(values, device, stream)
-
-    def _stage(self, values: Sequence[Any], device: int, stream: int | None) -> Report:
+    def _run_from_host(self, selection: Selection, stream: int | None) -> Report:
+        if (device := self.gpu(selection.backend)) is None:
+            return self._emulate(selection)
         dispatch = self.dispatch(device)
         if 0 not in self.grid:
             stream = current_stream(device) if stream is None else stream
-            with Staging(self.host_arrays(values), device, stream) as staging:
-                dispatch.enqueue(self.staged_values(values, staging), stream)
+            with Staging(self.host_arrays(), device, stream) as staging:
+                dispatch.enqueue(self.staged_values(staging), stream)
                 staging.copy_back()
         return _ON_HIP
 
-    def _emulate(self, values: Sequence[Any], selection: Selection) -> Report:
+    def _emulate(self, selection: Selection) -> Report:
         observe = observer.get()
-        if 0 in self.grid or (observe and not observe(self._with_values(values))):
+        if 0 in self.grid or (observe and not observe(self)):
             return Report("emulator")
         from wavec.emulator.launch import launch
 
         settings = selection.emulator_settings()
-        report = launch(self.kernel, self.kernarg(values), self.regions(values), *self.geometry, settings)
+        report = launch(self.kernel, self.kernarg(), self.regions(), *self.geometry, settings)
         return Report("emulator", report.instructions, report.opcodes, report.traces)
 
     def _with_values(self, values: Sequence[Any]) -> "Launch":
         launch = copy.copy(self)
         launch.values = tuple(values)
+        launch.arrays = {i: array._replace(address=values[i]) for i, array in self.arrays.items()}
         return launch
-
-    def _moved(self, values: Sequence[Any]) -> dict[int, Array]:
-        return {i: array._replace(address=values[i]) for i, array in self.arrays.items()}
 
     def _only_device(self) -> int | None:
         found = {a.device: self.names[i] for i, a in self.arrays.items() if a.device is not None}

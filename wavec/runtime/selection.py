@@ -18,7 +18,6 @@ from typing import (
     get_type_hints,
 )
 
-from wavec.backends import BACKENDS
 from wavec.errors import Unsupported
 from wavec.literals import parse_assignments
 from wavec.runtime import history
@@ -27,6 +26,8 @@ from wavec.targets import DEFAULT_TARGET, TARGET_NAMES
 
 if TYPE_CHECKING:
     from wavec.emulator.settings import Settings
+
+BACKENDS = ("hip", "emulator", "cpu", "reference")
 
 
 class Selection(NamedTuple):

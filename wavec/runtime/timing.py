@@ -31,11 +31,9 @@ def time_launches(launches: Sequence[Launch], warm_up: int = WARM_UP, repeats: i
         raise LaunchError("the problem is empty: there is nothing to time")
     device = launches[0].gpu("hip")
     assert device is not None
-    arrays = [array for launch in launches for array in launch.host_arrays(launch.values)]
+    arrays = [array for launch in launches for array in launch.host_arrays()]
     with Staging(arrays, device, NULL_STREAM) as staging, ExitStack() as cleanup:
-        steps = [
-            (launch.dispatch(device), launch.staged_values(launch.values, staging)) for launch in launches
-        ]
+        steps = [(launch.dispatch(device), launch.staged_values(staging)) for launch in launches]
         events = []
         for _ in range(repeats * len(steps) + 1):
             events.append(call("hipEventCreate"))

@@ -59,7 +59,7 @@ def build(
         programs.setdefault(job.entry, entry).files.append(name)
         make_folder((folder / name).parent)
         write_atomically(folder / name, hsaco)
-    registries = {(target, stage.registry) for target, stage in stages if stage.registry}
+    registries = {(target, stage.row.registry) for target, stage in stages if stage.row}
     files = [*jobs, *_write_registries(folder, registries)]
     manifest = {
         "version": bundle.VERSION,

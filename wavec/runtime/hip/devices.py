@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from wavec.errors import LaunchError
+from wavec.errors import LaunchError, Unsupported
 from wavec.runtime.hip.api import call
 from wavec.targets import TARGET_NAMES
 
@@ -54,6 +54,17 @@ def device(number: int | None = None) -> Device:
 
 def matching(target: str) -> int | None:
     return next((each.number for each in _current_first() if each.target == target), None)
+
+
+def for_backend(backend: str | None, target: str, action: str) -> int | None:
+    """The GPU that runs code for `target` under this back end, or None for the emulator."""
+    if backend not in (None, "hip", "emulator"):
+        reason = "it computes wavec.ops on the host; code objects run on hip or the emulator"
+        raise Unsupported(f"cannot {action}", {backend: reason})
+    number = None if backend == "emulator" else matching(target)
+    if number is None and backend == "hip":
+        raise Unsupported(f"cannot {action}", {"hip": missing() or f"no GPU here is a {target}"})
+    return number
 
 
 @contextmanager

@@ -51,11 +51,11 @@ class _LibraryKernel(Subject):
         case = library_case(source, request.defines, large=True)
         self._target = target
         stage = named_stage(kernel_stages(case, target), source)
-        if not (stage.registry and stage.row):
+        if stage.row is None:
             raise UsageError(f"the stage {stage.name} has no registry, and so nothing to tune")
-        self._registry = stage.registry
+        self._registry = stage.row.registry
         self._columns = list(stage.candidates)
-        self._row = {**stage.row.values, **stage.key}
+        self._row = {**stage.row.values, **stage.row.served}
         self._row |= {name: value for name, value in case.overrides.items() if name in stage.candidates}
         self.space = {
             name: list(dict.fromkeys([self._row[name], *values]))

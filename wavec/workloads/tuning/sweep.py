@@ -56,7 +56,8 @@ def tune(
     target = checked_target(request.target)
     subject = subject_for(request, target)
     candidates = _candidates(subject.searched(space or {}))
-    gpu = _gpu(target)
+    number = devices.for_backend(current().backend, target, "tune")
+    gpu = None if number is None else devices.device(number)
     make_folder(folder)
     unit = "microseconds" if gpu else "modelled microseconds"
     measure = identity().digest, split_options({})[0], gpu and gpu[1:], unit
@@ -73,17 +74,6 @@ def tune(
         faults = [f"  {describe(trial.candidate)}: {trial.fault}" for trial in trials[:5]]
         raise Error("\n".join([f"none of the {len(trials)} candidates is right; the first are", *faults]))
     return Sweep(trials, unit, len(candidates) - len(jobs), subject.write_row(folder, trials[0].candidate))
-
-
-def _gpu(target: str) -> devices.Device | None:
-    backend = current().backend
-    number = devices.matching(target) if backend in (None, "hip") else None
-    if number is None and backend not in (None, "emulator"):
-        reason = (
-            (devices.missing() or f"no GPU here is a {target}") if backend == "hip" else "it runs no kernels"
-        )
-        raise Unsupported("cannot tune", {str(backend): reason})
-    return None if number is None else devices.device(number)
 
 
 def _candidates(space: Space) -> list[dict[str, Any]]:
