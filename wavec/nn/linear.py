@@ -11,6 +11,8 @@ from wavec.errors import Unsupported
 from wavec.ops.mx_storage import stored_codes, stored_scales
 from wavec.references.mx import BLOCK, FORMATS
 
+_FORMAT_KEY = "_extra_state"  # torch's name for state that is no attribute, which its checkpoints know
+
 
 class MXLinear(torch.nn.Module):  # type: ignore[misc]
     """`weight` holds the codes and `weight_scale` their scales. A new layer's are zero, for loading into."""
@@ -62,15 +64,25 @@ class MXLinear(torch.nn.Module):  # type: ignore[misc]
         return ops.grouped_mx_linear(input, *weights, offsets, *options, rows)
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        """FP8 codes have a plain weight's shape, so a loader might cast them. As typed blocks they do not."""
+        """The state shows its format, so that it loads into no other kind of layer."""
         super()._save_to_state_dict(state, prefix, keep_vars)
-        if FORMATS[self.format].bits == 8:
+        if FORMATS[self.format].bits == 6:  # both formats have one shape, and torch has a type for neither
+            state[prefix + _FORMAT_KEY] = torch.tensor(
+                [*self.format.encode()], dtype=torch.uint8, device="cpu"
+            )
+        if FORMATS[self.format].bits == 8:  # a plain weight has the shape of these codes, but not of blocks
             codes = state[f"{prefix}weight"].view(getattr(torch, FORMATS[self.format].dtype))
             state[f"{prefix}weight"] = codes.unflatten(-1, (-1, BLOCK))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """torch would cast the numbers of a typed tensor to `uint8`, where its bytes are meant."""
-        codes, scales = f"{prefix}weight", f"{prefix}weight_scale"
+        codes, scales, name = (
+            f"{prefix}weight",
+            f"{prefix}weight_scale",
+            state.pop(prefix + _FORMAT_KEY, None),
+        )
+        if name is not None and not name.is_meta and (saved := bytes(name.tolist()).decode()) != self.format:
+            raise Unsupported(f"the codes in {codes} are {saved}, but the layer is {self.format}")
         with torch.no_grad():  # each may come alone, in a shard of a checkpoint
             if codes in state:
                 state[codes], _ = stored_codes(state[codes], self.format, self.weight.ndim)

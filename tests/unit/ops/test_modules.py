@@ -110,3 +110,20 @@ def test_an_fp8_state_loads_into_no_other_kind_of_layer():
         wavec.nn.MXLinear(64, 5, format="fp8_e4m3").load_state_dict(layer.state_dict())
     with pytest.raises(RuntimeError, match="size mismatch"):
         linear.load_state_dict(layer.state_dict(), strict=False)
+
+
+@pytest.mark.parametrize("other", ["fp6_e3m2", "fp4"])
+def test_an_fp6_state_loads_only_into_its_own_format(other):
+    def model(format):
+        return torch.nn.Sequential(wavec.nn.MXLinear(64, 5, format=format))
+
+    saved, x = wavec.nn.convert(torch.nn.Sequential(torch.nn.Linear(64, 5)), "fp6_e2m3"), torch.randn(3, 64)
+    wrong = model(other)
+    with pytest.raises(wavec.Unsupported, match=f"0.weight are fp6_e2m3, but the layer is {other}"):
+        wrong.load_state_dict(saved.state_dict(), strict=False)
+    assert not wrong[0].weight.any()
+    plain = dict(saved.named_buffers()) | dict(saved.named_parameters())
+    for state in (saved.state_dict(), plain):
+        right = model("fp6_e2m3")
+        right.load_state_dict(state)
+        assert torch.equal(right(x), saved(x))
