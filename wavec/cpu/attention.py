@@ -162,6 +162,8 @@ class Tile:
 def forward(
     attention: Attention, q: Array, k: Array, v: Array, out: Array, lse: Array, rounding: str
 ) -> None:
+    if not q.size:
+        return
     tiling = Tiling(attention, q, k)
 
     def attend(at: Queries) -> None:
@@ -190,6 +192,9 @@ def backward(
     """Fill `gradients` (dq, dk, dv) from `saved` (do, q, k, v, o, lse, dlse)."""
     do, q, k, v, o, lse, dlse = saved
     dq, dk, dv = gradients
+    if not q.size:
+        dk[...] = dv[...] = 0
+        return
     tiling, dtype = Tiling(attention, q, k), working_type(q)
     sink_terms = np.zeros(lse.shape if attention.dsinks is not None else ())
 

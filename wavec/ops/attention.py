@@ -260,8 +260,8 @@ def _options(
             bool(extras.get("atomic32", True)),
             bool(deterministic),
         )
-    except (TypeError, ValueError) as error:
-        wanted = "dropout_p, the scale, softcap and max_seqlen must be numbers, and window_size a pair"
+    except (TypeError, ValueError, OverflowError) as error:
+        wanted = "max_seqlen must be an integer, and window_size a pair of them"
         raise Unsupported(f"attention: {wanted} ({error})") from None
 
 
@@ -357,7 +357,7 @@ def _as_four_axes(
         tensor = library.broadcast_to(tensor, (*batch, found, count // max(found, 1), *matrix))
         return tensor.reshape((math.prod(batch), count, *matrix))
 
-    if mask is not None and len(batch) > 1 and mask.ndim > 3:
+    if mask is not None and len(batch) > 1 and len(shape_of(mask)) > 3:
         shape = (1,) * (rank - mask.ndim) + tuple(mask.shape)
         if len(shape) > rank or any(size not in (1, full) for size, full in zip(shape, batch, strict=False)):
             raise Unsupported(f"attention: attn_mask {tuple(mask.shape)} does not broadcast to batch {batch}")

@@ -39,7 +39,10 @@ def number(name: str, value: Any) -> float:
             f"{name} is taken as a number, so it would get no gradient: pass {name}.detach(), "
             "or apply it to the inputs with torch's own ops"
         )
-    return float(value)
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise Unsupported(f"{name} must be a number, not {value!r}") from None
 
 
 def integer(value: Any) -> int:

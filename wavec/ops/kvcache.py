@@ -56,8 +56,8 @@ def flash_attn_with_kvcache(
         scale = None if softmax_scale is None else number("softmax_scale", softmax_scale)
         numbers = scale, int(left), 0 if causal else int(right), number("softcap", softcap)
         splits = int(num_splits)
-    except (TypeError, ValueError) as error:
-        wanted = "softmax_scale, softcap and num_splits must be numbers, and window_size a pair"
+    except (TypeError, ValueError, OverflowError) as error:
+        wanted = "num_splits must be an integer, and window_size a pair of them"
         raise Unsupported(f"attention: {wanted} ({error})") from None
     if isinstance(cache_seqlens, int | np.integer):
         cache_seqlens = _checked_length(integer(cache_seqlens), k, k_cache, block_table)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from wavec.errors import Unsupported
 from wavec.plans.buffers import dtype_name
 from wavec.plans.library import OPS
-from wavec.plans.nodes import Application, Dataflow, Value
+from wavec.plans.nodes import Application, Dataflow, Value, whole_numbers
 from wavec.plans.op import FLOATS, FP8, Op
 from wavec.plans.plan import Plan, choose_plan
 from wavec.plans.views import BY_VALUE, WORKSPACE, TensorSpec, View
@@ -25,7 +25,7 @@ class Graph:
 
     def tensor(self, name: str, shape: Sequence[int], dtype: Any) -> Value:
         """An input. Its strides are those of the buffer given at each run."""
-        spec = TensorSpec(tuple(map(int, shape)), dtype_name(dtype))
+        spec = TensorSpec(whole_numbers(shape, f"the sizes of {name}"), dtype_name(dtype))
         if spec.dtype not in DTYPES or min(spec.shape, default=0) < 0:
             raise Unsupported(f"no op takes {name} with the shape {spec.shape} and the type {spec.dtype}")
         return self.input(View.contiguous(name, spec))
@@ -95,7 +95,11 @@ class Graph:
         return {name: value.spec for name, value in values.items()}
 
     def _claim(self, name: str) -> None:
-        if not name.isidentifier() or name in (WORKSPACE, *self._inputs, *self._outputs):
+        if not (isinstance(name, str) and name.isidentifier()) or name in (
+            WORKSPACE,
+            *self._inputs,
+            *self._outputs,
+        ):
             raise Unsupported(f"the name {name!r} is taken, or cannot be a keyword")
 
 

@@ -89,7 +89,7 @@ class StageList:
             return
         for parameter, view in arguments.items():
             if isinstance(view, View) and max(view.shape, default=0) > LONGEST_AXIS:
-                raise Unsupported(f"{name}: an index into {parameter} {view.shape} would overflow 32 bits")
+                raise Unsupported(f"{name}: an index of {parameter} {view.shape} would overflow 32 bits")
         if any(size > limit for size, limit in zip((x, y, z), LARGEST_GRID, strict=True)):
             raise Unsupported(f"{name}: the grid {(x, y, z)} is too large; the largest is {LARGEST_GRID}")
         options = {key: value for key, value in self.request.overrides.items() if key in OPTION_NAMES}

@@ -1,6 +1,7 @@
 """What a graph is made of."""
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,13 @@ from typing import Any, NamedTuple
 from wavec.errors import Unsupported
 from wavec.plans.op import Op
 from wavec.plans.views import TensorSpec, View
+
+
+def whole_numbers(given: Any, what: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, given))
+    except TypeError:
+        raise Unsupported(f"{what} must be whole numbers, not {given!r}") from None
 
 
 @dataclass(frozen=True)
@@ -23,11 +31,13 @@ class Value:
         return self.spec.shape
 
     def reshape(self, *shape: int) -> "Value":
+        shape = whole_numbers(shape, "the arguments of reshape")
         if min(shape, default=0) < 0 or math.prod(shape) != math.prod(self.shape):
             raise Unsupported(f"cannot reshape {self.buffer} from {self.shape} to {shape}")
         return Value(self.buffer, self.spec._replace(shape=shape), (*self.steps, ("reshape", shape)))
 
     def permute(self, *axes: int) -> "Value":
+        axes = whole_numbers(axes, "the arguments of permute")
         if sorted(axes) != list(range(len(self.shape))):
             raise Unsupported(f"{axes} is not an order of the axes of {self.buffer} {self.shape}")
         spec = self.spec._replace(shape=tuple(self.shape[axis] for axis in axes))

@@ -57,11 +57,12 @@ class Repeats(Generic[Prepared]):
         self._tensor_types.update(type(arg) for arg in args if is_torch_tensor(arg))
         if self._count >= self._limit:
             self._count, self._entries, self._latest = 0, {}, {}
+        values: list[Any] = []
         try:
             key, values = self._key(kind, args)
             entry = self._entries.get(key)
         except TypeError:  # an argument or a kind that no key can hold
-            return []
+            return values
         self._count += 1
         entry = self._entries[key] = entry or _Entry(Guard.of(args), _pairs(args, written), {})
         entry.by_overlap[_overlaps(entry.pairs, values)] = prepared

@@ -74,6 +74,12 @@ CODES, SCALES = np.zeros((2, 32), np.uint8), np.zeros((2, 2), np.uint8)
         (lambda: ops.flash_attn_varlen_func(*[PACKED] * 3, BOUNDS, BOUNDS * 2, 9, 18), "at most 9"),
         (lambda: ops.flash_attn_varlen_func(*[PACKED] * 3, BOUNDS[::-1], BOUNDS, 9, 9), "must rise"),
         (lambda: ops.flash_attn_func(Q, Q, Q, window_size=3), "window_size a pair"),
+        (lambda: ops.flash_attn_func(Q, Q, Q, window_size=(np.inf, 0)), "window_size a pair"),
+        (lambda: ops.flash_attn_with_kvcache(Q, Q, Q, window_size=(np.inf, 0)), "window_size a pair"),
+        (lambda: ops.flash_attn_func(Q, Q, Q, 0.5, softcap="high"), "softcap must be a number"),
+        (lambda: ops.flex_attention(Q, Q, Q, scale=[1, 2]), "scale must be a number"),
+        (lambda: ops.scaled_dot_product_attention(*[Q[None]] * 3, [[True]]), "not list"),
+        (lambda: ops.rms_norm(Q, 8, eps="small"), "eps must be a number"),
         (lambda: ops.rms_norm(Q, (4, 8)), "does not end with"),
         (lambda: ops.rms_norm(Q, 8, normal(6)), "weight must have shape"),
         (lambda: ops.rms_norm_backward(Q, Q, normal(8), normal(4)), "each of 24 rows"),
@@ -86,6 +92,19 @@ CODES, SCALES = np.zeros((2, 32), np.uint8), np.zeros((2, 2), np.uint8)
 def test_bad_input_is_refused_with_its_cause(call, reason):
     with pytest.raises(wavec.Unsupported, match=reason):
         call()
+
+
+def test_keys_that_no_head_reads_have_no_gradient():
+    q = Q[:, :, :0]
+    out, lse, _ = ops.flash_attn_func(q, Q, Q, return_attn_probs=True)
+    dq, dk, dv = ops.attention_backward(out, q, Q, Q, out, lse)
+    assert out.shape == dq.shape == q.shape and not dk.any() and not dv.any()
+
+
+def test_an_op_runs_under_settings_that_cannot_be_hashed():
+    with wavec.use(workgroups=[[0, 0, 0]]):
+        y = ops.rms_norm(Q, 8)
+    assert_array_equal(y, ops.rms_norm(Q, 8))
 
 
 def test_a_misspelt_keyword_is_an_error():

@@ -76,6 +76,11 @@ def test_wrong_graphs_are_refused():
         (lambda: graph.output(y=x), "must be an op's result"),
         (lambda: graph.rms_norm(wavec.Graph().tensor("z", (4,), "float32")), "tensor of this graph"),
         (lambda: x.reshape(5, 6), "cannot reshape"),
+        (lambda: graph.tensor("y", (2.5,), "float32"), "sizes of y must be whole numbers"),
+        (lambda: graph.tensor("y", 2, "float32"), "sizes of y must be whole numbers"),
+        (lambda: graph.integer(3), "cannot be a keyword"),
+        (lambda: x.reshape((8, 4)), "reshape must be whole numbers"),
+        (lambda: x.permute(1.0, 0), "permute must be whole numbers"),
         (graph.backends, "no output"),
     ]:
         with pytest.raises(wavec.Unsupported, match=cause):

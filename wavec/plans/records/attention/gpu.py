@@ -175,7 +175,7 @@ def _check_limits(op: AttentionOp, target: str, largest_dim: int) -> None:
     dim = max(sizes.dim, sizes.value_dim)
     op.require(dim <= largest_dim, f"the head dimension {dim} is over {largest_dim}")
     length = max(sizes.queries, sizes.keys)
-    op.require(length <= LONGEST_SEQUENCE, f"an offset into {length} tokens would overflow 32 bits")
+    op.require(length <= LONGEST_SEQUENCE, f"an offset among {length} tokens would overflow 32 bits")
     for name, spec in op.inputs.items():
         is_served = spec.dtype != "float64" or name in CAPTURED
         op.require(is_served, f"no kernel takes a {name.removesuffix('s')} in float64")

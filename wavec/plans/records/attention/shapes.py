@@ -184,7 +184,7 @@ class AttentionOp(Op[AttentionOptions]):
             self.require(min(self.options.block_queries, self.options.block_keys) > 0, "a block is empty")
             self.expect_broadcast(name, self._shape_of_list(name), ("int32", "int64"))
         for name in ("seed", "offset") if self.options.dropout_p else ():
-            self.require(name in self.inputs, f"dropout needs the {name} of its mask")
+            self.require(name in self.inputs, f"dropout needs the {name} of its random numbers")
             shape = self.given(name, (BY_VALUE.dtype, "int64", "uint64")).shape
             self.require(math.prod(shape) == 1, f"{name} must have one element, not shape {shape}")
 
