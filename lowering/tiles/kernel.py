@@ -66,6 +66,12 @@ def consumers(sources: Iterable[ir.Operation]) -> set[ir.Operation]:
     return {op for op in seen if not ops.Rearrangement.matches(op)}
 
 
+def is_dequantized_factor(op: ir.Operation) -> bool:
+    """Whether an op widens scaled codes, for nothing but one MMA of its own block."""
+    readers = consumers([op]) if op.name == "arith.scaling_extf" else set()
+    return len(readers) == 1 and all(ops.Mma.matches(each) and each.block == op.block for each in readers)
+
+
 def before_lds(tile: ir.Value) -> ir.Value | None:
     """The tile in registers that another is a copy of, by way of LDS."""
     share = (read := ops.Read.defining(tile)) and ops.Share.defining(read.tile)

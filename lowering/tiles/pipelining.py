@@ -23,7 +23,13 @@ from wavec.dialect.definition import Effect, Op, has_effect
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.expansion import Pipeline, Stage
-from wavec.lowering.tiles.kernel import alias_classes, consumers, erase_dead_ops, wave_count
+from wavec.lowering.tiles.kernel import (
+    alias_classes,
+    consumers,
+    erase_dead_ops,
+    is_dequantized_factor,
+    wave_count,
+)
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.budget import SIMDS
@@ -196,7 +202,8 @@ class _Policy:
         indices = pipeline.sources(operand for fetch in self.fetches for operand in fetch.op.operands)
         for fetch in (fetch for fetch in loads if fetch.op not in indices):
             if not fetch.rings:  # after its last use, the next tile can take the registers of this one
-                unused = self._after({fetch.op, *consumers([fetch.op])})
+                readers = consumers([fetch.op])
+                unused = self._after({fetch.op, *readers, *consumers(filter(is_dequantized_factor, readers))})
                 has_own = _is_small(fetch.op) and not ops.Load.of(fetch.op).prefetch
                 pipeline.assign(fetch.op, Stage(1), first if has_own else unused)
                 continue

@@ -21,6 +21,7 @@ from wavec.lowering.tiles.distribute.fragments import (
 from wavec.lowering.tiles.distribute.rare import before_broadcasts
 from wavec.lowering.tiles.distribute.thread import Thread, lower
 from wavec.lowering.tiles.distribute.vectors import Place
+from wavec.lowering.tiles.kernel import is_dequantized_factor
 
 
 def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
@@ -33,12 +34,17 @@ def elementwise(thread: Thread, op: ir.Operation) -> list[Fragment]:
     operands = _rebased_comparison(thread, op, layout) or [
         thread.fragments.get(operand, operand) for operand in op.operands
     ]
-    done = []
-    for first in layout.chunks:
+
+    @functools.cache
+    def results(first: Coordinate) -> list[ir.Value]:
         inputs = [_unpacked(each, layout, first) if isinstance(each, Fragment) else each for each in operands]
-        done.append(list(map(vectors.packed, create(op.name, inputs, result_types, attributes).results)))
+        with op.location:
+            return list(map(vectors.packed, create(op.name, inputs, result_types, attributes).results))
+
+    if is_dequantized_factor(op):  # just before each MFMA, so that few registers hold wide values
+        return [ChunkedFragment(elements[0], layout, lambda first: results(first)[0])]
     return [
-        of_chunks(element, layout, [results[number] for results in done])
+        of_chunks(element, layout, [results(first)[number] for first in layout.chunks])
         for number, element in enumerate(elements)
     ]
 

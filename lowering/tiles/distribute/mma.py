@@ -3,8 +3,8 @@
 import functools
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import constant, defining_name, value
-from wavec.dialect.layout import Coordinate, Digit
+from wavec.dialect.build import constant, defining_name, definition, value
+from wavec.dialect.layout import Coordinate, Digit, log2
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK
 from wavec.lowering.tiles import matrix
@@ -12,11 +12,13 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
 from wavec.lowering.tiles.distribute.shared_memory import lazy_read
 from wavec.lowering.tiles.distribute.thread import Thread, lower
+from wavec.lowering.tiles.kernel import is_dequantized_factor
 from wavec.lowering.tiles.matrix import ACCUMULATOR, SCALES_PER_REGISTER, A, B, MmaPlan
 from wavec.lowering.tiles.numbering import numbered
 from wavec.lowering.tiles.shared_access import SharedView
 
 _UNIT_SCALE = 127
+_MOST_HELD = 64  # registers
 
 
 @lower.register
@@ -67,21 +69,32 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
     is_scaled = plan.depth == matrix.SCALED_DEPTH
     name = "amdgpu.scaled_mfma" if is_scaled else "amdgpu.mfma"
     sums = fragments[ACCUMULATOR].chunks(plan.result)
-    # A prefetched operand's registers are refilled as they fall free, which this order spreads evenly.
-    outer = B if _is_prefetched(mma.b) and not _is_prefetched(mma.a) else A
-    chunks = sorted(enumerate(plan.result.chunks), key=lambda chunk: chunk[1][outer])
-    for k in layouts[A].positions(1, [Digit(1, step) for step in (*plan.k_vector, *plan.k_lanes)]):
-        for number, first in chunks:
-            inputs = [
-                *(operand(position, coordinate(position, first, k)) for position in order),
-                sums[number],
-            ]
-            if is_scaled:
-                registers, picks = zip(*(scale(at, first, k) for at in order), strict=True)
-                inputs += registers
-                attributes["scalesIdxA"], attributes["scalesIdxB"] = picks
-            sums[number] = value(name, inputs, sums[number].type, **attributes)
+    for number, k in _order(plan):
+        first = plan.result.chunks[number]
+        inputs = [*(operand(position, coordinate(position, first, k)) for position in order), sums[number]]
+        if is_scaled:
+            registers, picks = zip(*(scale(at, first, k) for at in order), strict=True)
+            inputs += registers
+            attributes["scalesIdxA"], attributes["scalesIdxB"] = picks
+        sums[number] = value(name, inputs, sums[number].type, **attributes)
     return of_chunks(types.element_of(mma.result), plan.result, sums)
+
+
+def _order(plan: MmaPlan) -> list[tuple[int, int]]:
+    """The MFMAs, each as the number of its chunk of the result and its place along K.
+
+    A prefetched operand's registers are refilled as they fall free, which this order spreads evenly. One load
+    of codes serves several steps along K, so those run together, while registers hold that much of A.
+    """
+    mma, left, chunks = plan.mma, plan.operand(A), plan.result.chunks
+    steps = list(left.positions(1, [Digit(1, step) for step in (*plan.k_vector, *plan.k_lanes)]))
+    outer, together = B if _is_prefetched(mma.b) and not _is_prefetched(mma.a) else A, 1
+    if (source := definition(SharedView(mma.b).root)) and is_dequantized_factor(source):
+        held = left.elements_per_thread * types.bits_of(mma.a) // 32
+        outer, together = B, 1 << log2(max(len(steps) * _MOST_HELD // held, 1))
+    mfmas = [(number, step) for step in range(len(steps)) for number in range(len(chunks))]
+    mfmas.sort(key=lambda mfma: (mfma[1] // together, chunks[mfma[0]][outer]))
+    return [(number, steps[step]) for number, step in mfmas]
 
 
 def _is_prefetched(factor: ir.Value) -> bool:
