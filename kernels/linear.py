@@ -8,6 +8,7 @@ from wavec.kernels.linear_range import Shift, shift_into
 from wavec.references.mx import BLOCK
 
 _MMA_ROWS = 16
+_PADDING = 16  # bytes after each row of scales in LDS, against bank conflicts
 _SCALES_AT_ONCE = 8192  # whose range a workgroup finds
 _ROWS_OF_TILES = 4  # that run together, and so share weights in L2
 
@@ -22,33 +23,35 @@ class Part(NamedTuple):
     expert: Any
 
 
-def part_of(out: wl.View, offsets: wl.View | None, shape: tuple[int, int], places: Any, groups: int) -> Part:
+def part_of(out: wl.View, height: int, width: Any) -> Part:
+    """The first loads wait for this, so a single row of tiles is spared the divisions."""
+    (rows, columns), tile, column = out.shape[-2:], 0, wl.workgroup()
+    if rows > height:
+        tile, column = wl.grouped_tile(wl.cdiv(rows, height), wl.cdiv(columns, width), _ROWS_OF_TILES)
+    return Part(tile * height, rows, column * width, column * width + width, None)
+
+
+def part_of_mixture(out: wl.View, offsets: wl.View, shape: tuple[int, int], places: Any, groups: int) -> Part:
     """The grid has room for any offsets, and the workgroups that are left over get no rows.
 
     The rows past the last offset form one more group, whose expert does not exist. Tiles are narrowed so that
     they fill rounds of `places` workgroups.
     """
     (rows, columns), height = out.shape[-2:], shape[0]
-    down = wl.cdiv(rows, height)
-    if offsets is not None:
-        starts, stops = (wl.clamp(wl.load(offsets.tile(at, (groups,))), 0, rows) for at in (-1, 0))
-        ends = wl.cumsum(wl.cdiv(wl.maximum(stops - starts, 0), height), 0)
-        down = ends[-1] + wl.cdiv(rows - wl.clamp(offsets[offsets.shape[0] - 1], 0, rows), height)
+    starts, stops = (wl.clamp(wl.load(offsets.tile(at, (groups,))), 0, rows) for at in (-1, 0))
+    ends = wl.cumsum(wl.cdiv(wl.maximum(stops - starts, 0), height), 0)
+    down = ends[-1] + wl.cdiv(rows - wl.clamp(offsets[offsets.shape[0] - 1], 0, rows), height)
     down, columns = down.to(wl.u32), columns.to(wl.u32)
     width = wl.full((), shape[1], wl.u32)
     if places is not None:
-        width = orders.balanced_width(
-            columns, shape[1], down * wl.workgroups(1).to(wl.u32), places.to(wl.u32)
-        )
+        width = orders.balanced_width(columns, shape[1], down, places.to(wl.u32))
     across, number = wl.cdiv(columns, width), wl.workgroup().to(wl.u32)
     is_busy = number < down * across
     number = orders.by_chiplet(number, down * across, wl.chiplets(), wl.minimum)
     tile, column = wl.grouped_tile(down, across, _ROWS_OF_TILES, number)
-    row, stop, expert, width = tile * height, rows, None, width.to(column.dtype)
-    if offsets is not None:
-        expert = wl.minimum((ends <= tile).sum(), offsets.shape[0])
-        row = wl.clamp(offsets[expert - 1], 0, rows) + (tile - wl.where(ends <= tile, ends, 0).max()) * height
-        stop = wl.minimum(wl.load(offsets.at(expert), other=rows), rows)
+    expert, width = wl.minimum((ends <= tile).sum(), offsets.shape[0]), width.to(column.dtype)
+    row = wl.clamp(offsets[expert - 1], 0, rows) + (tile - wl.where(ends <= tile, ends, 0).max()) * height
+    stop = wl.minimum(wl.load(offsets.at(expert), other=rows), rows)
     return Part(row, wl.where(is_busy, stop, row), column * width, column * width + width, expert)
 
 
@@ -89,9 +92,11 @@ class Loop(NamedTuple):
         if span <= self.depth:
             total = self._added(total, x, weight, first, stop, None)
         else:
-            kept = wl.lds_array((weight.height, blocks + blocks // 8), wl.u8)  # padded against bank conflicts
+            weight = weight._replace(scales=weight.scales[:, : stop // BLOCK])
             for start in range(first, stop, span):
-                wl.store(kept.tile(0, 0, (weight.height, blocks)), wl.load(weight.scale_window(start, span)))
+                scales = wl.load(weight.scale_window(start, span))  # under way while the array is zeroed
+                kept = wl.lds_array((weight.height, blocks + _PADDING), wl.u8)
+                wl.store(kept.tile(0, 0, scales.shape), scales)
                 total = self._added(total, x, weight, start, wl.minimum(start + span, stop), kept)
         return self.shift.undone(total.sum(0, keepdims=False)[: x.height])
 
@@ -136,6 +141,8 @@ def linear(
     rows: wl.Tensor,
     out: wl.Tensor,
     places: wl.i32,
+    width: wl.i32,
+    steps: wl.i32,
     FORMAT: wl.Const = wl.fp4,
     X_FORMAT: wl.Const = wl.fp4,
     GROUPS: wl.Const = 64,
@@ -150,16 +157,21 @@ def linear(
     SPAN: wl.Const = 1,
     HEIGHTS: wl.Const = 1,
 ) -> None:
-    """`out = x @ weight.T + bias`. With three axes, `out` has a result for each split of K.
+    """`out = x @ weight.T + bias`. With three axes, `out` has a result for each `steps` of `BLOCK_K`.
 
-    A tile may be narrower than `BLOCK_N`, so that every compute unit loads an equal share of the weights.
+    A tile may be narrower than `BLOCK_N`, so that every compute unit loads an equal share of the weights: it
+    has `width` columns, or in a mixture as many as suit `places` workgroups.
     """
-    part = part_of(out, offsets, (BLOCK_M, BLOCK_N), places, GROUPS)
+    if offsets is None:
+        part = part_of(out, BLOCK_M, width // orders.WIDTH_STEP * orders.WIDTH_STEP)
+    else:
+        part = part_of_mixture(out, offsets, (BLOCK_M, BLOCK_N), places, GROUPS)
     if part.row >= part.stop:
         return
     first, stop = 0, weight_scale.shape[-1] * BLOCK
     if out.ndim == 3:
-        out, (first, stop) = out[wl.workgroup(1)], wl.split_of(first, stop, BLOCK_K)
+        out, first = out[wl.workgroup(1)], wl.maximum(wl.workgroup(1) * steps * BLOCK_K, 0)
+        stop = wl.minimum(first + steps * BLOCK_K, stop)
     if offsets is not None:
         stop = wl.where(part.expert < weight.shape[0], stop, 0)
         weight, weight_scale, bias = (
@@ -211,7 +223,10 @@ def linear_backward(
     SIDE: wl.Const = 128,
 ) -> None:
     """`dx = dy @ weight`. The codes are packed across the sum, so they are dequantised into LDS."""
-    part = part_of(dx, offsets, (SIDE, SIDE), None, GROUPS)
+    if offsets is None:
+        part = part_of(dx, SIDE, SIDE)
+    else:
+        part = part_of_mixture(dx, offsets, (SIDE, SIDE), None, GROUPS)
     stop, block, blocks = dy.shape[1], part.column // BLOCK, SIDE // BLOCK
     if part.row >= part.stop:
         return

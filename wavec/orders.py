@@ -7,6 +7,8 @@ numbers. No intermediate value exceeds the number of workgroups, unless it is a 
 from collections.abc import Callable
 from typing import Any
 
+WIDTH_STEP = 8  # columns, which keep stores wide
+
 Minimum = Callable[[Any, Any], Any]
 
 
@@ -35,8 +37,8 @@ def in_groups(number: Any, rows: Any, columns: Any, group: Any, minimum: Minimum
 def balanced_width(columns: Any, widest: int, down: Any, places: Any) -> Any:
     """A width for `down` rows of tiles at which they just fill their last round of `places` workgroups.
 
-    It is a multiple of 8, which keeps stores wide. All the numbers must be positive.
+    It is a multiple of `WIDTH_STEP`. All the numbers must be positive.
     """
     rounds = (down * ((columns + widest - 1) // widest) + places - 1) // places
     across = rounds * places // down
-    return ((columns + across - 1) // across + 7) // 8 * 8
+    return ((columns + across - 1) // across + WIDTH_STEP - 1) // WIDTH_STEP * WIDTH_STEP

@@ -109,15 +109,17 @@ def linear_stages(
     row = launches.row(MX_LINEAR, key | {"depth": max(k, 1), "rows": cdiv(m, experts or 1), "columns": n})
     down = _tiles_down(m, row["ts_m"], experts)
     if offsets:
-        places, parts = launches.workgroups(row), 1
-        tiles = round_up(down * cdiv(n, row["ts_n"]), places)
+        places, parts, width = launches.workgroups(row), 1, row["ts_n"]
+        tiles = round_up(down * cdiv(n, width), places)
     else:
         places, parts = launches.request.topology.compute_units, _splits(launches, row, out, weight)
-        tiles = down * cdiv(n, balanced_width(n, row["ts_n"], down * parts, places))
+        width = balanced_width(n, row["ts_n"], down * parts, places)
+        tiles = down * cdiv(n, width)
     result = out if parts == 1 else launches.allocate((parts, m, n), "float32")
     left = {"x": _along_rows(launches, x.values) if x.format else x.values, "x_scale": x.scales}
-    others = {"bias": bias, "offsets": offsets, "rows": rows, "out": result, "places": places}
-    arguments, constants = _with_weights(launches, weight, experts, {**left, **others})
+    others = {"bias": bias, "offsets": offsets, "rows": rows, "out": result}
+    sizes = {"places": places, "width": width, "steps": cdiv(k, parts * row["ts_k"])}
+    arguments, constants = _with_weights(launches, weight, experts, {**left, **others, **sizes})
     constants |= {"X_FORMAT": x.format} if x.format else {}
     launches.launch("mx_linear", "linear:linear", (tiles, parts), arguments, constants, row, main=True)
     if parts > 1:
