@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from wavec.errors import Unsupported
-from wavec.nn.linear import MXExperts, MXLinear, check_formats
+from wavec.nn.linear import MXExperts, MXLinear
 from wavec.nn.norms import equivalent_norm
+from wavec.ops.mx_storage import check_formats
 from wavec.references.mx import BLOCK
 from wavec.runtime.torch_internals import has_hooks
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wavec import ops
 from wavec.errors import Unsupported
-from wavec.ops.mx_storage import stored_codes, stored_scales
+from wavec.ops.mx_storage import check_formats, stored_codes, stored_scales
 from wavec.references.mx import BLOCK, FORMATS
 
 _FORMAT_KEY = "_extra_state"  # torch's name for state that is no attribute, which its checkpoints know
@@ -28,7 +28,7 @@ class MXLinear(torch.nn.Module):  # type: ignore[misc]
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        check_formats(str(format), activations)
+        check_formats(format or "", activations)
         if in_features % BLOCK:
             raise Unsupported(f"MXLinear: in_features must be a multiple of {BLOCK}, not {in_features}")
         self.in_features, self.out_features = in_features, out_features
@@ -130,12 +130,6 @@ class MXExperts(torch.nn.Module):  # type: ignore[misc]
         outputs = self.down(inner, offsets)
         by_token = torch.empty_like(outputs).index_copy_(0, order, outputs).unflatten(0, top_k_index.shape)
         return (by_token * top_k_weights[..., None]).sum(-2).to(hidden_states.dtype)
-
-
-def check_formats(*formats: str | None) -> None:
-    for format in formats:
-        if format is not None and format not in FORMATS:
-            raise Unsupported(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
 
 
 def _projections(experts: Any) -> tuple[str, str]:

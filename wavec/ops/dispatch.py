@@ -40,9 +40,11 @@ def number(name: str, value: Any) -> float:
             "or apply it to the inputs with torch's own ops"
         )
     try:
-        return float(value)
+        if not isinstance(value, str | bytes):  # which `float` would parse
+            return float(value)
     except (TypeError, ValueError):
-        raise Unsupported(f"{name} must be a number, not {value!r}") from None
+        pass
+    raise Unsupported(f"{name} must be a number, not {value!r}")
 
 
 def integer(value: Any) -> int:

@@ -1,7 +1,7 @@
 """Linear layers whose weights are in an MX format."""
 
 from wavec.ops.dispatch import call
-from wavec.ops.mx_storage import as_mx
+from wavec.ops.mx_storage import as_mx, check_formats
 from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor, not_a_tensor
 from wavec.plans.records.linear import LinearOptions, MXLinear
@@ -51,6 +51,7 @@ def _linear(
     activations: str | None,
     **others: Tensor | None,
 ) -> Tensor:
+    check_formats(activations or None)
     codes, scales, format = as_mx(weight, scales, format)
     inputs = {"x": x, "weight": codes, "weight_scale": scales, **others}
     return call(MXLinear, LinearOptions(format, activations or ""), inputs)[0]

@@ -4,7 +4,14 @@ from typing import Any
 
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call
-from wavec.ops.mx_storage import as_mx, in_type_of, refuse_gradient, stored_codes, stored_scales
+from wavec.ops.mx_storage import (
+    as_mx,
+    check_formats,
+    in_type_of,
+    refuse_gradient,
+    stored_codes,
+    stored_scales,
+)
 from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor, dtype_name, library_of
 from wavec.plans.records.gemm import ScaledMatmul
@@ -24,6 +31,7 @@ def quantize_mx(x: Tensor, format: str = "fp4", scale_rule: str = "floor") -> tu
     `scale_rule` is OCP's `"floor"`, `"round_up"`, under which nothing saturates, or `"even"`.
     """
     refuse_gradient("quantize_mx", x=x)
+    check_formats(format)
     codes, scales = call(Quantize, QuantizeOptions(format, scale_rule), {"x": x})
     return codes, scales
 

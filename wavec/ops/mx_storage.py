@@ -22,6 +22,13 @@ class MXTensor(NamedTuple):
     format: str
 
 
+def check_formats(*formats: object) -> None:
+    """Before any is hashed, as the options of a plan are. None leaves a format open."""
+    for format in formats:
+        if format is not None and not (isinstance(format, str) and format in FORMATS):
+            raise Unsupported(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+
+
 def as_mx(codes: Tensor, scales: Tensor | None = None, format: str | None = None) -> MXTensor:
     """Packed `uint8` codes, `uint8` scales and their format, as views wherever the storage allows.
 
@@ -59,8 +66,7 @@ def stored_scales(scales: Tensor) -> Tensor:
 
 def stored_codes(codes: Tensor, format: str | None, rank: int) -> tuple[Tensor, str]:
     """Codes as `uint8` with `rank` axes, and their format. One more axis must hold the bytes of a block."""
-    if format is not None and format not in FORMATS:
-        raise Unsupported(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    check_formats(format)
     if _is_torchao(codes):
         _check_torchao(codes)
         element = dtype_name(codes.elem_dtype)

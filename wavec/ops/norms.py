@@ -5,7 +5,7 @@ from typing import Any
 
 from wavec.errors import Unsupported
 from wavec.ops.dispatch import call, number, shape_of
-from wavec.ops.mx_storage import refuse_gradient
+from wavec.ops.mx_storage import check_formats, refuse_gradient
 from wavec.ops.naming import named
 from wavec.plans.buffers import Tensor
 from wavec.plans.records.norms import (
@@ -110,5 +110,6 @@ def _options(
     axes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
     if not axes or shape_of(x)[-len(axes) :] != axes:
         raise Unsupported(f"{function}: the shape of the input, {tuple(x.shape)}, does not end with {axes}")
+    check_formats(quantize or None)
     eps = None if eps is None else number("eps", eps)
     return NormOptions(len(axes), eps, True, quantize or "", scale_rule, bool(shuffled))

@@ -80,6 +80,12 @@ CODES, SCALES = np.zeros((2, 32), np.uint8), np.zeros((2, 2), np.uint8)
         (lambda: ops.flex_attention(Q, Q, Q, scale=[1, 2]), "scale must be a number"),
         (lambda: ops.scaled_dot_product_attention(*[Q[None]] * 3, [[True]]), "not list"),
         (lambda: ops.rms_norm(Q, 8, eps="small"), "eps must be a number"),
+        (lambda: ops.layer_norm(Q, 8, eps="1e-5"), "eps must be a number"),
+        (lambda: ops.rms_norm(normal(32), 32, quantize=["fp4"]), "format must be one of"),
+        (lambda: ops.quantize_mx(normal(32), format=["fp4"]), "format must be one of"),
+        (lambda: ops.dequantize_mx(CODES, SCALES, format=["fp4"]), "format must be one of"),
+        (lambda: ops.mx_linear(normal(1, 64), CODES, SCALES, format=["fp4"]), "format must be one of"),
+        (lambda: ops.mx_linear(normal(1, 64), CODES, SCALES, activations=["fp4"]), "format must be one of"),
         (lambda: ops.rms_norm(Q, (4, 8)), "does not end with"),
         (lambda: ops.rms_norm(Q, 8, normal(6)), "weight must have shape"),
         (lambda: ops.rms_norm_backward(Q, Q, normal(8), normal(4)), "each of 24 rows"),
@@ -92,6 +98,15 @@ CODES, SCALES = np.zeros((2, 32), np.uint8), np.zeros((2, 2), np.uint8)
 def test_bad_input_is_refused_with_its_cause(call, reason):
     with pytest.raises(wavec.Unsupported, match=reason):
         call()
+
+
+def test_a_graph_refuses_options_of_the_wrong_type():
+    graph = wavec.Graph()
+    x = graph.tensor("x", (2, 32), "float32")
+    with pytest.raises(wavec.Unsupported, match="format must be one of"):
+        graph.quantize_mx(x, format=["fp4"])
+    with pytest.raises(wavec.Unsupported, match="eps must be a number"):
+        graph.rms_norm(x, eps="1e-5")
 
 
 def test_keys_that_no_head_reads_have_no_gradient():

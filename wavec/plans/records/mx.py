@@ -25,7 +25,7 @@ class QuantizeOptions(NamedTuple):
 
 
 def _block_bytes(op: Op[Any], format: str) -> int:
-    op.require(format in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    op.require(str(format) in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
     return BLOCK * FORMATS[format].bits // 8
 
 

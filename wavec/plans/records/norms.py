@@ -154,6 +154,7 @@ class RMSNormForward(NormOp):
             (*x.shape[:-axes], *(1,) * axes), "float64" if x.dtype == "float64" else "float32"
         )
         self.eps = _EPSILONS[statistic.dtype] if eps is None else eps
+        self.require(not isinstance(eps, str | bytes), f"eps must be a number, not {eps!r}")
         self.require(self.eps >= 0, f"eps must be 0 or positive, not {self.eps}")
         outputs = self._results(x) | dict.fromkeys(self.statistics, statistic)
         if "residual" in self.inputs:
