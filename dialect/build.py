@@ -26,7 +26,7 @@ def create(
     given = attributes and {
         key: to_attribute(item) for key, item in attributes.items() if item is not None and item is not False
     }
-    return ir.Operation.create(name, results, operands, given, regions=regions).operation
+    return ir.Operation.create(name, results, operands, given, None, regions).operation
 
 
 def value(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: Any) -> ir.Value:
@@ -49,31 +49,23 @@ def segments(*sizes: int) -> dict[str, ir.Attribute]:
 
 
 def to_attribute(item: Any) -> ir.Attribute:
-    match item:
-        case True:
-            return ir.UnitAttr.get()
-        case int():
-            return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), item)
-        case str():
-            return ir.StringAttr.get(item)
-        case tuple() | list():
-            return ir.DenseI64ArrayAttr.get(list(item))
-    return item
+    if item is True:
+        return ir.UnitAttr.get()
+    if isinstance(item, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), item)
+    if isinstance(item, (tuple, list)):
+        return ir.DenseI64ArrayAttr.get(list(item))
+    return ir.StringAttr.get(item) if isinstance(item, str) else item
 
 
 def attribute(op: ir.Operation, name: str, default: Any = None) -> Any:
     """An op's attribute as a Python value."""
-    attributes = op.attributes
-    if name not in attributes:
-        return default
-    match found := attributes[name]:
-        case ir.UnitAttr():
-            return True
-        case ir.IntegerAttr() | ir.StringAttr() | ir.FloatAttr() | ir.BoolAttr():
-            return found.value
-        case ir.DenseI64ArrayAttr():
-            return tuple(found)
-    return found
+    kind = type(found := op.attributes.get(name))
+    if kind in (ir.IntegerAttr, ir.StringAttr, ir.FloatAttr, ir.BoolAttr):
+        return found.value
+    if kind is ir.DenseI64ArrayAttr:
+        return tuple(found)
+    return default if found is None else kind is ir.UnitAttr or found
 
 
 def definition(result: ir.Value) -> ir.Operation | None:

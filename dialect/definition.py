@@ -140,21 +140,22 @@ class Op:
     @classmethod
     def of(cls, op: ir.Operation) -> Self:
         """The record of an op of this class, or of a subclass. `Op.of` takes any op."""
-        kind = kind_of(op)
+        kind = _kind_named(op.name)
         assert issubclass(kind, cls)
-        record, operands = object.__new__(kind), list(op.operands) if kind.operand_fields else []
-        arities = tuple(kind.operand_fields.items())
-        fields = {"op": op, **{name: operands[at] for name, at in _places(arities, len(operands)).items()}}
-        if kind.attribute_fields:
-            fields |= {name: attribute(op, name) for name in op.attributes if name in kind.attribute_fields}
+        record, operands = object.__new__(kind), [*op.operands] if kind.operand_fields else []
+        fields = record.__dict__ = {"op": op}
+        for name, at in _places(kind, len(operands)).items():
+            fields[name] = operands[at]
+        for name in op.attributes if kind.attribute_fields else ():
+            if name in kind.attribute_fields:
+                fields[name] = attribute(op, name)
         for name in kind.result_fields:
             fields[name] = (types.shape_of if name == "shape" else types.element_of)(op.result)
-        record.__dict__ = fields
         return record
 
     @classmethod
     def among(cls, ops: Iterable[ir.Operation]) -> list[Self]:
-        return [cls.of(op) for op in ops if issubclass(kind_of(op), cls)]
+        return [cls.of(op) for op in ops if issubclass(_kind_named(op.name), cls)]
 
     @classmethod
     def defining(cls, value: ir.Value) -> Self | None:
@@ -173,12 +174,12 @@ def group_length(operands: Iterable[Operand], total: int) -> int:
 
 
 @functools.cache
-def _places(fields: tuple[tuple[str, Operand], ...], total: int) -> dict[str, int | slice]:
+def _places(kind: type[Op], total: int) -> dict[str, int | slice]:
     """Where each field lies among so many operands. An optional one that is absent is left out."""
-    length = group_length([operand for _, operand in fields], total)
+    length = group_length(kind.operand_fields.values(), total)
     places: dict[str, int | slice] = {}
     position = 0
-    for name, (_, arity) in fields:
+    for name, (_, arity) in kind.operand_fields.items():
         if arity == "*" or position < total:
             places[name] = slice(position, position + length) if arity == "*" else position
         position += length if arity == "*" else 1

@@ -6,13 +6,13 @@ import resource
 import signal
 import subprocess
 import sys
-from importlib.resources import files
 from pathlib import Path
 
 import msgpack
 
 from wavec.emitters.assembler import relocatable
 from wavec.errors import CompileError, Location
+from wavec.files import package_folder
 
 TIME_LIMIT = 30  # seconds
 MEMORY_LIMIT = 1 << 30
@@ -37,7 +37,7 @@ def assemble_file(text: str, target_id: str, filename: str) -> bytes:
 
 
 def _link(elf: bytes, filename: str) -> bytes:
-    lld = str(files("iree") / "compiler" / "_mlir_libs" / "iree-lld")
+    lld = f"{package_folder('iree.compiler')}/_mlir_libs/iree-lld"
     options = ["-flavor", "gnu", "-shared", "--no-undefined", "--threads=1", "/dev/stdin", "-o", "-"]
     return _run("linker", [lld, *options], elf, filename)
 

@@ -56,12 +56,12 @@ def mask_of(operands: Iterable[Operand]) -> int:
 def footprint(instruction: Instruction) -> tuple[int, int]:
     """The registers that an allocated instruction reads and writes, but for the implicit read of EXEC."""
     opcode = instruction.opcode
-    reads, writes = mask_of(instruction.uses), mask_of(instruction.defs)
-    if opcode.reads_m0:
-        reads |= M0
-    if opcode.reads_vcc:
-        reads |= VCC
-    return reads, writes | EXEC if opcode.writes_exec else writes
+    reads, writes = M0 if opcode.reads_m0 else 0, EXEC if opcode.writes_exec else 0
+    for operand in instruction.uses:
+        reads |= _masks.get(operand, 0)
+    for operand in instruction.defs:
+        writes |= _masks.get(operand, 0)
+    return reads | VCC if opcode.reads_vcc else reads, writes
 
 
 def registers_used(function: Function) -> dict[Bank, int]:

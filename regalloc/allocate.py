@@ -85,7 +85,7 @@ def _expect_spills(budget: Budget, bank: Bank, peak: int) -> None:
 def _assign(liveness: Liveness, budget: Budget) -> Shortage | None:
     function, sizes = liveness.function, budget.banks()
     groups, hints = coalesce(liveness, budget.hoists_copies), register_hints(function)
-    counts = {bank: number_slots(groups, bank) for bank in (Bank.LANE, Bank.SCRATCH)}
+    counts = {bank: liveness.peak(bank) and number_slots(groups, bank) for bank in (Bank.LANE, Bank.SCRATCH)}
     for bank in _REGISTER_BANKS:
         count = _pack(liveness, groups, bank, budget, hints)
         if count is None:

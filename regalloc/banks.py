@@ -17,11 +17,11 @@ _ROOM = HEADROOM + GRANULE  # VGPRs that should stay free: for the scheduler, an
 _REUSE = 64  # instructions for which a VGPR copy of an AGPR is kept
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class _Web:
     """Values that are in one bank or the other together."""
 
-    values: list[Value] = field(default_factory=list)
+    values: list[Value]
     pin: Bank | None = None
     accumulates: bool = False
     frequency: int = 0  # of its busiest MFMA
@@ -56,8 +56,9 @@ def choose_banks(function: Function, budget: Budget) -> None:
     vgprs = np.array(liveness.pressure(VGPR))
     if pinned or vgprs.max() > ADDRESSABLE[VGPR] - _ROOM:
         _move_webs(liveness, vgprs, agprs)
+        moved = {value for value in liveness.intervals if value.bank is AGPR}
         for block in function.blocks:
-            _insert_copies(block)
+            _insert_copies(block, moved)
 
 
 def _move_webs(liveness: Liveness, vgprs: np.ndarray, limit: int) -> None:
@@ -94,18 +95,19 @@ def _webs(liveness: Liveness) -> list[_Web]:
 
     def join(*operands: Operand) -> None:
         values = [value for each in operands if type(each) is tuple for value in each if value.bank is VGPR]
-        for value in values:
-            if value not in web_of:
-                web_of[value] = _Web([value])
-        webs = sorted(dict.fromkeys(map(web_of.__getitem__, values)), key=lambda web: -len(web.values))
-        for web in webs[1:]:
-            webs[0].values += web.values
-            web_of.update(dict.fromkeys(web.values, webs[0]))
+        webs = dict.fromkeys(
+            [web_of.get(value) or web_of.setdefault(value, _Web([value])) for value in values]
+        )
+        if len(webs) > 1:
+            largest, *others = sorted(webs, key=lambda web: -len(web.values))
+            joining = [value for web in others for value in web.values]
+            largest.values += joining
+            web_of.update(dict.fromkeys(joining, largest))
 
     fixed = set(function.input_values())
     for block in function.blocks:
         for instruction in block.instructions:
-            uses = [instruction.uses[index] for index in _flexible_uses(instruction)]
+            uses = [*map(instruction.uses.__getitem__, _flexible_uses(instruction))]
             if instruction.opcode.unit is MFMA:
                 join(uses.pop(0))
                 join(uses.pop(0))
@@ -143,7 +145,7 @@ def _weigh(block: Block, frequency: int, web_of: dict[Value, _Web]) -> None:
         web_of[value].copies.append(frequency)
 
 
-def _insert_copies(block: Block) -> None:
+def _insert_copies(block: Block, agprs: set[Value]) -> None:
     instructions: list[Instruction] = []
     in_vgprs: dict[Value, tuple[Value, int]] = {}  # a recent copy, and where it was last used
 
@@ -158,7 +160,7 @@ def _insert_copies(block: Block) -> None:
         return vgpr
 
     for instruction in block.instructions:
-        if any(value.bank is AGPR for value in instruction.reads()):
+        if not agprs.isdisjoint(instruction.reads()):
             flexible = _flexible_uses(instruction)
             instruction.uses = tuple(
                 tuple([read(value, instruction) for value in operand])
@@ -167,7 +169,7 @@ def _insert_copies(block: Block) -> None:
                 for index, operand in enumerate(instruction.uses)
             )
         instructions.append(instruction)
-        if not _defines_flexibly(instruction):
+        if not (agprs.isdisjoint(instruction.writes()) or _defines_flexibly(instruction)):
             results = {value: Value(VGPR) for value in instruction.writes() if value.bank is AGPR}
             for value, vgpr in results.items():
                 instruction.defs = renamed(instruction.defs, {value: vgpr})

@@ -1,6 +1,6 @@
 """Gives each group its registers: first fit, in a few orders, with what did not fit going first next time."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -14,7 +14,7 @@ from wavec.machine.registers import VCC_NUMBER
 from wavec.regalloc.groups import Groups
 from wavec.regalloc.liveness import Interval, Liveness
 
-_CHUNK = 32
+_CHUNK = 16
 _PATIENCE = 3  # attempts in one order that do not halve what is left over
 _EVEN = sum(1 << number for number in range(0, 256, 2))
 _VCC = 1 << VCC_NUMBER
@@ -40,26 +40,24 @@ class _Timeline:
     def take(self, start: int, end: int, registers: int) -> None:
         first, last = start // _CHUNK, (end - 1) // _CHUNK
         at, somewhere = self.at, self.somewhere
-        if first == last:
-            somewhere[first] |= registers
-            for point in range(start, end):
-                at[point] |= registers
-            return
-        for chunk in range(first, last + 1):
-            somewhere[chunk] |= registers
-        if last - first > 1:
+        somewhere[first] |= registers
+        if first != last:
+            somewhere[last] |= registers
             for chunk in range(first + 1, last):
+                somewhere[chunk] |= registers
                 self.throughout[chunk] |= registers
-            at[last * _CHUNK : end] = [mask | registers for mask in at[last * _CHUNK : end]]
+            for point in range(last * _CHUNK, end):
+                at[point] |= registers
             end = (first + 1) * _CHUNK
-        at[start:end] = [mask | registers for mask in at[start:end]]
+        for point in range(start, end):
+            at[point] |= registers
 
 
 @dataclass(slots=True)
 class _Piece:
     """A group, ready to be placed."""
 
-    shape: list[tuple[Interval, int]]  # each interval, and a mask of the offsets taken during it
+    shape: list[tuple[int, int, int]]  # each interval's ends, and a mask of the offsets taken during it
     members: list[tuple[Value, int]]
     width: int
     bases: int  # a mask of the registers that offset 0 may have
@@ -91,7 +89,7 @@ def _pieces(groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> 
             continue
         hint = 1 << hints[value] if value in hints else 0
         if value not in groups.places:
-            shape = [(interval, 1) for interval in intervals]
+            shape = [(start, end, 1) for start, end in intervals]
             pieces.append(_Piece(shape, [(value, 0)], 1, every[1], hint, intervals[0][0], intervals[-1][1]))
             continue
         group = groups.places[value][0]
@@ -112,18 +110,28 @@ def _pieces(groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> 
             hint = hint if fits else 0
         else:
             hint = hint >> groups.places[value][1] - low & bases
-        start, end = min(offsets)[0], max(end for _, end in offsets)
-        pieces.append(_Piece(list(offsets.items()), members, width, bases, hint, start, end))
+        shape = [(start, end, mask) for (start, end), mask in offsets.items()]
+        starts, ends = zip(*offsets, strict=True)
+        pieces.append(_Piece(shape, members, width, bases, hint, min(starts), max(ends)))
     return pieces
+
+
+def _shorten(pieces: list[_Piece]) -> int:
+    """Intervals meet only where one starts, so the timeline has no other points. Returns its length."""
+    points = sorted({start for piece in pieces for start, _, _ in piece.shape})
+    for piece in pieces:
+        piece.shape = [(bisect_left(points, a), bisect_left(points, b), mask) for a, b, mask in piece.shape]
+    return len(points)
 
 
 def pack(liveness: Liveness, groups: Groups, bank: Bank, limit: int, hints: dict[Value, int]) -> int | None:
     """Sets the register of each value of a bank. Returns how many it took, or None if they do not fit."""
     pieces = _pieces(groups, bank, limit, hints)
+    points = _shorten(pieces)
     best: _Fit | None = None
     for local_order in _LOCAL_ORDERS:
         pieces.sort(key=partial(_rank, liveness.starts, local_order))
-        fit = _fit_with_retries(pieces, liveness.starts[-1], limit, local_order is not _LOCAL_ORDERS[0])
+        fit = _fit_with_retries(pieces, points, limit, local_order is not _LOCAL_ORDERS[0])
         if len(fit.left_over) > limit:  # no order will mend so much
             break
         if not fit.left_over and (best is None or fit.registers < best.registers):
@@ -186,7 +194,7 @@ def _first_fit(pieces: list[_Piece], points: int, spares_pairs: bool) -> _Fit:
     count = 0
     for piece in pieces:
         blocked = 0
-        for (start, end), offsets in piece.shape:
+        for start, end, offsets in piece.shape:
             taken = timeline.taken(start, end)
             while offsets:
                 lowest = offsets & -offsets
@@ -199,7 +207,7 @@ def _first_fit(pieces: list[_Piece], points: int, spares_pairs: bool) -> _Fit:
         if spares_pairs and piece.width == 1:
             free = free & (blocked >> 1 & _EVEN | (blocked & _EVEN) << 1) or free
         base = (free & -free).bit_length() - 1
-        for (start, end), offsets in piece.shape:
+        for start, end, offsets in piece.shape:
             timeline.take(start, end, offsets << base)
         if base + piece.width > count and free & piece.bases:
             count = base + piece.width

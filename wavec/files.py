@@ -1,9 +1,17 @@
-"""Writing files so that nobody ever sees half of one."""
+"""Finding installed files, and writing files so that nobody ever sees half of one."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 from wavec.errors import Error
+
+
+def package_folder(name: str) -> str:
+    """`importlib.resources` would import `zipfile`, which takes as long as loading LLVM."""
+    if not ((spec := find_spec(name)) and spec.submodule_search_locations):
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+    return spec.submodule_search_locations[0]
 
 
 def write_atomically(path: Path, data: bytes) -> None:

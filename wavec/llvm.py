@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_long, c_size_t, c_uint64, c_void_p
 from functools import cache
-from importlib.resources import files
+
+from wavec.files import package_folder
 
 TRIPLE = b"amdgcn-amd-amdhsa"
 DIAGNOSTIC_HANDLER = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
@@ -55,7 +56,7 @@ def _load() -> ctypes.CDLL:
 
     The package's own bindings would load it plainly, and take longer to import than a small launch.
     """
-    path, linker = str(files("rocm") / "llvm" / "librocmllvm.so"), ctypes.CDLL("libdl.so.2")
+    path, linker = f"{package_folder('rocm.llvm')}/librocmllvm.so", ctypes.CDLL("libdl.so.2")
     linker.dlmopen.restype, linker.dlmopen.argtypes = c_void_p, (c_long, c_char_p, c_int)
     linker.dlerror.restype = c_char_p
     if not (handle := linker.dlmopen(_NEW_NAMESPACE, path.encode(), _BIND_LAZILY)):

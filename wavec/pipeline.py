@@ -111,7 +111,10 @@ def compile_module(
         _lower(module, target_name, options)
         function = _select(module, kernel_name, target_name, options)
     function.remarks += remarks
-    return compile_function(function, options)
+    compiled = compile_function(function, options)
+    for block in function.blocks:  # without its cycles it is freed at once, and the collector has less to do
+        block.edges = []
+    return compiled
 
 
 def compile_function(function: Function, options: Options = _DEFAULTS) -> Compiled:

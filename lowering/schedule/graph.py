@@ -6,7 +6,7 @@ from collections import defaultdict
 from itertools import chain
 
 from wavec.machine.flow import Flow, writes_exec
-from wavec.machine.ir import Block, Function, Instruction, Special, Value
+from wavec.machine.ir import Block, Function, Instruction, Registers, Special, Value
 from wavec.machine.opcodes import CONTROL, LDS, MFMA, SMEM, VMEM
 
 
@@ -18,14 +18,14 @@ class DagNode:
     def __init__(self, index: int, instructions: list[Instruction]) -> None:
         self.index = index
         self.instructions = instructions
-        self.unit = instructions[-1].opcode.unit
-        reads, self.writes = instructions[0].reads(), instructions[0].writes()
+        last = instructions[-1]
+        self.unit, self.writes, reads = last.opcode.unit, last.writes(), last.reads()
         if len(instructions) > 1:
             self.writes = tuple([value for each in instructions for value in each.writes()])
             reads = tuple(
                 [value for each in instructions for value in each.reads() if value not in self.writes]
             )
-        self.reads = reads if len(set(reads)) == len(reads) else tuple(dict.fromkeys(reads))
+        self.reads = reads if len(reads) < 2 or len(set(reads)) == len(reads) else tuple(dict.fromkeys(reads))
         self.inputs: dict[DagNode, bool] = {}  # what must come first, and whether it passes a register
         self.successors: list[DagNode] = []
         # Anti-dependences: the readers of a value whose register this should take. A copy would break them.
@@ -50,11 +50,14 @@ class Graph:
         self.live_out.difference_update(*(instruction.writes() for instruction in self.ending))
         self.writer: dict[Value, DagNode] = {}
         self.readers: dict[Value, list[DagNode]] = defaultdict(list)
-        order, writer, readers = _Ordering(), self.writer, self.readers
+        order, writer, readers = _Ordering(self.nodes), self.writer, self.readers
         for node in self.nodes:
             inputs = node.inputs
+            if order.fence:
+                inputs[order.fence] = False
             for instruction in node.instructions:
-                order.add(node, instruction)
+                if _is_ordered(instruction):
+                    order.add(node, instruction)
             for value in node.reads:
                 readers[value].append(node)
                 if value in writer:
@@ -93,12 +96,13 @@ class Graph:
                         first.reads += (value,)
 
     def _find_anti_dependences(self, carried: dict[Value, Value]) -> None:
+        carries_none = carried.keys().isdisjoint
         for node in self.nodes:
             opcode = node.instructions[0].opcode
             is_tied = opcode.ties or opcode.unit is MFMA
-            if is_tied or not carried.keys().isdisjoint(node.writes):
-                displaced = [old for _, old in _shared_operands(node.instructions[0])] if is_tied else []
-                displaced += [carried[value] for value in node.writes if value in carried]
+            if is_tied or not carries_none(node.writes):
+                displaced = [*_shared_operands(node.instructions[0])[1]] if is_tied else []
+                displaced += filter(None, map(carried.get, node.writes))
                 earlier = dict.fromkeys(chain.from_iterable(filter(None, map(self.readers.get, displaced))))
                 node.anti_inputs = [each for each in earlier if each is not node and each not in node.inputs]
 
@@ -120,15 +124,15 @@ def scc_runs(instructions: list[Instruction]) -> list[list[Instruction]]:
     return runs
 
 
-def _shared_operands(instruction: Instruction) -> list[tuple[Value, Value]]:
-    """Each result with the value whose register it would take: a tied use's, or an accumulator's."""
-    opcode = instruction.opcode
-    pairs: list[tuple[Value, Value]] = []
-    for result, use in ((0, 2),) if opcode.unit is MFMA else opcode.ties:
+def _shared_operands(instruction: Instruction) -> tuple[Registers, Registers]:
+    """Results, and the values whose registers they would take: a tied use's, or an accumulator's."""
+    results: Registers = ()
+    displaced: Registers = ()
+    for result, use in ((0, 2),) if instruction.opcode.unit is MFMA else instruction.opcode.ties:
         written, read = instruction.defs[result], instruction.uses[use]
         if type(written) is tuple and type(read) is tuple:
-            pairs += zip(written, read, strict=True)
-    return pairs
+            results, displaced = results + written, displaced + read
+    return results, displaced
 
 
 def carried_values(function: Function, flow: Flow) -> dict[Value, Value]:
@@ -140,7 +144,7 @@ def carried_values(function: Function, flow: Flow) -> dict[Value, Value]:
         for block in flow.body(loop):
             for instruction in block.instructions:
                 if instruction.opcode.ties or instruction.opcode.unit is MFMA:
-                    for new, old in _shared_operands(instruction):
+                    for new, old in zip(*_shared_operands(instruction), strict=True):
                         sources[new].append(old)
             for edge in block.edges:
                 for parameter, argument in edge.bindings():
@@ -176,18 +180,23 @@ class _Resource:
             self.writers, self.readers = {"": node}, defaultdict(list)
 
 
-def _is_special(instruction: Instruction) -> bool:
+def _is_ordered(instruction: Instruction) -> bool:
+    """Whether it depends on anything but its operands' values."""
     opcode = instruction.opcode
-    is_implicit = opcode.unit is CONTROL or opcode.writes_exec or opcode.reads_vcc or opcode.reads_m0
-    return is_implicit or Special in map(type, instruction.defs + instruction.uses)
+    if opcode.loads or opcode.stores or opcode.unit is CONTROL:
+        return True
+    for operand in instruction.defs + instruction.uses:
+        if type(operand) is Special:
+            return True
+    return opcode.writes_exec or opcode.reads_vcc or opcode.reads_m0
 
 
 class _Ordering:
     """Adds the dependences that pass through memory, barriers and special registers."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: list[DagNode]) -> None:
+        self.nodes = nodes
         self.fence: DagNode | None = None
-        self.since_fence: list[DagNode] = []
         self.memory, self.lds, self.special = _Resource(), _Resource(), _Resource()
         # Barriers and marks "write" these, and what they hold back "reads" them.
         self.barriers, self.marks = _Resource(), _Resource()
@@ -195,15 +204,10 @@ class _Ordering:
 
     def add(self, node: DagNode, instruction: Instruction) -> None:
         opcode = instruction.opcode
-        if self.fence:
-            node.inputs.setdefault(self.fence, False)
-        self.since_fence.append(node)
-        if not (opcode.loads or opcode.stores or _is_special(instruction)):
-            return
         if opcode.fence or writes_exec(instruction):
-            for earlier in self.since_fence:
+            for earlier in self.nodes[self.fence.index if self.fence else 0 : node.index]:
                 node.inputs.setdefault(earlier, False)
-            self.fence, self.since_fence = node, []
+            self.fence = node
         for operand in instruction.defs:
             if type(operand) is Special:
                 self.special.access(node, operand, writes=True)

@@ -26,9 +26,9 @@ def separate_phases(function: Function, budget: Budget) -> None:
     headers = {function.blocks[loop.first] for loop in flow.loops}
     if not any(_is_mixed(flow.body(loop)) for loop in flow.loops):
         return
-    with dependence_graphs(function) as (outer, _):
+    with dependence_graphs(function, headers) as (outer, _):
         for block, graph in outer.items():
-            if block in headers and (matrix := _matrix_phase(graph, function.target)):
+            if matrix := _matrix_phase(graph, function.target):
                 before, ending = block.instructions, graph.ending
                 first, second = (
                     [each for node in graph.nodes if (node in matrix) == side for each in node.instructions]

@@ -16,14 +16,11 @@ class Pressure:
         # By bank: how each node that is still to come would change the pressure, where it stands.
         self.steps = {bank: [0] * len(graph.nodes) for bank in BANKS}
         self.readers = {value: nodes for value, nodes in graph.readers.items() if value not in graph.live_out}
-        self.takes: list[dict[Bank, int]] = []
-        for node in graph.nodes:
-            takes: dict[Bank, int] = {}
-            for value in node.writes:
-                if value in self.readers or value in graph.live_out:
-                    takes[value.bank] = takes.get(value.bank, 0) + 1
-                    self.steps[value.bank][node.index] += 1
-            self.takes.append(takes)
+        self.takes: list[dict[Bank, int]] = [{} for _ in graph.nodes]
+        for value, node in graph.writer.items():
+            if value in self.readers or value in graph.live_out:
+                takes = self.takes[node.index]
+                takes[value.bank] = self.steps[value.bank][node.index] = takes.get(value.bank, 0) + 1
         for value, nodes in self.readers.items():
             self.steps[value.bank][nodes[-1].index] -= 1
         self.now = {bank: -sum(steps) for bank, steps in self.steps.items()}

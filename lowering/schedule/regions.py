@@ -1,6 +1,6 @@
 """Lets the schedulers see a loop's small uniform branches as single instructions, and work across them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -19,7 +19,9 @@ class _Region(NamedTuple):
 
 
 @contextmanager
-def dependence_graphs(function: Function) -> Iterator[list[dict[Block, Graph]]]:
+def dependence_graphs(
+    function: Function, only: Container[Block] | None = None
+) -> Iterator[list[dict[Block, Graph]]]:
     """Outer blocks, then arms. Meanwhile, a block that ends in such a branch has taken in the one after."""
     flow = Flow(function)
     carried = carried_values(function, flow)
@@ -38,7 +40,10 @@ def dependence_graphs(function: Function) -> Iterator[list[dict[Block, Graph]]]:
             index = flow.number[region.join]
         index += 1
     arms = [arm for region in regions.values() for arm in region.arms]
-    graphs = [{each: Graph(each, live_outs[each], carried) for each in part} for part in (outer, arms)]
+    graphs = [
+        {each: Graph(each, live_outs[each], carried) for each in part if only is None or each in only}
+        for part in (outer, arms)
+    ]
     yield graphs
     # Without their cycles, the graphs are freed at once. The collector would take longer.
     for node in (node for part in graphs for graph in part.values() for node in graph.nodes):

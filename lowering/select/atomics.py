@@ -127,7 +127,7 @@ def _update(b: Selector, place: Place, of: Type, update: _Update) -> Packed:
 
 def _combine(b: Selector, node: OpNode, kind: str, value: Var, place: Place) -> Selected | None:
     of, operand = value.type, b.dwords(value)
-    returns = any(result.used for result in node.results)
+    returns = bool(node.results) and node.uses_result()
     where: Bool = 1
     # gfx90a's instruction flushes denormals, which `memref.atomic_rmw` must keep.
     flushes = b.generation == 2 and (kind, of.name) == ("add", "f32") and place.space != "lds"

@@ -289,7 +289,7 @@ def _multiply_extended(b: Selector, node: OpNode) -> None:
     width, is_signed = node.result.type.width, "mulsi" in node.name
 
     def halves(x: Element, y: Element) -> tuple[Element, Element]:
-        if width == 32 and not is_signed and node.result.used:
+        if width == 32 and not is_signed and node.uses_result():
             return pairs.full_product(b, as_dword(b, x), as_dword(b, y))
         left, right = (sums.pair(b, extended(b, side, width, is_signed)) for side in (x, y))
         product = pairs.multiply(b, left, right)

@@ -38,7 +38,6 @@ class Var:
 
     any_type: Type | MemrefType
     divergent: bool = False  # the lanes of a wave may disagree on it
-    used: bool = False
 
     @property
     def type(self) -> Type:
@@ -78,6 +77,10 @@ class OpNode:
     @property
     def result(self) -> Var:
         return self.results[0]
+
+    def uses_result(self) -> bool:
+        """Of several, the first."""
+        return any(self.op.results[0].uses)
 
     def attribute(self, name: str) -> Any:
         return self.op.attributes.get(name)
@@ -129,7 +132,7 @@ class KernelIR:
             called = op.attributes["intrin"].value.removeprefix("llvm.amdgcn.")
             name = f"rocdl.{called}" if called in _INTRINSICS else name
         try:
-            results = [self._declare(result) for result in op.results]
+            results = [*map(self._declare, op.results)]
             regions = [self._read_region(each, depth + 1) for each in op.regions] if len(op.regions) else []
         except CompileError as error:
             raise blame(error, name, location) from None
@@ -154,8 +157,8 @@ class KernelIR:
         self._vars.update(zip(block.arguments, given, strict=True))
         if not len(block.operations):
             raise CompileError("a block needs a terminator")
-        *ops, end = [view.operation for view in block]
-        return [self._read(op, depth) for op in ops], end
+        *ops, end = block
+        return [self._read(op.operation, depth) for op in ops], end.operation
 
     def _read_path(
         self, graph: BranchGraph | None, start: Jump, stop: ir.Block | None, depth: int, arguments: list[Var]
@@ -202,10 +205,7 @@ class KernelIR:
         return [Jump(block, list(islice(operands, len(block.arguments)))) for block in targets]
 
     def _operands(self, values: Iterable[ir.Value]) -> list[Var]:
-        operands = [self._vars[value] for value in values]
-        for operand in operands:
-            operand.used = True
-        return operands
+        return [*map(self._vars.__getitem__, values)]
 
     def _declare(self, value: ir.Value) -> Var:
         mlir_type = value.type

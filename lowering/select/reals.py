@@ -14,17 +14,13 @@ NEGATIVE = 0x018  # finite, and not zero
 
 
 class Real:
-    __slots__ = ("b", "value", "wide")
+    __slots__ = ("b", "top", "value", "wide")
 
     def __init__(self, b: MachineBuilder, value: Dword | Pair) -> None:
         self.b = b
         self.value = value
         self.wide = isinstance(value, tuple)
-
-    @property
-    def top(self) -> Dword:
-        """The dword that holds the sign."""
-        return self.value[1] if isinstance(self.value, tuple) else self.value
+        self.top: Dword = value[1] if isinstance(value, tuple) else value  # the dword that holds the sign
 
     def with_top(self, top: Dword) -> "Real":
         return Real(self.b, (self.value[0], top) if isinstance(self.value, tuple) else top)
@@ -162,9 +158,11 @@ def instruction(name: str, operands: list[Real], wide: bool, negate: int = 0) ->
     b = operands[0].b
     if name.endswith(("_i32", "_u32")):
         sources, absolute = tuple(operand.value for operand in operands), 0
+    elif "ldexp" in name:
+        sources, negate, absolute = _modified(operands[:1], negate)
+        sources += (operands[1].value,)
     else:
-        sources, negate, absolute = _modified(operands[:1] if "ldexp" in name else operands, negate)
-        sources += tuple(operand.value for operand in operands[len(sources) :])
+        sources, negate, absolute = _modified(operands, negate)
     return _of_words(b, b.valu_into(((V, 1 + wide),), name, sources, (), negate, absolute))
 
 

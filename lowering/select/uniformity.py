@@ -27,7 +27,7 @@ def mark_divergent(kernel_ir: KernelIR) -> None:
         elif name not in _SINKS:
             flows = _FLOWS.get(name, _plain_flows)
             for node in nodes:
-                for causes, effects in flows(node):
+                for causes, effects in flows(node) if node.regions else ((node.operands, node.results),):
                     for cause in causes:
                         dependents[cause] += effects
     while pending:

@@ -132,8 +132,11 @@ def _start(b: Selector, node: OpNode, shape: Sequence[int], dynamic: Sequence[Va
     """The flat position at which `vector.extract` or `vector.insert` works."""
     start, remaining = sums.ZERO, iter(dynamic)
     for axis, position in enumerate(map(static, node.attribute("static_position"))):
-        index = b.sum(next(remaining)) if position is None else sums.constant(position)
-        start = sums.add(b, start, sums.scale(sums.truncate(index), prod(shape[axis + 1 :]), 32), 32)
+        step = prod(shape[axis + 1 :])
+        if position is None:
+            start = sums.add(b, start, sums.scale(sums.truncate(b.sum(next(remaining))), step, 32), 32)
+        else:
+            start = start.plus(position * step)
     return start
 
 

@@ -82,6 +82,12 @@ def _extra_cycles(phase: _Phase, weights: tuple[int | None, ...]) -> int:
     return phase.instructions * (max(map(taken.count, set(taken)), default=1) - 1)
 
 
+def _fewest_cycles(phase: _Phase, stuck: int) -> int:
+    """A bound on the extra cycles, if so many of a phase's digits cannot change the bank."""
+    words = len(phase.addresses) if phase.piece_bits > 8 * _BANK_BYTES else 0  # narrow pieces may share one
+    return phase.instructions * max((words >> len(phase.digits) - max(stuck, 0)) - 1, 0)
+
+
 @functools.cache
 def arrange(
     shape: Shape,
@@ -112,6 +118,10 @@ def arrange(
 
     best = packed({})
     tries = itertools.count()
+    # Without padding, these digits leave no remainder. The conflicts that this forces end the search.
+    free = set(row_major_digits(shape)).difference(fixed)
+    stuck = sum(row <= bits << len(first) + power < 8 * unpadded_bytes for power in range(len(free)))
+    fewest = sum(_fewest_cycles(phase, stuck - len(free.difference(phase.digits))) for phase in phases)
 
     def search(wanted: dict[Digit, int]) -> None:
         nonlocal best
@@ -123,7 +133,7 @@ def arrange(
         trials = [wanted | {digit: apart + remainder} for remainder in remainders]
         scored = [(_conflicts(phases, fixed | trial), trial) for trial in trials]
         for cost, trial in sorted(scored, key=operator.itemgetter(0)):
-            if cost < best[0] and next(tries) < _SEARCH_LIMIT:
+            if max(cost, fewest) < best[0] and next(tries) < _SEARCH_LIMIT:
                 search(trial)
 
     search({})

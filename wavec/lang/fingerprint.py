@@ -27,7 +27,9 @@ from types import (
 )
 from typing import Any
 
+from wavec.errors import Location
 from wavec.lang.dtypes import DType
+from wavec.lang.parameters import Parameter
 from wavec.lang.source import closure_of, is_library, is_users, text_of
 from wavec.lang.state import Closure, parts_of
 from wavec.lang.tile import RunTime
@@ -35,6 +37,7 @@ from wavec.lang.tile import RunTime
 _Seen = dict[int, tuple[int, Any]]  # objects by id, each with its number
 
 _MAX_OBJECTS = 100_000
+_TUPLE_FIELD: type = type(vars(Location)["line"])  # of any named tuple
 _UNKNOWN = object()  # a part that cannot be digested
 
 _WHOLLY_PURE = {"cmath", "itertools", "math", "operator", "wavec.lang"}  # even `getattr` finds nothing else
@@ -103,8 +106,11 @@ def _chunks(roots: Iterable[Any], seen: _Seen) -> Iterator[bytes | None]:
             except Exception:  # it cannot say what it holds, as a file or a generator cannot
                 parts = [_UNKNOWN]
             # Version 2 of the format shows nothing but values. An empty list marks each part that follows.
-            yield marshal.dumps([part if type(part) in _MARSHALLED else [] for part in parts], 2)
-            pending += [part for part in parts if type(part) not in _MARSHALLED]
+            for position, part in enumerate(parts):
+                if type(part) not in _MARSHALLED:
+                    pending.append(part)
+                    parts[position] = []
+            yield marshal.dumps(parts, 2)
     if pending:
         yield None
 
@@ -118,6 +124,10 @@ def _parts(item: Any) -> Iterable[Any]:
         return "dict", *item, *item.values()
     if kind is DType:
         return "element type", item.name
+    if kind is Parameter:
+        return "parameter", *vars(item).values()
+    if kind is _TUPLE_FIELD:
+        return "tuple field", *item.__reduce__()[1]
     if kind is FunctionType:
         return _function_parts(item)
     if kind is ModuleType:

@@ -2,13 +2,12 @@
 
 import ast
 import builtins as python_builtins
-import copy
 import functools
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType
-from typing import Any, cast
+from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import builtins, native, scans, source
@@ -189,9 +188,13 @@ def _name(definition: Definition) -> str:
 @functools.lru_cache(maxsize=1024)
 def _binder(definition: Definition) -> CodeType:
     """The code of a function that has the same parameters, but no defaults, and gives them as a dict."""
-    declared = copy.copy(definition.args)
-    declared.defaults, declared.kw_defaults = [], [None] * len(declared.kwonlyargs)
-    names = parameters_of(definition)
-    table = ast.Dict([*map(ast.Constant, names)], [ast.Name(name, ast.Load()) for name in names])
-    tree = ast.fix_missing_locations(ast.Expression(ast.Lambda(declared, table)))
-    return cast(CodeType, eval(compile(tree, "", "eval")).__code__)
+    declared, names, code = definition.args, parameters_of(definition), (lambda: locals()).__code__
+    stars = inspect.CO_VARARGS * bool(declared.vararg) | inspect.CO_VARKEYWORDS * bool(declared.kwarg)
+    return code.replace(
+        co_posonlyargcount=len(declared.posonlyargs),
+        co_argcount=len(declared.posonlyargs + declared.args),
+        co_kwonlyargcount=len(declared.kwonlyargs),
+        co_nlocals=len(names),
+        co_varnames=tuple(names),
+        co_flags=code.co_flags | stars,
+    )

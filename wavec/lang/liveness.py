@@ -25,8 +25,9 @@ def links_of(node: ast.If | ast.IfExp) -> list[Any]:
 
 
 def parameters_of(function: Definition) -> list[str]:
+    """In the order in which a code object lists them."""
     declared = function.args
-    parameters = *declared.posonlyargs, *declared.args, declared.vararg, *declared.kwonlyargs, declared.kwarg
+    parameters = *declared.posonlyargs, *declared.args, *declared.kwonlyargs, declared.vararg, declared.kwarg
     return [each.arg for each in parameters if each]
 
 

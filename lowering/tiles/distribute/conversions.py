@@ -1,6 +1,7 @@
 """Lowers the changes of layout that stay within a wave."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from wavec.dialect import ops, types
@@ -9,7 +10,7 @@ from wavec.dialect.layout import Coordinate, Digit, Layout, layout_of, moved, wi
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles import scalars
 from wavec.lowering.tiles.distribute import lanes, vectors
-from wavec.lowering.tiles.distribute.fragments import ChunkedFragment, Fragment, of_elements
+from wavec.lowering.tiles.distribute.fragments import Fragment, of_elements
 from wavec.lowering.tiles.distribute.thread import Thread, lower
 from wavec.lowering.tiles.shuffles import dealt_along_rows, undecided_digits
 from wavec.lowering.tiles.swaps import Swap, in_words, swaps_between
@@ -73,14 +74,22 @@ def _swapped(fragment: Fragment, words: Layout, swap: Swap) -> Fragment:
     rank, word, leaving = len(words.shape), types.integer(32), words.lanes[swap.bit]
     assert leaving is not None
     pair_type, unset = ir.Type.parse("!llvm.struct<(i32, i32)>"), ir.BoolAttr.get(False)
-    chunks = {}
+    count = len(words.chunk_offsets)
+
+    def word_at(at: Coordinate) -> ir.Value:
+        source, start = vectors.run_of([fragment.find(moved(at, offset)) for offset in words.chunk_offsets])
+        return vectors.extract(vectors.bitcast(source, word), start // count)
+
+    parts = {}
     for first in words.chunks:
         if first[swap.digit.axis] & swap.digit.step:
             continue
-        sources = (fragment.chunk(words, at) for at in (first, moved(first, swap.digit.coordinate(rank))))
-        operands = [vectors.extract(vectors.bitcast(source, word), 0) for source in sources]
+        operands = [word_at(first), word_at(moved(first, swap.digit.coordinate(rank)))]
         pair = value(f"rocdl.permlane{1 << swap.bit}.swap", operands, pair_type, fi=unset, boundControl=unset)
         for position, at in enumerate((first, moved(first, leaving.coordinate(rank)))):
-            part = value("llvm.extractvalue", [pair], word, position=(position,))
-            chunks[at] = vectors.bitcast(vectors.splat(part, 1), fragment.element)
-    return ChunkedFragment(fragment.element, swap.applied(words), chunks.__getitem__)
+            parts[at] = value("llvm.extractvalue", [pair], word, position=(position,))
+    swapped = value("vector.from_elements", list(parts.values()), vectors.vector_type(len(parts), word))
+    whole, ats = vectors.bitcast(swapped, fragment.element), itertools.product(parts, words.chunk_offsets)
+    return Fragment(
+        fragment.element, {moved(*at): (whole, index) for index, at in enumerate(ats)}.__getitem__
+    )

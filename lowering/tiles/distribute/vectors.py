@@ -112,6 +112,14 @@ def assemble(places: Sequence[Place]) -> ir.Value:
     return value("vector.shuffle", [first, second], result, mask=mask)
 
 
+def run_of(places: Sequence[Place]) -> Place:
+    """Where some elements lie side by side, in a vector made of such runs."""
+    (source, start), count = places[0], len(places)
+    is_aligned = start % count == length(source) % count == 0
+    in_place = is_aligned and list(places) == [(source, start + index) for index in range(count)]
+    return places[0] if in_place else (assemble(places), 0)
+
+
 def concatenate(parts: Sequence[ir.Value]) -> ir.Value:
     if len(parts) == 1:
         return parts[0]

@@ -8,6 +8,7 @@ import pytest
 
 from wavec.dialect.layout import LANE_BITS, SharedLayout, digits, log2, row_major_digits
 from wavec.emulator.timing.parameters import LDS_WRITE_BANKS, WIDE_READ_PHASES
+from wavec.lowering.tiles import banks as search
 from wavec.lowering.tiles.banks import Pattern, arrange
 
 pytestmark = pytest.mark.parametrize("seed", range(25))
@@ -70,3 +71,11 @@ def test_a_direct_load_finds_no_padding_within_its_bytes(seed):
     size = 64 * patterns[0].piece_bytes
     layout, count = arrange(*problem, size).padded, log2(8 * size // bits)
     assert list(map(layout.weight, layout.order[:count])) == [bits << power for power in range(count)]
+
+
+def test_the_bound_on_conflicts_ends_no_search_too_soon(seed, monkeypatch):
+    shape, bits, run, patterns, banks = random_problem(seed, 1)
+    problem = shape, bits, run, patterns, banks, 2048
+    bounded = arrange(*problem)
+    monkeypatch.setattr(search, "_fewest_cycles", lambda *_: 0)
+    assert arrange.__wrapped__(*problem) == bounded
