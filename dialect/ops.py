@@ -28,6 +28,7 @@ from wavec.dialect.types import Shape, describe, element_of, shape_of
 
 STAGES = "tile.stages"  # on an `scf.for` that is software-pipelined
 RARE = "tile.rare"  # on an `arith.select` that computes its first choice only in waves that need it
+EITHER = "tile.either"  # on a rare select whose two choices are equal wherever it makes the second
 
 MAX_TILE_ELEMENTS = 1 << 18
 MAX_STAGES = 8

@@ -187,10 +187,19 @@ def _by_squaring(base: Tile, exponent: int) -> Tile:
 
 def where(condition: Any, chosen: Any, otherwise: Any, rare: bool = False) -> Tile:
     """`chosen` where the condition holds. With `rare`, waves that have no such element skip computing it."""
+    return _select(condition, chosen, otherwise, {tracer().ops.RARE: bool(rare)})
+
+
+def redone(condition: Any, again: Any, first: Any) -> Tile:
+    """A rare `where` whose choices are equal where the condition is false, so a wave takes one whole."""
+    return _select(condition, again, first, {tracer().ops.RARE: True, tracer().ops.EITHER: True})
+
+
+def _select(condition: Any, chosen: Any, otherwise: Any, marks: dict[str, bool]) -> Tile:
     condition, choices = operand(condition), [operand(chosen), operand(otherwise)]
     dtype, shape = common_dtype(choices), common_shape([condition, *choices])
     if not isinstance(condition, Tile):
         return as_tile(choices[0] if condition else choices[1], dtype, shape)
     values = [as_tile(condition, dtypes.bool_, shape), *(as_tile(choice, dtype, shape) for choice in choices)]
     operands = [value.value for value in values]
-    return tracer().op("arith.select", operands, dtype, shape, **{tracer().ops.RARE: bool(rare)})
+    return tracer().op("arith.select", operands, dtype, shape, **marks)

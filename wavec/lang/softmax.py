@@ -6,7 +6,7 @@ from typing import Any
 
 from wavec.errors import CompileError
 from wavec.lang import dtypes
-from wavec.lang.arithmetic import where
+from wavec.lang.arithmetic import redone, where
 from wavec.lang.casts import truncated
 from wavec.lang.dtypes import DType, Number
 from wavec.lang.functions import exp2, fma, log, maximum, target
@@ -64,7 +64,13 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         if not (isinstance(scores, Tile) and scores.ndim == 2 and scores.shape[0] == self._total.shape[0]):
             raise CompileError(f"expected scores of {self._total.shape[0]} rows, not {describe(scores)}")
         scores, gain = scores.to(dtypes.f32), self._gain
-        if hidden is not None and edge is None:
+        factor: Any = _LOG2_E if self._factor is None else self._factor
+        if hidden is not None and edge is not None:
+            scaled = scores
+            if self._factor is not None:  # whose sign would turn minus infinity round
+                scaled, factor = scores * factor, where(edge, 1.0, factor)
+            scores, hidden = where(edge, where(hidden, -math.inf, scaled), scores, rare=True), None
+        elif hidden is not None:
             scores = where(hidden, -math.inf, scores, rare=True)
             keeps_sign = self._factor is None or (isinstance(self._factor, Number) and self._factor > 0)
             hidden = None if keeps_sign else hidden  # else the sum overflows or is NaN, which is unusual
@@ -73,7 +79,7 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
             return tile.to(self.dtype, rounding=rounding, saturate=False)
 
         shift = self._shift - math.log(gain) * self._base if gain > 1 else self._shift
-        factor, shift = (_LOG2_E, shift * _LOG2_E) if self._factor is None else (self._factor, shift)
+        shift = shift * _LOG2_E if self._factor is None else shift
         p = exp2(fma(scores, factor, -shift))  # a shift large enough for its rounding to show is unusual
         # FP8 must not overflow. Sums of neighbours show that in fewer instructions.
         run = _FP8_RUN if self.dtype.bits == 8 and not p.shape[1] % _FP8_RUN else 1
@@ -81,23 +87,23 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         added = runs.sum(1)
         # A NaN is unusual. To keep one would cost an instruction for each element that software rounds.
         rounded = truncated(p, self.dtype, rounding, "nnan") if self.dtype is dtypes.bf16 else narrowed(p)
-        usual = self._shift, self._total + added, self.sums, rounded
+        usual = self._shift, self._total + added, rounded
         if self.dtype.bits == 8:
             fits = runs.max(1) <= _FP8_LARGEST_RUN * gain
-            if hidden is not None and edge is None:  # a zero scale makes hidden scores NaN, which `max` skips
+            if hidden is not None:  # a zero scale makes hidden scores NaN, which `max` skips
                 fits &= added == added
         else:
             fits = added <= (_F16_LARGEST_SUM if gain > 1 else _LARGEST_SUM) * gain
         unusual = ~fits | (abs(self._shift) > _LARGEST_MAXIMUM)
-        unusual = unusual if edge is None else unusual | edge
 
-        exponents = scores if self._factor is None else scores * self._factor
+        exponents = scores if self._factor is None else scores * factor
         exponents = exponents if hidden is None else where(hidden, -math.inf, exponents)
         new_max = maximum(self._shift, exponents.max(1))
         decay, p = self._power(self._shift - new_max), self._power(exponents - new_max) * gain
-        careful = new_max, self._total * decay + p.sum(1), self.sums * decay, narrowed(p)
+        careful = new_max, self._total * decay + p.sum(1), narrowed(p)
 
-        self._shift, self._total, self.sums, p = (
+        self.sums = redone(unusual, self.sums * where(unusual, decay, 1.0), self.sums)
+        self._shift, self._total, p = (
             where(unusual, *pair, rare=True) for pair in zip(careful, usual, strict=True)
         )
         return p

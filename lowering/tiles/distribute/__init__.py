@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import before, blocks, children, create, retyped, value, walk
+from wavec.dialect.build import attribute, before, blocks, children, create, retyped, value, walk
 from wavec.dialect.definition import Control, Elementwise, Op, is_tile_op
 from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
@@ -135,9 +135,10 @@ class _Distribution:
         usual = self._chunks(select.operands[2] for select in group.selects)
 
         def choose() -> list[ir.Value]:
-            for step in (*group.feeders, *group.selects):
+            whole = {each: each.operands[1] for each in group.selects if attribute(each, ops.EITHER)}
+            for step in (*group.feeders, *(each for each in group.selects if each not in whole)):
                 with step.location:
                     self._lower(step)
-            return self._chunks(results)
+            return self._chunks(whole.get(each, each.result) for each in group.selects)
 
         self._bind(results, branch(needed, choose, lambda: usual, _chunk_types(results), unlikely=True))
