@@ -55,6 +55,15 @@ def _layout_of_access(access: Op) -> Layout:
     return layout_of(next(filter(types.is_tile, [*access.op.results, *access.op.operands])))
 
 
+def _dealt(layout: Layout) -> Layout:
+    """Lanes that want the same picks can each compute a part of them, and pass it on."""
+    spare = layout.local_digits()[::-1]
+    if layout.elements_per_thread < 4 or not spare or all(layout.lanes) or not any(layout.lanes):
+        return layout
+    lanes = tuple([digit or (spare.pop() if spare else None) for digit in layout.lanes])
+    return Layout(layout.shape, (), lanes, layout.waves)
+
+
 def _source(tile: ir.Value) -> ir.Value:
     """The tile before any change of its layout."""
     while (
@@ -92,8 +101,10 @@ class _Placement:
         for position, operand in enumerate(access.operands):
             if (window := ops.Window.defining(operand)) and window.picks is not None:
                 layout = _layout_of_access(Op.of(access)).resized(types.shape_of(window.picks))
-                picks = self._provide(window.picks, layout)
+                dealt = layout if loop_depth(operand) or loop_depth(window.picks) else _dealt(layout)
+                picks = self._provide(window.picks, dealt)
                 with before(access):
+                    picks = picks if dealt is layout else ops.Convert(picks).emit(layout)
                     access.operands[position] = dataclasses.replace(window, picks=picks).emit()
 
     def _can_repeat(self, tile: ir.Value, layout: Layout, depth: int = _DEEPEST) -> bool:
