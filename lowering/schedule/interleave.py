@@ -34,9 +34,11 @@ def schedule_instructions(function: Function, budget: Budget) -> None:
         limits = _limits(budget, {bank: max(each.peak[bank] for each in pressures) for bank in BANKS})
         for (block, graph), pressure in zip(outer.items(), pressures, strict=True):
             if len(graph.nodes) > 1:
-                # Up to a block's own peak, registers are needed anyway, unless many must be spilled.
+                # Up to a block's own peak, registers are needed anyway, if few and idle values give way.
                 own, most = pressure.peak[VGPR], limits[VGPR]
-                vgprs = own if most < own <= most + HEADROOM else most
+                passing = graph.live_out.difference(graph.readers, graph.writer)
+                idle = sum(value.bank is VGPR for value in passing)
+                vgprs = own if most < own <= most + min(budget.gaps[VGPR] + idle, HEADROOM) else most
                 scheduler = _Scheduler(graph, pressure, limits | {VGPR: vgprs}, function.target)
                 block.instructions = graph.instructions(scheduler.run())
 
