@@ -1,9 +1,10 @@
 """Where each thread finds its chunks of a window, and the loads, stores and atomics that reach them."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from wavec.dialect import ops, types
 from wavec.dialect.build import constant, create, segments, value
@@ -146,6 +147,18 @@ class WindowAddresses:
         order = sorted(range(len(window.shape)), key=lambda axis: loop_depth(window.origin[axis]))
         self.start = scalars.add(window.offset, *map(self._origin_bytes, order))
         self.buffer = self._descriptor() if window.fits_buffer else None
+        self.skipped: Number | None = None  # elements at the start of each row that are masked
+
+    def parted(self, axis: int, run: int) -> tuple[Self, Self]:
+        """Those of the whole runs along the axis of unit stride, and those of what its edge leaves over."""
+        whole, rest = copy.copy(self), copy.copy(self)
+        whole.sizes = [*self.sizes]
+        left_over = scalars.binary("andi", self.remaining(axis), run - 1)
+        whole.sizes[axis] = scalars.binary("subi", self.sizes[axis], left_over)
+        if self.window.checked_axis == axis:
+            whole.buffer = whole._descriptor()
+        rest.skipped = whole.remaining(axis)
+        return whole, rest
 
     def _origin_bytes(self, axis: int) -> Number:
         window = self.window
@@ -214,9 +227,12 @@ class WindowAddresses:
         return scalars.compare("ult", scalars.add(position, self.window.origin[axis]), self.sizes[axis])
 
     def __call__(self, first: Coordinate, wanted: ir.Value | None = None) -> Address:
+        window = self.window
+        if self.skipped is not None and window.unit is not None:
+            position = scalars.add(self.positions[window.unit], first[window.unit])
+            wanted = scalars.all_of([scalars.compare("uge", position, self.skipped), wanted])
         if self.buffer is not None:
             return self.in_buffer(first, wanted)
-        window = self.window
         terms, inside = [], [self._inside(axis, first[axis]) for axis in window.cut]
         if self.picks is not None:
             terms.append(pick := self._pick(first))

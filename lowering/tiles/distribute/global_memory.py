@@ -15,7 +15,7 @@ from wavec.lowering.tiles.slow_accesses import remark_if_slow
 from wavec.lowering.tiles.windows import Window
 
 _DWORD = 4
-_Emitter = Callable[[Layout, bool, dict[str, object]], list[ir.Value]]
+_Emitter = Callable[[WindowAddresses, Layout, bool, dict[str, object]], list[ir.Value]]
 
 
 def _attributes(cache: str | None, alignment: int) -> dict[str, object]:
@@ -25,7 +25,7 @@ def _attributes(cache: str | None, alignment: int) -> dict[str, object]:
 def _by_runs(
     op: ops.Load | ops.Store, addresses: WindowAddresses, layout: Layout, emit: _Emitter
 ) -> tuple[Layout, list[ir.Value]]:
-    """Emits an access with the longest runs, and again with short ones for when an edge might cut a run.
+    """Emits an access with the longest runs, and again with short ones for when an edge cuts a run.
 
     `emit` is also told whether the edge may fall among packed elements that share bytes, and its attributes.
     """
@@ -34,9 +34,9 @@ def _by_runs(
     short = layout.with_vector(window.run_digits(layout, min(window.longest_run(op), window.unbroken_run)))
     remark_if_slow(op, window, long)
 
-    def emit_runs(runs: Layout, bytewise: bool = False) -> list[ir.Value]:
+    def emit_runs(runs: Layout, bytewise: bool = False, part: WindowAddresses = addresses) -> list[ir.Value]:
         size = 1 if bytewise else (window.bits << len(runs.vector)) // 8
-        chunks = emit(runs, bytewise, _attributes(op.cache, min(window.alignment, size & -size)))
+        chunks = emit(part, runs, bytewise, _attributes(op.cache, min(window.alignment, size & -size)))
         return chunks and of_chunks(window.element, runs, chunks).chunks(long)
 
     is_checked = window.checked_axis == window.unit and window.bits >= 8 * _DWORD  # by hardware, in dwords
@@ -44,7 +44,13 @@ def _by_runs(
         return long, emit_runs(long)
     origin, left = window.origin[window.unit], addresses.remaining(window.unit)
     count = scalars.binary("minui", left, window.shape[window.unit])
-    uncut = scalars.compare("eq", scalars.binary("andi", count, (1 << len(long.vector)) - 1), 0)
+    left_over = scalars.binary("andi", count, (1 << len(long.vector)) - 1)
+    if isinstance(op, ops.Store) and window.starts_inside(window.unit) and not window.may_cut_bytes:
+        # A short store costs L2 as much as a long one, so only the run that is cut gets those.
+        whole, rest = addresses.parted(window.unit, 1 << len(long.vector))
+        emit_runs(long, part=whole)
+        return long, branch(scalars.compare("ne", left_over, 0), partial(emit_runs, short, part=rest))
+    uncut = scalars.compare("eq", left_over, 0)
     if not window.starts_inside(window.unit):
         uncut = scalars.binary("andi", uncut, scalars.compare("sge", origin, 0))
     results = chunk_types(window.element, long) if isinstance(op, ops.Load) else []
@@ -63,7 +69,7 @@ def _load(op: ops.Load, thread: Thread) -> Fragment:
         parts = addresses.bytes_of_run(first, None)
         return vectors.concatenate([scalars.binary("andi", at.load(1, attributes), own) for at, own in parts])
 
-    def emit(runs: Layout, bytewise: bool, attributes: dict[str, object]) -> list[ir.Value]:
+    def emit(_: object, runs: Layout, bytewise: bool, attributes: dict[str, object]) -> list[ir.Value]:
         size = (window.bits << len(runs.vector)) // 8
         firsts = [
             tuple(at - at % n for at, n in zip(first, window.repeats, strict=True)) for first in runs.chunks
@@ -87,9 +93,10 @@ def _wanted(
 @lower.register
 def _store(op: ops.Store, thread: Thread) -> None:
     window, layout, data = Window(op.window, thread.facts), layout_of(op.tile), thread.fragments[op.tile]
-    addresses = WindowAddresses(thread, window, layout)
 
-    def emit(runs: Layout, bytewise: bool, attributes: dict[str, object]) -> list[ir.Value]:
+    def emit(
+        addresses: WindowAddresses, runs: Layout, bytewise: bool, attributes: dict[str, object]
+    ) -> list[ir.Value]:
         for first, wanted in _wanted(thread, runs, op.mask):
             chunk = vectors.to_bytes(data.chunk(runs, first))
             if not bytewise:
@@ -101,7 +108,7 @@ def _store(op: ops.Store, thread: Thread) -> None:
                 at.store(scalars.binary("xori", old, scalars.binary("andi", differing, own)), attributes)
         return []
 
-    _by_runs(op, addresses, layout, emit)
+    _by_runs(op, WindowAddresses(thread, window, layout), layout, emit)
 
 
 @lower.register
