@@ -37,16 +37,21 @@ class Operand(NamedTuple):
         if not self.shuffled_scales:
             return wl.stage(self.scales.tile(row, k // BLOCK, (rows, columns)))
         band, bands = row // SHUFFLED_ROWS, rows // SHUFFLED_ROWS
+        count = None if stop is None else (stop - k) // BLOCK  # zero codes would not hide a NaN beyond it
         if shape[1] < SHUFFLED_DEPTH:  # half a block, which is half of each word of `[bands, words, 4]`
             block, half = k // shape[1] >> 1, k // shape[1] & 1
             words = wl.stage(self.scales.tile(band, block * 64, half * 2, (bands, 64, 2)))
-            depth, parts = wl.iota((1, 64, 1), 1) // 16, (bands, 1, _WORD, 16, 1, 2)
+            parts = (bands, 1, _WORD, 16, 1, 2)
+            if count is not None:
+                words &= wl.where(wl.iota((1, 64, 1), 1) // 16 < count, 0xFF, 0).to(wl.u8)
         else:
             words = wl.stage(self.scales.tile(band, k, (bands, shape[1])))
-            place, parts = wl.iota((1, shape[1]), 1), (bands, columns // 8, _WORD, 16, 2, 2)
-            depth = (place >> 8 << 3) + (place >> 6 & 3) + ((place & 2) << 1)
-        if stop is not None:  # padding may hold NaN, which zero codes would not hide
-            words &= wl.where(depth < (stop - k) // BLOCK, 0xFF, 0).to(wl.u8)
+            parts = (bands, columns // 8, _WORD, 16, 2, 2)
+            if count is not None:  # a word at a time: its upper half is four scales further along K
+                place = wl.iota((1, shape[1] // _WORD), 1)
+                depth = (place >> 6 << 3) + (place >> 4 & 3)
+                mask = wl.where(depth < count - _WORD, -1, wl.where(depth < count, 0xFFFF, 0))
+                words = (words.bitcast(wl.i32) & mask).bitcast(wl.u8)
         return words.reshape(parts).transpose(0, 5, 3, 1, 4, 2).reshape((rows, columns))
 
 
@@ -94,7 +99,7 @@ def scaled_gemm(
         out, (first, stop) = out[wl.workgroup(1)], wl.split_of(first, stop, BLOCK_K)
         bias = None if bias is None else bias[: wl.where(wl.workgroup(1) == 0, bias.shape[0], 0)]
     m, n = wl.grouped_tile(wl.cdiv(out.shape[0], BLOCK_M), wl.cdiv(out.shape[1], BLOCK_N))
-    row, column = m * BLOCK_M, n * BLOCK_N
+    row, column = wl.maximum(m * BLOCK_M, 0), wl.maximum(n * BLOCK_N, 0)  # spares the windows masks
     pins = {"instruction": INSTRUCTION, "waves": WAVES_M and (WAVES_M, WAVES // WAVES_M)}
     total = wl.zeros((BLOCK_M, BLOCK_N))
     for k in wl.pipeline(first, stop, BLOCK_K, stages=STAGES):

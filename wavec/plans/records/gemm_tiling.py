@@ -21,6 +21,7 @@ _GROUP = 4  # rows of tiles that `wl.grouped_tile` walks together
 _IN_FLIGHT = 28 << 10  # bytes: about what a compute unit's L1 lets it wait for at once
 _FREE_REGISTERS = 384 << 10  # bytes, for accumulators and weights
 _LARGEST_TIGHT_TILE = 256 * 256  # results, which fill the AGPRs
+_LARGEST_MASKED_TILE = 192 * 384  # results, which leave registers for the masks of plain rows along K
 _STAGED_TILES = (
     *[(32, 32), (32, 64), (32, 96), (32, 128), (64, 32), (64, 64), (64, 96), (64, 128), (96, 64), (96, 128)],
     *[(128, 128), (128, 192), (128, 256), (160, 128), (192, 128), (192, 192), (192, 256), (256, 256)],
@@ -28,7 +29,8 @@ _STAGED_TILES = (
 # For FP4 with shuffled weights, which leave LDS and registers the most room.
 _SHUFFLED_TILES = (
     *_STAGED_TILES,
-    *[(64, 256), (96, 96), (96, 256), (160, 256), (224, 256), (256, 192), (160, 384), (192, 320), (320, 256)],
+    *[(64, 256), (96, 96), (96, 256), (160, 256), (224, 256), (256, 192)],
+    *[(160, 384), (192, 320), (192, 384), (320, 256)],
 )
 
 
@@ -156,7 +158,8 @@ def ranked(problem: Problem, pinned: Mapping[str, int]) -> list[Tiling]:
 def _candidates(problem: Problem, pinned: Mapping[str, int]) -> Iterator[Tiling]:
     levels = [Preshuffle.NOTHING]
     levels += [Preshuffle.SCALES] * (not problem.shuffled_scales) + [Preshuffle.B] * (not problem.shuffled_b)
-    levels += [Preshuffle.A] * (problem.k * problem.a_bits % (8 * _LINE) != 0 or problem.a_bits == 6)
+    straddles = problem.k * problem.a_bits % (8 * _LINE) != 0  # A's rows start within cache lines
+    levels += [Preshuffle.A] * (straddles or problem.a_bits == 6)
     if problem.k * WEIGHT_ROWS * 4 > LONGEST_AXIS:  # an index into a shuffled band would overflow
         levels = [level for level in levels if level < Preshuffle.B]
     for level in [pinned["preshuffle"]] if "preshuffle" in pinned else levels:
@@ -164,14 +167,31 @@ def _candidates(problem: Problem, pinned: Mapping[str, int]) -> Iterator[Tiling]
         for rows, columns in _SHUFFLED_TILES if is_roomy else _STAGED_TILES:
             rows, columns = pinned.get("ts_m", rows), pinned.get("ts_n", columns)
             tiling = _pipelined(problem, Tiling(rows, columns, 0, 4, 0, 16, int(level), 1))._replace(**pinned)
-            # Masks take registers, and so do tiles that pass through them.
-            is_tight = tiling.padded_k(problem) % SHUFFLED_DEPTH or not tiling.b_skips_lds(problem)
-            if is_tight and rows * columns > _LARGEST_TIGHT_TILE and not pinned:
-                continue
-            yield tiling
-            split = tiling._replace(workgroups=_USUAL_UNITS)
-            if "workgroups" not in pinned and split.splits(problem) > 1:
-                yield split
+            tilings = [tiling] * bool(pinned or _fits_registers(problem, tiling))
+            if straddles and is_roomy and level < Preshuffle.A:  # each piece of a row wastes about one line
+                deep = tiling._replace(ts_k=2 * SHUFFLED_DEPTH, stages=3)._replace(**pinned)
+                tilings += [deep] * _fits_deep(problem, deep)
+            for each in tilings:
+                yield each
+                split = each._replace(workgroups=_USUAL_UNITS)
+                if "workgroups" not in pinned and split.splits(problem) > 1:
+                    yield split
+
+
+def _fits_registers(problem: Problem, tiling: Tiling) -> bool:
+    """Masks take registers, and so do tiles that pass through them."""
+    results = tiling.ts_m * tiling.ts_n
+    if not tiling.b_skips_lds(problem):
+        return results <= _LARGEST_TIGHT_TILE
+    is_masked = problem.k % SHUFFLED_DEPTH and tiling.preshuffle < Preshuffle.A
+    return results <= _LARGEST_MASKED_TILE or not is_masked
+
+
+def _fits_deep(problem: Problem, tiling: Tiling) -> bool:
+    """With A's ring in LDS, and B in registers beside the accumulators and the masks."""
+    (a_size, b_size), waves_m = tiling.stage_bytes(problem), tiling.waves_m()
+    held = 4 * tiling.ts_m * tiling.ts_n + b_size * (waves_m or 4)
+    return bool(waves_m) and tiling.stages * a_size <= _LDS_BYTES and held <= _FREE_REGISTERS * 3 / 4
 
 
 def _pipelined(problem: Problem, tiling: Tiling) -> Tiling:
@@ -188,7 +208,8 @@ def _pipelined(problem: Problem, tiling: Tiling) -> Tiling:
     for times in (4, 2, 1) if plain_fp6 else ():  # only long pieces of its rows fill whole cache lines
         stages = 2 if 2 * times * size <= room else 1
         if stages == 2 or _LDS_BYTES < 2 * times * size <= 2 * room:
-            return _widened(tiling._replace(ts_k=times * SHUFFLED_DEPTH, stages=stages))
+            tiling = tiling._replace(ts_k=times * SHUFFLED_DEPTH, stages=stages)
+            return _widened(tiling) if stages == 2 or problem.k % tiling.ts_k else tiling
     fits = 3 * a_size <= _LDS_BYTES and accumulators + b_size * (waves_m or 4) <= _FREE_REGISTERS * usable
     if tiling.b_may_skip_lds(problem) and waves_m and fits and size > _IN_FLIGHT:
         # Registers are refilled one iteration ahead, so an iteration must be long.
