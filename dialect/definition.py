@@ -140,11 +140,11 @@ class Op:
     @classmethod
     def of(cls, op: ir.Operation) -> Self:
         """The record of an op of this class, or of a subclass. `Op.of` takes any op."""
-        kind = _kind_named(op.name)
+        kind = _kind_named(op_name := op.name)
         assert issubclass(kind, cls)
         record, operands = object.__new__(kind), [*op.operands] if kind.operand_fields else []
         fields = record.__dict__ = {"op": op}
-        for name, at in _places(kind, len(operands)).items():
+        for name, at in _places(op_name, len(operands)).items():
             fields[name] = operands[at]
         for name in op.attributes if kind.attribute_fields else ():
             if name in kind.attribute_fields:
@@ -174,8 +174,9 @@ def group_length(operands: Iterable[Operand], total: int) -> int:
 
 
 @functools.cache
-def _places(kind: type[Op], total: int) -> dict[str, int | slice]:
+def _places(op_name: str, total: int) -> dict[str, int | slice]:
     """Where each field lies among so many operands. An optional one that is absent is left out."""
+    kind = _kind_named(op_name)
     length = group_length(kind.operand_fields.values(), total)
     places: dict[str, int | slice] = {}
     position = 0

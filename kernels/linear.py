@@ -25,7 +25,8 @@ class Part(NamedTuple):
 
 def part_of(out: wl.View, height: int, width: Any) -> Part:
     """The first loads wait for this, so a single row of tiles is spared the divisions."""
-    (rows, columns), tile, column = out.shape[-2:], 0, wl.workgroup()
+    tile: Any = 0
+    (rows, columns), column = out.shape[-2:], wl.workgroup()
     if rows > height:
         tile, column = wl.grouped_tile(wl.cdiv(rows, height), wl.cdiv(columns, width), _ROWS_OF_TILES)
     return Part(tile * height, rows, column * width, column * width + width, None)
@@ -89,7 +90,7 @@ class Loop(NamedTuple):
         """A cache line holds the scales of many iterations. L1 would lose it in between, so LDS keeps it."""
         span = self.span // self.depth * self.depth
         total, blocks = wl.zeros((self.slices, max(x.height, _MMA_ROWS), weight.height)), span // BLOCK
-        if span <= self.depth:
+        if span <= self.depth or weight.scales is None:
             total = self._added(total, x, weight, first, stop, None)
         else:
             weight = weight._replace(scales=weight.scales[:, : stop // BLOCK])
