@@ -80,8 +80,6 @@ def _expect_spills(budget: Budget, bank: Bank, peak: int) -> None:
     elif peak > size and bank is SGPR and not budget.function.no_spills:
         budget.slack[bank] = size * budget.gaps[bank] // ADDRESSABLE[bank]
         budget.split.add(bank)
-    elif peak > size:
-        budget.slack[bank] = 2  # aligned tuples seldom fill a bank to its last register
 
 
 def _assign(liveness: Liveness, budget: Budget) -> Shortage | None:

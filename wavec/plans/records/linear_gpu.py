@@ -52,7 +52,7 @@ MX_LINEAR = Registry(
         Column("format", tuple(FORMATS)),
         Column("quantized", FLAG),  # x is in an MX format too
         Column("grouped", FLAG),
-        Column("depth", capacity=True, usual=(2048,)),  # K
+        Column("depth", capacity=True, usual=(2048, 8192)),  # K
         Column("rows", capacity=True, usual=(512,)),  # of each expert, on average
         Column("columns", capacity=True, usual=(256, 2**16)),
     ),
