@@ -59,11 +59,13 @@ def _issue(
     return addresses.issue(b, name, address, data, results * returns, where=where)[:size]
 
 
-def _compare_and_swap(b: Selector, place: Place, expected: Sequence[Dword], new: Sequence[Dword]) -> Words:
+def _compare_and_swap(
+    b: Selector, place: Place, expected: Sequence[Dword], new: Sequence[Dword], where: Bool = 1
+) -> Words:
     name = _native(b, place.space, "compare", Type("", 32 * len(new)), returns=True)
     if name is None:
         raise CompileError("compare-and-swap takes 32 or 64 bits")
-    return _issue(b, name, place, [expected, new], len(new))
+    return _issue(b, name, place, [expected, new], len(new), where)
 
 
 def _swap_loop(b: Selector, place: Place, size: int, update: _Update, where: Bool = 1) -> Words:
@@ -162,13 +164,19 @@ def _raw(b: Selector, node: OpNode) -> Selected | None:
     return _combine(b, node, _RAW_KINDS[node.name[-4:]], node.operands[0], memory.raw_buffer_place(b, node))
 
 
+def _swap_once(b: Selector, place: Place, expected: Var, new: Var) -> Packed:
+    """Lanes out of range are turned off and get zero: no manual says what the instruction gives them."""
+    memory.note_written(b, place)
+    inside = _in_bounds(b, place, new.type.bits // 8)
+    found = _compare_and_swap(b, place, b.dwords(expected), b.dwords(new), inside)
+    return Packed([booleans.select(b, inside, word, 0) for word in found])
+
+
 @lowers("amdgpu.raw_buffer_atomic_cmpswap")
 def _raw_swap(b: Selector, node: OpNode) -> Selected:
-    place = memory.raw_buffer_place(b, node)
-    memory.note_written(b, place)
     if node.result.type.bits % 32:
         raise CompileError("compare-and-swap takes 32 or 64 bits")
-    return Packed(_compare_and_swap(b, place, b.dwords(node.operands[1]), b.dwords(node.operands[0])))
+    return _swap_once(b, memory.raw_buffer_place(b, node), node.operands[1], node.operands[0])
 
 
 def _compared_and_swapped(body: Region) -> tuple[Var, Var] | None:
@@ -192,9 +200,7 @@ def _compared_and_swapped(body: Region) -> tuple[Var, Var] | None:
 def _generic(b: Selector, node: OpNode) -> Selected:
     place, of = memory.indexed(b, node, node.operands), node.result.type
     if of.bits >= 32 and (pair := _compared_and_swapped(node.regions[0])):
-        memory.note_written(b, place)
-        found, inside = _compare_and_swap(b, place, *map(b.dwords, pair)), _in_bounds(b, place, of.bits // 8)
-        return Packed([booleans.select(b, inside, word, 0) for word in found])
+        return _swap_once(b, place, *pair)
 
     def update(current: Sequence[Dword]) -> Sequence[Dword]:
         return b.dwords(node.result, b.lower(node.regions[0], [Packed(current)])[0])

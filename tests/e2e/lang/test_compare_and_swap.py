@@ -45,3 +45,18 @@ def test_a_lock():
     (launch := wavec.compile(count_under_lock, target="gfx942").bind(lock, total, grid=6)).run()
     assert (lock[0], set(total)) == (0, {6})
     assert "s_cbranch_execnz" not in launch.binary.asm  # no loop that retries
+
+
+@wl.kernel(waves=1)
+def mark_winners(x: wl.Tensor, won: wl.Tensor):
+    old = wl.atomic_cas(x.tile(0, (64,)), 0, 9)
+    wl.store(won.tile(0, (64,)), wl.where(old < 3, 7, 2))
+
+
+@pytest.mark.parametrize("target", TARGET_NAMES)
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_results_past_the_edge_are_zeros_that_may_be_compared(target, dtype):
+    x, won = np.arange(10, dtype=dtype), np.zeros(64, np.int32)
+    wavec.compile(mark_winners, target=target, verify=True).launch(x, won, grid=1)
+    assert x.tolist() == [9, *range(1, 10)]
+    assert won.tolist() == [7] * 3 + [2] * 7 + [7] * 54
