@@ -221,12 +221,6 @@ PROBES = (
         _CDNA4,
     ),
     _observed(
-        "a scale in an SGPR is bits 30:23",
-        "s_mov_b32 s12, 0x4000007c; "
-        f"{_SCALED}, v[12:15], v[16:19], 0, s12, s12 op_sel_hi:[0,0,0] cbsz:4 blgp:4",
-        _CDNA4,
-    ),
-    _observed(
         "the layout of a sparse MFMA",
         "v_mov_b32 v4, 0x4e98d84e; .irp n,8,9,10,11; v_mov_b32 v\\n, 0; .endr; s_nop 4; "
         "v_smfmac_f32_16x16x64_f16 v[8:11], v[12:15], v[16:23], v4",

@@ -83,11 +83,11 @@ def test_it_gives_up_on_a_gpu_that_stays_hung(hip, monkeypatch):
 
 
 def test_each_probe_computes_something_and_keeps_the_rules_that_it_should(target):
-    for probe in PROBES:
+    for probe in (each for each in PROBES if target in each.targets):
+        launch, words = probe.bind(target)
         # On gfx90a, wavec waits in some places where the emulator asks for nothing.
         breaks_a_rule = "no wait states" in probe.fact and target != "gfx90a"
-        if target in probe.targets and (breaks_a_rule or not probe.is_observation):
-            launch, words = probe.bind(target)
+        if breaks_a_rule or not probe.is_observation:
             before = words.copy()
             with wavec.use("emulator", strict=True):
                 if probe.is_observation:
