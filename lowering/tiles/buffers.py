@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, before, blocks, children, error_at, walk
+from wavec.dialect.build import attribute, before, blocks, children, definition, error_at, users, walk
 from wavec.dialect.layout import (
     LANE_BITS,
     Digit,
@@ -26,7 +26,7 @@ from wavec.dialect.ops import WIDEST_ACCESS
 from wavec.lowering.tiles.banks import Arrangement, Pattern, arrange
 from wavec.lowering.tiles.conversions import is_odd_slice, isolate_odd_slices
 from wavec.lowering.tiles.facts import Facts
-from wavec.lowering.tiles.kernel import erase_dead_ops, wave_count
+from wavec.lowering.tiles.kernel import LOOPS, erase_dead_ops, wave_count
 from wavec.lowering.tiles.shared_access import Reader, SharedAccess, SharedView, plan_access, readers
 from wavec.lowering.tiles.windows import CACHE_LINE, Window, whole_byte_run, widest_run
 from wavec.machine.targets import Target
@@ -51,6 +51,10 @@ def plan_buffers(kernel: ir.Operation, target: Target) -> None:
         elif ops.Share.matches(op):
             _Planner(op, target).plan_share(ops.Share.of(op))
     erase_dead_ops(kernel)
+
+
+def _is_prefetched(tile: ir.Value) -> bool:
+    return (op := definition(tile)) is not None and bool(attribute(op, "prefetch"))
 
 
 class _Planner:
@@ -110,8 +114,18 @@ class _Planner:
         together = best(self.readers)
         apart = sum(self._read_cost(members, run) for run, members in groups.items())
         split = apart * _WORTH_A_SECOND_BUFFER <= self._read_cost(self.readers, together)
-        fits = len(groups) * types.bytes_of(self.op.result) <= self.target.lds_bytes
-        return dict(groups) if split and fits else {together: self.readers}
+        return dict(groups) if split and self._has_room(len(groups)) else {together: self.readers}
+
+    def _has_room(self, copies: int) -> bool:
+        """Whether the copies fit beside their loop's other staged tiles and its largest conversion."""
+        staged, passing = copies * types.bytes_of(self.op.result), 0
+        for op in walk(self.op.parent) if self.op.parent.name in LOOPS else ():
+            if op != self.op and (ops.Stage.matches(op) or ops.Share.matches(op)) and users(op.result):
+                if ops.Stage.matches(op) or _is_prefetched(op.operands[0]):
+                    staged += types.bytes_of(op.result)
+                else:
+                    passing = max(passing, types.bytes_of(op.result))
+        return staged + passing <= self.target.lds_bytes
 
     def _plan_direct(
         self, stage: ops.Stage, window: Window, natural: Run, waves: int, *, replicas: bool

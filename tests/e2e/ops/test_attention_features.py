@@ -52,6 +52,11 @@ def test_heads_of_512(backend, dtype, scale):
     check(Trial(dtype, dims=(512, 512), lengths=(40, 70), heads=(1, 1), batch=1, scale=scale))
 
 
+@pytest.mark.parametrize("target", ["gfx90a"])
+def test_heads_of_512_leave_room_in_lds_for_dropout(backend):
+    check(Trial(dims=(512, 512), lengths=(20, 40), heads=(1, 1), batch=1, dropout="value"))
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1), (1, 2, 0)])
 @pytest.mark.parametrize(("value_dim", "dropout_p"), [(8, 0), (4, 0), (8, 0.5)])
 def test_the_output_has_the_strides_of_torchs(order, value_dim, dropout_p):
