@@ -6,8 +6,8 @@ result's largest value. Plain attention rounds every product and intermediate to
 - Other roundings: plain attention rounds in the same way.
 - FP8: plain attention rounds its weights to the FP8 type, and all else to bfloat16.
 - A16: dq may lose half a unit more (a whole one toward zero) for each 64 keys, since it adds up in 16 bits.
-- With a single key, the float64 backward starts from the rounded output that ours is given. dq and dk cancel
-  to zero there, and under dropout only the rounding of that input is left.
+- Where a single key is seen, the float64 backward starts from the rounded output that ours is given. dq and
+  dk cancel to zero there, and under dropout only the rounding of that input is left.
 - Float32 and float64: plain attention leaves out the noise of sums, so 16 units, not one.
 """
 

@@ -211,7 +211,8 @@ def check(trial, plans=None):
     for index in range(experiment.batch):
         attention, rows, (q, k, v, do) = experiment.sequence(index)
         out, exact_lse = attention.forward(q, k, v)
-        saved = results["out"][rows].swapaxes(0, 1)[None] if k.shape[2] == 1 else out  # see attention_bounds
+        sees_one_key = k.shape[2] == 1 or (q.shape[2] == 1 and trial.mask == "top_left")
+        saved = results["out"][rows].swapaxes(0, 1)[None] if sees_one_key else out  # see attention_bounds
         exact.append((out, *adding_to(exact_sums).backward(do, q, k, v, saved, exact_lse)))
         weight_type = trial.dtype if experiment.fp8 else None
         plain.append(
