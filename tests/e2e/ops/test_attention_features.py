@@ -47,14 +47,10 @@ def test_a_sink_is_the_lse_of_a_row_with_no_key_and_may_be_minus_infinity(backen
 
 
 @pytest.mark.parametrize("target", ["gfx942"])
-@pytest.mark.parametrize(("dtype", "scale"), [("bfloat16", None), ("float32", -0.15)])
-def test_heads_of_512(backend, dtype, scale):
-    check(Trial(dtype, dims=(512, 512), lengths=(40, 70), heads=(1, 1), batch=1, scale=scale))
-
-
-@pytest.mark.parametrize("target", ["gfx90a"])
-def test_heads_of_512_leave_room_in_lds_for_dropout(backend):
-    check(Trial(dims=(512, 512), lengths=(20, 40), heads=(1, 1), batch=1, dropout="value"))
+@pytest.mark.parametrize("options", [{"dropout": "value"}, {"dtype": "float32", "scale": -0.15}])
+def test_heads_of_512(backend, options):
+    """Their tiles nearly fill LDS, and dropout needs some too."""
+    check(Trial(dims=(512, 512), lengths=(40, 70), heads=(1, 1), batch=1, **options))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1), (1, 2, 0)])
