@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import attribute, before, blocks, children, definition, error_at, users, walk
+from wavec.dialect.build import attribute, before, blocks, children, error_at, users, walk
 from wavec.dialect.layout import (
     LANE_BITS,
     Digit,
@@ -26,7 +26,7 @@ from wavec.dialect.ops import WIDEST_ACCESS
 from wavec.lowering.tiles.banks import Arrangement, Pattern, arrange
 from wavec.lowering.tiles.conversions import is_odd_slice, isolate_odd_slices
 from wavec.lowering.tiles.facts import Facts
-from wavec.lowering.tiles.kernel import LOOPS, erase_dead_ops, wave_count
+from wavec.lowering.tiles.kernel import LOOPS, erase_dead_ops, lds_tiles, wave_count
 from wavec.lowering.tiles.shared_access import Reader, SharedAccess, SharedView, plan_access, readers
 from wavec.lowering.tiles.windows import CACHE_LINE, Window, whole_byte_run, widest_run
 from wavec.machine.targets import Target
@@ -51,10 +51,6 @@ def plan_buffers(kernel: ir.Operation, target: Target) -> None:
         elif ops.Share.matches(op):
             _Planner(op, target).plan_share(ops.Share.of(op))
     erase_dead_ops(kernel)
-
-
-def _is_prefetched(tile: ir.Value) -> bool:
-    return (op := definition(tile)) is not None and bool(attribute(op, "prefetch"))
 
 
 class _Planner:
@@ -119,12 +115,13 @@ class _Planner:
     def _has_room(self, copies: int) -> bool:
         """Whether the copies fit beside their loop's other staged tiles and its largest conversion."""
         staged, passing = copies * types.bytes_of(self.op.result), 0
-        for op in walk(self.op.parent) if self.op.parent.name in LOOPS else ():
-            if op != self.op and (ops.Stage.matches(op) or ops.Share.matches(op)) and users(op.result):
-                if ops.Stage.matches(op) or _is_prefetched(op.operands[0]):
-                    staged += types.bytes_of(op.result)
-                else:
-                    passing = max(passing, types.bytes_of(op.result))
+        for op in lds_tiles(self.op.parent) if self.op.parent.name in LOOPS else ():
+            if op == self.op or not users(op.result):  # a stage replaced by copies is not yet erased
+                continue
+            if ops.Stage.matches(op) or ((load := ops.Load.defining(op.operands[0])) and load.prefetch):
+                staged += types.bytes_of(op.result)
+            else:
+                passing = max(passing, types.bytes_of(op.result))
         return staged + passing <= self.target.lds_bytes
 
     def _plan_direct(

@@ -31,6 +31,11 @@ def has_tiles(op: ir.Operation) -> bool:
     return any(map(types.is_tile, op.results)) or any(map(types.is_tile, op.operands))
 
 
+def lds_tiles(holder: ir.Operation) -> list[ir.Operation]:
+    """The ops within one that put a tile into LDS."""
+    return [op for op in walk(holder) if ops.Stage.matches(op) or ops.Share.matches(op)]
+
+
 def loop_depth(value: ir.Value) -> int:
     """The number of loops that a value may change in."""
     owner = definition(value) or value.owner.owner.operation

@@ -28,6 +28,7 @@ from wavec.lowering.tiles.kernel import (
     consumers,
     erase_dead_ops,
     is_dequantized_factor,
+    lds_tiles,
     wave_count,
 )
 from wavec.lowering.tiles.shared_access import SharedView
@@ -56,7 +57,7 @@ def pipeline_loops(kernel: ir.Operation, target: Target) -> None:
             del loop.attributes[ops.STAGES]
             with loop.location:
                 _Policy(Pipeline(loop), stages, target).apply()
-    for op in _lds_tiles(walk(kernel)):
+    for op in lds_tiles(kernel):
         with before(op):
             _fill(op, buffer := _new_buffer(op, 1)).emit()
         replace(op, buffer)
@@ -99,10 +100,6 @@ def _is_small(load: ir.Operation) -> bool:
     return layout_of(load.result).elements_per_thread <= widest_run(types.bits_of(load.result))
 
 
-def _lds_tiles(among: Iterable[ir.Operation]) -> list[ir.Operation]:
-    return [op for op in among if ops.Stage.matches(op) or ops.Share.matches(op)]
-
-
 def _new_buffer(tile: ir.Operation, slots: int) -> ir.Value:
     layouts = attribute(tile, "layout"), attribute(tile, "swizzled")
     return ops.Buffer(types.shape_of(tile.result), types.element_of(tile.result), slots, *layouts).emit()
@@ -135,7 +132,7 @@ class _Policy:
         self.fetches = self._find_fetches()
         self.ones: list[ir.Value] = []  # the operands of lagging ops for which zero is not neutral
         ringed = {tile: fetch.slots for fetch in self.fetches for tile in fetch.rings}
-        others = (types.bytes_of(op.result) for op in _lds_tiles(walk(pipeline.loop)) if op not in ringed)
+        others = (types.bytes_of(op.result) for op in lds_tiles(pipeline.loop) if op not in ringed)
         held = sum(slots * types.bytes_of(tile.result) for tile, slots in ringed.items())
         if held + max(others, default=0) > target.lds_bytes:
             # Tiles that only pass through LDS, as to change their layout, can all use the same place.
