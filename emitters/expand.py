@@ -50,8 +50,8 @@ def _with_safe_count(shift: Instruction) -> list[Instruction]:
     count, number = shift.uses
     if type(count) is not tuple or count[0].bank is not VGPR or count[0].register % 8 != 7:
         return [shift]
-    low = (shift.writes()[0],)
-    shift.uses = (low, number)
+    low = (shift.writes[0],)
+    shift.set_uses((low, number))
     return [Instruction(OPCODES["v_mov_b32"], (low,), (count,), location=shift.location), shift]
 
 
@@ -61,5 +61,6 @@ def _shortened(fma: Instruction) -> Instruction:
     if not _is_vgpr(second):
         first, second = second, first
     if addend == fma.defs[0] and _is_vgpr(second) and not (fma.modifiers or fma.negate or fma.absolute):
-        fma.opcode, fma.uses = _FMAC, (first, second, addend)
+        fma.opcode = _FMAC
+        fma.set_uses((first, second, addend))
     return fma

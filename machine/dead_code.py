@@ -22,7 +22,7 @@ def remove_dead_code(function: Function) -> None:
     for block in function.blocks:
         scc_writer = None
         for instruction in block.instructions:
-            for value in instruction.writes():
+            for value in instruction.writes:
                 definition[value] = instruction
             if instruction.opcode.reads_scc and scc_writer:
                 scc_source[instruction] = scc_writer
@@ -40,7 +40,7 @@ def remove_dead_code(function: Function) -> None:
         if instruction in scc_source and scc_source[instruction] not in kept:
             kept.add(scc_source[instruction])
             work.append(scc_source[instruction])
-        values = [*instruction.reads()]
+        values = [*instruction.reads]
         for value in values:
             if value in needed:
                 continue

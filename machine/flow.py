@@ -8,7 +8,7 @@ from functools import reduce
 from heapq import heappop, heappush
 from typing import TypeVar
 
-from wavec.machine.ir import Block, Edge, Function, Instruction, Special, Value
+from wavec.machine.ir import READS, WRITES, Block, Edge, Function, Instruction, Special, Value
 
 _S = TypeVar("_S")
 
@@ -79,8 +79,8 @@ def live_sets(function: Function, flow: Flow) -> list[set[Value]]:
         for edge in block.edges:
             live |= live_in[flow.number[edge.target]]
             live.update(edge.values())
-        live_in[index] = live.union(*map(Instruction.reads, block.instructions))
-        live_in[index].difference_update(block.parameters, *map(Instruction.writes, block.instructions))
+        live_in[index] = live.union(*map(READS, block.instructions))
+        live_in[index].difference_update(block.parameters, *map(WRITES, block.instructions))
     for loop in flow.loops:  # what is live into a loop is live all through it
         for index in range(loop.first, loop.last + 1):
             live_out[index] |= live_in[loop.first]

@@ -29,6 +29,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from wavec.errors import Location
@@ -98,30 +99,32 @@ class Instruction:
     negate: int = 0  # bit i: uses[i] is negated
     absolute: int = 0  # bit i: the magnitude of uses[i] is taken
     pin: Bank | None = None  # the bank that the author chose for an MFMA's accumulator
-    # The operands when they were last flattened, and their values then.
-    _flat_uses: tuple[object, Registers] = field(default=(None, ()), init=False, repr=False)
-    _flat_defs: tuple[object, Registers] = field(default=(None, ()), init=False, repr=False)
+    # The values in `uses` and `defs`, which every pass asks for. So only `set_operands` may change those.
+    reads: Registers = field(init=False, repr=False)
+    writes: Registers = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.set_operands(self.defs, self.uses)
+
+    def set_operands(self, defs: tuple[Operand, ...], uses: tuple[Operand, ...]) -> None:
+        reads: Registers = ()
+        writes: Registers = ()
+        for operand in defs:
+            if type(operand) is tuple:
+                writes += operand
+        for operand in uses:
+            if type(operand) is tuple:
+                reads += operand
+        self.defs, self.uses, self.reads, self.writes = defs, uses, reads, writes
+
+    def set_uses(self, uses: tuple[Operand, ...]) -> None:
+        self.set_operands(self.defs, uses)
 
     def tied_uses(self) -> list[int]:
         return [use % len(self.uses) for _, use in self.opcode.ties]
 
-    def reads(self) -> Registers:
-        if self._flat_uses[0] is not self.uses:
-            self._flat_uses = self.uses, _flattened(self.uses)
-        return self._flat_uses[1]
 
-    def writes(self) -> Registers:
-        if self._flat_defs[0] is not self.defs:
-            self._flat_defs = self.defs, _flattened(self.defs)
-        return self._flat_defs[1]
-
-
-def _flattened(operands: tuple[Operand, ...]) -> Registers:
-    values: Registers = ()
-    for operand in operands:
-        if type(operand) is tuple:
-            values += operand
-    return values
+READS, WRITES = attrgetter("reads"), attrgetter("writes")
 
 
 @dataclass(slots=True, eq=False)

@@ -148,7 +148,7 @@ class _Reader(Transformer[Token, Any]):
             absolute=sum(source.absolute << index for index, source in enumerate(sources)),
             pin=Bank(pin) if pin else None,
         )
-        self._define(*instruction.writes())
+        self._define(*instruction.writes)
         return instruction, [use for use in uses if isinstance(use, Edge)]
 
     def parameters(self, *tokens: Token) -> list[Value]:

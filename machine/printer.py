@@ -62,7 +62,7 @@ class _Printer:
         return self.labels[edge.target] + (f"({', '.join(arguments)})" if arguments else "")
 
     def _instruction(self, instruction: Instruction, edges: list[Edge]) -> str:
-        for value in instruction.writes():
+        for value in instruction.writes:
             self._value(value)
         defs, uses = operand_texts(instruction, self._registers)
         text = f"{', '.join(defs)} = " if defs else ""

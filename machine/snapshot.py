@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from wavec.machine.ir import Function, Instruction
+from wavec.machine.ir import WRITES, Function
 
 
 class Snapshot:
@@ -25,7 +25,7 @@ class Snapshot:
         for edge, arguments in self.arguments.items():
             edge.arguments = arguments
         for instruction, operands in self.operands.items():
-            instruction.defs, instruction.uses = operands
+            instruction.set_operands(*operands)
         parameters = [block.parameters for block in self.blocks]
-        for value in chain(*self.inputs.values(), *parameters, *map(Instruction.writes, self.operands)):
+        for value in chain(*self.inputs.values(), *parameters, *map(WRITES, self.operands)):
             value.register = -1

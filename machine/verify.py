@@ -29,13 +29,11 @@ def _problems(function: Function) -> _Problems:
         for instruction in block.instructions:
             if not instruction.opcode.exists_on(function.target.generation):
                 yield instruction, f"does not exist on {function.target.name}"
-            banks = tuple(map(_BANK, instruction.writes() + instruction.reads()))
+            banks = tuple(map(_BANK, instruction.writes + instruction.reads))
             if problem := _operand_problem(instruction.opcode, instruction.defs, instruction.uses, banks):
                 yield instruction, problem
     is_virtual = {
-        value.register < 0
-        for each in function.instructions()
-        for value in (each.writes() or each.reads())[:1]
+        value.register < 0 for each in function.instructions() for value in (each.writes or each.reads)[:1]
     }
     if len(is_virtual) > 1:
         yield function.blocks[0].instructions[0], "starts a function that is only partly allocated"
@@ -113,12 +111,12 @@ def _check_ssa(function: Function) -> _Problems:
         defined |= here
         outside = {}  # values from other blocks, with a reader of each
         for instruction in block.instructions:
-            if not here.issuperset(instruction.reads()):
-                outside.update({value: instruction for value in instruction.reads() if value not in here})
-            if not defined.isdisjoint(instruction.writes()):
+            if not here.issuperset(instruction.reads):
+                outside.update({value: instruction for value in instruction.reads if value not in here})
+            if not defined.isdisjoint(instruction.writes):
                 yield instruction, "defines a value again"
-            here.update(instruction.writes())
-            defined.update(instruction.writes())
+            here.update(instruction.writes)
+            defined.update(instruction.writes)
         passed = [each for edge in block.edges for each in edge.values()]
         outside.update({value: block.instructions[-1] for value in passed if value not in here})
         available.append(here)

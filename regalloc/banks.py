@@ -116,7 +116,7 @@ def _webs(liveness: Liveness) -> list[_Web]:
             elif uses:
                 join(*uses)
             elif constant_of(instruction) is not None:
-                fixed.update(instruction.writes())
+                fixed.update(instruction.writes)
         for edge in block.edges:
             for parameter, argument in edge.bindings():
                 if isinstance(argument, Value) and argument not in fixed:
@@ -134,7 +134,7 @@ def _weigh(block: Block, frequency: int, web_of: dict[Value, _Web]) -> None:
             if type(operand) is tuple and index not in flexible:
                 copied.update(operand)
         if not _defines_flexibly(instruction):
-            copied.update(instruction.writes())
+            copied.update(instruction.writes)
         elif instruction.opcode.unit is MFMA:
             for operand in (*instruction.uses[:2], instruction.defs[0]):
                 assert type(operand) is tuple
@@ -160,19 +160,20 @@ def _insert_copies(block: Block, agprs: set[Value]) -> None:
         return vgpr
 
     for instruction in block.instructions:
-        if not agprs.isdisjoint(instruction.reads()):
+        if not agprs.isdisjoint(instruction.reads):
             flexible = _flexible_uses(instruction)
-            instruction.uses = tuple(
+            uses = tuple(
                 tuple([read(value, instruction) for value in operand])
                 if type(operand) is tuple and index not in flexible
                 else operand
                 for index, operand in enumerate(instruction.uses)
             )
+            instruction.set_uses(uses)
         instructions.append(instruction)
-        if not (agprs.isdisjoint(instruction.writes()) or _defines_flexibly(instruction)):
-            results = {value: Value(VGPR) for value in instruction.writes() if value.bank is AGPR}
+        if not (agprs.isdisjoint(instruction.writes) or _defines_flexibly(instruction)):
+            results = {value: Value(VGPR) for value in instruction.writes if value.bank is AGPR}
+            instruction.set_operands(renamed(instruction.defs, results), instruction.uses)
             for value, vgpr in results.items():
-                instruction.defs = renamed(instruction.defs, {value: vgpr})
                 instructions.append(copy(value, vgpr, instruction))
                 in_vgprs[value] = (vgpr, len(instructions))
         if writes_exec(instruction):

@@ -172,7 +172,7 @@ class _Coalescer:
         # A scalar read twice takes the constant bus once, so it stays one.
         stays_one = operand[0].bank is SGPR and index not in instruction.tied_uses()
         same = [n for n, use in enumerate(uses) if use == uses[index]] if stays_one else []
-        instruction.uses = tuple(operand if n == index or n in same else use for n, use in enumerate(uses))
+        instruction.set_uses(tuple(operand if n == index or n in same else use for n, use in enumerate(uses)))
 
     def _share(self, edge: Edge) -> None:
         refused = set()

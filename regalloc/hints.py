@@ -25,7 +25,7 @@ def _select_masks(function: Function) -> set[Value]:
             return set()
         name = instruction.opcode.name
         if name.startswith("v_cmp_"):
-            masks.update(instruction.writes()[:1])
+            masks.update(instruction.writes[:1])
         if masks and instruction.opcode.unit is not SALU:
             for operand in instruction.uses[:2] if name == "v_cndmask_b32" else instruction.uses:
                 if type(operand) is tuple and operand[0].bank is SGPR:

@@ -47,12 +47,12 @@ class Liveness:
         ends = dict.fromkeys(live_out, point)
         for instruction in reversed(block.instructions):
             written, point = point - 1, point - SLOT
-            for value in instruction.writes():
+            for value in instruction.writes:
                 intervals[value] = [(written, ends.pop(value, written + 1))]
             if instruction.opcode.early_clobber or instruction.opcode.unit is MFMA:
                 for value in outlasting_uses(instruction):
                     ends.setdefault(value, written + 1)
-            for value in instruction.reads():
+            for value in instruction.reads:
                 if value not in ends:
                     ends[value] = written
         inputs = [] if index else self.function.input_values()

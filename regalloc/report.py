@@ -36,9 +36,7 @@ def pressure_error(liveness: Liveness, bank: Bank, budget: Budget, problem: str)
     index = bisect_right(liveness.starts, point) - 1
     position = max((point - liveness.starts[index]) // SLOT - 1, 0)
     origins: dict[Value, Location | None] = {
-        value: instruction.location
-        for instruction in function.instructions()
-        for value in instruction.writes()
+        value: instruction.location for instruction in function.instructions() for value in instruction.writes
     }
     for block in reversed(function.blocks):  # a loop's value is named after its update
         for edge in block.edges:

@@ -40,11 +40,11 @@ def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
         for instruction in block.instructions:
             if instruction.opcode.name == "copy":
                 mover.location = instruction.location
-                moves = mover.move(_place(instruction.writes()[0]), _place(instruction.reads()[0]))
+                moves = mover.move(_place(instruction.writes[0]), _place(instruction.reads[0]))
                 instructions += moves
                 copies += moves if block in strict else ()
             else:
-                instruction.defs, instruction.uses = _physical(instruction.defs), _physical(instruction.uses)
+                instruction.set_operands(_physical(instruction.defs), _physical(instruction.uses))
                 instructions.append(instruction)
         block.instructions = instructions
         blocks.append(block)

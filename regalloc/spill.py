@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from wavec.machine.budget import WIDEST_LOAD
 from wavec.machine.flow import Loop, writes_exec
-from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Instruction, Registers, Spill, Value
+from wavec.machine.ir import AGPR, READS, SGPR, VGPR, Bank, Instruction, Registers, Spill, Value
 from wavec.machine.latencies import ISSUE, MEMORY_LATENCY
 from wavec.machine.opcodes import VMEM
 from wavec.regalloc.edits import copy, insert_before, renamed
@@ -105,7 +105,7 @@ class _Spiller:
             frequency = self.liveness.flow.frequency(index)
             epoch = self.liveness.slot(index, 0)
             for position, instruction in enumerate(block.instructions):
-                if not (values.isdisjoint(instruction.reads()) and values.isdisjoint(instruction.writes())):
+                if not (values.isdisjoint(instruction.reads) and values.isdisjoint(instruction.writes)):
                     self._record(
                         _Use(instruction, index, self.liveness.slot(index, position), epoch), position
                     )
@@ -117,12 +117,12 @@ class _Spiller:
 
     def _record(self, use: _Use, position: int) -> None:
         instruction, frequency = use.instruction, self.liveness.flow.frequency(use.block)
-        self.needed_at[use.slot // SLOT] = {*instruction.reads(), *instruction.writes()}
-        for value in dict.fromkeys(instruction.reads()):
+        self.needed_at[use.slot // SLOT] = {*instruction.reads, *instruction.writes}
+        for value in dict.fromkeys(instruction.reads):
             if value.bank is self.bank:
                 self.uses[value].append(use)
                 self.cost[value] += frequency
-        for value in instruction.writes():
+        for value in instruction.writes:
             if value.bank is self.bank:
                 following = self.function.blocks[use.block].instructions[position + 1]
                 self.definitions[value] = instruction, following
@@ -226,7 +226,7 @@ class _Spiller:
         scope: Loop | int | None = None  # where `current` may be used: a loop, an epoch, or anywhere
         for use in self.uses[value]:
             if home and use.instruction.opcode.name == "copy":
-                use.instruction.uses = ((home,),)
+                use.instruction.set_uses(((home,),))
                 continue
             if isinstance(scope, Loop):
                 usable = use.block <= scope.last
@@ -246,7 +246,7 @@ class _Spiller:
                     reload = Instruction(original.opcode, ((current,),), original.uses, "", original.location)
                 self.reloads[before].append(reload)
             assert current
-            use.instruction.uses = renamed(use.instruction.uses, {value: current})
+            use.instruction.set_uses(renamed(use.instruction.uses, {value: current}))
 
     def _reload_site(self, use: _Use, defined: int, is_slow: bool) -> tuple[Loop | int, Instruction]:
         """Before the loop if there is room. Else, if it is slow, as early in its block as there is room."""
@@ -274,7 +274,7 @@ class _Spiller:
         for instruction, reloads in self.reloads.items():
             self.stores[instruction] += reloads
         insert_before(function.blocks, self.stores)
-        read = set[Value]().union(*map(Instruction.reads, function.instructions()))
+        read = set[Value]().union(*map(READS, function.instructions()))
         unused = {
             self.definitions[value][0]
             for value, home in self.homes.items()

@@ -31,18 +31,18 @@ def split_tuples(liveness: Liveness, bank: Bank) -> None:
         unread: dict[Value, Instruction] = {}
         for position, instruction in enumerate(block.instructions):
             is_last = instruction is block.instructions[-1] or writes_exec(instruction)
-            for due in list(unread) if is_last else instruction.reads():
+            for due in list(unread) if is_last else instruction.reads:
                 load = unread.get(due)
-                for value in load.writes() if load else ():
+                for value in load.writes if load else ():
                     del unread[value]
                     long = liveness.intervals[value][-1][1] > liveness.slot(index, position) + _LONG
                     if long and value.bank is bank and value not in whole:
                         names[value] = Value(bank)
                         copies[instruction].append(copy(names[value], value, instruction))
-            if not names.keys().isdisjoint(instruction.reads()):
-                instruction.uses = renamed(instruction.uses, names)
-            if instruction.opcode.loads and len(instruction.writes()) > 1 and not liveness.flow.depth(index):
-                unread.update(dict.fromkeys(instruction.writes(), instruction))
+            if not names.keys().isdisjoint(instruction.reads):
+                instruction.set_uses(renamed(instruction.uses, names))
+            if instruction.opcode.loads and len(instruction.writes) > 1 and not liveness.flow.depth(index):
+                unread.update(dict.fromkeys(instruction.writes, instruction))
         for edge in block.edges:
             edge.rename(names)
     insert_before(function.blocks, copies)

@@ -19,11 +19,11 @@ class DagNode:
         self.index = index
         self.instructions = instructions
         last = instructions[-1]
-        self.unit, self.writes, reads = last.opcode.unit, last.writes(), last.reads()
+        self.unit, self.writes, reads = last.opcode.unit, last.writes, last.reads
         if len(instructions) > 1:
-            self.writes = tuple([value for each in instructions for value in each.writes()])
+            self.writes = tuple([value for each in instructions for value in each.writes])
             reads = tuple(
-                [value for each in instructions for value in each.reads() if value not in self.writes]
+                [value for each in instructions for value in each.reads if value not in self.writes]
             )
         self.reads = reads if len(reads) < 2 or len(set(reads)) == len(reads) else tuple(dict.fromkeys(reads))
         self.inputs: dict[DagNode, bool] = {}  # what must come first, and whether it passes a register
@@ -46,8 +46,8 @@ class Graph:
     def __init__(self, block: Block, live_out: set[Value], carried: dict[Value, Value]) -> None:
         *runs, self.ending = scc_runs(block.instructions)
         self.nodes = [DagNode(index, run) for index, run in enumerate(runs)]
-        self.live_out = live_out.union(*(instruction.reads() for instruction in self.ending))
-        self.live_out.difference_update(*(instruction.writes() for instruction in self.ending))
+        self.live_out = live_out.union(*(instruction.reads for instruction in self.ending))
+        self.live_out.difference_update(*(instruction.writes for instruction in self.ending))
         self.writer: dict[Value, DagNode] = {}
         self.readers: dict[Value, list[DagNode]] = defaultdict(list)
         order, writer, readers = _Ordering(self.nodes), self.writer, self.readers

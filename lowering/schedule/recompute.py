@@ -32,8 +32,8 @@ def recompute_thread_bits(function: Function) -> None:
             continue
         own = set(block.instructions)
         for instruction in block.instructions:
-            if not recipes.keys().isdisjoint(instruction.reads()):
-                instruction.uses = copies[home].of(instruction, own)
+            if not recipes.keys().isdisjoint(instruction.reads):
+                instruction.set_uses(copies[home].of(instruction, own))
     for block, made in zip(function.blocks, copies, strict=True):
         block.instructions[:0] = made.instructions
     _remove_unread(function, recipes)
@@ -46,8 +46,8 @@ def _remove_unread(function: Function, recipes: dict[Value, Instruction]) -> Non
         read.update(*(edge.arguments for edge in block.edges))
         kept = []
         for instruction in reversed(block.instructions):
-            if instruction not in originals or instruction.writes()[0] in read:
-                read.update(instruction.reads())
+            if instruction not in originals or instruction.writes[0] in read:
+                read.update(instruction.reads)
                 kept.append(instruction)
         block.instructions = kept[::-1]
 
@@ -57,10 +57,10 @@ def _recipes(function: Function) -> dict[Value, Instruction]:
     recipes = {}
     for instruction in function.instructions():
         opcode = instruction.opcode
-        if opcode.unit is not VALU or not (reads := instruction.reads()) or reads[0] not in lengths:
+        if opcode.unit is not VALU or not (reads := instruction.reads) or reads[0] not in lengths:
             continue
         length = 1 + sum(lengths.get(value, _LONGEST_RECIPE) for value in reads)
-        results = instruction.writes()
+        results = instruction.writes
         pure = not (has_effect(instruction) or opcode.reads_vcc or opcode.reads_m0)
         if pure and length <= _LONGEST_RECIPE and [result.bank for result in results] == [VGPR]:
             lengths[results[0]], recipes[results[0]] = length, instruction
@@ -76,7 +76,7 @@ class _Copies:
         self.instructions: list[Instruction] = []
 
     def of(self, reader: Instruction, kept: set[Instruction]) -> tuple[Operand, ...]:
-        return renamed(reader.uses, {value: self._name(value, kept) for value in reader.reads()})
+        return renamed(reader.uses, {value: self._name(value, kept) for value in reader.reads})
 
     def _name(self, value: Value, kept: set[Instruction]) -> Value:
         recipe = self.recipes.get(value)

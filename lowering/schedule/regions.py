@@ -80,8 +80,8 @@ def _region_after(head: Block, index: int, flow: Flow) -> _Region | None:
 def _stand_in(region: _Region) -> Instruction:
     """It reads all that the arms read, and writes the parameters of the join."""
     inside = [instruction for arm in region.arms for instruction in arm.instructions[:-1]]
-    made = {value for instruction in inside for value in instruction.writes()}
-    reads = [value for instruction in inside for value in instruction.reads() if value not in made]
+    made = {value for instruction in inside for value in instruction.writes}
+    reads = [value for instruction in inside for value in instruction.reads if value not in made]
     kept: dict[Value, Value] = {}  # parameters that one path leaves as they were
     for edge in region.edges:
         arguments = edge.target.edges[0].arguments if edge.target in region.arms else edge.arguments

@@ -9,7 +9,7 @@ from functools import reduce
 from wavec.lowering.schedule.graph import scc_runs
 from wavec.machine.dead_code import has_effect
 from wavec.machine.flow import Dominators, Flow, writes_exec
-from wavec.machine.ir import Function, Input, Instruction, Value
+from wavec.machine.ir import WRITES, Function, Input, Instruction, Value
 from wavec.machine.opcodes import SALU, SMEM, VALU
 
 
@@ -27,11 +27,11 @@ def sink_invariants(function: Function) -> None:
         for run in reversed(runs[index]):
             target = index
             if run[0] in movable:
-                users = [user for each in run for value in each.writes() for user in needed_in[value]]
+                users = [user for each in run for value in each.writes for user in needed_in[value]]
                 target = _outside_loops(dominators, flow, users) if users and index not in users else index
             arrivals[target].append(run)
             for instruction in run:
-                for value in instruction.reads():
+                for value in instruction.reads:
                     if value in invariant:
                         needed_in[value].add(target)
     for block, placed in zip(function.blocks, arrivals, strict=True):
@@ -55,9 +55,9 @@ def _movable(
     movable = set()
     for index, block_runs in enumerate(runs):
         for run in () if flow.depth(index) else block_runs:
-            if invariant.issuperset(run[0].reads()) and all(map(is_pure, run)):
-                made = set[Value]().union(*map(Instruction.writes, run))
-                if all(value in invariant or value in made for each in run[1:] for value in each.reads()):
+            if invariant.issuperset(run[0].reads) and all(map(is_pure, run)):
+                made = set[Value]().union(*map(WRITES, run))
+                if all(value in invariant or value in made for each in run[1:] for value in each.reads):
                     invariant |= made
                     movable.add(run[0])
     return movable, invariant

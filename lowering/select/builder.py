@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from wavec.errors import CompileError, Location
 from wavec.machine.ir import Bank, Block, Edge, Function, Instruction, Operand, Special, Value
@@ -47,6 +47,7 @@ Dword = Word | int
 Pair = tuple[Dword, Dword]
 Words = tuple[Word, ...]
 Source = Dword | tuple[Dword, ...]
+Shape = tuple[tuple[Bank, int], ...]  # the bank and size of each result
 
 
 class Step(NamedTuple):
@@ -120,8 +121,8 @@ class MachineBuilder:
         depth, _ = _depth_and_uniformity(operand for operands in uses for operand in operands)
         results: Words = ()
         for step, operands in zip(steps, uses, strict=True):
-            instruction = Instruction(self.opcode(step.name), (), operands, "", self.location)
-            defined = self._place(instruction, ((S, step.results),) if step.results else (), depth, True)
+            shape = ((S, step.results),) if step.results else ()
+            defined = cast(Words, self._place(self.opcode(step.name), shape, operands, depth, True).writes)
             if step.results:
                 defined[0].origin = (step.name, *step.sources)
             results += defined
@@ -133,7 +134,7 @@ class MachineBuilder:
 
     def valu_into(
         self,
-        shape: tuple[tuple[Bank, int], ...],
+        shape: Shape,
         name: str,
         sources: tuple[Source, ...],
         mask: Words = (),
@@ -141,7 +142,7 @@ class MachineBuilder:
         absolute: int = 0,
         modifiers: str = "",
     ) -> Words:
-        """`shape` gives the bank and size of each result. `mask` is a last operand that must stay scalar."""
+        """`mask` is a last operand that must stay scalar."""
         plain = not (negate or absolute or modifiers or mask)
         key = (name, *sources) if plain else (name, sources, mask, negate, absolute, modifiers)
         known = self._known.get(key)
@@ -150,35 +151,37 @@ class MachineBuilder:
         opcode = self.opcode(name)
         uses = self._vector_operands(opcode, sources, plain, mask)
         depth, uniform = _depth_and_uniformity(uses)
-        instruction = Instruction(
-            opcode, (), uses, modifiers, self.location, negate=negate, absolute=absolute
-        )
-        results = self._known[key] = self._place(instruction, shape, depth, uniform and not mask)
+        instruction = self._place(opcode, shape, uses, depth, uniform and not mask)
+        results = cast(Words, instruction.writes)
+        self._known[key] = results
         if plain:
             results[0].origin = key
+        else:
+            instruction.modifiers, instruction.negate, instruction.absolute = modifiers, negate, absolute
         return results
 
     def _place(
-        self, instruction: Instruction, shape: tuple[tuple[Bank, int], ...], needed: int, uniform: bool
-    ) -> Words:
+        self, opcode: Opcode, shape: Shape, uses: tuple[Operand, ...], needed: int, uniform: bool
+    ) -> Instruction:
+        """A new instruction, as far out of loops as its operands allow: they are `needed` loops deep."""
         loops = self._loops
         depth = len(loops)
         while depth > needed and depth > self._pinned and loops[depth - 1].hoists:
             depth -= 1
-        if depth < len(loops):
-            scope = loops[depth].scope
-            loops[depth].preheader.instructions.insert(-1, instruction)
-        else:
-            scope = self.scope
-            self.block.instructions.append(instruction)
-        results: Words = ()
+        is_hoisted = depth < len(loops)
+        scope = loops[depth].scope if is_hoisted else self.scope
+        defs: tuple[Words, ...] = ()
         for bank, size in shape:
-            words: Words = (Word(bank, scope, depth, uniform or bank is S, next(self._serials)),)
+            words: Words = ()
             while len(words) < size:
                 words += (Word(bank, scope, depth, uniform or bank is S, next(self._serials)),)
-            instruction.defs += (words,)
-            results += words
-        return results
+            defs += (words,)
+        instruction = Instruction(opcode, defs, uses, "", self.location)
+        if is_hoisted:
+            loops[depth].preheader.instructions.insert(-1, instruction)
+        else:
+            self.block.instructions.append(instruction)
+        return instruction
 
     # Operands.
 

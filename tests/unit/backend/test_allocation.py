@@ -39,7 +39,7 @@ def test_the_checker_finds_a_wrong_register(seed):
         [each for each in function.instructions() if "dwordx4" in each.opcode.name]
     )
     first = victim.uses[0]
-    victim.uses = (physical(first[0].bank, first[0].register + 40, len(first)), *victim.uses[1:])
+    victim.set_uses((physical(first[0].bank, first[0].register + 40, len(first)), *victim.uses[1:]))
     with pytest.raises(CompileError, match="holds something else"):
         check_allocation(original, FULL_BUDGET)
 

@@ -265,7 +265,7 @@ def test_a_loop_longer_than_a_branch_reaches():
         previous, total = total, (Value(Bank.V),)
         loop.instructions.insert(-2, Instruction(OPCODES["v_add_u32"], (total,), (1000, previous)))
     loop.edges[0].arguments[0] = total[0]
-    after.instructions[1].uses = (total, *after.instructions[1].uses[1:])
+    after.instructions[1].set_uses((total, *after.instructions[1].uses[1:]))
     out = np.zeros(64, np.int32)
     run(pipeline.compile_function(function), out)
     np.testing.assert_array_equal(out, LANES + 3 * steps * 1000)
