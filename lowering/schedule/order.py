@@ -25,7 +25,7 @@ class _Order(NamedTuple):
 
 
 def order_instructions(function: Function, budget: Budget) -> None:
-    with dependence_graphs(function) as (outer, arms):
+    with dependence_graphs(function, with_arms=True) as (outer, arms):
         orders = {block: _Orderer(graph).run() for block, graph in (outer | arms).items()}
         for block, graph in outer.items():
             if _stores_mfma_results(graph):

@@ -20,7 +20,7 @@ class _Region(NamedTuple):
 
 @contextmanager
 def dependence_graphs(
-    function: Function, only: Container[Block] | None = None
+    function: Function, only: Container[Block] | None = None, with_arms: bool = False
 ) -> Iterator[list[dict[Block, Graph]]]:
     """Outer blocks, then arms. Meanwhile, a block that ends in such a branch has taken in the one after."""
     flow = Flow(function)
@@ -39,7 +39,7 @@ def dependence_graphs(
             head.edges, live_outs[head] = region.join.edges, live_outs[region.join]
             index = flow.number[region.join]
         index += 1
-    arms = [arm for region in regions.values() for arm in region.arms]
+    arms = [arm for region in regions.values() for arm in region.arms if with_arms]
     graphs = [
         {each: Graph(each, live_outs[each], carried) for each in part if only is None or each in only}
         for part in (outer, arms)

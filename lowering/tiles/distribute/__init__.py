@@ -24,7 +24,7 @@ from wavec.lowering.tiles.distribute import (  # noqa: F401
 from wavec.lowering.tiles.distribute.fragments import chunk_types, of_chunks
 from wavec.lowering.tiles.distribute.interleaving import interleave_copies
 from wavec.lowering.tiles.distribute.pipelining import overlap_barriers
-from wavec.lowering.tiles.distribute.rare import RareGroup, rare_groups
+from wavec.lowering.tiles.distribute.rare import RareGroup, before_broadcasts, rare_groups
 from wavec.lowering.tiles.distribute.thread import Thread, branch, lower
 from wavec.lowering.tiles.kernel import has_tiles
 from wavec.lowering.tiles.numbering import scope
@@ -130,12 +130,16 @@ class _Distribution:
 
     def _lower_rare(self, group: RareGroup) -> None:
         """A wave in which no element makes the first choice skips the work that leads to it."""
-        needed = group.scalar_test() or self._holds_in_wave(select.operands[0] for select in group.selects)
+        conditions = [select.operands[0] for select in group.selects]
+        uniform = ops.Splat.defining(before_broadcasts(conditions[0]))
+        needed = uniform.scalar if uniform else group.scalar_test() or self._holds_in_wave(conditions)
         results = [select.result for select in group.selects]
         usual = self._chunks(select.operands[2] for select in group.selects)
 
         def choose() -> list[ir.Value]:
-            whole = {each: each.operands[1] for each in group.selects if attribute(each, ops.EITHER)}
+            whole = {
+                each: each.operands[1] for each in group.selects if uniform or attribute(each, ops.EITHER)
+            }
             for step in (*group.feeders, *(each for each in group.selects if each not in whole)):
                 with step.location:
                     self._lower(step)

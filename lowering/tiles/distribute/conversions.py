@@ -78,7 +78,7 @@ def _swapped(fragment: Fragment, words: Layout, swap: Swap) -> Fragment:
 
     def word_at(at: Coordinate) -> ir.Value:
         source, start = vectors.run_of([fragment.find(moved(at, offset)) for offset in words.chunk_offsets])
-        return vectors.extract(vectors.bitcast(source, word), start // count)
+        return vectors.elements(vectors.bitcast(source, word))[start // count]
 
     parts = {}
     for first in words.chunks:

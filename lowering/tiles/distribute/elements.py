@@ -161,12 +161,13 @@ def _reduce(op: ops.Reduce, thread: Thread) -> Fragment:
         stride *= size
 
     # A sum of products may fuse them, but only within a thread: across lanes, each would round another way.
-    fusing = {"fastmath": scalars.parsed("#arith.fastmath<contract>")} if op.combine == "arith.addf" else {}
+    fusing = scalars.parsed("#arith.fastmath<contract>") if op.combine == "arith.addf" else None
+    in_thread = {"kind": scalars.parsed(f"#vector.kind<{kind}>"), "fastmath": fusing}
+    positions = whole.positions(axis)
 
     def reduced(at: Coordinate) -> ir.Value:
-        total, *others = (source.at(with_axis(at, axis, position)) for position in whole.positions(axis))
-        for other in others:
-            total = value(op.combine, [total, other], total.type, **fusing)
+        own = vectors.assemble([source.find(with_axis(at, axis, position)) for position in positions])
+        total = value("vector.reduction", [own], source.element, **in_thread)
         for cluster in clusters:
             sizes = {name: ir.IntegerAttr.get(types.integer(32), size) for name, size in cluster.items()}
             combine = scalars.parsed(f"#gpu.all_reduce_op<{kind}>")

@@ -22,6 +22,8 @@ from wavec.lowering.tiles.windows import Window
 # Barriers order every pair of accesses that meet, so the scheduler need not.
 UNORDERED = {"wavec.unordered": True}
 
+_Address = tuple[ir.Value, ir.Value]  # a view of LDS, and an index into it
+
 
 class _SharedAddresses:
     def __init__(self, thread: Thread, tile: ir.Value, layout: Layout, *, reading: bool) -> None:
@@ -35,47 +37,47 @@ class _SharedAddresses:
     def of_chunk(self, first: Coordinate) -> int:
         return self.buffer.offset(self.view.to_buffer(first)) // 8
 
-    def of_pieces(self, thread: Thread) -> Callable[[Coordinate], list[ir.Value]]:
+    def of_pieces(self, thread: Thread, unit: ir.Type) -> Callable[[Coordinate], list[_Address]]:
         """For any chunk, this thread's addresses. They share a register unless a swizzle sets them apart."""
         flipped = functools.reduce(operator.or_, (bit // 8 for _, bit in self.buffer.swizzle), 0)
         own = thread.weighted([weight & ~flipped for weight in self.weights])
         low = thread.parity([weight & flipped for weight in self.weights])
+        unit_bytes = unit.width // 8
 
         @numbered
-        def base(flip: int) -> Number:
-            return scalars.add(own, scalars.exclusive_or(low, flip), self.start)
+        def base(flip: int) -> ir.Value:
+            return _lds_from(thread, scalars.add(own, scalars.exclusive_or(low, flip), self.start), unit)
 
-        def addresses(first: Coordinate) -> list[ir.Value]:
+        def addresses(first: Coordinate) -> list[_Address]:
             starts, chunk = range(0, self.access.chunk_bytes, self.access.piece_bytes), self.of_chunk(first)
             offsets = [chunk ^ start if flipped else chunk + start for start in starts]
-            return [
-                scalars.index(scalars.displace(base(offset & flipped), offset & ~flipped))
-                for offset in offsets
-            ]
+            return [(base(at & flipped), scalars.index((at & ~flipped) // unit_bytes)) for at in offsets]
 
         return addresses
+
+
+@numbered
+def _lds_from(thread: Thread, start: Number, unit: ir.Type) -> ir.Value:
+    """A view that starts so many bytes into LDS, so that each access through it needs only a constant."""
+    assert thread.lds is not None
+    kind = types.shared([types.bytes_of(thread.lds) * 8 // unit.width], unit)
+    return value("memref.view", [thread.lds, scalars.index(start)], kind)
 
 
 def lazy_read(thread: Thread, tile: ir.Value, layout: Layout) -> ChunkedFragment:
     """Reads each chunk of an LDS tile where it is first used."""
     addresses, element = _SharedAddresses(thread, tile, layout, reading=True), types.element_of(tile)
-    access, pieces_of = addresses.access, addresses.of_pieces(thread)
-    piece_type = vectors.bytes_type(access.piece_bytes)
+    access = addresses.access
+    is_typed = element.width > 8 and access.piece_bytes == access.chunk_bytes
+    unit = element if is_typed else types.integer(8)
+    pieces_of = addresses.of_pieces(thread, unit)
+    piece_type = vectors.vector_type(access.piece_bytes * 8 // unit.width, unit)
+    name = "amdgpu.transpose_load" if access.transposing else "vector.load"
+    attributes = UNORDERED if access.transposing else {"alignment": access.piece_bytes, **UNORDERED}
 
     def emit(first: Coordinate) -> ir.Value:
-        pieces = pieces_of(first)
-        if access.transposing:
-            count = 1 << len(access.layout.vector)
-            moved = types.integer(8) if count == access.piece_bytes else element
-            piece = value("memref.view", [thread.lds, pieces[0]], types.shared([count], moved))
-            operands = [piece, scalars.index(0)]
-            loaded = value("amdgpu.transpose_load", operands, vectors.vector_type(count, moved), **UNORDERED)
-            return loaded if moved == element else vectors.from_bytes(loaded, element)
-        parts = [
-            value("vector.load", [thread.lds, at], piece_type, alignment=access.piece_bytes, **UNORDERED)
-            for at in pieces
-        ]
-        return vectors.from_bytes(vectors.concatenate(parts), element)
+        loaded = vectors.concatenate([value(name, at, piece_type, **attributes) for at in pieces_of(first)])
+        return loaded if is_typed else vectors.from_bytes(loaded, element)
 
     return ChunkedFragment(element, access.layout, emit)
 
@@ -93,14 +95,14 @@ def _read(op: ops.Read, thread: Thread) -> Fragment:
 @lower.register
 def _write(op: ops.Write, thread: Thread) -> None:
     addresses = _SharedAddresses(thread, op.destination, layout_of(op.tile), reading=False)
-    access, pieces_of = addresses.access, addresses.of_pieces(thread)
+    access, pieces_of = addresses.access, addresses.of_pieces(thread, types.integer(8))
     size = access.piece_bytes
 
     def emit() -> list[ir.Value]:
         for first in access.layout.chunks:
             data = vectors.to_bytes(thread.fragments[op.tile].chunk(access.layout, first))
             for number, at in enumerate(pieces_of(first)):
-                operands = [vectors.part(data, number * size, size), thread.lds, at]
+                operands = [vectors.part(data, number * size, size), *at]
                 create("vector.store", operands, [], {"alignment": size, **UNORDERED})
         return []
 
@@ -114,12 +116,13 @@ def _copy(op: ops.Copy, thread: Thread) -> None:
     layout = Layout.parse(window.shape, op.loader)
     source = WindowAddresses(thread, window, layout)
     destination = _SharedAddresses(thread, op.destination, layout, reading=False)
-    base = scalars.add(thread.wave_weighted(destination.weights), destination.start)
+    start = scalars.add(thread.wave_weighted(destination.weights), destination.start)
+    lds = _lds_from(thread, start, types.integer(8))
     piece = ir.TypeAttr.get(vectors.bytes_type((window.bits << len(layout.vector)) // 8))
     attributes = {"async": True, "transferType": piece, "wavec.cache": op.cache, **segments(1, 1, 1, 1)}
     for first in layout.chunks:
-        address, at = source.in_buffer(first), scalars.displace(base, destination.of_chunk(first))
-        operands = [address.memory, scalars.index(address.at()), thread.lds, scalars.index(at)]
+        address, at = source.in_buffer(first), destination.of_chunk(first)
+        operands = [address.memory, scalars.index(address.at()), lds, scalars.index(at)]
         create("amdgpu.gather_to_lds", operands, [], attributes)
 
 

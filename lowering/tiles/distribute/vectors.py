@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from wavec.dialect import types
-from wavec.dialect.build import number_attribute, value
+from wavec.dialect.build import create, number_attribute, value
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.numbering import numbered
 from wavec.lowering.tiles.windows import whole_byte_run
@@ -65,6 +65,11 @@ def integers(numbers: Sequence[int]) -> ir.Value:
 @numbered
 def extract(vector: ir.Value, index: int) -> ir.Value:
     return value("vector.extract", [vector], vector.type.element_type, static_position=(index,))
+
+
+@numbered
+def elements(vector: ir.Value) -> list[ir.Value]:
+    return list(create("vector.to_elements", [vector], [vector.type.element_type] * length(vector)).results)
 
 
 @numbered
