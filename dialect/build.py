@@ -88,15 +88,17 @@ def blocks(op: ir.Operation) -> list[ir.Block]:
 
 def members(op: ir.Operation) -> list[ir.Operation]:
     """The ops directly inside `op`."""
-    return [child for block in blocks(op) for child in children(block)]
+    return [child.operation for region in op.regions for block in region for child in block]
 
 
 def walk(op: ir.Operation) -> list[ir.Operation]:
     """Every op inside `op`, in program order, each before those inside it."""
-    found: list[ir.Operation] = []
-    advance = ir.WalkResult.ADVANCE
-    op.walk(lambda inner: found.append(inner) or advance, ir.WalkOrder.PRE_ORDER)  # type: ignore[func-returns-value]
-    return found[1:]
+    found = []
+    for inner in members(op):  # the bindings' own walk takes twice as long
+        found.append(inner)
+        if len(inner.regions):
+            found += walk(inner)
+    return found
 
 
 def gpu_functions(module: ir.Operation) -> Iterator[ir.Operation]:

@@ -1,15 +1,11 @@
 """Leaves SSA: operands become physical registers, and copies and edge arguments become moves."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from functools import cached_property
-
 from wavec.errors import CompileError
 from wavec.machine.abi import input_registers
 from wavec.machine.ir import Block, Edge, Function, Instruction, Operand, Value
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.registers import physical
-from wavec.regalloc.liveness import Interval, Liveness
+from wavec.regalloc.liveness import Liveness
 from wavec.regalloc.moves import Mover, Place, Source
 
 
@@ -18,18 +14,15 @@ def _place(value: Value) -> Place:
 
 
 def _physical(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
-    result = []
-    for operand in operands:
-        if type(operand) is tuple:
-            operand = physical(operand[0].bank, operand[0].register, len(operand))
-        result.append(operand)
-    return tuple(result)
+    result: tuple[Operand, ...] = ()
+    for each in operands:
+        result += (physical(each[0].bank, each[0].register, len(each)) if type(each) is tuple else each,)
+    return result
 
 
 def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
     """Returns the error to report if a loop that asserts "no copies" has some."""
     function, flow = liveness.function, liveness.flow
-    occupancy = _Occupancy(liveness)
     strict = {
         block for loop in flow.loops if function.blocks[loop.first].no_copies for block in flow.body(loop)
     }
@@ -51,7 +44,7 @@ def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
         mover.location = instructions[-1].location
         block.edges = list(block.edges)
         wanted = list(map(_edge_moves, block.edges))
-        early = _runs_before_branch(block, wanted, occupancy)
+        early = _runs_before_branch(block, wanted, liveness)
         for index, edge in enumerate(block.edges):
             moves = mover.parallel(wanted[index])
             copies += moves if block in strict and edge.target in strict else ()
@@ -74,37 +67,23 @@ def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
     return CompileError(message, copies[0].location or function.location)
 
 
-class _Occupancy:
-    """When each place is taken. Few edges have moves, so it is worked out on demand."""
-
-    def __init__(self, liveness: Liveness) -> None:
-        self.liveness = liveness
-
-    @cached_property
-    def intervals(self) -> dict[Place, list[Interval]]:
-        intervals: dict[Place, list[Interval]] = defaultdict(list)
-        for value, life in self.liveness.intervals.items():
-            intervals[_place(value)] += life
-        return {place: sorted(life) for place, life in intervals.items()}
-
-    def is_live_into(self, place: Place, block: Block) -> bool:
-        point = self.liveness.starts[self.liveness.flow.number[block]]
-        life = self.intervals[place]
-        before = bisect_left(life, (point + 1, 0))
-        return before > 0 and life[before - 1][1] > point
+def _taken_on_entry(liveness: Liveness, block: Block) -> set[Place]:
+    point = liveness.starts[liveness.flow.number[block]]
+    spanning = (each for each in liveness.intervals.items() if each[1][0][0] <= point < each[1][-1][1])
+    return {_place(value) for value, life in spanning if any(start <= point < end for start, end in life)}
 
 
-def _runs_before_branch(block: Block, moves: list[dict[Place, Source]], occupancy: _Occupancy) -> int | None:
+def _runs_before_branch(block: Block, moves: list[dict[Place, Source]], liveness: Liveness) -> int | None:
     """The edge whose moves need no block of their own: the only one, or a likely one that harms no other."""
     if len(block.edges) < 2:
         return 0
-    numbers = occupancy.liveness.flow.number
+    numbers = liveness.flow.number
     for index, edge in enumerate(block.edges):
         other = block.edges[1 - index].target
         written = [place for place, source in moves[index].items() if place != source]
         if written and (numbers[edge.target] <= numbers[block] or other.rare):
-            read = set(moves[1 - index].values())
-            if not any(place in read or occupancy.is_live_into(place, other) for place in written):
+            needed = {*moves[1 - index].values(), *_taken_on_entry(liveness, other)}
+            if needed.isdisjoint(written):
                 return index
     return None
 
