@@ -110,7 +110,11 @@ class Layout:
     def positions(self, axis: int, without: Iterable[Digit] = ()) -> list[int]:
         """The coordinates along an axis that thread 0 holds, but for those with a digit of `without`."""
         taken = sum(digit.step for digit in {*self.threads, *without} if digit and digit.axis == axis)
-        return [position for position in range(self.shape[axis]) if not position & taken]
+        found, position = [], 0
+        while position < self.shape[axis]:
+            found.append(position)
+            position = (position | taken) + 1 & ~taken  # the carry skips the digits that are taken
+        return found
 
     @cached_property
     def chunks(self) -> list[Coordinate]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import chain, repeat
 
 from wavec.emitters.far_branches import relay_far_branches
 from wavec.emitters.metadata import descriptor, metadata
@@ -67,12 +68,10 @@ def emit_assembly(function: Function, used: dict[Bank, int]) -> tuple[str, int]:
     location: Location | None = None
     for block, following in zip(function.blocks, [*function.blocks[1:], None], strict=True):
         code.append(f"{labels[block]}:")
-        last = block.instructions[-1]
-        for instruction in block.instructions:
-            statements = (
-                _branches(block, following, labels) if instruction is last else [_statement(instruction)]
-            )
-            for statement in filter(None, statements):
+        *body, last = block.instructions
+        ending = zip(repeat(last), _branches(block, following, labels))
+        for instruction, statement in chain(zip(body, map(_statement, body), strict=True), ending):
+            if statement:
                 if instruction.location and instruction.location != location:
                     location = instruction.location
                     number = files.setdefault(location.file, len(files) + 1)

@@ -7,18 +7,19 @@ from collections import defaultdict
 from itertools import accumulate
 
 _STRETCH = 48 * 1024  # bytes between islands; a branch may span two stretches, and the islands in them
+_LONGEST = 16  # bytes of an instruction
 
 
 def _most_bytes(line: str) -> int:
     if line.startswith(("  .", ".")):  # a directive or a label
         return 0
-    return 16 if "v_mfma_scale" in line else 8
+    return _LONGEST if "v_mfma_scale" in line else 8
 
 
 def relay_far_branches(lines: list[str]) -> list[str]:
-    stretches = [offset // _STRETCH for offset in accumulate(map(_most_bytes, lines), initial=0)]
-    if stretches[-1] < 2:
+    if len(lines) * _LONGEST < 2 * _STRETCH:
         return lines
+    stretches = [offset // _STRETCH for offset in accumulate(map(_most_bytes, lines), initial=0)]
     homes = {line[:-1]: stretch for line, stretch in zip(lines, stretches, strict=False) if line[-1] == ":"}
     islands: dict[int, dict[str, str]] = defaultdict(dict)  # before each stretch: where each label jumps
 

@@ -1,6 +1,5 @@
 """Removes the instructions, block parameters and inputs that nothing needs."""
 
-from wavec.machine.flow import writes_exec
 from wavec.machine.ir import Function, Instruction, Special, Value
 from wavec.machine.opcodes import CONTROL
 
@@ -11,7 +10,7 @@ def has_effect(instruction: Instruction) -> bool:
         return True
     if not instruction.defs:
         return not opcode.writes_scc
-    return type(instruction.defs[-1]) is Special or writes_exec(instruction)
+    return type(instruction.defs[-1]) is Special or instruction.writes_exec
 
 
 def remove_dead_code(function: Function) -> None:
@@ -42,15 +41,13 @@ def remove_dead_code(function: Function) -> None:
             work.append(scc_source[instruction])
         values = [*instruction.reads]
         for value in values:
-            if value in needed:
-                continue
-            needed.add(value)
-            source = definition.get(value)
-            if source is None:
-                values += [each for each in passed.get(value, ()) if isinstance(each, Value)]
-            elif source not in kept:
-                kept.add(source)
-                work.append(source)
+            if value not in needed:
+                needed.add(value)
+                if (source := definition.get(value)) is None:
+                    values += [each for each in passed.get(value, ()) if isinstance(each, Value)]
+                elif source not in kept:
+                    kept.add(source)
+                    work.append(source)
 
     for block in function.blocks:
         block.instructions = [instruction for instruction in block.instructions if instruction in kept]

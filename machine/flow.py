@@ -8,7 +8,7 @@ from functools import reduce
 from heapq import heappop, heappush
 from typing import TypeVar
 
-from wavec.machine.ir import READS, WRITES, Block, Edge, Function, Instruction, Special, Value
+from wavec.machine.ir import READS, WRITES, Block, Edge, Function, Value
 
 _S = TypeVar("_S")
 
@@ -107,13 +107,3 @@ def to_fixed_point(
                 states[target] = joined
                 if target not in work:
                     heappush(work, target)
-
-
-def writes_exec(instruction: Instruction) -> bool:
-    defs = instruction.defs
-    return instruction.opcode.writes_exec or (
-        defs != () and type(defs[0]) is Special and defs[0] in _EXEC_NAMES
-    )
-
-
-_EXEC_NAMES = frozenset((Special.EXEC, Special.EXEC_LO, Special.EXEC_HI))

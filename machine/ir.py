@@ -60,6 +60,9 @@ class Special(StrEnum):
     OFF = "off"  # an address operand that is left out
 
 
+_EXEC_NAMES = (Special.EXEC, Special.EXEC_LO, Special.EXEC_HI)
+
+
 @dataclass(slots=True, eq=False)
 class Value:
     """One dword: a scalar, or one in each lane. After allocation it stands for `register`."""
@@ -99,23 +102,31 @@ class Instruction:
     negate: int = 0  # bit i: uses[i] is negated
     absolute: int = 0  # bit i: the magnitude of uses[i] is taken
     pin: Bank | None = None  # the bank that the author chose for an MFMA's accumulator
-    # The values in `uses` and `defs`, which every pass asks for. So only `set_operands` may change those.
+    # Every pass asks for these, so they are kept, and only `set_operands` may change the operands.
     reads: Registers = field(init=False, repr=False)
     writes: Registers = field(init=False, repr=False)
+    uses_special: bool = field(init=False, repr=False)  # reads or writes M0, EXEC or VCC
+    writes_exec: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.set_operands(self.defs, self.uses)
 
     def set_operands(self, defs: tuple[Operand, ...], uses: tuple[Operand, ...]) -> None:
-        reads: Registers = ()
-        writes: Registers = ()
+        self.defs, self.uses = defs, uses
+        self.reads = self.writes = ()
+        self.writes_exec = self.opcode.writes_exec
+        self.uses_special = self.writes_exec or self.opcode.reads_vcc or self.opcode.reads_m0
         for operand in defs:
             if type(operand) is tuple:
-                writes += operand
+                self.writes += operand
+            else:
+                self.uses_special = True
+                self.writes_exec |= operand in _EXEC_NAMES
         for operand in uses:
             if type(operand) is tuple:
-                reads += operand
-        self.defs, self.uses, self.reads, self.writes = defs, uses, reads, writes
+                self.reads += operand
+            elif type(operand) is Special:
+                self.uses_special = True
 
     def set_uses(self, uses: tuple[Operand, ...]) -> None:
         self.set_operands(self.defs, uses)
@@ -124,7 +135,7 @@ class Instruction:
         return [use % len(self.uses) for _, use in self.opcode.ties]
 
 
-READS, WRITES = attrgetter("reads"), attrgetter("writes")
+READS, WRITES, WRITES_EXEC = map(attrgetter, ("reads", "writes", "writes_exec"))
 
 
 @dataclass(slots=True, eq=False)

@@ -17,14 +17,16 @@ def _operand(operand: Operand, namer: Namer) -> str:
 
 def operand_texts(instruction: Instruction, namer: Namer) -> tuple[list[str], list[str]]:
     """An instruction's defs and uses, as the assembler spells them."""
-    uses = [namer(each) if type(each) is tuple else _operand(each, namer) for each in instruction.uses]
+    operands = instruction.defs + instruction.uses
+    texts = [namer(each) if type(each) is tuple else _operand(each, namer) for each in operands]
+    defs, uses = texts[: len(instruction.defs)], texts[len(instruction.defs) :]
     if instruction.absolute or instruction.negate:
         for index, operand in enumerate(instruction.uses):
             if instruction.absolute >> index & 1:
                 uses[index] = f"|{uses[index]}|"
             if instruction.negate >> index & 1:
                 uses[index] = f"-{uses[index]}" if type(operand) is tuple else f"neg({uses[index]})"
-    return [_operand(operand, namer) for operand in instruction.defs], uses
+    return defs, uses
 
 
 def print_function(function: Function) -> str:

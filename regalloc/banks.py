@@ -1,11 +1,11 @@
 """Chooses which values live in AGPRs. Only MFMAs and memory instructions can name those."""
 
 from dataclasses import dataclass, field
+from itertools import chain, filterfalse
 
 import numpy as np
 
 from wavec.machine.budget import GRANULE, HEADROOM, Budget
-from wavec.machine.flow import writes_exec
 from wavec.machine.ir import AGPR, VGPR, Bank, Block, Function, Instruction, Operand, Value
 from wavec.machine.opcodes import LDS, MFMA, VMEM
 from wavec.machine.registers import ADDRESSABLE
@@ -14,6 +14,7 @@ from wavec.regalloc.liveness import ACCUMULATOR, Liveness
 from wavec.regalloc.moves import constant_of
 
 _ROOM = HEADROOM + GRANULE  # VGPRs that should stay free: for the scheduler, and for gaps between tuples
+_FLEXIBLE = {MFMA, LDS, VMEM}  # the units that can name AGPRs
 _REUSE = 64  # instructions for which a VGPR copy of an AGPR is kept
 
 
@@ -37,9 +38,7 @@ def _flexible_uses(instruction: Instruction) -> tuple[int, ...]:
     opcode = instruction.opcode
     if opcode.unit is MFMA:
         return 0, 1, ACCUMULATOR
-    if opcode.unit is LDS or opcode.unit is VMEM:
-        return (*opcode.data, *instruction.tied_uses())
-    return ()
+    return (*opcode.data, *instruction.tied_uses()) if opcode.unit in _FLEXIBLE else ()
 
 
 def _defines_flexibly(instruction: Instruction) -> bool:
@@ -94,33 +93,29 @@ def _webs(liveness: Liveness) -> list[_Web]:
     web_of: dict[Value, _Web] = {}
 
     def join(*operands: Operand) -> None:
-        values = [value for each in operands if type(each) is tuple for value in each if value.bank is VGPR]
-        webs = dict.fromkeys(
-            [web_of.get(value) or web_of.setdefault(value, _Web([value])) for value in values]
-        )
-        if len(webs) > 1:
-            largest, *others = sorted(webs, key=lambda web: -len(web.values))
-            joining = [value for web in others for value in web.values]
-            largest.values += joining
-            web_of.update(dict.fromkeys(joining, largest))
+        values = [*chain(*[each for each in operands if type(each) is tuple and each[0].bank is VGPR])]
+        webs = sorted(dict.fromkeys(filter(None, map(web_of.get, values))), key=lambda web: -len(web.values))
+        largest, joining = webs[0] if webs else _Web([]), [*dict.fromkeys(filterfalse(web_of.get, values))]
+        for web in webs[1:]:
+            joining += web.values
+        largest.values += joining
+        web_of.update(dict.fromkeys(joining, largest))
 
     fixed = set(function.input_values())
     for block in function.blocks:
         for instruction in block.instructions:
-            uses = [*map(instruction.uses.__getitem__, _flexible_uses(instruction))]
-            if instruction.opcode.unit is MFMA:
-                join(uses.pop(0))
-                join(uses.pop(0))
-            if _defines_flexibly(instruction):
-                join(*instruction.defs[:1], *uses)
-            elif uses:
-                join(*uses)
-            elif constant_of(instruction) is not None:
+            if instruction.opcode.unit in _FLEXIBLE:
+                uses = [*map(instruction.uses.__getitem__, _flexible_uses(instruction))]
+                if instruction.opcode.unit is MFMA:
+                    join(uses.pop(0))
+                    join(uses.pop(0))
+                join(*instruction.defs[: _defines_flexibly(instruction)], *uses)
+            elif not instruction.reads and constant_of(instruction) is not None:
                 fixed.update(instruction.writes)
         for edge in block.edges:
             for parameter, argument in edge.bindings():
                 if isinstance(argument, Value) and argument not in fixed:
-                    join((parameter, argument))
+                    join((parameter,), (argument,))
     for index, block in enumerate(function.blocks):
         _weigh(block, liveness.flow.frequency(index), web_of)
     return list(dict.fromkeys(web_of.values()))
@@ -129,6 +124,9 @@ def _webs(liveness: Liveness) -> list[_Web]:
 def _weigh(block: Block, frequency: int, web_of: dict[Value, _Web]) -> None:
     copied: set[Value] = set()
     for instruction in block.instructions:
+        if instruction.opcode.unit not in _FLEXIBLE:
+            copied.update(instruction.reads, instruction.writes)
+            continue
         flexible = _flexible_uses(instruction)
         for index, operand in enumerate(instruction.uses):
             if type(operand) is tuple and index not in flexible:
@@ -176,6 +174,6 @@ def _insert_copies(block: Block, agprs: set[Value]) -> None:
             for value, vgpr in results.items():
                 instructions.append(copy(value, vgpr, instruction))
                 in_vgprs[value] = (vgpr, len(instructions))
-        if writes_exec(instruction):
+        if instruction.writes_exec:
             in_vgprs.clear()
     block.instructions = instructions

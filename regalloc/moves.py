@@ -3,8 +3,18 @@
 from collections import Counter
 
 from wavec.errors import Location
-from wavec.machine.flow import writes_exec
-from wavec.machine.ir import AGPR, SGPR, VGPR, Access, Bank, Function, Instruction, Operand, Special
+from wavec.machine.ir import (
+    AGPR,
+    SGPR,
+    VGPR,
+    WRITES_EXEC,
+    Access,
+    Bank,
+    Function,
+    Instruction,
+    Operand,
+    Special,
+)
 from wavec.machine.opcodes import OPCODES
 from wavec.machine.registers import register
 from wavec.targets import WAVE_SIZE
@@ -49,7 +59,7 @@ class Mover:
         self.vector_slots = counts[Bank.SCRATCH]
         self.scratch_bytes = 4 * (self.vector_slots + counts[Bank.LANE] - self.lanes)
         self.generation = function.target.generation
-        self.guards_exec = self.lanes < counts[Bank.LANE] and any(map(writes_exec, function.instructions()))
+        self.guards_exec = self.lanes < counts[Bank.LANE] and any(map(WRITES_EXEC, function.instructions()))
         self.first_lanes = counts[VGPR]
         self.needs = {  # how many registers, with the spares used so far
             SGPR: counts[SGPR],

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavec.machine.budget import WIDEST_LOAD
-from wavec.machine.flow import Loop, writes_exec
+from wavec.machine.flow import Loop
 from wavec.machine.ir import AGPR, READS, SGPR, VGPR, Bank, Instruction, Registers, Spill, Value
 from wavec.machine.latencies import ISSUE, MEMORY_LATENCY
 from wavec.machine.opcodes import VMEM
@@ -109,7 +109,7 @@ class _Spiller:
                     self._record(
                         _Use(instruction, index, self.liveness.slot(index, position), epoch), position
                     )
-                if writes_exec(instruction):
+                if instruction.writes_exec:
                     epoch = self.liveness.slot(index, position + 1)
             for edge in block.edges:
                 for passed in (*edge.values(), *edge.target.parameters):

@@ -6,7 +6,6 @@ first answer to a bank that has room, but not in the right places.
 
 from collections import defaultdict
 
-from wavec.machine.flow import writes_exec
 from wavec.machine.ir import SGPR, Bank, Instruction, Value
 from wavec.regalloc.edits import copy, insert_before, renamed
 from wavec.regalloc.liveness import SLOT, Liveness
@@ -30,7 +29,7 @@ def split_tuples(liveness: Liveness, bank: Bank) -> None:
     for index, block in enumerate(function.blocks):
         unread: dict[Value, Instruction] = {}
         for position, instruction in enumerate(block.instructions):
-            is_last = instruction is block.instructions[-1] or writes_exec(instruction)
+            is_last = instruction is block.instructions[-1] or instruction.writes_exec
             for due in list(unread) if is_last else instruction.reads:
                 load = unread.get(due)
                 for value in load.writes if load else ():

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import chain
 
-from wavec.machine.flow import Flow, writes_exec
+from wavec.machine.flow import Flow
 from wavec.machine.ir import Block, Function, Instruction, Registers, Special, Value
-from wavec.machine.opcodes import CONTROL, LDS, MFMA, SMEM, VMEM
+from wavec.machine.opcodes import CONTROL, LDS, MFMA, SALU, SMEM, VALU, VMEM
+
+_ARITHMETIC = {SALU, VALU, MFMA}  # units that follow nothing but their operands
 
 
 class DagNode:
@@ -56,7 +58,7 @@ class Graph:
             if order.fence:
                 inputs[order.fence] = False
             for instruction in node.instructions:
-                if _is_ordered(instruction):
+                if instruction.uses_special or instruction.opcode.unit not in _ARITHMETIC:
                     order.add(node, instruction)
             for value in node.reads:
                 readers[value].append(node)
@@ -180,17 +182,6 @@ class _Resource:
             self.writers, self.readers = {"": node}, defaultdict(list)
 
 
-def _is_ordered(instruction: Instruction) -> bool:
-    """Whether it depends on anything but its operands' values."""
-    opcode = instruction.opcode
-    if opcode.loads or opcode.stores or opcode.unit is CONTROL:
-        return True
-    for operand in instruction.defs + instruction.uses:
-        if type(operand) is Special:
-            return True
-    return opcode.writes_exec or opcode.reads_vcc or opcode.reads_m0
-
-
 class _Ordering:
     """Adds the dependences that pass through memory, barriers and special registers."""
 
@@ -204,7 +195,7 @@ class _Ordering:
 
     def add(self, node: DagNode, instruction: Instruction) -> None:
         opcode = instruction.opcode
-        if opcode.fence or writes_exec(instruction):
+        if opcode.fence or instruction.writes_exec:
             for earlier in self.nodes[self.fence.index if self.fence else 0 : node.index]:
                 node.inputs.setdefault(earlier, False)
             self.fence = node

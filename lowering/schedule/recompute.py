@@ -6,8 +6,8 @@ Addresses before and after a loop share them, so they would each hold a register
 from dataclasses import replace
 
 from wavec.machine.dead_code import has_effect
-from wavec.machine.flow import Flow, writes_exec
-from wavec.machine.ir import VGPR, Function, Input, Instruction, Operand, Value
+from wavec.machine.flow import Flow
+from wavec.machine.ir import VGPR, WRITES_EXEC, Function, Input, Instruction, Operand, Value
 from wavec.machine.opcodes import VALU
 from wavec.regalloc.edits import renamed
 
@@ -16,7 +16,7 @@ _LONGEST_RECIPE = 3  # instructions
 
 def recompute_thread_bits(function: Function) -> None:
     flow = Flow(function)
-    if not flow.loops or any(map(writes_exec, function.instructions())):
+    if not flow.loops or any(map(WRITES_EXEC, function.instructions())):
         return
     recipes = _recipes(function)
     outer = {loop.parent for loop in flow.loops}

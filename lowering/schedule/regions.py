@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from wavec.lowering.schedule.graph import Graph, carried_values
-from wavec.machine.flow import Flow, live_sets, writes_exec
-from wavec.machine.ir import Block, Edge, Function, Instruction, Special, Value
+from wavec.machine.dead_code import has_effect
+from wavec.machine.flow import Flow, live_sets
+from wavec.machine.ir import Block, Edge, Function, Instruction, Value
 from wavec.machine.latencies import BRANCH
-from wavec.machine.opcodes import CONTROL, MFMA, VALU, Opcode
+from wavec.machine.opcodes import MFMA, VALU, Opcode
 
 
 class _Region(NamedTuple):
@@ -53,9 +54,7 @@ def dependence_graphs(
 
 def _is_arithmetic(instruction: Instruction) -> bool:
     opcode = instruction.opcode
-    if opcode.loads or opcode.stores or opcode.unit in (CONTROL, MFMA) or writes_exec(instruction):
-        return False
-    return not any(type(operand) is Special for operand in instruction.defs)
+    return not (opcode.loads or opcode.unit is MFMA or has_effect(instruction))
 
 
 def _region_after(head: Block, index: int, flow: Flow) -> _Region | None:

@@ -8,8 +8,8 @@ from functools import reduce
 
 from wavec.lowering.schedule.graph import scc_runs
 from wavec.machine.dead_code import has_effect
-from wavec.machine.flow import Dominators, Flow, writes_exec
-from wavec.machine.ir import WRITES, Function, Input, Instruction, Value
+from wavec.machine.flow import Dominators, Flow
+from wavec.machine.ir import WRITES, WRITES_EXEC, Function, Input, Instruction, Value
 from wavec.machine.opcodes import SALU, SMEM, VALU
 
 
@@ -43,7 +43,7 @@ def _movable(
 ) -> tuple[set[Instruction], set[Value]]:
     """The first instruction of each run, outside loops, that depends only on inputs; and its values."""
     invariant = set(function.input_values())
-    units = {SALU} if any(map(writes_exec, function.instructions())) else {SALU, VALU}
+    units = {SALU} if any(map(WRITES_EXEC, function.instructions())) else {SALU, VALU}
     arguments = function.inputs.get(Input.KERNARG)
 
     def is_pure(instruction: Instruction) -> bool:

@@ -6,8 +6,8 @@ scheduler can put them among the loads that fill a pipeline, and they serve the 
 
 from wavec.lowering.schedule.graph import scc_runs
 from wavec.machine.budget import SIMDS, waves_per_workgroup
-from wavec.machine.flow import Flow, Loop, writes_exec
-from wavec.machine.ir import AGPR, VGPR, Function, Instruction, Value
+from wavec.machine.flow import Flow, Loop
+from wavec.machine.ir import AGPR, VGPR, WRITES_EXEC, Function, Instruction, Value
 from wavec.machine.opcodes import OPCODES, VMEM
 from wavec.regalloc.moves import is_inline
 
@@ -31,7 +31,7 @@ def _write_starts(flow: Flow, loop: Loop, preheader: int) -> None:
     (entry, *_), (again, leave) = flow.blocks[preheader].edges, latch.edges
     skip = next((edge for edge in guard.edges if edge.target is leave.target), None)
     loads = any(each.opcode.unit is VMEM and each.opcode.loads for each in guard.instructions)
-    if skip is None or not loads or again.target is not header or any(map(writes_exec, guard.instructions)):
+    if skip is None or not loads or again.target is not header or any(map(WRITES_EXEC, guard.instructions)):
         return
     results = {value: position for position, value in enumerate(leave.arguments)}
     moves = []
