@@ -5,6 +5,7 @@ second, and it writes at the third. A block has one such slot of its own at its 
 parameters are written. Arguments are read at the block's last point.
 """
 
+from bisect import bisect_left
 from itertools import accumulate
 
 from wavec.machine.flow import Flow, Loop, live_sets
@@ -31,6 +32,7 @@ class Liveness:
         sizes = (SLOT * (len(block.instructions) + 1) for block in function.blocks)
         self.starts = list(accumulate(sizes, initial=0))  # of each block, then the end of the last
         self.intervals: dict[Value, list[Interval]] = {}  # in order, the definition's first
+        self.live_in: list[list[Value]] = []  # of each block, with its parameters
         live_out = live_sets(function, self.flow)
         for index in range(len(function.blocks)):
             self._add_block(index, live_out[index])
@@ -58,6 +60,7 @@ class Liveness:
         inputs = [] if index else self.function.input_values()
         for value in block.parameters + inputs:
             intervals[value] = [(start, ends.pop(value, start + 1))]
+        self.live_in.append([*block.parameters, *inputs, *ends])
         for value, end in ends.items():
             earlier = intervals[value]
             if earlier[-1][1] == start:
@@ -83,7 +86,10 @@ class Liveness:
 
     def set_interval(self, value: Value, interval: Interval) -> None:
         steps = self._steps[value.bank]
-        for sign, (start, end) in [*((-1, old) for old in self.intervals.get(value, ())), (1, interval)]:
-            steps[start] += sign
-            steps[end] -= sign
+        for sign, (low, high) in [*((-1, old) for old in self.intervals.get(value, ())), (1, interval)]:
+            steps[low] += sign
+            steps[high] -= sign
+        start, end = interval
         self.intervals[value] = [interval]
+        for live in self.live_in[bisect_left(self.starts, start) : bisect_left(self.starts, end)]:
+            live.append(value)

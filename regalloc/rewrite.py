@@ -67,12 +67,6 @@ def rewrite(liveness: Liveness, mover: Mover) -> CompileError | None:
     return CompileError(message, copies[0].location or function.location)
 
 
-def _taken_on_entry(liveness: Liveness, block: Block) -> set[Place]:
-    point = liveness.starts[liveness.flow.number[block]]
-    spanning = (each for each in liveness.intervals.items() if each[1][0][0] <= point < each[1][-1][1])
-    return {_place(value) for value, life in spanning if any(start <= point < end for start, end in life)}
-
-
 def _runs_before_branch(block: Block, moves: list[dict[Place, Source]], liveness: Liveness) -> int | None:
     """The edge whose moves need no block of their own: the only one, or a likely one that harms no other."""
     if len(block.edges) < 2:
@@ -82,7 +76,7 @@ def _runs_before_branch(block: Block, moves: list[dict[Place, Source]], liveness
         other = block.edges[1 - index].target
         written = [place for place, source in moves[index].items() if place != source]
         if written and (numbers[edge.target] <= numbers[block] or other.rare):
-            needed = {*moves[1 - index].values(), *_taken_on_entry(liveness, other)}
+            needed = {*moves[1 - index].values(), *map(_place, liveness.live_in[numbers[other]])}
             if needed.isdisjoint(written):
                 return index
     return None

@@ -53,14 +53,17 @@ def _phases(pattern: Pattern, read_banks: int) -> Iterator[_Phase]:
         span += [lane ^ vector for lane in span]
     # Lane bits outside the basis only move a whole phase, which changes no conflict.
     involved = functools.reduce(operator.or_, basis)
-    firsts = [lane for lane in range(1 << LANE_BITS) if not lane & ~involved]
+    unserved = {lane for lane in range(1 << LANE_BITS) if not lane & ~involved}
     moving = {bit: digit for bit, digit in enumerate(pattern.lanes) if digit and involved >> bit & 1}
     digits = tuple(dict.fromkeys(moving.values()))
     masks = [0]  # of each lane
     for bit in range(LANE_BITS):
         own = 1 << digits.index(moving[bit]) if bit in moving else 0
         masks += [mask | own for mask in masks]
-    for lanes in {frozenset(lane ^ first for lane in span) for first in firsts}:
+    while unserved:
+        first = min(unserved)
+        lanes = [lane ^ first for lane in span]
+        unserved.difference_update(lanes)
         addresses = frozenset(map(masks.__getitem__, lanes))
         yield _Phase(digits, addresses, piece * 8, banks * _BANK_BYTES * 8, pattern.instructions)
 
