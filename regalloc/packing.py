@@ -38,15 +38,19 @@ class _Timeline:
         return reduce(or_, masks, self.throughout[first] | (self.throughout[last] if tail else 0))
 
     def take(self, start: int, end: int, registers: int) -> None:
-        first, last, add = start // _CHUNK, (end - 1) // _CHUNK, registers.__or__
-        at, throughout, somewhere = self.at, self.throughout, self.somewhere
+        first, last = start // _CHUNK, (end - 1) // _CHUNK
+        at, somewhere = self.at, self.somewhere
         somewhere[first] |= registers
         if first != last:
-            somewhere[first + 1 : last + 1] = map(add, somewhere[first + 1 : last + 1])
-            throughout[first + 1 : last] = map(add, throughout[first + 1 : last])
-            at[last * _CHUNK : end] = map(add, at[last * _CHUNK : end])
+            somewhere[last] |= registers
+            for chunk in range(first + 1, last):
+                somewhere[chunk] |= registers
+                self.throughout[chunk] |= registers
+            for point in range(last * _CHUNK, end):
+                at[point] |= registers
             end = (first + 1) * _CHUNK
-        at[start:end] = map(add, at[start:end])
+        for point in range(start, end):
+            at[point] |= registers
 
 
 @dataclass(slots=True)
