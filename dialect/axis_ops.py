@@ -10,7 +10,7 @@ from wavec.dialect import types
 from wavec.dialect.definition import Effect, Op, Operand, refuse
 from wavec.dialect.layout import Digit, Layout, digits, lowest_bit
 from wavec.dialect.mlir import ir
-from wavec.dialect.ops import InRegisters, resized
+from wavec.dialect.ops import InRegisters, Untied, resized
 from wavec.dialect.types import describe, element_of, shape_of
 
 
@@ -59,7 +59,7 @@ class Scan(Combining, name="scan"):
         return self._types(None)
 
 
-class Fold(Combining, name="fold"):
+class Fold(Combining, Untied, name="fold"):
     """Combines each of `parts` equal parts of the axis into one element; with `reverse`, last first."""
 
     reverse: bool = False
@@ -67,9 +67,6 @@ class Fold(Combining, name="fold"):
 
     def result_types(self) -> list[ir.Type]:
         return self._types(self.parts)
-
-    def tied(self) -> Sequence[ir.Value]:
-        return ()
 
     def result_layout(self, operand: Layout) -> Layout:
         length = operand.shape[self.axis] // self.parts
@@ -82,12 +79,11 @@ class Fold(Combining, name="fold"):
         return operand.mapped(resized(self.tiles[0], self.axis, self.parts), among_parts)
 
 
-class Ordering(Op):
+class Ordering(Untied):
     """Works on the keys along an axis whose size is a power of two: signed integers, or floats but NaN."""
 
     tile: InRegisters
     axis: int
-    effects = Effect.NONE
     ignores_padding = True
 
     def _type(self, keep: int) -> ir.Type:
@@ -96,9 +92,6 @@ class Ordering(Op):
         if size != lowest_bit(size) or keep < 1 or size % keep:
             refuse(f"cannot keep {keep} of the {size} sorted keys of {describe(self.tile)}")
         return types.reshaped(self.tile, shape)
-
-    def tied(self) -> Sequence[ir.Value]:
-        return ()
 
 
 class Sort(Ordering, name="sort"):
@@ -163,7 +156,7 @@ class Flip(Op, name="flip"):
         return self.tile.type
 
 
-class Take(Op, name="take"):
+class Take(Untied, name="take"):
     """The elements of `tile` at `indices` (i32) along `axis`. One out of range gives any value.
 
     On each other axis, `tile` has the size of `indices`, or 1.
@@ -172,7 +165,6 @@ class Take(Op, name="take"):
     tile: InRegisters
     indices: InRegisters
     axis: int
-    effects = Effect.NONE
     ignores_padding = True
 
     def result_type(self) -> ir.Type:
@@ -181,9 +173,6 @@ class Take(Op, name="take"):
         if not fits or element_of(self.indices) != types.integer(32):
             refuse(f"cannot index {describe(self.tile)} by {describe(self.indices)} along axis {self.axis}")
         return types.tile(shape, element_of(self.tile))
-
-    def tied(self) -> Sequence[ir.Value]:
-        return ()
 
     def result_layout(self, operand: Layout) -> Layout | None:
         """A smaller operand's would leave too much to one thread."""

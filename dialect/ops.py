@@ -84,6 +84,15 @@ def fence() -> None:
     create("amdgpu.sched_barrier", [], [], {"opts": ir.Attribute.parse("#rocdl.sched_group_mask<none>")})
 
 
+class Untied(Op):
+    """A pure op whose result has a layout of its own, which `result_layout` derives from an operand's."""
+
+    effects = Effect.NONE
+
+    def tied(self) -> Sequence[ir.Value]:
+        return ()
+
+
 # Global memory
 
 
@@ -260,20 +269,16 @@ class Item(Op, name="item"):
         return element_of(self.tile)
 
 
-class Reduce(Op, name="reduce"):
+class Reduce(Untied, name="reduce"):
     """Folds `axis` to size 1 with the op named `combine`, such as `arith.addf`, in a fixed order."""
 
     combine: str
     tile: InRegisters
     axis: int
     parts: int | None = None  # if given, each of so many waves along the axis folds only its own part
-    effects = Effect.NONE
 
     def result_type(self) -> ir.Type:
         return types.reshaped(self.tile, resized(self.tile, self.axis, self.parts or 1))
-
-    def tied(self) -> Sequence[ir.Value]:
-        return ()
 
     def result_layout(self, operand: Layout) -> Layout:
         return operand.resized(shape_of(self.result))
@@ -332,12 +337,11 @@ class Mma(Op, name="mma"):
         return self.result, self.accumulator
 
 
-class Bitcast(Op, name="bitcast"):
+class Bitcast(Untied, name="bitcast"):
     """The bits of each row as elements of another width. The first of the narrower ones is the lowest."""
 
     tile: InRegisters
     element: ResultElement
-    effects = Effect.NONE
     ignores_padding = True
 
     def result_type(self) -> ir.Type:
@@ -346,9 +350,6 @@ class Bitcast(Op, name="bitcast"):
             refuse(f"to bitcast {describe(self.tile)}, its rows need a multiple of {new // old} elements")
         check_shape(shape := [*outer, length * old // new])
         return types.tile(shape, self.element)
-
-    def tied(self) -> Sequence[ir.Value]:
-        return ()
 
     def result_layout(self, operand: Layout) -> Layout | None:
         result = self.carried(operand, shape_of(self.result))
@@ -364,13 +365,9 @@ class Bitcast(Op, name="bitcast"):
         last, old, new = len(shape) - 1, layout.shape[-1], shape[-1]
 
         def image(digit: Digit) -> Digit | None:
-            return (
-                digit
-                if digit.axis < last
-                else Digit(last, step)
-                if (step := digit.step * new // old)
-                else None
-            )
+            if digit.axis < last:
+                return digit
+            return Digit(last, step) if (step := digit.step * new // old) else None
 
         found = layout.mapped(shape, image)
         return found.with_vector(
@@ -381,14 +378,10 @@ class Bitcast(Op, name="bitcast"):
 # Rearranging tiles
 
 
-class Rearrangement(Op):
+class Rearrangement(Untied):
     """The result's elements are those of the operands, so where layouts allow it emits no instruction."""
 
-    effects = Effect.NONE
     cheap = True
-
-    def tied(self) -> Sequence[ir.Value]:
-        return ()
 
     def uncut_steps(self) -> list[int] | None:
         """If it cuts or joins tiles, the power of two that divides all the edges along each axis."""
