@@ -14,8 +14,8 @@ from wavec.errors import CompileError, Location
 from wavec.lang import builtins, native
 from wavec.lang.active import tracer
 from wavec.lang.builtins import negation, truth
-from wavec.lang.control import NESTED_LINKS
-from wavec.lang.liveness import links_of, names_in
+from wavec.lang.control import NESTED_LINKS, Action
+from wavec.lang.liveness import chain_of, names_in
 from wavec.lang.ranges import limited
 from wavec.lang.source import is_language
 from wavec.lang.state import IGNORED, Scope, Undefined, kind_of
@@ -213,12 +213,10 @@ class Expressions:
         return self._short_circuit(node.op, node.values, self.visit)
 
     def IfExp(self, node: ast.IfExp) -> Any:
-        links = links_of(node)
-        values = [*(link.body for link in links), links[-1].orelse]
-        return self.choose_first(links, [functools.partial(self.visit, value) for value in values])
+        tests, values = chain_of(node)
+        return self.choose_first(tests, [functools.partial(self.visit, value) for value in values])
 
-    def choose_first(self, links: Sequence[ast.If | ast.IfExp], actions: Sequence[Callable[[], Any]]) -> Any:
-        tests = [link.test for link in links]
+    def choose_first(self, tests: Sequence[ast.expr], actions: Sequence[Action]) -> Any:
         for name in names_in(tests[NESTED_LINKS:], ast.Store) & self.scope.names:
             self.scope.variables.setdefault(name, IGNORED)  # its action runs after the test's own branch
         return self.control.choose_first([functools.partial(self.condition, test) for test in tests], actions)

@@ -19,7 +19,6 @@ from wavec.lang.state import (
     Parts,
     Scope,
     Snapshot,
-    changed_among,
     fill,
     kind_of,
     parts_of,
@@ -151,13 +150,13 @@ class Heap:
         """Checks a value, and notes how it stands. No snapshot has a global, so that must stay as it is."""
         self.check(f"`{name}`", value)
         if self._watches and (id(value), is_global) not in self._watches[-1]:
-            objects = reach([value], scopes=False)
-            states = [(item, _state(item)) for item, parts in objects.values() if parts is None]
+            before = Snapshot([value], scopes=False)
+            states = [(item, _state(item)) for item, parts in before.objects.values() if parts is None]
 
             def check() -> None:
                 spent = {id(item): (item, _ADVANCED) for item, state in states if _state(item) != state}
                 self._spent |= spent
-                if is_global and (spent or changed_among(objects)):
+                if is_global and (spent or before.changed()):
                     raise CompileError(f"the global `{name}` cannot change under run-time control flow")
 
             self._watches[-1][id(value), is_global] = check

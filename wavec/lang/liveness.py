@@ -14,13 +14,16 @@ _CONSUMERS = {  # of a whole generator, at once
 }  # fmt: skip
 
 
-def links_of(node: ast.If | ast.IfExp) -> list[Any]:
-    """An `if` and its `elif`s, or the like in an expression. A chain may be too long to recurse along."""
+def chain_of(node: ast.If | ast.IfExp) -> tuple[list[ast.expr], list[Any]]:
+    """The tests of an `if` and its `elif`s, or the like in an expression, and the branches, `else` included.
+
+    A chain may be too long to recurse along.
+    """
     links: list[Any] = [node]
     while True:
         rest = links[-1].orelse if isinstance(node, ast.If) else [links[-1].orelse]
         if len(rest) != 1 or type(rest[0]) is not type(node):
-            return links
+            return [link.test for link in links], [*(link.body for link in links), links[-1].orelse]
         links += rest
 
 
@@ -114,10 +117,9 @@ class Liveness:
             self._after[statement] = live
             match statement:
                 case ast.If():
-                    links = links_of(statement)
-                    blocks = [*(link.body for link in links), links[-1].orelse]
+                    tests, blocks = chain_of(statement)
                     sides = [self._block(block, live, on_leaving) for block in blocks]
-                    live = names_in([link.test for link in links], ast.Load).union(*sides)
+                    live = names_in(tests, ast.Load).union(*sides)
                 case ast.For() | ast.While():
                     live = self._loop(statement, live | self._block(statement.orelse, live, on_leaving))
                 case ast.Break() | ast.Continue():

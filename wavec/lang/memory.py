@@ -10,6 +10,7 @@ from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.arrays import ArrayPlace
 from wavec.lang.dtypes import DType
+from wavec.lang.shapes import broadcasts
 from wavec.lang.tile import Tile, as_tile, describe, in_memory, operand
 from wavec.lang.views import View, Window
 
@@ -160,18 +161,12 @@ def _fitted(value: Any, place: Place, dtype: DType) -> Tile:
             tuple(size for axis, size in enumerate(tile.shape) if axis not in dropped)
             for dropped in (ones[:extra], ones[-extra:])
         }
-        fitting = [
-            shape for shape in shapes if len(ones) >= extra and all(map(_stretches, shape, place.shape))
-        ]
+        fitting = [shape for shape in shapes if broadcasts(shape, place.shape)]
         if len(fitting) != 1:
             problem = "is ambiguous: reshape it" if fitting else "does not fit"
             raise CompileError(f"writing {tile} to a place of {list(place.shape)} {problem}")
         tile = tile.reshape(fitting[0])
     return as_tile(tile, shape=place.extent)
-
-
-def _stretches(size: int, wanted: int) -> bool:
-    return size in (1, wanted)
 
 
 def _fitted_mask(mask: Any, place: Place) -> Tile | None:

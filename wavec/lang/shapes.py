@@ -79,10 +79,14 @@ def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+def broadcasts(own: Shape, shape: Shape) -> bool:
+    """Whether repeating its axes of size 1 makes one shape the other."""
+    return len(own) == len(shape) and all(size in (1, new) for size, new in zip(own, shape, strict=True))
+
+
 def broadcast(tile: Tile, shape: Shape) -> Tile:
     tile = as_tile(tile)
-    own = padded(tile.shape, len(shape))
-    if len(own) > len(shape) or any(size not in (1, new) for size, new in zip(own, shape, strict=True)):
+    if not broadcasts(own := padded(tile.shape, len(shape)), shape):
         raise CompileError(f"cannot broadcast {tile} to {list(shape)}")
     if shape and not tile.shape:
         return Tile(tracer().ops.Splat(tile.value, shape).emit(), tile.dtype, shape)

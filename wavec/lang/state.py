@@ -196,21 +196,16 @@ def reach(roots: Iterable[Any], scopes: bool = True) -> Reached:
     return found
 
 
-def changed_among(found: Reached) -> list[Any]:
-    return [
-        item for item, old in found.values() if not (old is None or same_parts(item, old, parts_of(item)))
-    ]
-
-
 class Snapshot:
     """The contents of every mutable object that `roots` lead to."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self.objects = reach(roots)
+    def __init__(self, roots: Iterable[Any], scopes: bool = True) -> None:
+        self.objects = reach(roots, scopes)
         self.stale: dict[int, tuple[Any, str]] = {}  # see `Heap`
 
     def parts(self, item: Any) -> Parts | None:
         return self.objects[id(item)][1] if id(item) in self.objects else None
 
     def changed(self) -> list[Any]:
-        return changed_among(self.objects)
+        saved = self.objects.values()
+        return [item for item, old in saved if not (old is None or same_parts(item, old, parts_of(item)))]

@@ -18,7 +18,7 @@ from wavec.lang.builtins import any_, negation
 from wavec.lang.control import NESTED_LINKS, Action
 from wavec.lang.dtypes import DType
 from wavec.lang.expressions import OPERATORS, Expressions
-from wavec.lang.liveness import Liveness, Names, links_of, liveness_of, names_in
+from wavec.lang.liveness import Liveness, Names, chain_of, liveness_of, names_in
 from wavec.lang.ranges import MAX_UNROLLED, Range, limited
 from wavec.lang.source import Definition
 from wavec.lang.state import IGNORED, UNBOUND, Undefined, parts_of, reach
@@ -162,10 +162,9 @@ class Statements(Expressions):
         self._set({CONTINUE: True})
 
     def If(self, node: ast.If) -> None:
-        links = links_of(node)
-        blocks = [*(link.body for link in links), links[-1].orelse]
+        tests, blocks = chain_of(node)
         sides = [functools.partial(self._side, node, block, self.tracer.region) for block in blocks]
-        self.choose_first(links, sides)
+        self.choose_first(tests, sides)
 
     def _side(self, node: ast.stmt, statements: Sequence[ast.stmt], outside: Region | None = None) -> None:
         self._block(statements)

@@ -217,14 +217,14 @@ class Tile(RunTime):
 
     def transpose(self, *order: Any) -> "Tile":
         """The axes in a new order; reversed by default."""
-        return tracer().transpose(self, _unpacked(order) or range(self.ndim)[::-1])
+        return tracer().transpose(self, as_sequence(order) or range(self.ndim)[::-1])
 
     def reshape(self, *shape: Any) -> "Tile":
         """The same elements in row-major order. One size may be -1."""
-        return tracer().reshape(self, _unpacked(shape))
+        return tracer().reshape(self, as_sequence(shape))
 
     def broadcast_to(self, *shape: Any) -> "Tile":
-        return tracer().broadcast(self, static_shape(_unpacked(shape)))
+        return tracer().broadcast(self, static_shape(as_sequence(shape)))
 
     def item(self) -> "Tile":
         """The only element, as a scalar."""
@@ -360,5 +360,6 @@ def describe(value: Any) -> str:
     return f"{'an' if kind[0] in 'aeiouAEIO' else 'a'} {kind}"
 
 
-def _unpacked(items: tuple[Any, ...]) -> Sequence[Any]:
+def as_sequence(items: tuple[Any, ...]) -> Sequence[Any]:
+    """Arguments that may be given one by one, or as one sequence."""
     return items[0] if len(items) == 1 and isinstance(items[0], Sequence) else items

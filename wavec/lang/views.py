@@ -12,11 +12,12 @@ from wavec.lang.active import tracer
 from wavec.lang.arithmetic import where
 from wavec.lang.dtypes import DType
 from wavec.lang.functions import cdiv, clamp, maximum, minimum
-from wavec.lang.shapes import checked_axis, full_index, iota
+from wavec.lang.shapes import checked_axis, full_index, iota, with_size
 from wavec.lang.tile import (
     RunTime,
     Shape,
     Tile,
+    as_sequence,
     as_tile,
     common_shape,
     describe,
@@ -79,9 +80,7 @@ class View(RunTime):
 
     def reshape(self, *shape: Any) -> "View":
         """The same elements in row-major order, as torch's `view` gives. One size may be -1."""
-        return tracer().reshape_view(
-            self, shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
-        )
+        return tracer().reshape_view(self, as_sequence(shape))
 
     def packed(self, dtype: DType, axis: int = -1, block: int = 1) -> "View":
         """Bytes seen as fp8, fp6 or fp4 elements, packed along an axis of unit stride, in whole blocks."""
@@ -309,7 +308,7 @@ class View(RunTime):
         return self._resized(axis, where(inside, self.shape[axis], 0))
 
     def _resized(self, axis: int, size: Any) -> "View":
-        return replace(self, shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
+        return replace(self, shape=with_size(self.shape, axis, size))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
