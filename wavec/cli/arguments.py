@@ -2,14 +2,12 @@
 
 import argparse
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wavec.literals import parse_assignment
 from wavec.runtime.selection import plain_name
 from wavec.targets import TARGET_NAMES
-
-if TYPE_CHECKING:
-    from wavec.workloads import Request
+from wavec.workloads import Request
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -66,9 +64,7 @@ def defines(args: argparse.Namespace) -> dict[str, Any]:
     return dict(map(parse_assignment, args.defines))
 
 
-def request(args: argparse.Namespace, large: bool) -> "Request":
-    from wavec.workloads import Request
-
+def request(args: argparse.Namespace, large: bool) -> Request:
     launch = tuple(args.arguments), args.grid, args.block, args.lds_bytes
     return Request(args.source, args.target, defines(args), large, *launch)
 

@@ -3,14 +3,15 @@ import json
 import platform
 import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wavec.cli import arguments
+from wavec.driver.identity import identity, installed_version, sha256
 from wavec.errors import Error
-
-if TYPE_CHECKING:
-    from wavec.runtime.launch import Launch
-    from wavec.runtime.timing import Timing
+from wavec.runtime.hip import devices
+from wavec.runtime.hip.api import call
+from wavec.runtime.launch import Launch
+from wavec.runtime.timing import Timing, time_launches
 
 _REPORT_VERSION = 1
 _RESOURCES = ("vgprs", "agprs", "sgprs", "lds_bytes", "spills")
@@ -23,9 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wavec.runtime.hip import devices
-    from wavec.runtime.timing import time_launches
-
     if reason := devices.missing():
         raise Error(f"there is no GPU to time on: {reason}. `wavec profile` models a kernel without one")
     launches = arguments.request(args, large=True).open().launches()
@@ -34,10 +32,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _report(args: argparse.Namespace, launches: Sequence["Launch"], timing: "Timing") -> dict[str, Any]:
-    from wavec.driver.identity import identity, installed_version, sha256
-    from wavec.runtime.hip.api import call
-
+def _report(args: argparse.Namespace, launches: Sequence[Launch], timing: Timing) -> dict[str, Any]:
     return {
         "version": _REPORT_VERSION,
         "source": args.source,

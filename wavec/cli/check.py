@@ -4,14 +4,14 @@ import argparse
 import sys
 from collections import defaultdict
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from wavec.cli.arguments import add_target
+from wavec.driver.loading import assembled, read_code_object
+from wavec.driver.sources import Source, read_text
+from wavec.emulator.listing import OWN_FILE, complete
 from wavec.errors import Error, Location
+from wavec.runtime.codeobject import CodeObject, Kernel
 from wavec.usage import UsageError
-
-if TYPE_CHECKING:
-    from wavec.runtime.codeobject import CodeObject, Kernel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,11 +35,7 @@ def run(args: argparse.Namespace) -> int:
     return int(problems > 0)
 
 
-def _read(path: str, target: str | None) -> "CodeObject":
-    from wavec.driver.loading import assembled, read_code_object
-    from wavec.driver.sources import Source, read_text
-    from wavec.emulator.listing import complete
-
+def _read(path: str, target: str | None) -> CodeObject:
     if (source := Source.parse(path)).kind == "assembly":
         text = read_text(path)
         with suppress(Error):  # the file as it stands gives the error with its own line
@@ -47,13 +43,12 @@ def _read(path: str, target: str | None) -> "CodeObject":
     return read_code_object(source, target)[0]
 
 
-def _check(path: str, code_object: "CodeObject", strict: bool | None) -> int:
+def _check(path: str, code_object: CodeObject, strict: bool | None) -> int:
     """Gives the number of errors. The places of a tolerated pattern share one warning."""
-    from wavec.emulator.listing import OWN_FILE
     from wavec.emulator.messages import tolerated_note
     from wavec.emulator.static import Finding, review_kernel
 
-    def show(kernel: "Kernel", finding: Finding, severity: str, note: str = "") -> None:
+    def show(kernel: Kernel, finding: Finding, severity: str, note: str = "") -> None:
         line = finding.instruction
         place = kernel.location(line.address) or Location(path, 1)
         text = f"{place}: {severity}: {finding.message}\n  at {line.address:#x} in {kernel.name}: {line.text}"

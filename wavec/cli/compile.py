@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from wavec.cli import arguments
+from wavec.driver.sources import Source
 from wavec.files import write_atomically
 from wavec.usage import UsageError
 
@@ -38,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wavec.driver.sources import Source
     from wavec.workloads.compiling import compile_program, open_unit
 
     form, defines = _form(args), arguments.defines(args)
@@ -70,8 +70,6 @@ def _file(text: str) -> Path | None:
 
 
 def _form(args: argparse.Namespace) -> str:
-    from wavec.driver.sources import Source
-
     if args.output is None:
         if args.emit == "hsaco" and not (args.stats or args.explain) and sys.stdout.isatty():
             raise UsageError("a code object is not text: give -o FILE")
