@@ -1,7 +1,7 @@
 """Programs of the library's kernels: from a bundle if it has them, else from the compiler."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -47,8 +47,7 @@ class _BundledProgram(Program):
         self.parameters = tuple(entry.parameters)
         self.defaults = entry.defaults
         self._binaries = [home.binary(name) for name in entry.files]
-        self._kernel = kernel
-        self._constants = constants
+        self._from_source = cache(partial(source_program, kernel, target, constants))
 
     @property
     def binary(self) -> Binary:
@@ -60,8 +59,4 @@ class _BundledProgram(Program):
                 forbidden_overlaps(binary.parameters, arguments)
             ):
                 return binary
-        return self._from_source.binary_for(arguments)
-
-    @cached_property
-    def _from_source(self) -> Program:
-        return source_program(self._kernel, self.target, self._constants)
+        return self._from_source().binary_for(arguments)

@@ -41,6 +41,10 @@ class Source(NamedTuple):
             path, _, kernel = path.rpartition(":")
         return cls(_KINDS.get(Path(path).suffix.lower(), "library"), path, kernel or None)
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.kind in ("assembly", "code object")
+
 
 def read_bytes(path: str, refusal: type[UsageError] = CompileUsageError) -> bytes:
     try:

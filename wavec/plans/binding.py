@@ -203,12 +203,8 @@ def check_buffers(dataflow: Dataflow, backend: str, buffers: Mapping[str, Tensor
                 raise LaunchError(f"{name} is written in place, but is broadcast, so its elements overlap")
         else:
             flat = view.reshape(math.prod(view.shape))
-            if (
-                view.by_value
-                or not describe(buffer).writable
-                or not flat
-                or flat.strides != (itemsize(view.dtype),)
-            ):
+            is_contiguous = not view.by_value and flat and flat.strides == (itemsize(view.dtype),)
+            if not (is_contiguous and describe(buffer).writable):
                 raise LaunchError(f"{name} must be writable and contiguous")
             for other, shared in buffers.items():
                 if other != name and type(shared) is not int and overlap(describe(buffer), describe(shared)):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -68,9 +69,7 @@ def _windows(estimate: Estimate) -> list[tuple[str, int, int]]:
 def _timeline(estimate: Estimate, name: str, begin: int, end: int) -> dict[str, Any]:
     stream, waves = estimate.samples.typical, list[dict[str, Any]]()
     for workgroup, times in enumerate(estimate.run.issue_times):
-        for wave, (first, last) in enumerate(
-            zip(stream.instruction_starts, stream.instruction_starts[1:], strict=False)
-        ):
+        for wave, (first, last) in enumerate(pairwise(stream.instruction_starts)):
             low, high = first + np.searchsorted(times[first:last], (begin, end))
             shown = slice(max(first, low - 1), min(last, high + 1))
             waves.append(

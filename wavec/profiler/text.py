@@ -1,6 +1,7 @@
 """A profile as text for a terminal."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from wavec.profiler.loops import MainLoop
@@ -43,14 +44,14 @@ def _summary(stage: Stage) -> Iterator[str]:
         "cycles": _against_bound(stage.cycles, stage.bound_cycles, f"{limit} bound"),
         "clock": f"{stage.gigahertz:.2f} GHz"
         + f", held below {stage.nominal_gigahertz:g} by power" * (stage.gigahertz < stage.nominal_gigahertz),
-        "energy": _shares(_largest_first(stage.energy), 1),
+        "energy": _shares(Counter(stage.energy).most_common()),
         "resources": ", ".join(
             f"{count:,} {name.replace('_', ' ')}" for name, count in stage.resources.items()
         ),
         "occupancy": f"workgroups a compute unit: {stage.workgroups_per_compute_unit}; "
         f"waves a SIMD: {stage.waves_per_simd:g}; limited by {stage.occupancy_limit}",
-        "pipes busy": _shares(stage.pipes, 1),
-        "waves' time": _shares(_largest_first(stage.stalls), 1),
+        "pipes busy": _shares(stage.pipes.items()),
+        "waves' time": _shares(Counter(stage.stalls).most_common()),
         "traffic": f"{stage.bytes_past_l2 / 1e6:,.1f} MB past L2; {stage.hbm_bytes / 1e6:,.1f} MB needed",
         "conflicts": f"{stage.lds_conflict_cycles:,} LDS cycles a compute unit",
     } | (_loop_rows(stage.main_loop) if stage.main_loop else {})
@@ -93,9 +94,8 @@ def _assembly(stage: Stage, listing: bool) -> Iterator[str]:
     for index, cost in shown:
         each = sum(cost.cycles.values()) / cost.executions
         notes = [_causes(cost.cycles)] if _stalled(cost) else []
-        notes += [f"conflicts {cost.lds_conflict_cycles / cost.executions:.3g}"] * bool(
-            cost.lds_conflict_cycles
-        )
+        if cost.lds_conflict_cycles:
+            notes.append(f"conflicts {cost.lds_conflict_cycles / cost.executions:.3g}")
         notes += [f"{Path(cost.file).name}:{cost.line}"] if cost.file else []
         figures = f"{_stalled(cost) / total:6.1%} {index:6} {cost.executions:9,} {each:12,.1f}"
         yield f"  {figures}  {cost.text:<60}  {'; '.join(notes)}".rstrip()
@@ -110,15 +110,11 @@ def _stalled(cost: InstructionCost) -> float:
 
 
 def _causes(cycles: Mapping[str, float]) -> str:
-    return _shares(dict(list(_largest_first(cycles).items())[:2]), sum(cycles.values()))
+    return _shares(Counter(cycles).most_common(2), sum(cycles.values()))
 
 
-def _largest_first(amounts: Mapping[str, float]) -> dict[str, float]:
-    return dict(sorted(amounts.items(), key=lambda item: -item[1]))
-
-
-def _shares(amounts: Mapping[str, float], total: float) -> str:
-    shown = ((name, amount / total) for name, amount in amounts.items() if amount >= 0.005 * total)
+def _shares(amounts: Iterable[tuple[str, float]], total: float = 1) -> str:
+    shown = ((name, amount / total) for name, amount in amounts if amount >= 0.005 * total)
     return ", ".join(f"{name.replace('_', ' ')} {share:.0%}" for name, share in shown)
 
 

@@ -43,9 +43,8 @@ class Attention:
         for head, kv_head in _heads(q, k):
             scores, _ = self.scores(q[head] @ k[kv_head].T, q.shape, head)
             lse[head] = np.logaddexp.reduce(scores, axis=1, initial=self.sink(head))
-            out[head] = (self.softmax(scores, lse[head], head)[0] * self.kept(scores, q.shape, head)) @ v[
-                kv_head
-            ]
+            probabilities, _ = self.softmax(scores, lse[head], head)
+            out[head] = (probabilities * self.kept(scores, q.shape, head)) @ v[kv_head]
         return out, lse
 
     def backward(

@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wavec.debug import ARGUMENT_PREFIX
 from wavec.runtime.codeobject import Kernel
 from wavec.runtime.parameters import Parameter, read_parameters
-
-if TYPE_CHECKING:
-    from wavec.emulator.instruction import Instruction
 
 
 class Binary:
@@ -39,7 +36,7 @@ class Binary:
     @property
     def asm(self) -> str:
         if self._asm is None:
-            self._asm = f"{self.kernel.symbol}:\n" + "".join(f"\t{each.text}\n" for each in self._decode())
+            self._asm = f"{self.kernel.symbol}:\n" + "".join(f"\t{line}\n" for line in self._decode())
         return self._asm
 
     @property
@@ -63,7 +60,7 @@ class Binary:
     def _all_parameters(self) -> tuple[Parameter, ...]:
         return read_parameters(self.kernel)
 
-    def _decode(self) -> tuple["Instruction", ...]:
+    def _decode(self) -> list[str]:
         from wavec.emulator.decode import decode_kernel
 
-        return decode_kernel(self.kernel)
+        return [instruction.text for instruction in decode_kernel(self.kernel)]

@@ -30,10 +30,7 @@ def compile(source: Compilable, /, target: str | None = None, **constants: Any) 
 
 
 def compile_program(source: Compilable, target: str | None, defines: Mapping[str, Any]) -> Program:
-    if not isinstance(source, Kernel) and (parsed := Source.parse(source)).kind in (
-        "assembly",
-        "code object",
-    ):
+    if not isinstance(source, Kernel) and (parsed := Source.parse(source)).is_compiled:
         _refuse_constants(parsed, defines, "compiled code takes no constants or options")
         return load(source, target=target)
     found = _open(source, checked_target(target), defines)
@@ -66,7 +63,7 @@ def _open(source: Compilable, target: str, defines: Mapping[str, Any]) -> Kernel
         from wavec.workloads.library import main_program
 
         return main_program(parsed, target, defines)
-    if parsed.kind != "mlir":
+    if parsed.is_compiled:
         raise CompileUsageError("this file is compiled already", Location(parsed.path, 1))
     options, constants = split_options(defines)
     block = constants.pop("block", None)

@@ -47,9 +47,8 @@ def kernel_plan(case: Case, target: str) -> Plan:
 
 
 def main_program(source: Source, target: str, defines: Mapping[str, Any]) -> KernelProgram:
-    return stage_program(
-        named_stage(kernel_stages(library_case(source, defines, True), target), source), target
-    )
+    stages = kernel_stages(library_case(source, defines, large=True), target)
+    return stage_program(named_stage(stages, source), target)
 
 
 def stage_program(stage: KernelStage, target: str) -> KernelProgram:

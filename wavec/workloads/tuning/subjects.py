@@ -40,7 +40,7 @@ class Subject(ABC):
 
 def subject_for(request: Request, target: str) -> Subject:
     source = Source.parse(request.source)
-    if source.kind in ("assembly", "code object"):
+    if source.is_compiled:
         raise UsageError(f"{source.path} is compiled already, so it has nothing to tune")
     request = replace(request, target=target, large=True)
     return (_LibraryKernel if source.kind == "library" else _OwnKernel)(request, source, target)
