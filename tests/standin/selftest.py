@@ -60,6 +60,8 @@ def run(check, gpu):
         check.name, "idle" if check.name.startswith("timing/") else None
     )  # too large to emulate
     hip.launch = partial(injected, kind)
+    if kind == "hang":  # only the other checks need a margin for a slow machine
+        gpu = gpu._replace(seconds=gpu.seconds / 10)
     return run_check(check._replace(function=broken) if kind == "error" else check, gpu)
 
 

@@ -115,13 +115,22 @@ def test_ctrl_c_stops_a_long_launch(request):
     assert threading.active_count() == threads
 
 
+# Stands in for the Python that runs `-P -m wavec.emulator.build PART FILE`, whose result it has at hand.
+BUILDER = """#!/bin/sh
+cd "$(dirname "$0")" && echo "$4" >> builds && sleep 1 && cp "$4.built" "$5"
+"""
+
+
 def test_processes_share_one_build_and_replace_a_damaged_one(tmp_path):
     native.routine_address("run")
-    for name in map(native._file_name, ("alu", "core")):
-        code = (native.cache_folder() / name).read_bytes()
-        (tmp_path / name).write_bytes(code[:-100] if name.startswith("alu") else code)
-    script = "import sys; from wavec.emulator.native import routine_address as f; f('run')"
-    script += "; print('numba' in sys.modules)"
+    for part in "alu", "core":
+        path = native.cache_folder() / native._file_name(part)
+        (tmp_path / path.name).write_bytes(path.read_bytes()[: -100 if part == "alu" else None])
+        (tmp_path / f"{part}.built").write_bytes(native._read(path))
+    (builder := tmp_path / "builder").write_text(BUILDER)
+    builder.chmod(0o700)
+    script = f"import sys; sys.executable = '{builder}'; from wavec.emulator.native import routine_address"
+    script += "; routine_address('run'); print('numba' in sys.modules)"
     options = {"env": os.environ | {"WAVEC_EMULATOR_CACHE": str(tmp_path)}, "text": True}
     options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     racing = [subprocess.Popen([sys.executable, "-c", script], **options) for _ in range(2)]
@@ -129,6 +138,7 @@ def test_processes_share_one_build_and_replace_a_damaged_one(tmp_path):
     assert [out for out, _ in outputs] == ["False\n"] * 2
     assert any("compiling the emulator" in errors for _, errors in outputs)
     assert subprocess.Popen([sys.executable, "-c", script], **options).communicate() == ("False\n", "")
+    assert (tmp_path / "builds").read_text() == "alu\n"
 
 
 def test_a_bare_listing_is_checked_with_its_own_line_numbers(tmp_path, capsys):

@@ -54,6 +54,7 @@ def test_it_reports_what_goes_wrong_and_carries_on(hip, tmp_path):
     checks = report["checks"]
     assert {name: each["status"] for name, each in checks.items()} == {n: s for n, (_, s) in CHECKS.items()}
     assert ended.returncode == 1 and "hang: probe/a wave that has ended" in ended.stdout
+    assert "not ended after 1 seconds" in checks["probe/a wave that has ended holds up no barrier"]["detail"]
     assert "the emulator has" in checks["library/rmsnorm_fwd"]["detail"]
     assert "seed 4" in checks["random/4"]["kernel"]
     assert checks["timing/launch"]["measured"] == 10 and checks["timing/launch"]["modelled"] > 0

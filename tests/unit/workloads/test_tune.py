@@ -145,6 +145,7 @@ def test_a_dask_cluster_serves_tune_and_build(source, tmp_path, capsys):
         "protocol": "tcp://",
         "dashboard_address": "127.0.0.1:0",
         "scheduler_port": 0,
+        "processes": False,  # jobs and results still travel by TCP
     }
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
         common = ["--target", "gfx950", "--scheduler", cluster.scheduler_address]
