@@ -2,8 +2,22 @@
 
 from collections.abc import Iterable
 from functools import cache
+from itertools import chain
 
-from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Function, Instruction, Operand, Registers, Special, Value
+from wavec.machine.ir import (
+    AGPR,
+    READS,
+    SGPR,
+    VGPR,
+    WRITES,
+    Bank,
+    Function,
+    Instruction,
+    Operand,
+    Registers,
+    Special,
+    Value,
+)
 
 ADDRESSABLE = {SGPR: 102, VGPR: 256, AGPR: 256}
 VCC_NUMBER = 106
@@ -66,14 +80,11 @@ def footprint(instruction: Instruction) -> tuple[int, int]:
 
 def registers_used(function: Function) -> dict[Bank, int]:
     """How many registers of each bank an allocated function needs, leaving VCC out."""
-    operands = set[Operand](function.inputs.values())
-    for instruction in function.instructions():
-        operands.update(instruction.defs, instruction.uses)
-    mask = mask_of(operands)
-    return {
-        bank: (mask >> _FIRST_BIT[bank] & (1 << count) - 1).bit_length()
-        for bank, count in ADDRESSABLE.items()
-    }
+    used, instructions = dict.fromkeys(ADDRESSABLE, 0), list(function.instructions())
+    for value in set(chain(function.input_values(), *map(READS, instructions), *map(WRITES, instructions))):
+        if used[value.bank] <= value.register < ADDRESSABLE[value.bank]:
+            used[value.bank] = value.register + 1
+    return used
 
 
 def alignment(bank: Bank, width: int) -> int:

@@ -1,6 +1,7 @@
 """A function's SSA form, kept so that scheduling or allocation can be tried again."""
 
 from itertools import chain
+from operator import attrgetter
 
 from wavec.machine.ir import WRITES, Function
 
@@ -15,7 +16,8 @@ class Snapshot:
             block: (block.parameters, block.instructions, block.edges) for block in function.blocks
         }
         self.arguments = {edge: edge.arguments for block in function.blocks for edge in block.edges}
-        self.operands = {each: (each.defs, each.uses) for each in function.instructions()}
+        self.instructions = list(function.instructions())
+        self.defs, self.uses = ([*map(attrgetter(side), self.instructions)] for side in ("defs", "uses"))
 
     def restore(self) -> None:
         self.function.inputs = self.inputs
@@ -24,8 +26,8 @@ class Snapshot:
             block.parameters, block.instructions, block.edges = contents
         for edge, arguments in self.arguments.items():
             edge.arguments = arguments
-        for instruction, operands in self.operands.items():
-            instruction.set_operands(*operands)
+        for instruction, defs, uses in zip(self.instructions, self.defs, self.uses, strict=True):
+            instruction.set_operands(defs, uses)
         parameters = [block.parameters for block in self.blocks]
-        for value in chain(*self.inputs.values(), *parameters, *map(WRITES, self.operands)):
+        for value in chain(*self.inputs.values(), *parameters, *map(WRITES, self.instructions)):
             value.register = -1

@@ -44,9 +44,12 @@ class _Checker:
     def __init__(self, original: Snapshot, budget: dict[Bank, int]) -> None:
         self.original, self.budget = original, budget
         self.function = original.function
+        self.operands = dict(
+            zip(original.instructions, zip(original.defs, original.uses, strict=True), strict=True)
+        )
         self.same_as: dict[Value, _Symbol] = {}  # a move's result is the same symbol as its source
         self.moves: set[Instruction] = set()
-        for instruction, (defs, uses) in original.operands.items():
+        for instruction, (defs, uses) in self.operands.items():
             if instruction.opcode.name in _MOVES and isinstance(defs[0], tuple):
                 source = uses[0]
                 if isinstance(source, tuple | int):
@@ -76,7 +79,7 @@ class _Checker:
                 raise self._fail(wanted[-1], "ends a block whose instructions have changed")
 
     def _is_original(self, instruction: Instruction) -> bool:
-        return instruction in self.original.operands and instruction not in self.moves
+        return instruction in self.operands and instruction not in self.moves
 
     def _cross(self, edge: Edge, state: _State) -> _State:
         if edge not in self.original.arguments:
@@ -100,7 +103,7 @@ class _Checker:
             if not self._is_original(instruction):
                 self._run_move(instruction, state)
                 continue
-            defs, uses = self.original.operands[instruction]
+            defs, uses = self.operands[instruction]
             self._check_constraints(instruction)
             for value, place in _pairs(uses, instruction.uses):
                 if place[0] != value.bank or self._symbol(value) not in state.get(place, _NOTHING):
