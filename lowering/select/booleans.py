@@ -1,9 +1,21 @@
 """Truth values: a constant, a scalar comparison not yet made, or a mask with a bit for each lane."""
 
+from itertools import chain
 from typing import NamedTuple
 
 from wavec.lowering.select import dwords
-from wavec.lowering.select.builder import ONES, Dword, MachineBuilder, Pair, S, Source, Step, Words, is_scalar
+from wavec.lowering.select.builder import (
+    ONES,
+    Dword,
+    MachineBuilder,
+    Pair,
+    S,
+    Source,
+    Step,
+    Word,
+    Words,
+    is_scalar,
+)
 from wavec.machine.ir import Special
 
 
@@ -14,6 +26,11 @@ class Test(NamedTuple):
     kind: str  # i32, u32, or for equality u64
     x: Source
     y: Source
+
+    @property
+    def depth(self) -> int:
+        sides = [side if isinstance(side, tuple) else (side,) for side in (self.x, self.y)]
+        return max(map(dwords.depth, chain(*sides)))
 
     @property
     def step(self) -> Step:
@@ -117,7 +134,12 @@ def combine(b: MachineBuilder, operation: str, x: Bool, y: Bool) -> Bool:
             return negate(b, x) if y else x
         return x if y == (operation == "and") else y
     if isinstance(x, Test) and isinstance(y, Test):
-        return Test("ne", "u32", b.salu(f"s_{operation}_b32", select(b, x, 1, 0), select(b, y, 1, 0)), 0)
+        # The one that changes in more loops comes last, so that the other can leave them.
+        first, second = sorted((x, y), key=lambda test: test.depth)
+        bit = select(b, first, 1, 0)
+        if operation == "xor":
+            return Test("ne", "u32", bit, select(b, second, 1, 0))
+        return Test("ne", "u32", select(b, second, *((bit, 0) if operation == "and" else (1, bit))), 0)
     words = b.salu_run(Step(f"s_{operation}_b64", 2, (mask(b, x), mask(b, y))))
     return Mask(words, is_uniform(x) and is_uniform(y))
 
@@ -126,6 +148,13 @@ def select(b: MachineBuilder, condition: Bool, x: Dword, y: Dword) -> Dword:
     if isinstance(condition, int) or x == y:
         return x if condition else y
     if isinstance(condition, Test) and is_scalar(x) and is_scalar(y):
+        tested = condition.x
+        if (
+            (x, y, condition.relation, condition.y) == (1, 0, "ne", 0)
+            and isinstance(tested, Word)
+            and tested.limit == 1
+        ):
+            return tested
         (result,) = b.salu_run(condition.step, Step("s_cselect_b32", 1, (x, y)))
     elif isinstance(condition, Mask) and _negated(condition):
         return select(b, negate(b, condition), y, x)

@@ -1,8 +1,7 @@
 """Integer division, for which the hardware has no instruction."""
 
 from wavec.lowering.select import booleans, dwords, pairs, reals, sums
-from wavec.lowering.select.builder import ONES, Dword, MachineBuilder, Pair, Word
-from wavec.lowering.select.reals import Real
+from wavec.lowering.select.builder import ONES, Dword, MachineBuilder, Pair, Word, is_scalar
 from wavec.lowering.select.sums import Sum
 
 
@@ -89,14 +88,13 @@ def _divide_unsigned(b: MachineBuilder, x: Sum, y: Sum, width: int) -> tuple[Sum
         if 0 < divisor <= ONES:
             return sums.of_pair(b, wide_quotient), sums.of_dword(b, wide_remainder[0]).within(0, divisor - 1)
         return sums.of_pair(b, wide_quotient), sums.of_pair(b, wide_remainder)
-    dividend = sums.dword(b, x)
-    if divisor:
-        quotient = _divide_by_constant(b, dividend, divisor)
-        remainder = dwords.subtract(b, dividend, dwords.multiply(b, quotient, divisor))
-    else:
-        quotient, remainder = _divide_dwords(b, dividend, sums.dword(b, y))
-    if divisor and isinstance(quotient, Word) and isinstance(remainder, Word):
-        quotient = dwords.bounded(quotient, dwords.limit(dividend) // divisor)
+    dividend, by = sums.dword(b, x), sums.dword(b, y)
+    quotient = _divide_by_constant(b, dividend, divisor) if divisor else _divide_dwords(b, dividend, by)
+    if isinstance(quotient, Word):
+        quotient = b.sgpr(quotient) if quotient.uniform else quotient
+        quotient = dwords.bounded(quotient, dwords.limit(dividend) // (divisor or 1))
+    remainder = dwords.subtract(b, dividend, dwords.multiply(b, quotient, by))
+    if divisor and isinstance(remainder, Word):
         remainder = dwords.bounded(remainder, divisor - 1)
     return sums.of_dword(b, quotient), sums.of_dword(b, remainder)
 
@@ -117,20 +115,20 @@ def _divide_by_constant(b: MachineBuilder, x: Dword, divisor: int) -> Dword:
     return dwords.shift_right(b, half, shift - 1)
 
 
-def _divide_dwords(b: MachineBuilder, x: Dword, y: Dword) -> Pair:
-    """Refines a float32 estimate of 2**32 / y by one Newton step. The quotient is then at most 2 short."""
-    estimate = Real(b, b.valu("v_cvt_f32_u32", y)).apply("rcp") * (2.0**32 - 512)
-    rough = b.valu("v_cvt_u32_f32", estimate.value)
-    inverse: Dword = b.sgpr(rough) if rough.uniform else rough
-    error = dwords.multiply(b, dwords.subtract(b, 0, y), inverse)
-    inverse = dwords.add(b, inverse, dwords.multiply_high(b, inverse, error))
-    quotient = dwords.multiply_high(b, x, inverse)
-    remainder = dwords.subtract(b, x, dwords.multiply(b, quotient, y))
-    for _ in range(2):
-        short = booleans.compare(b, "ge", "u32", remainder, y)
-        quotient = booleans.select(b, short, dwords.add(b, quotient, 1), quotient)
-        remainder = booleans.select(b, short, dwords.subtract(b, remainder, y), remainder)
-    return quotient, remainder
+def _divide_dwords(b: MachineBuilder, x: Dword, y: Dword) -> Dword:
+    """Multiplies by a float64 reciprocal, whose excess is too small to reach the next integer.
+
+    The hardware's is good to 23 bits. One Newton step makes that 46, and adds an excess of 2**-34.
+    """
+    divisor = reals.from_pair(b, (y, 0), is_signed=False)
+    rough = divisor.apply("rcp")
+    inverse = (-divisor).fma(rough, 1 + 2.0**-34).fma(rough, rough)
+    if not (is_scalar(x) and is_scalar(y) and dwords.depth(x) > dwords.depth(y)):
+        return (reals.from_pair(b, (x, 0), is_signed=False) * inverse).to_dword(is_signed=False)
+    # A loop keeps to the scalar unit. With 32 bits of the reciprocal, the quotient is at most 1 short.
+    quotient = dwords.multiply_high(b, x, b.sgpr((inverse * 2.0**32).to_dword(is_signed=False)))
+    short = booleans.compare(b, "ge", "u32", dwords.subtract(b, x, dwords.multiply(b, quotient, y)), y)
+    return booleans.select(b, short, dwords.add(b, quotient, 1), quotient)
 
 
 def _divide_pairs(b: MachineBuilder, x: Pair, y: Pair) -> tuple[Pair, Pair]:

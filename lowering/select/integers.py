@@ -162,7 +162,7 @@ def _extreme(kind: str, is_signed: bool, b: MachineBuilder, width: int, x: Eleme
         name = f"{kind}_{'u32' if least >= 0 else 'i32'}"
         result = dwords.extreme(b, name, sums.dword(b, left), sums.dword(b, right))
         if width == 32:
-            return result
+            return sums.of_dword(b, result).within(low, high) if low > 0 else result
         pair = (result, 0) if low >= 0 else pairs.sign_extend(b, result)
     else:
         less = compare(b, "slt" if is_signed else "ult", 64, left, right)

@@ -222,3 +222,24 @@ def test_every_rounding_is_honoured(source):
     found = evaluate([lambda x, case=case: x.to(*case) for case in cases], x)
     for case, row in zip(cases, found, strict=True):
         assert row.tolist() == [rounded(number, *case) for number in x.tolist()], case
+
+
+@wl.kernel(waves=1)
+def quotients(out: wl.Tensor, dividends: wl.Tensor, divisors: wl.Tensor):
+    """By lanes, and by the scalar unit in a loop."""
+    row = wl.workgroup()
+    divisor = divisors[row]
+    wl.store(out[0, row].tile(0, (64,)), wl.load(dividends[row].tile(0, (64,))) // divisor)
+    for place in range(dividends.shape[1]):
+        out[1, row, place] = dividends[row, place] // divisor
+
+
+def test_integer_division_is_exact_beside_each_multiple():
+    near_powers = [(1 << power) + step for power in range(1, 33) for step in (-1, 0, 1)]
+    divisors = np.array([*near_powers[:-2], 641, 6700417, 1000003])[:, None]
+    most = ((1 << 32) - 1) // divisors
+    multiples = np.hstack([most, most - 1, most // 3, most * 0 + 1]) * divisors
+    dividends = np.hstack([multiples - 1, multiples, multiples + 1, most * 0 - 1]).astype(np.uint32)
+    out = np.zeros((2, *dividends.shape), np.uint32)
+    wavec.compile(quotients).launch(out, dividends, divisors[:, 0].astype(np.uint32), grid=len(divisors))
+    np.testing.assert_array_equal(out, [dividends // divisors] * 2)
