@@ -126,13 +126,21 @@ class _Conversion(NamedTuple):
     def look_up(self, codes: Sequence[Element], scale: _Scale) -> Sequence[Element]:
         """Four FP4 codes index tables of the low and the high bytes of a scale's eight 16-bit magnitudes."""
         b, half = self.b, self.result if self.result.width == 16 else _BFLOAT16
-        permute, (word, offset) = partial(b.valu, "v_perm_b32"), self.adjacent(codes)
-        one_to_a_byte = permute(dwords.shift_right(b, word, 4), word, 0x05010400 + 0x01010101 * offset // 8)
-        indices = dwords.and_(b, one_to_a_byte, 0x07070707)
+        permute, (word, offset) = partial(b.valu, "v_perm_b32"), self.one_to_a_byte(codes)
+        indices = dwords.and_(b, dwords.shift_right(b, word, offset), 0x07070707)
         low, high = (permute(table[1], table[0], indices) for table in self.tables(scale, half))
-        high = b.valu("v_and_or_b32", dwords.shift_left(b, one_to_a_byte, 4), 0x80808080, high)
+        high = b.valu("v_and_or_b32", dwords.shift_left(b, word, 4 - offset), 0x80808080, high)
         halves = elements.unpack(b, [permute(high, low, 0x05010400), permute(high, low, 0x07030602)], 16, 4)
         return halves if half is self.result else [formats.read(b, each, half).top for each in halves]
+
+    def one_to_a_byte(self, codes: Sequence[Element]) -> tuple[Dword, int]:
+        """A dword with one of four FP4 codes in each byte, and their offset there."""
+        b, (word, offset) = self.b, elements.locate(self.b, codes[0])
+        if [elements.locate(b, code) for code in codes] == [(word, offset + 8 * at) for at in range(4)]:
+            return word, offset
+        word, offset = self.adjacent(codes)
+        selector = 0x05010400 + 0x01010101 * offset // 8
+        return b.valu("v_perm_b32", dwords.shift_right(b, word, 4), word, selector), 0
 
     def tables(self, scale: _Scale, half: Type) -> list[list[Dword]]:
         b = self.b
