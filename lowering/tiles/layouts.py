@@ -26,6 +26,7 @@ _WindowAccess = ops.Load | ops.Store | ops.Atomic
 # What a detour through LDS is taken to cost, in the cycles of `Window.cost`.
 _DETOUR_FIXED_COST = 96
 _DETOUR_COST_FACTOR = 1.5
+_PREFETCH_COST_FACTOR = 4  # L1's time, which takes far less energy than a write and a read of LDS
 _LARGEST_RELOAD = 1024  # elements; a second load of so small a tile is cheaper than a conversion
 
 
@@ -203,7 +204,8 @@ class _Assignment:
         detour = cost(best) * _DETOUR_COST_FACTOR + _DETOUR_FIXED_COST
         if layout and isinstance(access, ops.Load) and access.prefetch:
             # Registers were asked for, and waves that load the same find it in L1.
-            detour = max(detour, cost(best) * layout.elements_per_thread / best.elements_per_thread)
+            replicas = layout.elements_per_thread / best.elements_per_thread
+            detour = max(detour, cost(best) * max(replicas, _PREFETCH_COST_FACTOR))
         if layout and is_store and cost(layout) > cost(best):
             swapped = (each for each, _ in swapped_layouts(layout, window.bits, self.target))
             layout = min([layout, *swapped], key=cost)
