@@ -288,7 +288,8 @@ class Mma(Op, name="mma"):
     """`accumulator + a @ b`, with `a`, `b` and their scales in registers or in LDS.
 
     Scales are E8M0 bytes (i8) of shapes `[M, K / 32]` and `[K / 32, N]`. If `b` has a multiple of K rows, all
-    operands are batches: so many matrices, stacked along their rows. M and K are then powers of two.
+    operands are batches: so many matrices, stacked along their rows. K is then a power of two. Along M they
+    alternate in bands, each of the largest power of two that divides M.
     """
 
     a: InEither
@@ -317,7 +318,7 @@ class Mma(Op, name="mma"):
         if not len(shape_of(a)) == len(shape_of(b)) == 2 or shape_of(b)[0] % shape_of(a)[1]:
             mismatch()
         (m, n, k), rows, depth = self.sizes, shape_of(a)[0], shape_of(b)[0]
-        if depth > k and (m * depth != rows * k or (m * k).bit_count() > 1):
+        if depth > k and (m * depth != rows * k or k.bit_count() > 1):
             mismatch()
         if m % 16 or n % 16:
             mismatch(": M and N must be multiples of 16")
