@@ -196,14 +196,23 @@ class Store(GlobalAccess, name="store"):
         _check_fits(self.tile, self.window)
 
 
-class ReadModifyWrite(GlobalAccess):
-    """Combines a tile into memory atomically, and gives the elements that were there."""
+class Atomic(GlobalAccess, name="atomic"):
+    """Combines a tile into memory atomically, and gives the elements that were there.
+
+    With `expected`, which needs a mask, an `assign` changes only the elements that have those bits.
+    """
 
     kind: AtomicKind
     tile: InRegisters
+    window: InWindow
+    mask: Mask = None
+    expected: Annotated[ir.Value | None, Operand("t", "?")] = None
     effects = Effect.READS_GLOBAL | Effect.WRITES_GLOBAL
+    ignores_padding = True
 
     def result_type(self) -> ir.Type:
+        for tile in filter(None, (self.tile, self.expected)):
+            _check_fits(tile, self.window)
         return self.tile.type
 
     @property
@@ -213,20 +222,6 @@ class ReadModifyWrite(GlobalAccess):
     @property
     def observes(self) -> bool:
         return bool(users(self.result))
-
-
-class Atomic(ReadModifyWrite, name="atomic"):
-    """With `expected`, which needs a mask, an `assign` changes only the elements that have those bits."""
-
-    window: InWindow
-    mask: Mask = None
-    expected: Annotated[ir.Value | None, Operand("t", "?")] = None
-    ignores_padding = True
-
-    def result_type(self) -> ir.Type:
-        for tile in filter(None, (self.tile, self.expected)):
-            _check_fits(tile, self.window)
-        return super().result_type()
 
 
 # Making and folding tiles

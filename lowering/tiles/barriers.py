@@ -138,7 +138,7 @@ def _global_accesses(body: Sequence[ir.Operation]) -> Iterator[tuple[ir.Operatio
     for op, memory in found:
         coherent = not isinstance(op, ops.GlobalAccess) or op.coherent
         commuting: Hashable | None = None
-        if isinstance(op, ops.ReadModifyWrite) and op.kind != "assign" and memory not in watched:
+        if isinstance(op, ops.Atomic) and op.kind != "assign" and memory not in watched:
             # Float sums may round in any order. The shape parts data from a counter that announces it.
             commuting = memory, op.kind, types.describe(op.tile)
         elif isinstance(op, ops.Store) and not coherent and _is_one_element(op.tile):

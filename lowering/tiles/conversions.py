@@ -60,7 +60,7 @@ def _replicas_may_differ(op: ir.Operation) -> bool:
     if not access or not access.observes or not types.is_tile(access.result):
         return False
     layout = layout_of(access.result)
-    return None in (layout.threads if isinstance(access, ops.ReadModifyWrite) else layout.waves)
+    return None in (layout.threads if isinstance(access, ops.Atomic) else layout.waves)
 
 
 def _byte_digits(layout: Layout, element_bits: int) -> tuple[Digit, ...] | None:
