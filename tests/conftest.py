@@ -1,11 +1,14 @@
 """Every test compiles into a private cache, with the IR and the register allocation checked."""
 
+import gc
 import os
 
 import ml_dtypes  # noqa: F401  (teaches NumPy names such as "bfloat16")
 import pytest
 
 from wavec.targets import TARGET_NAMES
+
+gc.set_threshold(100_000)  # with torch loaded, the default's collections take a tenth of the tests' time
 
 
 def pytest_addoption(parser):
