@@ -72,12 +72,20 @@ def lse_in_two_terms(
     return Statistics(high * (1 / _RANGE), low)
 
 
+def row_products(do: wl.Tile, out: wl.Tile) -> Any:
+    """In float32 they round as those of `do` and `v` will, so the two cancel where a row sees one key."""
+    if do.dtype is not wl.f32 or do.shape[0] % _MMA_SIDE:
+        return (out.to(wl.f32) * do).sum(1)
+    products = dot_products(do, out)
+    return wl.where(wl.iota(products.shape, 0) == wl.iota(products.shape, 1), products, 0.0).sum(1)
+
+
 def find_statistics(
     rules: Scoring, k: wl.View, views: list[Any], do: wl.Tile, row: Any, dim: int
 ) -> Statistics:
     """Computes and stores those of a tile of queries."""
     q, out, lse, dlse, stored = views
-    minus_delta = -(wl.load(out.tile(row, 0, do.shape)).to(wl.f32) * do).sum(1)
+    minus_delta = -row_products(do, wl.load(out.tile(row, 0, do.shape)))
     if dlse is not None:
         minus_delta += wl.load(dlse.tile(row, do.shape[:1]))[:, None]
     statistics = lse_in_two_terms(rules, q, k, lse, row, (do.shape[0], dim))._replace(minus_delta=minus_delta)

@@ -47,10 +47,18 @@ def test_a_sink_is_the_lse_of_a_row_with_no_key_and_may_be_minus_infinity(backen
 
 
 @pytest.mark.parametrize("target", ["gfx942"])
-@pytest.mark.parametrize("options", [{"dropout": "value"}, {"dtype": "float32", "scale": -0.15}])
-def test_heads_of_512(backend, options):
-    """Their tiles nearly fill LDS, and dropout needs some too."""
-    check(Trial(dims=(512, 512), lengths=(40, 70), heads=(1, 1), batch=1, **options))
+def test_heads_of_512_with_dropout(backend):
+    """Their tiles nearly fill LDS, and have half the rows of one group of dropout's."""
+    plans = []
+    check(Trial(dims=(512, 512), lengths=(40, 70), heads=(1, 1), batch=1, dropout="value"), plans)
+    assert plans[1].stages[1].constants["BLOCK_Q"] == 16
+
+
+@pytest.mark.parametrize("target", ["gfx942"])
+@pytest.mark.parametrize("keys", [70, 1])
+def test_float32_heads_of_512(keys, backend):
+    """With one key, dQ and dK must cancel to nothing."""
+    check(Trial("float32", (512, 512), (40, keys), (1, 1), batch=1, scale=-0.15))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1), (1, 2, 0)])
