@@ -107,12 +107,21 @@ class Tiling(NamedTuple):
         return low, wl.where(own < 0, self.token_tiles, own)  # tokens before the first sequence are no one's
 
     def _ends_of_splits(self, lengths: wl.View) -> Any:
-        """Each sequence has one split, and the rest go by length."""
-        window = lengths.tile(0, (_MOST_BALANCED,))
-        # In units of 128 keys and one more, the sum neither overflows nor is zero.
-        weights = wl.where(window.inside, (wl.clamp(wl.load(window), 0, self.most_seen) >> 7) + 1, 0)
-        rate = (self.shared_splits - lengths.shape[0]) / weights.sum()
-        return (wl.cumsum(weights, 0) * rate + 0.5).to(wl.i32) + wl.arange(_MOST_BALANCED) + 1
+        """Sequences get splits by length, rounded up. Bisection finds the shortest splits that suffice."""
+        window, batch = lengths.tile(0, (_MOST_BALANCED,)), lengths.shape[0]
+        # In units of 16 keys and one more, the sum neither overflows nor is zero.
+        weights = wl.clamp(wl.load(window), 0, wl.minimum(self.most_seen, 1 << 26)) >> 4
+        weights = wl.where(window.inside, weights + 1, 0)
+        inverse = wl.rcp(weights.sum().to(wl.f32))
+
+        def counts(aim: Any) -> Any:
+            return wl.ceil(weights * (aim * inverse)).to(wl.i32)
+
+        aim = self.shared_splits - batch  # leaves room for each count to round up
+        for step in (batch >> 1, batch >> 2, batch >> 3):
+            aim += wl.where(counts(aim + step).sum() <= self.shared_splits, step, 0)
+        spare = self.shared_splits - counts(aim).sum()
+        return wl.cumsum(counts(aim), 0) + wl.minimum(wl.arange(_MOST_BALANCED) + 1, spare)
 
 
 def _divide(number: Any, size: Any) -> tuple[Any, Any]:
