@@ -75,11 +75,11 @@ def dqdkdv(
         own_dq, *views = features.by_query(batch, head, dq, q, do, statistics)
         rules = features.scoring(batch, head, kv_head, views[0].shape[0], k.shape[0])
         dropout = features.dropout(batch, head, q.shape[1])
-        for stretch in rules.query_stretches(column, BLOCK_K, BLOCK_Q):
+        for stretch in rules.stretches(column, BLOCK_K, BLOCK_Q, by_key=True):
             for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_Q, stages=STAGES):
                 queries = fetch_queries(features.stage, features, views, stretch.place(counter), BLOCK_Q)
                 keys = wl.concatenate(key_parts, 1) if len(key_parts) > 1 else key_parts[0]
-                p, ds, *_ = gradients(rules, dropout, queries, column, keys, values, stretch, by_key=True)
+                p, ds, *_ = gradients(rules, dropout, queries, column, keys, values, stretch.is_masked, True)
                 value_sums = wl.mma(features.narrowed(p * factors.p, q).T, queries.do, value_sums)
                 ds = features.narrowed(ds * factors.ds, q)
                 key_sums = wl.mma(ds.T, queries.q, key_sums)
@@ -126,12 +126,12 @@ def dq(
         found = find_statistics(rules, k, views, queries.do, row, features.DIM)
         queries = queries._replace(statistics=found)
     sums, factors = wl.zeros(queries.q.shape), scale_factors_of(scale_factors, batch, kv_head, features)
-    for stretch in rules.key_stretches(row, BLOCK_Q, BLOCK_K, edges_apart=True):
+    for stretch in rules.stretches(row, BLOCK_Q, BLOCK_K):
         for counter in wl.pipeline(stretch.start, stretch.stop, BLOCK_K, stages=STAGES):
             column = stretch.place(counter)
             keys = features.stage(k.tile(column, 0, (BLOCK_K, features.DIM)))
             values = features.stage(v.tile(column, 0, (BLOCK_K, features.VALUE_DIM)))
-            _, ds, _, captured = gradients(rules, dropout, queries, column, keys, values, stretch)
+            _, ds, _, captured = gradients(rules, dropout, queries, column, keys, values, stretch.is_masked)
             sums = wl.mma(features.narrowed(ds * factors.ds, q), keys, sums)
             for place, terms in captured:
                 add_gradient(place, terms * (1.0 / factors.do))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import wavec.lang as wl
-from wavec.kernels.attention.bands import Stretch
 from wavec.kernels.attention.features import Features, Integers
 from wavec.kernels.attention.gradients import fetch_queries, gradients
 from wavec.kernels.attention.scale_factors import ScaleFactors, scale_factors_of
@@ -46,9 +45,7 @@ def dmask(
                 for column in range(*span(3, own_k.shape[0])):
                     keys = wl.load(own_k.tile(column, 0, (BLOCK, features.DIM)))
                     values = wl.load(own_v.tile(column, 0, (BLOCK, features.VALUE_DIM)))
-                    total += (
-                        gradients(rules, dropout, queries, column, keys, values, Stretch()).modified * inverse
-                    )
+                    total += gradients(rules, dropout, queries, column, keys, values).modified * inverse
     for axis in SUMMED:
         total = total.sum(axis)
     window = dmask[place[0], place[1]].tile(place[2] * BLOCK, place[3] * BLOCK, total.shape)

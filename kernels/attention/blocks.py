@@ -3,10 +3,18 @@
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.bands import Stretch
 
 Counts: Any = wl.Tensor[3, wl.unaligned]
 Indices: Any = wl.Tensor[4, wl.unaligned]
+
+
+class Stretch(NamedTuple):
+    """A loop over tiles. `place` turns its counter into a tile's first row or column."""
+
+    start: Any
+    stop: Any
+    place: Any = lambda counter: counter
+    is_masked: bool = True  # whether the mask mods apply to its tiles
 
 
 class BlockLists(NamedTuple):
@@ -18,21 +26,21 @@ class BlockLists(NamedTuple):
     full_indices: Indices | None = None
     OWNED_BLOCK: wl.Const = 128
     LISTED_BLOCK: wl.Const = 128
-    RAGGED: wl.Const = True  # whether a block may reach past the last query or key
 
-    def stretches(self, batch: Any, head: Any, first: Any, length: Any) -> list[Stretch]:
+    def stretches(self, batch: Any, head: Any, first: Any, length: Any, backwards: bool) -> list[Stretch]:
         """The loops of a tile that starts at `first`, over the `length` tokens of the other side."""
         size, block = self.LISTED_BLOCK, (batch, head, first // self.OWNED_BLOCK)
 
         def stretch(counts: Any, indices: Any, is_partial: bool) -> Stretch:
             def place(counter: Any) -> Any:
+                number = count - 1 - counter // size if backwards else counter // size
                 # An index that is out of range gives a block past the end, which has no tokens.
-                index = wl.minimum(listed[counter // size].to(wl.u32), wl.cdiv(length, size).to(wl.u32))
+                index = wl.minimum(listed[number].to(wl.u32), wl.cdiv(length, size).to(wl.u32))
                 return index.to(wl.i32) * size + counter % size
 
             listed = indices[block]
             count = wl.minimum(counts[block], listed.shape[0]).to(wl.i32)
-            return Stretch(0, count * size, place, edges=self.RAGGED, mods=is_partial)
+            return Stretch(0, count * size, place, is_partial)
 
         full = [] if self.full_counts is None else [stretch(self.full_counts, self.full_indices, False)]
         return [*full, stretch(self.partial_counts, self.partial_indices, True)]

@@ -53,7 +53,6 @@ class Features(NamedTuple):
     SCORE_MOD: wl.Const = ""  # the text of a trace
     MASK_MOD: wl.Const = ""
     COARSE: wl.Const = False  # whether probabilities are rounded to 16 bits or fewer
-    POSITIVE_SCALE: wl.Const = False  # so that a score of minus infinity may be scaled
     DROPOUT: wl.Const = False
     ROUNDING: wl.Const = "nearest_even"
 
@@ -90,7 +89,6 @@ class Features(NamedTuple):
             mods.Positions(batch, head, queries, keys, tokens),
             score_mods,
             mask_mods,
-            not score_mods and (not mask_mods or self.POSITIVE_SCALE),
             None if self.sinks is None else self.sinks[head].to(wl.f32),
         )
 

@@ -50,12 +50,11 @@ def attention_fwd(
     def fetch(window: wl.Window) -> Any:
         return features.stage(window) if k.dtype is q.dtype else features.stage(window).to(q.dtype)
 
-    scale = rules.scale if rules.is_plain else None
     rounding = features.ROUNDING if q.dtype is wl.bf16 else None
-    sums = (BLOCK_Q, features.VALUE_DIM), q.dtype, scale
+    sums = (BLOCK_Q, features.VALUE_DIM), q.dtype, rules.owed_scale
     softmax: Any = GroupedSoftmax(*sums, KEY_GROUPS) if KEY_GROUPS > 1 else wl.OnlineSoftmax(*sums)
     waves = (WAVES // KEY_GROUPS, KEY_GROUPS) if KEY_GROUPS > 1 else None
-    for stretch in rules.key_stretches(rows.first, rows.count, BLOCK_K):
+    for stretch in rules.stretches(rows.first, rows.count, BLOCK_K):
         first, stop = stretch.start, stretch.stop
         if splits > 1:
             first, stop = wl.split_of(first, stop, BLOCK_K, part=(split, splits))
@@ -64,10 +63,11 @@ def attention_fwd(
             keys = fetch(key_at(column, shared, (BLOCK_K, features.DIM - shared)))
             values = fetch(value_at(column, 0, (BLOCK_K, features.VALUE_DIM)))
             qk = dot_products(queries, keys, dot_products(shared_queries, values) if shared else None, waves)
-            scores = rules.scores(qk, rows.first, column, mods=stretch.mods)
-            hidden = ~rules.sees(rules.at(rows.first, column, qk.shape), mods=False)
+            at = rules.at(rows.first, column, qk.shape)
+            scores = rules.modified(rules.scaled(qk), at)
+            scores = wl.where(rules.allows(at, stretch.is_masked), scores, softmax.hidden_score)
             edge = rules.band.cuts(rows.first, column, (rows.count, BLOCK_K))
-            p = softmax.probabilities(scores, hidden, edge=edge, rounding=rounding)
+            p = softmax.probabilities(scores, ~rules.in_band(at), edge=edge, rounding=rounding)
             if dropout is not None:
                 p = wl.where(dropout.keeps(rows.first, column, p.shape), p, 0.0)
             softmax.accumulate(p, values)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.bands import Stretch
 from wavec.kernels.attention.dropout import Dropout
 from wavec.kernels.attention.features import Features
 from wavec.kernels.attention.scores import Scoring, dot_products
@@ -39,15 +38,21 @@ def gradients(
     column: Any,
     k: Any,
     v: Any,
-    stretch: Stretch,
+    is_masked: bool = True,
     by_key: bool = False,
 ) -> Gradients:
     scaled, minus_delta = rules.scaled(dot_products(queries.q, k)), queries.statistics.minus_delta
-    at = rules.at(queries.row, column, scaled.shape)._replace(reads=[])
-    scores, seen = rules.modified(scaled, at), rules.sees(at, stretch.edges and not by_key, stretch.mods)
-    if stretch.edges and by_key:  # a thread then holds many queries of few keys, so it bounds each key
-        seen &= rules.band.seen_by(at.key, at.row, at.shape[0])
-    probabilities = used = wl.where(seen, queries.statistics.probabilities(scores, rules.owed_scale), 0.0)
+    at = rules.at(queries.row, column, scaled.shape)._replace(reads=[], by_key=by_key)
+    scores, allowed = rules.modified(scaled, at), rules.allows(at, is_masked)
+    edge = rules.band.cuts(at.row, column, at.shape)
+    if by_key or at.reads:  # these sum over queries, and past the last a mod may give anything
+        edge |= at.row + at.shape[0] > at.queries
+
+    def hide(tile: Any, fill: Any) -> Any:
+        return wl.where(edge, wl.where(rules.in_band(at), tile, fill), tile, rare=True)
+
+    probabilities = queries.statistics.probabilities(scores, rules.owed_scale, hide)
+    probabilities = used = wl.where(allowed, probabilities, 0.0)
     if dropout is None:
         excess = dot_products(queries.do, v, minus_delta)
     else:
@@ -55,7 +60,6 @@ def gradients(
         used = wl.where(kept, probabilities, 0.0)
         excess = wl.where(kept, dot_products(queries.do, v), 0.0) * dropout.scale + minus_delta
     ds = probabilities * excess
-    if at.reads:  # past the last query, a mod's derivative may be anything
-        seen &= at.query < at.queries
-    before, *others = wl.vjp(scores, [scaled, *[tile for _, tile in at.reads]], ds, seen)
+    found = wl.vjp(scores, [scaled, *[tile for _, tile in at.reads]], ds, allowed)
+    before, *others = [hide(each, 0.0) for each in found] if rules.score_mods else found
     return Gradients(used, before, ds, [(read[0], each) for read, each in zip(at.reads, others, strict=True)])

@@ -22,6 +22,12 @@ class Positions(NamedTuple):
     row: Any = 0
     column: Any = 0
     shape: tuple[int, ...] = ()
+    by_key: bool = False  # whether a thread holds many queries of few keys, and not the reverse
+
+    @property
+    def offset(self) -> Any:
+        """Counts along the axis of which a thread holds many elements."""
+        return wl.iota((self.shape[0], 1), 0) if self.by_key else wl.iota((1, self.shape[1]), 1)
 
     @property
     def query(self) -> Any:

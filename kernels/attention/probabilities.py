@@ -23,11 +23,10 @@ def probabilities(
     rules = features.scoring(batch, head, kv_head, q.shape[0], k.shape[0])
     queries = wl.load(q.tile(row, 0, (BLOCK, features.DIM)))
     statistics = lse_in_two_terms(rules, q, k, lse, row, queries.shape)
-    inside = wl.iota((BLOCK, 1), 0) + row < q.shape[0]
     for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
         qk = dot_products(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))))
-        scores = rules.scores(qk, row, column)
-        seen = inside & rules.sees(rules.at(row, column, qk.shape), mods=False)
+        at = rules.at(row, column, qk.shape)
+        scores, seen = rules.modified(rules.scaled(qk), at), rules.in_band(at) & rules.allows(at)
         signed = wl.where(seen, statistics.probabilities(scores, rules.owed_scale), 0.0)
         if dropout is not None:
             signed = wl.where(dropout.keeps(row, column, signed.shape), signed, -signed)

@@ -1,12 +1,11 @@
 """What happens to `q @ k.T` on its way to the softmax."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.attention.bands import Band, Stretch
-from wavec.kernels.attention.blocks import BlockLists
+from wavec.kernels.attention.bands import Band
+from wavec.kernels.attention.blocks import BlockLists, Stretch
 from wavec.kernels.attention.mods import Positions
 
 LOG2_E = math.log2(math.e)
@@ -35,10 +34,7 @@ def log_sum_exp(row_maximum: Any, row_sum: Any) -> wl.Tile:
 
 
 class Scoring(NamedTuple):
-    """The scale, mods and masks of one head.
-
-    Plain scores stay unscaled, and the scale joins the exponential's own multiplication.
-    """
+    """The scale, mods and masks of one head."""
 
     band: Band
     blocks: BlockLists | None  # then the band has no bounds
@@ -46,7 +42,6 @@ class Scoring(NamedTuple):
     origin: Positions
     score_mods: list[Any]
     mask_mods: list[Any]
-    is_plain: bool
     sink: Any
 
     def at(self, row: Any, column: Any, shape: tuple[int, ...]) -> Positions:
@@ -54,41 +49,38 @@ class Scoring(NamedTuple):
 
     @property
     def owed_scale(self) -> Any:
-        """What `scores` are yet to be multiplied by."""
-        return self.scale if self.is_plain else 1.0
+        """With no mods, scores stay unscaled, and the scale joins the exponential's own multiplication."""
+        return None if self.score_mods else self.scale
 
     def scaled(self, qk: wl.Tile) -> Any:
-        return qk if self.is_plain else qk * self.scale
+        return qk * self.scale if self.score_mods else qk
 
     def modified(self, scores: Any, at: Positions) -> Any:
         for mod in self.score_mods:
             scores = mod(scores, at).to(wl.f32).broadcast_to(at.shape)
         return scores
 
-    def sees(self, at: Positions, edges: bool = True, mods: bool = True) -> Any:
-        """What the band's edges and the mask mods leave of a tile, or True."""
-        seen = self.band.sees(at.query, at.column, at.shape[1]) if edges else True
-        for mod in self.mask_mods if mods else ():
-            seen &= mod(at)
-        return seen
+    def allows(self, at: Positions, is_masked: bool = True) -> Any:
+        """What the mask mods leave of a tile, or True."""
+        allowed: Any = True
+        for mod in self.mask_mods if is_masked else ():
+            allowed &= mod(at)
+        return allowed
 
-    def scores(self, qk: wl.Tile, row: Any, column: Any, edges: bool = False, mods: bool = True) -> Any:
-        at = self.at(row, column, qk.shape)
-        return wl.where(self.sees(at, edges, mods), self.modified(self.scaled(qk), at), -math.inf)
+    def in_band(self, at: Positions) -> Any:
+        if at.by_key:
+            return self.band.transposed().sees(at.key, at.row, at.offset)
+        return self.band.sees(at.query, at.column, at.offset)
 
-    def key_stretches(self, row: Any, rows: Any, step: int, edges_apart: bool = False) -> Sequence[Stretch]:
-        """The loops over the keys that these queries see. The band's edges may have one of their own."""
-        if self.blocks is not None:  # heads share a tile only if they share these lists
-            head = self.origin.head if self.origin.tokens is None else 0
-            return self.blocks.stretches(self.origin.batch, head, row, self.band.keys)
-        if edges_apart:
-            return self.band.key_stretches(row, rows, step)
-        return [Stretch(*self.band.key_span(row, rows, step))]
-
-    def query_stretches(self, column: Any, columns: int, step: int) -> Sequence[Stretch]:
-        if self.blocks is not None:
-            return self.blocks.stretches(self.origin.batch, self.origin.head, column, self.band.queries)
-        return self.band.query_stretches(column, columns, step)
+    def stretches(self, first: Any, count: Any, step: int, by_key: bool = False) -> list[Stretch]:
+        """The loops over the keys that some queries see, or `by_key` over the queries that see some keys."""
+        band = self.band.transposed() if by_key else self.band
+        if self.blocks is None:
+            return [Stretch(*band.span(first, count, step))]
+        head = self.origin.head if self.origin.tokens is None else 0  # packed heads share their lists
+        # Biases mostly favour near keys. If those come first, the row maximum seldom has to move.
+        backwards = bool(self.score_mods) and not by_key
+        return self.blocks.stretches(self.origin.batch, head, first, band.keys, backwards)
 
     def with_sink(self, row_max: Any, total: Any, counts: Any = True) -> tuple[Any, Any, Any]:
         """A softmax's natural row maxima and row sums once the sink has joined, and the decay of the sums."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import wavec.lang as wl
 from wavec.kernels.attention.scores import LOG2_E, LOWEST, LSE_MARGIN, Scoring, dot_products
+from wavec.lang.softmax import hiding
 from wavec.references.attention import COARSE_LSE, LSE_ULPS
 
 # `[batch, heads, tokens, 4]`, with the fields of `Statistics` first on the last axis.
@@ -23,14 +24,16 @@ class Statistics(NamedTuple):
     low: Any  # then minus the base-2 logarithm of the row's sum
     minus_delta: Any = None
 
-    def probabilities(self, scores: Any, scale: Any = 1.0) -> wl.Tile:
+    def probabilities(self, scores: Any, scale: Any = None, hide: Any = lambda scores, fill: scores) -> Any:
         """The clamp keeps the rounding of huge scores, and any mask of padding, from overflowing."""
-        depth = wl.clamp(wl.fma(scores, scale * (-1 / _RANGE), self.high), 0.0, 1.0)
+        factor, highest = hiding((1.0 if scale is None else scale) * (-1 / _RANGE))
+        depth = wl.clamp(wl.fma(hide(scores, -highest), factor, self.high), 0.0, 1.0)
         return wl.exp2(wl.fma(depth, -_RANGE * LOG2_E, self.low))
 
     def store(self, tensor: wl.View, row: wl.Tile) -> None:
-        for index, column in enumerate(self):
-            wl.store(tensor[:, index].tile(row, column.shape[:1]), column)
+        field = wl.iota((self.high.shape[0], 4), 1)
+        tile = wl.where(field == 0, self.high, wl.where(field == 1, self.low, self.minus_delta))
+        wl.store(tensor.tile(row, 0, tile.shape), tile)
 
 
 def fetch_statistics(fetch: Any, tensor: wl.View, row: wl.Tile, rows: int) -> Statistics:
@@ -51,14 +54,15 @@ def lse_in_two_terms(
     high, low = wl.where(given == -math.inf, math.inf, given), wl.where(wl.isnan(given), given, 0.0)
     coarse = (abs(given) > COARSE_LSE) & (abs(given) < math.inf)
     if coarse.any():
-        rules = rules._replace(is_plain=False)
         row_max, total, largest_qk = wl.full(low.shape, LOWEST), wl.zeros(low.shape), wl.zeros(low.shape)
-        for stretch in rules.key_stretches(row, rows, _MMA_SIDE):
+        for stretch in rules.stretches(row, rows, _MMA_SIDE):
             for counter in range(stretch.start, stretch.stop, _MMA_SIDE):
                 column = stretch.place(counter)
                 whole = q.tile(row, 0, (wl.cdiv(rows, _MMA_SIDE) * _MMA_SIDE, dim))
                 qk = dot_products(wl.load(whole), wl.load(k.tile(column, 0, (_MMA_SIDE, dim))))[:rows]
-                scores = rules.scores(qk, row, column, True, stretch.mods)
+                at = rules.at(row, column, qk.shape)
+                seen = rules.in_band(at) & rules.allows(at, stretch.is_masked)
+                scores = wl.where(seen, rules.modified(qk * rules.scale, at), -math.inf)
                 largest_qk = wl.maximum(largest_qk, abs(qk).max(1))
                 before, row_max = row_max, wl.maximum(row_max, scores.max(1))
                 total = total * wl.exp(before - row_max, True) + wl.exp(scores - row_max, True).sum(1)

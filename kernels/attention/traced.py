@@ -5,6 +5,7 @@ from typing import Any
 
 import wavec.lang as wl
 from wavec.kernels.attention.mods import Positions
+from wavec.kernels.attention.ramps import Ramp, compared, ramp_of
 from wavec.references.attention import LARGEST_FAST_CAP
 from wavec.references.traces import CAPTURED, FLOAT, POSITIONS, Step, compute, parse
 
@@ -15,6 +16,7 @@ Captured.__annotations__ = dict.fromkeys(_NAMES, wl.Tensor)
 
 _TYPES = {"float": wl.f32, "float16": wl.f16, "bfloat16": wl.bf16, "bool": wl.bool_, "uint8": wl.u8}
 _TYPES |= {"int8": wl.i8, "int16": wl.i16, "int32": wl.i32, "int64": wl.i64}
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _JUMPS = ("floor", "ceil", "rint", "floordiv", "mod", "pow")  # a negative base needs a whole exponent
 
 
@@ -22,6 +24,7 @@ def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coars
     """With `is_coarse`, the probabilities will be rounded to 16 bits."""
     steps = parse(text)
     values: list[Any] = []
+    ramps: list[Ramp] = []
     for step in steps:
         operands, dtype = [values[index] for index in step.operands], _TYPES[step.dtype]
         if step.op == "load":
@@ -32,18 +35,14 @@ def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coars
             value = scores if step.op == "score" else getattr(at, step.op)
         elif step.op == "div" and operands[1].shape != at.shape and not _decides(steps, len(values)):
             value = operands[0] * (1.0 / operands[1])  # few reciprocals serve many scores
-        elif step.op in ("le", "lt") and _is_distance_to_constant(steps, step):
-            (first, second), reach = (
-                steps[steps[step.operands[0]].operands[0]].operands,
-                steps[step.operands[1]].number,
-            )
-            reach -= step.op == "lt"
-            value = (values[first] + reach - values[second]).to(wl.u32) <= 2 * reach
+        elif step.op in _COMPARISONS and (cheaper := compared(steps, step, ramps, at)) is not None:
+            value = cheaper
         elif step.op == "tanh" and is_coarse and _is_small_cap(steps, len(values)):
             value = wl.tanh(operands[0], fast=True)
         else:
             value = compute(wl, steps, step, values)
-        values.append(value.to(dtype))
+        ramps.append(ramp_of(steps, step, ramps, value.to(dtype), at))
+        values.append(ramps[-1].tile(at))
     return values[-1]
 
 
@@ -56,13 +55,6 @@ def _decides(steps: list[Step], index: int) -> bool:
                 return True
             reached.add(place)
     return False
-
-
-def _is_distance_to_constant(steps: list[Step], comparison: Step) -> bool:
-    """Whether it bounds `abs(a - b)`, as windows do. One unsigned comparison then stands for three steps."""
-    size, bound = (steps[index] for index in comparison.operands)
-    is_distance = (size.op, size.dtype) == ("abs", "int32") and steps[size.operands[0]].op == "sub"
-    return is_distance and bound.op == "constant" and 0 < bound.number < 1 << 30
 
 
 def _is_small_cap(steps: list[Step], index: int) -> bool:

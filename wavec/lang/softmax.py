@@ -8,14 +8,14 @@ from wavec.errors import CompileError
 from wavec.lang import dtypes
 from wavec.lang.arithmetic import redone, where
 from wavec.lang.casts import truncated
-from wavec.lang.dtypes import DType, Number
+from wavec.lang.dtypes import DType
 from wavec.lang.functions import exp2, fma, log, maximum, target
 from wavec.lang.matrix import mma
 from wavec.lang.shapes import full, zeros
 from wavec.lang.tile import Tile, describe
 
 _LOG2_E = math.log2(math.e)
-_LOWEST = -3.4028234663852886e38
+_LOWEST, _TINIEST = -3.4028234663852886e38, 2.0**-149
 # How far a tile's probabilities may grow before the row maximum that they are relative to must move.
 _LARGEST_SUM = 2.0**12
 # FP8 has few exponents, so its probabilities are scaled towards the top of its range, and may grow little.
@@ -26,6 +26,11 @@ _FP8_RUN, _FP8_LARGEST_RUN = 4, 7.0  # which the gains make 448 and 224
 _F16_LARGEST_SUM, _F16_GAIN = 2.0**7, 2.0**8
 # A larger maximum is rounded so coarsely that each score must be rounded as it was, before the subtraction.
 _LARGEST_MAXIMUM = 2.0**12
+
+
+def hiding(factor: Any) -> tuple[Any, Any]:
+    """The factor, kept from zero, and a score that it turns into minus infinity."""
+    return where(factor == 0, _TINIEST, factor), where(factor < 0, math.inf, -math.inf)
 
 
 class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the language's classes, loops carry
@@ -43,7 +48,8 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         self.dtype = dtype
         # A scale joins the change to base 2. Without one, scores may be any float, such as a mask's lowest,
         # which would overflow if it were multiplied before it is shifted.
-        self._factor = None if scale is None else scale * _LOG2_E
+        factor, self.hidden_score = hiding(1.0 if scale is None else scale * _LOG2_E)
+        self._factor = None if scale is None else factor
         self._shift, self._total = full((shape[0], 1), _LOWEST), zeros((shape[0], 1))
         self.sums = zeros(shape)
 
@@ -65,15 +71,9 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
             raise CompileError(f"expected scores of {self._total.shape[0]} rows, not {describe(scores)}")
         scores, gain = scores.to(dtypes.f32), self._gain
         factor: Any = _LOG2_E if self._factor is None else self._factor
-        if hidden is not None and edge is not None:
-            scaled = scores
-            if self._factor is not None:  # whose sign would turn minus infinity round
-                scaled, factor = scores * factor, where(edge, 1.0, factor)
-            scores, hidden = where(edge, where(hidden, -math.inf, scaled), scores, rare=True), None
-        elif hidden is not None:
-            scores = where(hidden, -math.inf, scores, rare=True)
-            keeps_sign = self._factor is None or (isinstance(self._factor, Number) and self._factor > 0)
-            hidden = None if keeps_sign else hidden  # else the sum overflows or is NaN, which is unusual
+        if hidden is not None:
+            masked = where(hidden, self.hidden_score, scores, rare=edge is None)
+            scores = masked if edge is None else where(edge, masked, scores, rare=True)
 
         def narrowed(tile: Tile) -> Tile:
             return tile.to(self.dtype, rounding=rounding, saturate=False)
@@ -89,15 +89,13 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         rounded = truncated(p, self.dtype, rounding, "nnan") if self.dtype is dtypes.bf16 else narrowed(p)
         usual = self._shift, self._total + added, rounded
         if self.dtype.bits == 8:
-            fits = runs.max(1) <= _FP8_LARGEST_RUN * gain
-            if hidden is not None:  # a zero scale makes hidden scores NaN, which `max` skips
-                fits &= added == added
+            size, limit = runs.max(1), _FP8_LARGEST_RUN * gain
         else:
-            fits = added <= (_F16_LARGEST_SUM if gain > 1 else _LARGEST_SUM) * gain
-        unusual = ~fits | (abs(self._shift) > _LARGEST_MAXIMUM)
+            size, limit = added, (_F16_LARGEST_SUM if gain > 1 else _LARGEST_SUM) * gain
+        # One sum bounds both the probabilities and the maximum.
+        unusual = ~(size * (_LARGEST_MAXIMUM / limit) + abs(self._shift) <= _LARGEST_MAXIMUM)
 
         exponents = scores if self._factor is None else scores * factor
-        exponents = exponents if hidden is None else where(hidden, -math.inf, exponents)
         new_max = maximum(self._shift, exponents.max(1))
         decay, p = self._power(self._shift - new_max), self._power(exponents - new_max) * gain
         careful = new_max, self._total * decay + p.sum(1), narrowed(p)

@@ -22,7 +22,7 @@ CAPTURED = tuple(f"captured_{slot}" for slot in range(MOST_CAPTURED))
 POSITIONS = ("batch", "head", "query", "key")
 FLOAT = "float"  # the type of scores
 
-_OPERATORS = {
+OPERATORS = {
     **{
         name: getattr(operator, name)
         for name in ("add", "sub", "mul", "floordiv", "mod", "pow", "neg", "abs")
@@ -87,11 +87,11 @@ def compute(xp: Any, steps: Sequence[Step], step: Step, values: Sequence[Any]) -
     operands = [values[index] for index in step.operands]
     if step.op == "cast":  # the caller converts every result
         return operands[0]
-    if step.op not in _OPERATORS:
+    if step.op not in OPERATORS:
         return getattr(xp, step.op)(*operands)
     if step.dtype != "bool" and len(operands) == 2 and (right := steps[step.operands[1]]).op == "constant":
         operands[1] = right.number  # which lets the DSL divide by shifting
-    return _OPERATORS[step.op](*operands)
+    return OPERATORS[step.op](*operands)
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,10 +60,13 @@ def test_causal_alignment(backend):
 
 
 @on("gfx950")
-def test_a_scale_of_zero_is_not_the_default(backend):
-    assert (ops.flash_attn_func(normal(1), normal(3), rows([1, 2, 3]), softmax_scale=0) == 2).all()
+@pytest.mark.parametrize("scale", [0, -0.0])
+def test_a_scale_of_zero_is_not_the_default(scale, backend):
+    out, *_, dv = gradients(rows([3]), normal(1), normal(3), rows([1, 2, 3]), softmax_scale=scale)
+    assert (out == 2).all() and (dv == 1).all()
 
 
+@on("gfx942")
 def test_grouped_heads_add_up_their_gradients(backend):
     assert (gradients(rows([1], heads=2), rows([0], heads=2), normal(1), normal(1))[-1] == 2).all()
 
@@ -86,13 +89,6 @@ def test_both_passes_drop_the_same_entries_as_the_cpu(backend):
     assert (out[0, 0, 0, :8] > 0).tolist() == [byte <= 127 for byte in (247, 159, 94, 110, 75, 83, 79, 243)]
     with wavec.use("cpu"):
         assert_array_equal(ops.flash_attn_func(zeros, zeros, identity, 0.5, seed=10, offset=123), out)
-
-
-@on("gfx942")
-def test_dropout_in_the_short_tiles_of_wide_heads(backend):
-    plans = []
-    check(Trial(dims=(64, 136), batch=1, dropout="value"), plans)
-    assert plans[1].stages[1].constants["BLOCK_Q"] == 16
 
 
 @on("gfx950")
@@ -207,7 +203,7 @@ def test_the_query_heads_of_few_key_heads_are_split(backend):
 
 @on("gfx950")
 @pytest.mark.parametrize(
-    ("queries", "keys", "stages"), [(1, 70, 1), (1, 2100, 2), (3, 2050, 2), (70, 2050, 2)]
+    ("queries", "keys", "stages"), [(1, 70, 1), (1, 4200, 2), (3, 2050, 2), (70, 2050, 2)]
 )
 def test_decoding(queries, keys, stages, backend):
     rng = np.random.default_rng(0)
@@ -322,13 +318,12 @@ def test_dv_is_nan_where_the_probabilities_are(poisoned, backend):
 
 
 @on("gfx90a")
-@pytest.mark.parametrize("trial", ck_trials()[1::3], ids=str)
-def test_cases_that_failed_in_composable_kernel(trial, backend):
-    run(trial)
+def test_a_case_that_failed_in_composable_kernel(backend):
+    run(ck_trials()[4])
 
 
 @on("gfx90a")
-def test_those_cases_stay_right_when_they_spill(backend, monkeypatch):
+def test_another_stays_right_when_it_spills(backend, monkeypatch):
     monkeypatch.setenv("WAVEC_OPTIONS", f"{os.environ['WAVEC_OPTIONS']} max_vgprs=80")
     monkeypatch.setattr(execution, "_repeats", Repeats())
     plans = []

@@ -83,7 +83,12 @@ def test_the_kernels_compute_and_differentiate_them_too(backend):
 def test_block_masks(block, lengths, backend):
     document = torch.arange(400) // 150
     mask_mod = or_masks(
-        lambda b, h, q, k: (q - k).abs() < 9 * h, lambda b, h, q, k: document[q] + b == document[k]
+        lambda b, h, q, k: (q - k).abs() < 9 * h,
+        lambda b, h, q, k: document[q] + b == document[k],
+        lambda b, h, q, k: (k - q < 90) & (q + 60 <= k) & (q + 77 != k),
+        lambda b, h, q, k: (
+            ((q // 64 - k // 64).abs() <= 1) & ((q % 192 - k % 192).abs() < 50) & (q % 5 > k % 3)
+        ),
     )
     mask = create_block_mask(mask_mod, 2, 2, *lengths, "cpu", block)
     for name in (backend, "cpu", "reference"):

@@ -75,11 +75,9 @@ class Launches(StageList):
         self.rounding = {"ROUNDING": ROUNDINGS[int(self.key["bf16_cvt"])]}
         cap = op.options.softcap
         is_small = cap <= LARGEST_FAST_CAP and self.key["dtype"] != "fp32"
-        hides = bool(op.options.mask_mod) or ("mask" in op.inputs and op.inputs["mask"].dtype == "bool")
         self.features = {
             "BAND": _BANDS[int(self.key["mask"])],
             "SOFTCAP": "none" if not cap else "small" if is_small else "large",
-            "POSITIVE_SCALE": hides and op.scale > 0 and self.key["dtype"] != "fp8",
             "DROPOUT": bool(self.key["dropout"]),
         }
         if op.options.score_mod or op.options.mask_mod:
@@ -110,7 +108,6 @@ class Launches(StageList):
         if not self.op.has_blocks:
             return {}, {}
         names, sizes = KEY_LISTS, (self.op.options.block_queries, self.op.options.block_keys)
-        is_ragged = bool(self.sizes.queries % sizes[0] or self.sizes.keys % sizes[1])
         if of_queries:
             names, sizes = QUERY_LISTS, sizes[::-1]
             is_whole = all(
@@ -118,7 +115,7 @@ class Launches(StageList):
             )
             self.op.require(is_whole, "the backward needs a block_mask made with compute_q_blocks=True")
         parameters = "partial_counts", "partial_indices", "full_counts", "full_indices"
-        constants = {"OWNED_BLOCK": sizes[0], "LISTED_BLOCK": sizes[1], "RAGGED": is_ragged}
+        constants = {"OWNED_BLOCK": sizes[0], "LISTED_BLOCK": sizes[1]}
         return dict(zip(parameters, map(self.tensors.get, names), strict=True)), constants
 
     def scoring(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The launches of attention's forward pass."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +23,7 @@ from wavec.plans.registry import BUILT_IN, Row
 from wavec.plans.stages import KernelStage
 from wavec.plans.views import TensorSpec, View
 
-# The two forms of `combine`. The second is for over so many splits a tile, and up to so many rows in all.
-_FEW_PARTS, _FEW_ROWS = 6, 8192
-_MANY_ROWS = {"ROWS": 4, "COLUMNS": 128, "PARTS": 1}
-_MANY_PARTS = {"ROWS": 1, "COLUMNS": 128, "PARTS": 16}
+_USUAL_DIM = 128
 _WIDE_SIDE, _WIDEST_GROUPED = 32, 320  # of an MFMA; of a key and a value together
 
 
@@ -76,7 +74,10 @@ def _choose_row(launches: Launches, decodes: bool, packs_heads: bool, serves: bo
         heads = launches.sizes.heads // launches.sizes.kv_heads if packs_heads else 1
         if launches.longest_q * heads <= 2 * row["ts_qo"]:
             return row
-    row = launches.row(registries.ATTENTION_FORWARD, launches.key)
+    key = launches.key
+    if launches.op.has_blocks:  # whose longest tiles end sooner with a wider head's few, long steps
+        key = key | {name: max(int(key[name]), _USUAL_DIM) for name in ("hdim_q", "hdim_v")}
+    row = launches.row(registries.ATTENTION_FORWARD, key)
     if decodes or serves or launches.op.has_blocks:  # a serving loop keeps to one code object
         return row
     try:
@@ -123,12 +124,16 @@ def _parts(launches: Launches, tiling: Tiling) -> dict[str, View]:
 
 def _combine(launches: Launches, tiling: Tiling, arguments: Mapping[str, Any], serves: bool) -> None:
     """A loop that `serves` must never stop to compile, so a form that is not needed gets an empty grid."""
-    _, rows, columns = arguments["results"].shape
-    is_deep = tiling.parts > _FEW_PARTS * tiling.split_tiles and tiling.split_tiles * rows <= _FEW_ROWS
-    needed = _MANY_PARTS if is_deep else _MANY_ROWS
-    for constants in (_MANY_ROWS, _MANY_PARTS):
-        tiles = tiling.split_tiles if constants is needed else 0
-        if tiles or serves:
+    (_, rows, columns), split = arguments["results"].shape, tiling.split_tiles
+    # Each form is for at least so many splits a tile, and at most so many rows in all.
+    forms = {
+        (48, 512): {"ROWS": 1, "COLUMNS": 32, "PARTS": 64},
+        (4, 8192): {"ROWS": 1, "COLUMNS": 256 if columns > 256 else 128, "PARTS": 16},
+        (0, math.inf): {"ROWS": 4, "COLUMNS": 128, "PARTS": 1},
+    }
+    needed = next(form for form in forms if tiling.parts >= form[0] * split and split * rows <= form[1])
+    for form, constants in forms.items():
+        if (tiles := split * (form == needed)) or serves:
             grid = max(tiles, 1), max(cdiv(rows, constants["ROWS"]), 1), cdiv(columns, constants["COLUMNS"])
             launches.launch(
                 "combine", "attention.combine:combine", grid, arguments, launches.rounding | constants
