@@ -1,7 +1,15 @@
 """Converting to and from the MX formats, and the float32 product that a scaled GEMM's gradients need."""
 
 import wavec.lang as wl
-from wavec.references.mx import BLOCK, FORMATS, NAN_SCALE, SHUFFLED_ROWS, scale_carry
+from wavec.references.mx import (
+    BLOCK,
+    FORMATS,
+    NAN_SCALE,
+    SHUFFLE_ORDER,
+    SHUFFLED_ROWS,
+    scale_carry,
+    shuffle_parts,
+)
 from wavec.references.rounding import limits
 
 _MAGNITUDE = 0x7FFFFFFF
@@ -24,10 +32,13 @@ def encode(x: wl.Tile, format: str, rule: str) -> tuple[wl.Tile, wl.Tile]:
     return codes.reshape(x.shape), wl.where(finite, scales, NAN_SCALE).reshape(x.shape[0], -1)
 
 
-def shuffled_place(row: wl.Tile, column: wl.Tile) -> tuple[wl.Tile, wl.Tile]:
-    """Where a scale lies among shuffled ones that have a row for each band."""
-    across = (column >> 3 << 8) + ((column & 3) << 6) + ((column & 4) >> 1)
-    return row // SHUFFLED_ROWS, across + ((row & 15) << 2) + (row >> 4 & 1)
+def store_shuffled(shuffled: wl.View, row: wl.Tile, block: wl.Tile, scales: wl.Tile) -> None:
+    """`shuffled` has the six axes of that order. The rows are a power of two, and `row` a multiple of it."""
+    height, (_, halves, rows, *columns) = scales.shape[0], shuffle_parts(*scales.shape)
+    parts = scales.reshape(-1, min(wl.cdiv(height, rows), halves), min(height, rows), *columns)
+    origin = row // SHUFFLED_ROWS, row // rows % halves, row % rows, block // 8, 0, 0
+    ordered = parts.transpose(*SHUFFLE_ORDER)
+    wl.store(shuffled.tile(*(origin[axis] for axis in SHUFFLE_ORDER), ordered.shape), ordered)
 
 
 @wl.kernel

@@ -8,7 +8,7 @@ row's sums in `sums` and `block_means`. Every sum is in float32 and in a fixed o
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
-from wavec.kernels.mx import encode, shuffled_place
+from wavec.kernels.mx import encode, store_shuffled
 from wavec.references.mx import BLOCK
 
 PerRow: Any = wl.Tensor[wl.f32, 1, wl.unaligned]
@@ -101,7 +101,7 @@ class Forward(NamedTuple):
     eps: wl.f32
     mean: PerRow = None
     block_means: PerBlock = None
-    y_scales: wl.Tensor[wl.u8, 2, wl.unaligned] = None
+    y_scales: wl.Tensor[wl.u8, wl.unaligned] = None
     ROWS: wl.Const = 1
     COLUMNS: wl.Const = 8192
     WAVES: wl.Const = 4
@@ -144,10 +144,11 @@ class Forward(NamedTuple):
         if not self.SHUFFLED_SCALES:
             wl.store(self.y_scales.tile(row, column // BLOCK, scales.shape), scales)
             return
+        scales = wl.load(wl.share(scales))  # or a block's lanes would each repeat the work of storing it
         # The grid covers the padding too, which gets zeros.
         rows, blocks = row + wl.iota((self.ROWS, 1), 0), column // BLOCK + wl.iota((1, scales.shape[1]), 1)
         inside = (rows < self.x.shape[0]) & (blocks < self.x.shape[1] // BLOCK)
-        wl.store(self.y_scales.at(*shuffled_place(rows, blocks)), wl.where(inside, scales, 0))
+        store_shuffled(self.y_scales, row, column // BLOCK, wl.where(inside, scales, 0))
 
 
 class Backward(NamedTuple):

@@ -17,7 +17,7 @@ from wavec.targets import Topology
     ("target", "norm", "shape", "format", "rule", "shuffled", "residual"),
     [
         ("gfx950", ops.rms_norm, (2, 19, 2880), "fp4", "round_up", True, "float32"),
-        ("gfx950", ops.layer_norm, (5, 96), "fp8_e4m3", "floor", True, None),
+        ("gfx950", ops.layer_norm, (45, 96), "fp8_e4m3", "floor", True, None),
         ("gfx950", ops.rms_norm, (3, 1024), "fp6_e2m3", "even", False, bfloat16),
         ("gfx950", ops.layer_norm, (3, 2880), "fp6_e3m2", "floor", False, None),
         ("gfx942", ops.layer_norm, (2, 33_024), "fp4", "floor", False, "float32"),

@@ -20,7 +20,8 @@ _EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
 _VECTORS = ("scale", "bias", "dscale", "dbias")
 _REDUCED_AT_ONCE = 4096  # partial sums that a workgroup loads, or enough more for whole cache lines
 _MOST_PARTS_AT_ONCE = 512
-_QUANTISED_BY_A_WAVE = 4096  # elements, which leave registers for four waves on a SIMD
+# By the bits of a code: elements, which leave registers for three or four waves on a SIMD.
+_QUANTISED_BY_A_WAVE = {4: 6144, 6: 4096, 8: 4096}
 _MANY_WORKGROUPS = 16  # for each compute unit; with fewer, the latency of one counts for more
 
 _KEY = (
@@ -180,10 +181,10 @@ class RMSNormForward(NormOp):
             return launches.stages
         codes, scales = request.tensors["codes"], request.tensors["scales"]
         arguments["y"] = launches.reshape(codes, self.rows, self.columns * mx.FORMATS[format].bits // 8)
-        shape = self.rows, self.columns // mx.BLOCK
+        shape = [self.rows, self.columns // mx.BLOCK]
         if shuffled:
             down = cdiv(scales.shape[0], launches.tiles["ts_rows"])
-            shape = scales.shape[0] // mx.SHUFFLED_ROWS, scales.shape[1] * mx.SHUFFLED_ROWS
+            shape = [mx.shuffle_parts(*scales.shape)[axis] for axis in mx.SHUFFLE_ORDER]
         arguments["y_scales"] = launches.reshape(scales, *shape)
         launches.main((down, across), arguments, FORMAT=format, RULE=rule, SHUFFLED_SCALES=shuffled)
         return launches.stages
@@ -272,10 +273,13 @@ class _Launches(StageList):
         step = mx.SHUFFLED_DEPTH if self.op.options.shuffled_scales else mx.BLOCK
         rows, columns, changes = row["ts_rows"], round_up(row["ts_columns"], step), {}
         if self.op.rows >= _MANY_WORKGROUPS * rows * self.request.topology.compute_units:
-            rows *= 2 if rows * columns <= 2 * _QUANTISED_BY_A_WAVE else 1
-            waves = 1 << (cdiv(rows * columns, _QUANTISED_BY_A_WAVE) - 1).bit_length()
+            most = _QUANTISED_BY_A_WAVE[mx.FORMATS[self.op.options.quantize].bits]
+            rows *= 2 if rows * columns <= 2 * most else 1
+            waves = 1 << (cdiv(rows * columns, most) - 1).bit_length()
             changes = {"ts_rows": rows, "waves": min(waves, row["waves"])}
         changes = {name: value for name, value in changes.items() if name not in self.request.overrides}
+        if self.op.options.shuffled_scales:
+            changes["ts_rows"] = 1 << (changes.get("ts_rows", row["ts_rows"]) - 1).bit_length()
         return row.registry.changed(row, changes | {"ts_columns": columns})
 
     def main(self, grid: tuple[int, int], arguments: Mapping[str, Any], **constants: Any) -> None:
