@@ -102,7 +102,8 @@ class _Planner:
         def best(members: Sequence[Reader]) -> Run:
             other = min(self._runs_wanted(members), key=lambda run: self._read_cost(members, run))
             saved = self._read_cost(members, natural) - self._read_cost(members, other)
-            return other if saved > _TRANSPOSING_COST * words_per_thread else natural
+            cost = 1 if set(other) == set(natural) else _TRANSPOSING_COST
+            return other if saved > cost * words_per_thread else natural
 
         groups = defaultdict(list)
         for reader in self.readers:

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import error_at
+from wavec.dialect.build import definition, error_at
 from wavec.dialect.layout import LANE_BITS, Digit, Layout, layout_of, log2, lowest_bit
+from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK, SCALED_FORMATS
+from wavec.lowering.tiles.kernel import is_dequantized_factor
 from wavec.machine.targets import Target
 
 A, B, ACCUMULATOR, A_SCALE, B_SCALE = range(5)  # operands of `tile.mma`
 SCALED_DEPTH = 32
 SCALES_PER_REGISTER = 4
+MOST_HELD = 64  # registers of A, while each load of B's codes is dequantised
 
 
 class _Family(NamedTuple):
@@ -103,6 +106,14 @@ def lane_axis(layout: Layout) -> int:
     return next(filter(None, layout.lanes)).axis
 
 
+def dequantized_codes(factor: ir.Value) -> ir.Value | None:
+    """Those that are widened just before each MFMA, if an operand is so made."""
+    while view := ops.View.defining(factor):
+        factor = view.tile
+    op = definition(factor)
+    return op.operands[0] if op and is_dequantized_factor(op) else None
+
+
 @dataclass(frozen=True)
 class MmaPlan:
     """How a `tile.mma` maps onto instructions.
@@ -132,6 +143,9 @@ class MmaPlan:
     @property
     def k_vector(self) -> list[int]:
         free = [1 << power for power in range(log2(lowest_bit(self.k))) if 1 << power not in self.k_lanes]
+        codes = self.depth == 4 and free[:3] == [1, 2, 4] and dequantized_codes(self.mma.b)
+        if codes and types.bits_of(codes) == 4:  # a table takes one code from each byte of a word
+            free.pop(0)
         return free[: log2(self.depth)]
 
     def operand(self, position: int) -> Layout:
@@ -148,11 +162,12 @@ class MmaPlan:
 
     def _layout(self, axis: int, k: int, vector: Sequence[int], lanes: Sequence[int]) -> Layout:
         result, m = self.result, self.mma.sizes[0]
+        band = lowest_bit(m)
         rows = sides_of(result, self.side)[axis != lane_axis(result)]
 
         def followed(wave: Digit | None) -> Digit | None:
-            if wave and axis == B and wave.axis == 0 and wave.step >= m:  # it picks a matrix of the batch
-                return Digit(0, wave.step // m * k)
+            if wave and axis == B and wave.axis == 0 and wave.step >= band:  # it picks a matrix of the batch
+                return Digit(0, wave.step // band * k)
             return wave if wave and wave.axis == axis else None
 
         return Layout(

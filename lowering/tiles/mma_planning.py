@@ -67,7 +67,7 @@ def plan_mma(mma: ops.Mma, known: Mapping[ir.Value, Layout], waves: int, target:
 
 def _within_one_matrix(chosen: Iterable[Digit | None], rows: int) -> bool:
     """Whether no digit leads to another matrix of a batch."""
-    return all(digit.axis or digit.step < rows for digit in filter(None, chosen))
+    return all(digit.axis or digit.step < lowest_bit(rows) for digit in filter(None, chosen))
 
 
 def _is_accumulator(layout: Layout, sides: Sequence[int], rows: int) -> bool:
@@ -193,16 +193,17 @@ def _split_among_waves(
         sorted((d for d in one_wave.local_digits(axis) if d not in one_wave.vector), key=kept.__contains__)
         for axis in (0, 1)
     ]
+    band = lowest_bit(mma.sizes[0])  # higher digits pick a matrix of the batch
     if (pinned := mma.waves) is not None:
         counts = [log2(max(count, 1)) for count in pinned]
         if pinned[0] * pinned[1] != 1 << len(given) or any(counts[axis] > len(free[axis]) for axis in (0, 1)):
             raise error_at(
                 mma.op, f"cannot split {types.describe(mma.result)} among {pinned} of {1 << len(given)} waves"
             )
-        free[0].sort(key=lambda digit: digit.step < mma.sizes[0])
+        free[0].sort(key=lambda digit: digit.step < band)
         return [*free[1][: counts[1]], *free[0][: counts[0]]]
     # Waves that take different matrices of a batch share no operand, so that none is read twice.
-    batch = iter(digit for digit in free[0] if digit.step >= mma.sizes[0] and digit not in given)
+    batch = iter(digit for digit in free[0] if digit.step >= band and digit not in given)
     chosen = [digit or next(batch, None) for digit in given]
 
     def merit(axis: int) -> tuple[bool, int]:

@@ -24,6 +24,7 @@ from wavec.dialect.layout import layout_of
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.expansion import Pipeline, Stage
 from wavec.lowering.tiles.kernel import (
+    LOOPS,
     alias_classes,
     consumers,
     erase_dead_ops,
@@ -31,6 +32,7 @@ from wavec.lowering.tiles.kernel import (
     lds_tiles,
     wave_count,
 )
+from wavec.lowering.tiles.matrix import MOST_HELD, dequantized_codes
 from wavec.lowering.tiles.shared_access import SharedView
 from wavec.lowering.tiles.windows import widest_run
 from wavec.machine.budget import SIMDS
@@ -41,6 +43,8 @@ from wavec.machine.registers import ADDRESSABLE
 from wavec.machine.targets import Target
 
 OVERLAP = "tile.overlap"  # on a loop, what `distribute` may move across its barrier: "reads" or "mfmas"
+SPREAD = "tile.spread"  # on such a loop, if its copies must mix with large loads into registers
+MFMAS = ("amdgpu.mfma", "amdgpu.scaled_mfma")
 VECTOR_REGISTERS = ADDRESSABLE[VGPR] + ADDRESSABLE[AGPR]  # of a SIMD
 _REGISTER_RING_SLOTS = 2  # the registers are the stage before these
 _MULTIPLY_ADDS_PER_CYCLE = 256  # of a matrix core, for 16-bit floats on gfx942
@@ -188,6 +192,9 @@ class _Policy:
             self._lag_update(total, "arith.addf", late)  # vector work that would end an iteration
         # Copies into a ring of two have one iteration to land in, which an earlier barrier would cut short.
         barrier_is_last = peels and stages > (2 if copies else 1) and not pipeline.assigned
+        # Selects must undo a peeled iteration that does not exist. For two, that pays only before stores.
+        is_nested = any(op.name in LOOPS for op in ancestors(pipeline.loop))
+        peeled = 0 if barrier_is_last and is_nested and not unaffected else peels + barrier_is_last
 
         is_exposed = lags and self._is_long_and_alone(mmas)
         meeting = Stage(1) if barrier_is_last else Stage().lagged(lags)
@@ -202,6 +209,8 @@ class _Policy:
                 readers = consumers([fetch.op])
                 unused = self._after({fetch.op, *readers, *consumers(filter(is_dequantized_factor, readers))})
                 has_own = _is_small(fetch.op) and not ops.Load.of(fetch.op).prefetch
+                if any(mma.op in readers and dequantized_codes(mma.b) for mma in mmas):
+                    has_own |= _registers(fetch.op.result) <= MOST_HELD  # it is read until the iteration ends
                 pipeline.assign(fetch.op, Stage(1), first if has_own else unused)
                 continue
             self._fill_rings(fetch, 1, refill)
@@ -213,13 +222,18 @@ class _Policy:
         self._fetch_indices([fetch.op for fetch in loads if fetch.op in indices], start)
         if copies:  # each wait is `stages - 1` commits behind, even if some commit nothing
             self._add(ops.Commit(), Stage(meeting.ahead, meeting.ahead - stages + 1), top)
-            with after(pipeline.loop):
+        with after(pipeline.loop):
+            if copies:
                 ops.Wait(0).emit()
+            if barrier_is_last and not peeled:  # copies and early reads outlast the loop's last barrier
+                ops.Barrier().emit()
         for tile in rings:
             tile.erase()
         if rings and not lags:
             set_attributes(pipeline.loop, **{OVERLAP: "reads" if barrier_is_last else "mfmas"})
-        pipeline.expand(self._neutral, peels + barrier_is_last, unaffected)
+        if barrier_is_last and copies and any(not _is_small(fetch.op) for fetch in loads):
+            set_attributes(pipeline.loop, **{SPREAD: 1})
+        pipeline.expand(self._neutral, peeled, unaffected)
 
     def _is_long_and_alone(self, mmas: Iterable[ops.Mma]) -> bool:
         """Whether no other wave works while loads queue, and one iteration gives them ample time to land."""
@@ -303,9 +317,11 @@ class _Policy:
         """The carried sums that an iteration would leave as they are, if its windows were empty."""
         zeros: set[ir.Value] = set()
         for op in self.ops:
-            moves = any(kind.matches(op) for kind in (ops.Rearrangement, ops.Share, ops.Read))
-            keeps_zeros = moves or op.name in ("arith.extf", "arith.truncf")
-            if (keeps_zeros and zeros.issuperset(op.operands)) or has_effect(op, Effect.READS_GLOBAL):
+            moves = any(kind.matches(op) for kind in (ops.Rearrangement, ops.Bitcast, ops.Share, ops.Read))
+            keeps_zeros = moves or op.name in ("arith.extf", "arith.truncf", "arith.scaling_extf")
+            is_zero = keeps_zeros and zeros.issuperset(op.operands)
+            is_zero |= op.name == "arith.andi" and not zeros.isdisjoint(op.operands)
+            if is_zero or has_effect(op, Effect.READS_GLOBAL):
                 zeros.add(op.result)
 
         def start(total: ir.Value) -> ir.Value:

@@ -62,11 +62,21 @@ def mma(
         op = tracer().ops.Mma(left, right, start, factors, instruction=instruction, waves=waves, bank=bank)
         return Tile(op.emit(), total, matrices[2].shape)
 
-    if not batch or (m * k).bit_count() == 1:  # the op takes a batch's matrices stacked along their rows
+    count = math.prod(batch)
+    if count == 1 or (m * k).bit_count() == 1:  # the op takes a batch's matrices stacked along their rows
         return multiply([each.reshape(-1, each.shape[-1]) for each in operands]).reshape(*batch, m, n)
+    if (count * k).bit_count() == 1:  # or along M in bands, so that waves can take different matrices
+        bands = [each if at in (1, 4) else _swapped(each, count, m & -m) for at, each in enumerate(operands)]
+        product = multiply([each.reshape(-1, each.shape[-1]) for each in bands])
+        return _swapped(product, m // (m & -m), m & -m).reshape(*batch, m, n)
     stacks = [each.reshape(-1, *each.shape[-2:]) for each in operands]
-    products = [multiply([each[at] for each in stacks])[None] for at in range(math.prod(batch))]
+    products = [multiply([each[at] for each in stacks])[None] for at in range(count)]
     return concatenate(products).reshape(*batch, m, n)
+
+
+def _swapped(tile: Tile, outer: int, rows: int) -> Tile:
+    """Sees the rows as `[outer, inner, rows]`, and swaps the first two."""
+    return tile.reshape(outer, -1, rows, tile.shape[-1]).transpose(1, 0, 2, 3)
 
 
 def _operand_type(a: Tile, b: Tile, mismatch: str) -> dtypes.DType | None:

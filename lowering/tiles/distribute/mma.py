@@ -3,8 +3,8 @@
 import functools
 
 from wavec.dialect import ops, types
-from wavec.dialect.build import constant, defining_name, definition, value
-from wavec.dialect.layout import Coordinate, Digit, log2
+from wavec.dialect.build import constant, defining_name, value
+from wavec.dialect.layout import Coordinate, Digit, log2, lowest_bit
 from wavec.dialect.mlir import ir
 from wavec.dialect.ops import SCALE_BLOCK
 from wavec.lowering.tiles import matrix
@@ -12,13 +12,11 @@ from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.distribute.fragments import Fragment, of_chunks
 from wavec.lowering.tiles.distribute.shared_memory import lazy_read
 from wavec.lowering.tiles.distribute.thread import Thread, lower
-from wavec.lowering.tiles.kernel import is_dequantized_factor
 from wavec.lowering.tiles.matrix import ACCUMULATOR, SCALES_PER_REGISTER, A, B, MmaPlan
 from wavec.lowering.tiles.numbering import numbered
 from wavec.lowering.tiles.shared_access import SharedView
 
 _UNIT_SCALE = 127
-_MOST_HELD = 64  # registers
 
 
 @lower.register
@@ -31,12 +29,12 @@ def _multiply(mma: ops.Mma, thread: Thread) -> Fragment:
     ]
 
     height, _, depth = mma.sizes
+    band, count = lowest_bit(height), plan.result.shape[0] // height
 
     def coordinate(position: int, first: Coordinate, k: int, block: int = 1) -> Coordinate:
         """In an operand or its scales, for a chunk of the result. B's rows also count through a batch."""
-        return (
-            (first[0], k // block) if position == A else ((first[0] // height * depth + k) // block, first[1])
-        )
+        number = first[0] // band % count
+        return (first[0], k // block) if position == A else ((number * depth + k) // block, first[1])
 
     @functools.cache
     def operand(position: int, at: Coordinate) -> ir.Value:
@@ -89,9 +87,9 @@ def _order(plan: MmaPlan) -> list[tuple[int, int]]:
     mma, left, chunks = plan.mma, plan.operand(A), plan.result.chunks
     steps = list(left.positions(1, [Digit(1, step) for step in (*plan.k_vector, *plan.k_lanes)]))
     outer, together = B if _is_prefetched(mma.b) and not _is_prefetched(mma.a) else A, 1
-    if (source := definition(SharedView(mma.b).root)) and is_dequantized_factor(source):
+    if matrix.dequantized_codes(mma.b):
         held = left.elements_per_thread * types.bits_of(mma.a) // 32
-        outer, together = B, 1 << log2(max(len(steps) * _MOST_HELD // held, 1))
+        outer, together = B, 1 << log2(max(len(steps) * matrix.MOST_HELD // held, 1))
     mfmas = [(number, step) for step in range(len(steps)) for number in range(len(chunks))]
     mfmas.sort(key=lambda mfma: (mfma[1] // together, chunks[mfma[0]][outer]))
     return [(number, steps[step]) for number, step in mfmas]

@@ -11,7 +11,7 @@ from wavec.dialect.build import attribute, in_order
 from wavec.dialect.mlir import ir
 from wavec.lowering.tiles.distribute import vectors
 from wavec.lowering.tiles.expansion import Pipeline, Stage
-from wavec.lowering.tiles.pipelining import OVERLAP, factors
+from wavec.lowering.tiles.pipelining import MFMAS, OVERLAP, factors
 from wavec.machine.ir import VGPR
 from wavec.machine.latencies import BARRIER_GAP, mfma_cycles
 from wavec.machine.registers import ADDRESSABLE
@@ -24,7 +24,7 @@ def overlap_barriers(control: list[ir.Operation], target: Target) -> None:
     for loop in reversed([op for op in control if OVERLAP in op.attributes]):
         pipeline, policy = Pipeline(loop), _read_ahead if attribute(loop, OVERLAP) == "reads" else _lag
         del loop.attributes[OVERLAP]
-        mfmas = [op.operation for op in pipeline.body if op.name in ("amdgpu.mfma", "amdgpu.scaled_mfma")]
+        mfmas = [op.operation for op in pipeline.body if op.name in MFMAS]
         count = BARRIER_GAP // mfma_cycles(attribute(mfmas[0], "m"), target.generation) if mfmas else 0
         policy(pipeline, mfmas, count, next(op for op in pipeline.body if op.name == "amdgpu.lds_barrier"))
         if pipeline.assigned:

@@ -150,6 +150,7 @@ def test_scaled_and_batched_mmas(target):
         lambda wl, x: wl.mma(x.to(wl.bf16), x.to(wl.fp4).T, b_scale=scales(wl, x).T),
         lambda wl, x: wl.mma(x.to(wl.fp6_e2m3), x.to(wl.fp8_e4m3).T, a_scale=scales(wl, x)),
         lambda wl, x: wl.mma(x.reshape(2, 16, 128), x.T[:, :16]).reshape(32, 16),
+        lambda wl, x: wl.mma(x.reshape(2, 64, 32)[:, :48], x.reshape(2, 32, 64))[1],
         lambda wl, x: wl.mma(x.reshape(2, 2, 32, 32), x.reshape(2, 2, 32, 32)).reshape(128, 32),
     ]
     assert_means_the_same(functions, np.float16(RANDOM(0).integers(-4, 5, (32, 128))), target)
