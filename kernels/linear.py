@@ -1,5 +1,6 @@
 """Linear layers whose weights are in an MX format, alone or as the experts of a mixture."""
 
+import math
 from typing import Any, NamedTuple
 
 import wavec.lang as wl
@@ -10,6 +11,7 @@ from wavec.references.mx import BLOCK
 _MMA_ROWS = 16
 _PADDING = 16  # bytes after each row of scales in LDS, against bank conflicts
 _SCALES_AT_ONCE = 8192  # whose range a workgroup finds
+_PARTS_AT_ONCE = 12 << 10  # partial sums, which every target's LDS holds
 _ROWS_OF_TILES = 4  # that run together, and so share weights in L2
 
 
@@ -69,12 +71,24 @@ class Operand(NamedTuple):
         return self.scales and self.scales.tile(self.rows, k // BLOCK, (self.height, depth // BLOCK))
 
 
-def _rows_of(window: Any) -> wl.Tile:
+def _rows_of(window: Any, staged: bool = True) -> wl.Tile:
     """Fewer rows than an MMA's are repeated to fill it. So few need not pass through LDS."""
     height, depth = window.shape
     if height >= _MMA_ROWS:
-        return wl.stage(window)
+        return wl.stage(window) if staged else wl.load(window, prefetch=True)
     return wl.load(window, prefetch=True).broadcast_to(_MMA_ROWS // height, height, depth).reshape(-1, depth)
+
+
+def _sum_of(parts: wl.Tile) -> wl.Tile:
+    """A reduction would give every wave the whole sum. From LDS, each adds up only what it stores."""
+    slices = parts.shape[0]
+    if slices == 1 or math.prod(parts.shape) > _PARTS_AT_ONCE:
+        return parts.sum(0, keepdims=False)
+    shared = wl.share(parts)
+    total = wl.load(shared[0])
+    for at in wl.unroll(range(1, slices)):
+        total += wl.load(shared[at])
+    return total
 
 
 class Loop(NamedTuple):
@@ -99,18 +113,19 @@ class Loop(NamedTuple):
                 kept = wl.lds_array((weight.height, blocks + _PADDING), wl.u8)
                 wl.store(kept.tile(0, 0, scales.shape), scales)
                 total = self._added(total, x, weight, start, wl.minimum(start + span, stop), kept)
-        return self.shift.undone(total.sum(0, keepdims=False)[: x.height])
+        return total
 
     def _added(
         self, total: wl.Tile, x: Operand, weight: Operand, first: Any, stop: Any, kept: Any
     ) -> wl.Tile:
-        depth = self.depth
+        # LDS takes much energy, so x passes it by unless waves share it, or L1 is too small to stand in.
+        depth, stages_x = self.depth, self.staged or self.pins["waves"][1] > 1 or wl.target() == "gfx90a"
         for k in wl.pipeline(first, stop, depth, stages=self.stages):
             if kept is None:
                 scales = (wl.stage if self.staged else wl.load)(weight.scale_window(k, depth))
             else:
                 scales = wl.load(kept.tile(0, (k - first) // BLOCK, (weight.height, depth // BLOCK)))
-            left, window = self._sliced(_rows_of(x.window(k, depth))), weight.window(k, depth)
+            left, window = self._sliced(_rows_of(x.window(k, depth), stages_x)), weight.window(k, depth)
             right = wl.stage(window) if self.staged else wl.load(window, prefetch=True)
             right, scales = (
                 self._sliced(each).transpose(0, 2, 1) for each in (right, self.shift.of_scales(scales))
@@ -128,7 +143,7 @@ def _product_in_float32(x: Operand, weight: Operand, first: Any, stop: Any) -> w
     for k in range(first, stop, BLOCK):
         codes, scales = wl.load(weight.window(k, BLOCK)), wl.load(weight.scale_window(k, BLOCK))
         total = wl.mma(wl.load(x.window(k, BLOCK)).to(wl.f32), codes.T, total, b_scale=scales.T)
-    return total
+    return total[None]
 
 
 @wl.kernel(waves=lambda WAVES: WAVES)
@@ -189,27 +204,30 @@ def linear(
     shift = shift_into(x.dtype, FORMAT, weight_scale, *spans, at_once)
     loop = Loop(BLOCK_K // 2 if x.dtype.bits == 32 else BLOCK_K, SLICES, STAGES, STAGED, SPAN, pins, shift)
 
-    def compute(product: Any, row: Any, last: Any, height: int) -> None:
+    def compute(product: Any, shift: Shift, row: Any, last: Any, height: int) -> None:
         if rows is None:
             left = Operand(values[:last], x_scale, row, height)
         else:
             left = Operand(values, x_scale, wl.load(rows[:last].tile(row, (height,)), other=-1), height)
-        total = product(left, right, first, stop)
-        if bias is not None:
-            total += wl.where(wl.workgroup(1) == 0, wl.load(bias.tile(part.column, (BLOCK_N,))), 0)
-        wl.store(out[:last, :end].tile(row, part.column, total.shape), total)
+        parts = product(left, right, first, stop)
+        added = bias and wl.where(wl.workgroup(1) == 0, wl.load(bias.tile(part.column, (BLOCK_N,))), 0)
+        band = parts.shape[1] if parts.shape[0] == 1 else INSTRUCTION
+        for at in wl.unroll(range(0, height, band)):
+            total = shift.undone(_sum_of(parts[:, at : at + band])[:height])
+            total = total if added is None else total + added
+            wl.store(out[:last, :end].tile(row + at, part.column, total.shape), total)
 
     if not shift.is_exact:
         last = wl.minimum(part.row + BLOCK_M, part.stop)
         for row in range(part.row, last, _MMA_ROWS):
-            compute(_product_in_float32, row, last, _MMA_ROWS)
+            compute(_product_in_float32, Shift(None), row, last, _MMA_ROWS)
         return
     # An expert's last tile takes the least of a few heights that holds its rows.
     step = BLOCK_M if offsets is None else BLOCK_M // HEIGHTS
     needed = wl.minimum(wl.cdiv(part.stop - part.row, step) * step, BLOCK_M)
     for height in wl.unroll(range(step, BLOCK_M + 1, step)):
         if step == BLOCK_M or needed == height:
-            compute(loop.product, part.row, part.stop, height)
+            compute(loop.product, shift, part.row, part.stop, height)
 
 
 @wl.kernel

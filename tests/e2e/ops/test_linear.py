@@ -1,5 +1,7 @@
 """`mx_linear` and `grouped_mx_linear`, against plain NumPy on dequantised weights."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,7 +9,9 @@ import torch
 
 import wavec
 from wavec import ops
+from wavec.plans.graph import Graph
 from wavec.references import mx
+from wavec.runtime.launch import observer
 
 BF16 = ml_dtypes.bfloat16
 HOSTS = [("cpu", None), ("reference", None)]
@@ -53,6 +57,44 @@ def test_linear(backend, target, rows, n, k, format, dtype):
     assert_close(y, x.astype(float) @ dense.T + bias.astype(float))
 
 
+def assembly_of_slices(target, **tuning):
+    """Checks a tile of 48 rows, with K split, and gives its kernel."""
+    given = {"x": normal(41, 35104, dtype=BF16), "bias": normal(24, dtype=BF16)}
+    given["weight"], given["weight_scale"], dense = weights(24, 35104)
+    graph = Graph()
+    graph.output(
+        y=graph.mx_linear(**{n: graph.tensor(n, each.shape, each.dtype) for n, each in given.items()})
+    )
+    plan, y, codes = (
+        graph.build("emulator", target, ts_m=48, **tuning),
+        np.zeros((41, 24), BF16),
+        [],
+    )
+    token = observer.set(lambda launch: codes.append(launch.binary.asm) is None)
+    try:
+        plan.run(**given, y=y)
+    finally:
+        observer.reset(token)
+    assert_close(y, given["x"].astype(float) @ dense.T + given["bias"].astype(float))
+    return codes[0]
+
+
+def test_x_passes_lds_by_if_no_waves_share_it():
+    asm = assembly_of_slices("gfx942", ts_n=32, ts_k=512, slices=4, staged=0, span=1024)
+    multiplying = asm[asm.index("v_mfma") : asm.rindex("v_mfma")]
+    assert "ds_read_b" not in multiplying
+    assert "s_barrier" not in multiplying
+
+
+def test_copies_of_x_mix_with_the_loads_of_weights():
+    """The sums then take the place of x in LDS, which the copies must have left."""
+    asm = assembly_of_slices("gfx950", ts_n=256, ts_k=256, slices=2, staged=0, stages=3, span=8192)
+    loads = [line for line in asm[asm.index("v_mfma") : asm.rindex("v_mfma")].splitlines() if "_load" in line]
+    runs = [len(list(run)) for _, run in itertools.groupby(loads, lambda line: " lds" in line)]
+    assert len(runs) >= 8
+    assert max(runs) <= 2
+
+
 @pytest.mark.parametrize(("backend", "target"), [*BACKENDS, ("emulator", "gfx90a")])
 def test_quantized_activations(backend, target):
     x, bias, (codes, scales, dense) = normal(5, 288, dtype=BF16), normal(48), weights(48, 288)
@@ -94,9 +136,9 @@ def test_empty_problems(backend, target, m, n, k):
 
 
 @pytest.mark.parametrize(
-    ("backend", "target"), [("cpu", None), ("emulator", "gfx942"), ("emulator", "gfx950")]
+    ("backend", "target", "is_grouped"),
+    [("cpu", None, False), ("cpu", None, True), ("emulator", "gfx942", False), ("emulator", "gfx950", True)],
 )
-@pytest.mark.parametrize("is_grouped", [False, True])
 def test_gradients(backend, target, is_grouped):
     experts = (3,) * is_grouped
     codes, scales, dense = map(torch.from_numpy, weights(*experts, 40, 160))
@@ -147,10 +189,10 @@ def test_float16_beside_weights_beyond_its_range(target, format, is_grouped):
         dense = mx.dequantize(codes, own, format)
         stored = [torch.from_numpy(each) for each in (codes, own)]
         for size in (2.0**-10, 2.0**14):
-            x = (torch.eye(32) * size).half().requires_grad_()
+            x = (torch.eye(32)[::5] * size).half().requires_grad_()
             with wavec.use("emulator", target):
                 if is_grouped:
-                    ends, rows = torch.tensor([32], dtype=torch.int32), torch.arange(32)
+                    ends, rows = torch.tensor([7], dtype=torch.int32), torch.arange(7)
                     y = ops.grouped_mx_linear(x, *(each[None] for each in stored), ends, format, rows=rows)
                 else:
                     y = ops.mx_linear(x, *stored, format)

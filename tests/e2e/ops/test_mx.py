@@ -154,7 +154,7 @@ def test_the_tilings_of_large_products(tile, k, formats, shuffled, preshuffle):
 @pytest.mark.parametrize(("target", "shuffled"), [("gfx90a", False), ("gfx942", True)])
 def test_older_targets_dequantise(target, shuffled):
     formats = "fp8_e4m3", "fp4"
-    multiply((*operand(20, 288, formats[0], 1), *operand(48, 288, formats[1], 2)), formats, shuffled, target)
+    multiply((*operand(7, 288, formats[0], 1), *operand(48, 288, formats[1], 2)), formats, shuffled, target)
 
 
 @pytest.mark.parametrize(

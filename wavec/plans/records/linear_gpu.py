@@ -65,7 +65,7 @@ MX_LINEAR = Registry(
         Column("stages", (1, 2, 3, 4, 5, 6), constant="STAGES", candidates=(2, 3, 4)),
         Column("staged", FLAG, constant="STAGED", candidates=FLAG),
         Column("instruction", (16, 32), constant="INSTRUCTION", candidates=(16, 32)),
-        Column("span", (1, 1024, 2048, 4096, 8192, 16384), constant="SPAN", candidates=(1, 4096)),
+        Column("span", (1, 1024, 2048, 4096, 7168, 8192, 16384), constant="SPAN", candidates=(1, 4096)),
         Column("heights", (1, 2, 3, 4), constant="HEIGHTS"),
         WORKGROUPS,
     ),
