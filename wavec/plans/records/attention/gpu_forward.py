@@ -84,10 +84,11 @@ def _choose_row(launches: Launches, decodes: bool, packs_heads: bool, serves: bo
         large = launches.row(registries.ATTENTION_LARGE, launches.key)
     except Unsupported:
         return row
-    # A user's or a bundle's row gives way only to one from the same folder.
+    # A user's or a bundle's row gives way only to one from the same folder. Ours suit only their own heads.
     folder, other = (Path(each.location.file).parents[1] for each in (row, large))
-    applies = folder in (BUILT_IN, other) and percent_filled(launches, large, packs_heads) >= large["fill"]
-    return large if applies else row
+    if folder not in (BUILT_IN, other) or (other == BUILT_IN and large["hdim_q"] > row["hdim_q"]):
+        return row
+    return large if percent_filled(launches, large, packs_heads) >= large["fill"] else row
 
 
 def _groups_keys(launches: Launches, row: Row) -> bool:
