@@ -34,8 +34,8 @@ class Band(NamedTuple):
             cut |= column < row + shape[0] - 1 + self.low
         return cut
 
-    def sees(self, query: wl.Tile, column: wl.Tile, offset: wl.Tile) -> Any:
+    def sees(self, query: wl.Tile, column: wl.Tile, offset: wl.Tile, exists: Any) -> Any:
         """Whether queries see the keys `column + offset`. Each query's bounds are found only once."""
-        diagonal, last = query - column, wl.where(query < self.queries, self.keys - 1 - column, -1)
+        diagonal, last = query - column, wl.where(exists, self.keys - 1 - column, -1)
         seen = offset <= (last if self.high is None else wl.minimum(diagonal + self.high, last))
         return seen if self.low is None else seen & (offset >= diagonal + self.low)

@@ -44,12 +44,11 @@ def gradients(
     scaled, minus_delta = rules.scaled(dot_products(queries.q, k)), queries.statistics.minus_delta
     at = rules.at(queries.row, column, scaled.shape)._replace(reads=[], by_key=by_key)
     scores, allowed = rules.modified(scaled, at), rules.allows(at, is_masked)
-    edge = rules.band.cuts(at.row, column, at.shape)
-    if by_key or at.reads:  # these sum over queries, and past the last a mod may give anything
-        edge |= at.row + at.shape[0] > at.queries
+    sums_queries = by_key or bool(at.reads)  # past the last of them, a mod may give anything
+    edge = rules.band.cuts(at.row, column, at.shape) | (sums_queries and at.row + at.shape[0] > at.queries)
 
     def hide(tile: Any, fill: Any) -> Any:
-        return wl.where(edge, wl.where(rules.in_band(at), tile, fill), tile, rare=True)
+        return wl.where(edge, wl.where(rules.in_band(at, sums_queries), tile, fill), tile, rare=True)
 
     probabilities = queries.statistics.probabilities(scores, rules.owed_scale, hide)
     probabilities = used = wl.where(allowed, probabilities, 0.0)

@@ -26,7 +26,10 @@ def probabilities(
     for column in wl.pipeline(0, probs.shape[3], BLOCK, stages=1):
         qk = dot_products(queries, wl.load(k.tile(column, 0, (BLOCK, features.DIM))))
         at = rules.at(row, column, qk.shape)
-        scores, seen = rules.modified(rules.scaled(qk), at), rules.in_band(at) & rules.allows(at)
+        scores, seen = (
+            rules.modified(rules.scaled(qk), at),
+            rules.in_band(at, exactly=True) & rules.allows(at),
+        )
         signed = wl.where(seen, statistics.probabilities(scores, rules.owed_scale), 0.0)
         if dropout is not None:
             signed = wl.where(dropout.keeps(row, column, signed.shape), signed, -signed)

@@ -67,10 +67,11 @@ class Scoring(NamedTuple):
             allowed &= mod(at)
         return allowed
 
-    def in_band(self, at: Positions) -> Any:
+    def in_band(self, at: Positions, exactly: bool = False) -> Any:
+        """Queries past the last may count as in it, unless `exactly` or `by_key`."""
         if at.by_key:
-            return self.band.transposed().sees(at.key, at.row, at.offset)
-        return self.band.sees(at.query, at.column, at.offset)
+            return self.band.transposed().sees(at.key, at.row, at.offset, at.key < at.keys)
+        return self.band.sees(at.query, at.column, at.offset, not exactly or at.query < at.queries)
 
     def stretches(self, first: Any, count: Any, step: int, by_key: bool = False) -> list[Stretch]:
         """The loops over the keys that some queries see, or `by_key` over the queries that see some keys."""

@@ -93,7 +93,7 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
         else:
             size, limit = added, (_F16_LARGEST_SUM if gain > 1 else _LARGEST_SUM) * gain
         # One sum bounds both the probabilities and the maximum.
-        unusual = ~(size * (_LARGEST_MAXIMUM / limit) + abs(self._shift) <= _LARGEST_MAXIMUM)
+        unusual = ~(size <= limit) | (abs(self._shift) > _LARGEST_MAXIMUM)
 
         exponents = scores if self._factor is None else scores * factor
         new_max = maximum(self._shift, exponents.max(1))
