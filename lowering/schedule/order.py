@@ -17,6 +17,8 @@ from wavec.machine.ir import SGPR, VGPR, Function
 from wavec.machine.opcodes import CONTROL, LDS, MFMA, SALU, VALU, VMEM
 
 _FAR = 2048  # instructions that an anti-dependence may span; looking further would cost quadratic time
+# The scheduler does not see a branch's arms, so there comparisons fill each other's wait states.
+_COMPARES_IN_ARMS = 4
 
 
 class _Order(NamedTuple):
@@ -26,7 +28,8 @@ class _Order(NamedTuple):
 
 def order_instructions(function: Function, budget: Budget) -> None:
     with dependence_graphs(function, with_arms=True) as (outer, arms):
-        orders = {block: _Orderer(graph).run() for block, graph in (outer | arms).items()}
+        orders = {block: _Orderer(graph).run() for block, graph in outer.items()}
+        orders |= {block: _Orderer(graph, _COMPARES_IN_ARMS).run() for block, graph in arms.items()}
         for block, graph in outer.items():
             if _stores_mfma_results(graph):
                 peak = max(orders[each].peak for each in outer)
@@ -101,7 +104,7 @@ def _promotions(graph: Graph) -> dict[int, list[DagNode]]:
 
 
 class _Orderer:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, group: int = 1) -> None:
         self.graph = graph
         nodes, live_out = graph.nodes, graph.live_out
         self.order: list[DagNode] = []
@@ -125,6 +128,9 @@ class _Orderer:
         self.frees = [0] * len(nodes)  # values that no other node has yet to read
         for value, count in self.unread.items():
             self.frees[graph.readers[value][0].index] += count == 1
+        # The comparisons, in groups of so many. Each brings the rest of its group along, if they are ready.
+        compares = [node for node in nodes if node.instructions[0].opcode.name.startswith("v_cmp")]
+        self.compares = {node: compares[at + 1 : at - at % group + group] for at, node in enumerate(compares)}
         self.pressure = self.peak = 0  # vector registers, from the start of the block
 
     def _result(self) -> _Order:
@@ -151,7 +157,8 @@ class _Orderer:
             if _is_anchor(node) or not node.successors:
                 # Putting work off must never cost more registers than the author's order does.
                 while self.pressure > original_pressure and deferred < node.index:
-                    self._demand(nodes[deferred])
+                    if nodes[deferred] not in self.compares:  # their masks would pile up, and spill
+                        self._demand(nodes[deferred])
                     deferred += 1
                 self._demand(chain_ends.get(node, node))
             for access in promoted.get(node.index, ()):
@@ -223,6 +230,8 @@ class _Orderer:
             changed = list(node.successors)
             for successor in changed:
                 waiting_for[successor.index] -= 1
+            if node in self.compares:
+                queue += [each for each in self.compares[node] if not waiting_for[each.index]]
             for value in node.reads:
                 if value in unread:
                     unread[value] -= 1
