@@ -27,6 +27,7 @@ from wavec.lowering.tiles.banks import Arrangement, Pattern, arrange
 from wavec.lowering.tiles.conversions import is_odd_slice, isolate_odd_slices
 from wavec.lowering.tiles.facts import Facts
 from wavec.lowering.tiles.kernel import LOOPS, erase_dead_ops, lds_tiles, wave_count
+from wavec.lowering.tiles.pipelining import rings_fit
 from wavec.lowering.tiles.shared_access import Reader, SharedAccess, SharedView, plan_access, readers
 from wavec.lowering.tiles.windows import CACHE_LINE, Window, whole_byte_run, widest_run
 from wavec.machine.targets import Target
@@ -51,6 +52,11 @@ def plan_buffers(kernel: ir.Operation, target: Target) -> None:
         elif ops.Share.matches(op):
             _Planner(op, target).plan_share(ops.Share.of(op))
     erase_dead_ops(kernel)
+
+
+def _is_fetched(tile: ir.Operation) -> bool:
+    load = ops.Load.defining(tile.operands[0])
+    return ops.Stage.matches(tile) or bool(load and load.prefetch)
 
 
 class _Planner:
@@ -115,15 +121,10 @@ class _Planner:
 
     def _has_room(self, copies: int) -> bool:
         """Whether the copies fit beside their loop's other staged tiles and its largest conversion."""
-        staged, passing = copies * types.bytes_of(self.op.result), 0
-        for op in lds_tiles(self.op.parent) if self.op.parent.name in LOOPS else ():
-            if op == self.op or not users(op.result):  # a stage replaced by copies is not yet erased
-                continue
-            if ops.Stage.matches(op) or ((load := ops.Load.defining(op.operands[0])) and load.prefetch):
-                staged += types.bytes_of(op.result)
-            else:
-                passing = max(passing, types.bytes_of(op.result))
-        return staged + passing <= self.target.lds_bytes
+        loop = self.op.parent if self.op.parent.name in LOOPS else self.op
+        # A stage that copies have replaced is not yet erased.
+        slots = {op: int(bool(users(op.result))) for op in lds_tiles(loop) if _is_fetched(op)}
+        return rings_fit(loop, slots | {self.op: copies}, self.target)
 
     def _plan_direct(
         self, stage: ops.Stage, window: Window, natural: Run, waves: int, *, replicas: bool
@@ -154,8 +155,8 @@ class _Planner:
         loop = self.op.parent
         if (stages := attribute(loop, ops.STAGES)) is None:
             return True
-        staged = (op.result for op in children(blocks(loop)[0]) if ops.Stage.matches(op))
-        return bool(stages > 1 and stages * sum(map(types.bytes_of, staged)) <= self.target.lds_bytes)
+        staged = filter(ops.Stage.matches, children(blocks(loop)[0]))
+        return stages > 1 and rings_fit(loop, dict.fromkeys(staged, stages), self.target)
 
     def _staging_layout(self, window: Window, inner: int, runs: Sequence[Run], waves: int) -> Layout:
         """Each thread loads a small block, so that it can write runs along another axis than it read."""

@@ -1,7 +1,7 @@
 """Gives LDS tiles their buffers, and is the policy that gives the ops of a pipelined loop their stages."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from wavec.dialect import ops, types
@@ -89,6 +89,13 @@ def early_accesses(pipeline: Pipeline) -> list[ir.Operation]:
     ]
 
 
+def rings_fit(loop: ir.Operation, slots: Mapping[ir.Operation, int], target: Target) -> bool:
+    """Whether so many buffers of some of a loop's LDS tiles fit, if all its others share one place."""
+    others = (types.bytes_of(op.result) for op in lds_tiles(loop) if op not in slots)
+    held = sum(count * types.bytes_of(tile.result) for tile, count in slots.items())
+    return held + max(others, default=0) <= target.lds_bytes
+
+
 def _steadiness(loop: ir.Operation) -> Callable[[ir.Operation], bool]:
     """Tells whether an access reads memory that stays the same throughout a loop."""
     writes = (op for op in walk(loop) if has_effect(op, Effect.WRITES_GLOBAL))
@@ -136,9 +143,7 @@ class _Policy:
         self.fetches = self._find_fetches()
         self.ones: list[ir.Value] = []  # the operands of lagging ops for which zero is not neutral
         ringed = {tile: fetch.slots for fetch in self.fetches for tile in fetch.rings}
-        others = (types.bytes_of(op.result) for op in lds_tiles(pipeline.loop) if op not in ringed)
-        held = sum(slots * types.bytes_of(tile.result) for tile, slots in ringed.items())
-        if held + max(others, default=0) > target.lds_bytes:
+        if not rings_fit(pipeline.loop, ringed, target):
             # Tiles that only pass through LDS, as to change their layout, can all use the same place.
             for fetch in self.fetches:
                 if ops.Load.matches(fetch.op) and all(map(ops.Read.matches, consumers(fetch.rings))):
