@@ -28,7 +28,7 @@ _MOST_SPLITS = 16
 _CACHED_RATE = 2.0
 _STALL_SHARE = 0.12  # of the time, for each resident workgroup that a compute unit lacks
 # The arithmetic on a byte of FP4 weights, in the time of its load: to convert it, and for each row of x.
-_ARITHMETIC = {"gfx90a": (0.7, 1 / 48), "gfx942": (0.9, 1 / 48), "gfx950": (0.4, 1 / 96)}
+_ARITHMETIC = {"gfx90a": (0.7, 1 / 48), "gfx942": (0.75, 1 / 48), "gfx950": (0.4, 1 / 96)}
 # What a compute unit could load during a launch of `add_parts`, and while a workgroup starts and ends.
 _LAUNCH_BYTES, _START_BYTES = 80_000, 30_000
 _SAMPLE_EXPERTS = 4
@@ -145,12 +145,14 @@ def _splits(launches: StageList, row: Row, out: View, weight: Matrix) -> int:
     places = max(places, units)
     down, (converting, multiplying) = cdiv(m, row["ts_m"]), _ARITHMETIC[launches.request.target]
     arithmetic = row["ts_n"] * k / 2 * (converting + multiplying * row["ts_m"])
+    # A large tile waits longer for its first weights, and has more slices to add up.
+    start = max(_START_BYTES, row["ts_n"] * (row["ts_k"] / 2 + row["slices"] * row["ts_m"]))
 
     def cost(parts: int) -> float:
         width = balanced_width(n, row["ts_n"], down * parts, units)
         rounds = cdiv(down * parts * cdiv(n, width), units)
         loading = max(width * row_bytes, (width * row_bytes + 2 * min(m, row["ts_m"]) * k) / _CACHED_RATE)
-        starting = cdiv(rounds * units, places) * _START_BYTES
+        starting = cdiv(rounds * units, places) * start
         joining = (_LAUNCH_BYTES + 8 * parts * m * n / units) * (parts > 1)
         stalling = 1 + _STALL_SHARE * max(places / units - rounds, 0)
         return rounds * max(loading, arithmetic) * stalling / parts + starting + joining
