@@ -28,7 +28,7 @@ def replay(text: str, captured: Any, at: Positions, scores: Any = None, is_coars
     for step in steps:
         operands, dtype = [values[index] for index in step.operands], _TYPES[step.dtype]
         if step.op == "load":
-            value = _load(captured, step.number, [steps[index].op for index in step.operands], operands, at)
+            value = _load(captured, steps, step, ramps, at)
         elif step.op == "constant":
             value = wl.full((), step.number, dtype)
         elif not operands:
@@ -70,20 +70,20 @@ def _is_small_cap(steps: list[Step], index: int) -> bool:
     return are_small and all(step.op == "mul" for _, step in users)
 
 
-def _load(captured: Any, slot: int, ops: list[str], indices: list[Any], at: Positions) -> Any:
-    tensor, gradient = captured[slot], captured[len(CAPTURED) + slot]
-    indices = [
-        index if op in POSITIONS else wl.where(index < 0, index + size, index)
-        for op, index, size in zip(ops, indices, tensor.shape, strict=True)
-    ]
+def _load(captured: Any, steps: list[Step], step: Step, ramps: list[Ramp], at: Positions) -> Any:
+    tensor, gradient = captured[step.number], captured[len(CAPTURED) + step.number]
+    ops, indices = [steps[each].op for each in step.operands], []
+    for op, each, size in zip(ops, step.operands, tensor.shape, strict=True):
+        index, may_be_negative = ramps[each].tile(at), op not in POSITIONS and ramps[each].low < 0
+        indices.append(wl.where(index < 0, index + size, index) if may_be_negative else index)
     spanned = [op for op, index in zip(ops, indices, strict=True) if index.shape]
     if at.tokens is None and spanned in (["query"], ["key"], ["query", "key"]):  # a window gets wide loads
         view = tensor[tuple(slice(None) if index.shape else index for index in indices)]
         axes = [int(op == "key") for op in spanned]
         window = view.tile(*[(at.row, at.column)[axis] for axis in axes], [at.shape[axis] for axis in axes])
         tile = wl.load(window).reshape([size if axis in axes else 1 for axis, size in enumerate(at.shape)])
-    else:
-        tile = wl.load(tensor.at(*indices))
+    else:  # there are registers for one gather to wait in, and it then need not pass through LDS
+        tile = wl.load(tensor.at(*indices), prefetch=sum(each.op == "load" for each in steps) == 1)
     if gradient is not None and at.reads is not None:
         tile = tile.to(wl.f32).broadcast_to(at.shape)
         at.reads.append((gradient.at(*indices), tile))

@@ -174,14 +174,17 @@ def test_a_mod_with_other_parameters_is_refused():
 
 @pytest.mark.parametrize("target", ["gfx942"])
 def test_a_whole_quotient_is_exact_where_it_is_rounded_or_compared(backend):
-    """In float32, 41 and 47 times their reciprocals are below 1."""
+    """In float32, 41 and 47 times their reciprocals are below 1. The clamped index may still be negative."""
+    table = torch.arange(9.0)
 
     def score_mod(s, b, h, q, k):
-        return (q / 41).floor() + (q / 47).int() + (q / 41 >= 2) + divmod(q, 7)[1] + round(q / 3)
+        bias = table[(q - k - 50).clamp(-3, 5) + 2]
+        return (q / 41).floor() + (q / 47).int() + (q / 41 >= 2) + divmod(q, 7)[1] + round(q / 3) + bias
 
-    x, q = np.zeros((1, 1, 100, 16), np.float16), np.arange(100)
+    x, q = torch.zeros(1, 1, 100, 16, dtype=torch.float16), np.arange(100)
     _, lse = ops.flex_attention(x, x[:, :, :1], x[:, :, :1], score_mod, return_lse=True)
-    np.testing.assert_allclose(lse[0, 0], q // 41 + q // 47 + (q >= 82) + q % 7 + (q + 1) // 3, atol=1e-3)
+    right = q // 41 + q // 47 + (q >= 82) + q % 7 + (q + 1) // 3 + ((q - 50).clip(-3, 5) + 2) % 9
+    np.testing.assert_allclose(lse[0, 0], right, atol=1e-3)
 
 
 def test_bad_block_masks_are_refused():
