@@ -26,7 +26,8 @@ _WindowAccess = ops.Load | ops.Store | ops.Atomic
 # What a detour through LDS is taken to cost, in the cycles of `Window.cost`.
 _DETOUR_FIXED_COST = 96
 _DETOUR_COST_FACTOR = 1.5
-_PREFETCH_COST_FACTOR = 4  # L1's time, which takes far less energy than a write and a read of LDS
+# A prefetch may cost so many times a coalesced load: L1 takes far less energy than a detour through LDS.
+_PREFETCH_COST_FACTOR = 4
 _LARGEST_RELOAD = 1024  # elements; a second load of so small a tile is cheaper than a conversion
 
 

@@ -107,7 +107,7 @@ def lane_axis(layout: Layout) -> int:
 
 
 def dequantized_codes(factor: ir.Value) -> ir.Value | None:
-    """Those that are widened just before each MFMA, if an operand is so made."""
+    """The narrow codes behind an MMA's operand, if they are widened just before each MFMA."""
     while view := ops.View.defining(factor):
         factor = view.tile
     op = definition(factor)

@@ -197,7 +197,8 @@ class _Policy:
             self._lag_update(total, "arith.addf", late)  # vector work that would end an iteration
         # Copies into a ring of two have one iteration to land in, which an earlier barrier would cut short.
         barrier_is_last = peels and stages > (2 if copies else 1) and not pipeline.assigned
-        # Selects must undo a peeled iteration that does not exist. For two, that pays only before stores.
+        # Selects must undo a peeled iteration that does not exist. Two rounds of them pay only where the
+        # epilogue overlaps the kernel's stores, which a loop around this one would part from it.
         is_nested = any(op.name in LOOPS for op in ancestors(pipeline.loop))
         peeled = 0 if barrier_is_last and is_nested and not unaffected else peels + barrier_is_last
 

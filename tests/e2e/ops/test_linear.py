@@ -189,10 +189,10 @@ def test_float16_beside_weights_beyond_its_range(target, format, is_grouped):
         dense = mx.dequantize(codes, own, format)
         stored = [torch.from_numpy(each) for each in (codes, own)]
         for size in (2.0**-10, 2.0**14):
-            x = (torch.eye(32)[::5] * size).half().requires_grad_()
+            x = (torch.eye(32) * size).half().requires_grad_()
             with wavec.use("emulator", target):
                 if is_grouped:
-                    ends, rows = torch.tensor([7], dtype=torch.int32), torch.arange(7)
+                    ends, rows = torch.tensor([32], dtype=torch.int32), torch.arange(32)
                     y = ops.grouped_mx_linear(x, *(each[None] for each in stored), ends, format, rows=rows)
                 else:
                     y = ops.mx_linear(x, *stored, format)

@@ -134,7 +134,7 @@ class Rates(NamedTuple):
     iteration: float = 202  # that no MFMA hides
     access: float = 17.5  # the same, for each KiB that a wave reads from LDS or loads
     narrow_mfma: float = 0.785  # the time of 16 x 16 MFMAs, over that of 32 x 32 ones
-    split_words: float = 1.2  # the slowdown of issuing, if waves part the words of both operands' scales
+    shared_scales: float = 1.2  # the slowdown of issuing, if waves share words of both operands' scales
     fp6: float = 1.15  # the slowdown from its narrow accesses
     plain_scales: float = 1.36  # what is lost of their cache lines in each iteration
     cache_sharpness: float = 3.31  # of the soft maximum over the limits short of HBM
@@ -291,8 +291,8 @@ def _main_cycles(problem: Problem, tiling: Tiling, splits: int, rates: Rates) ->
     lds = a_stage * (1 + tiling.waves / waves_m) + b_stage * (1 + waves_m) * (not skips_lds)
     accesses = (lds + b_stage * waves_m * skips_lds) / tiling.waves / 1024
     issuing = matrix * (1 if is_wide else rates.narrow_mfma) + rates.iteration + accesses * rates.access
-    splits_words = rows % (2 * SHUFFLED_ROWS) and columns % (2 * SHUFFLED_ROWS)
-    multiplying = rounds * iterations * issuing * (rates.split_words if splits_words else 1)
+    shares_words = rows % (2 * SHUFFLED_ROWS) and columns % (2 * SHUFFLED_ROWS)
+    multiplying = rounds * iterations * issuing * (rates.shared_scales if shares_words else 1)
     busy = _soft_maximum(rates.sharpness, memory, multiplying) * (rates.fp6 if 6 in (a_bits, b_bits) else 1)
     busy += rates.start + rates.drain * (matrix + storing / rounds) * max(rounds / resident, 1)
     busy += (cdiv(rounds, resident) - 1) * rates.turnover / resident**rates.overlap
