@@ -1,5 +1,6 @@
 """An online softmax that rescales rarely."""
 
+import ctypes
 import math
 from types import SimpleNamespace
 from typing import Any
@@ -29,7 +30,8 @@ _LARGEST_MAXIMUM = 2.0**12
 
 
 def hiding(factor: Any) -> tuple[Any, Any]:
-    """The factor, kept from zero, and a score that it turns into minus infinity."""
+    """The factor in float32, kept from zero, and a score that it turns into minus infinity."""
+    factor = factor.to(dtypes.f32) if isinstance(factor, Tile) else ctypes.c_float(factor).value
     return where(factor == 0, _TINIEST, factor), where(factor < 0, math.inf, -math.inf)
 
 
@@ -92,7 +94,6 @@ class OnlineSoftmax(SimpleNamespace):  # whose attributes, unlike those of the l
             size, limit = runs.max(1), _FP8_LARGEST_RUN * gain
         else:
             size, limit = added, (_F16_LARGEST_SUM if gain > 1 else _LARGEST_SUM) * gain
-        # One sum bounds both the probabilities and the maximum.
         unusual = ~(size <= limit) | (abs(self._shift) > _LARGEST_MAXIMUM)
 
         exponents = scores if self._factor is None else scores * factor

@@ -29,6 +29,7 @@ def softmax_times(
     [
         ("gfx942", ml_dtypes.bfloat16, 0.25, 2**-7),
         ("gfx90a", np.float16, None, 2**-9),
+        ("gfx90a", np.float16, -1e-50, 2**-9),  # which float32 rounds to zero
         ("gfx950", np.float32, "at run time", 2**-12),
         ("gfx950", ml_dtypes.float8_e4m3fn, "at run time", 2**-3),
         ("gfx942", ml_dtypes.float8_e4m3fnuz, "at run time", 2**-3),
