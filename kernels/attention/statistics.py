@@ -56,7 +56,7 @@ def lse_in_two_terms(
     if coarse.any():
         row_max, total, largest_qk = wl.full(low.shape, LOWEST), wl.zeros(low.shape), wl.zeros(low.shape)
         for stretch in rules.stretches(row, rows, _MMA_SIDE):
-            for counter in range(stretch.start, stretch.stop, _MMA_SIDE):
+            for counter in wl.pipeline(stretch.start, stretch.stop, _MMA_SIDE, stages=1):
                 column = stretch.place(counter)
                 whole = q.tile(row, 0, (wl.cdiv(rows, _MMA_SIDE) * _MMA_SIDE, dim))
                 qk = dot_products(wl.load(whole), wl.load(k.tile(column, 0, (_MMA_SIDE, dim))))[:rows]
