@@ -74,18 +74,21 @@ def _choose_row(launches: Launches, decodes: bool, packs_heads: bool, serves: bo
         heads = launches.sizes.heads // launches.sizes.kv_heads if packs_heads else 1
         if launches.longest_q * heads <= 2 * row["ts_qo"]:
             return row
-    key = launches.key
-    if launches.op.has_blocks:  # whose longest tiles end sooner with a wider head's few, long steps
-        key = key | {name: max(int(key[name]), _USUAL_DIM) for name in ("hdim_q", "hdim_v")}
-    row = launches.row(registries.ATTENTION_FORWARD, key)
+    row = launches.row(registries.ATTENTION_FORWARD, launches.key)
+    folder = Path(row.location.file).parents[1]
+    if launches.op.has_blocks and folder == BUILT_IN:
+        # Under a block mask, the longest tile sets the time. The wider heads' row takes it in fewer steps.
+        widths = {name: max(int(launches.key[name]), _USUAL_DIM) for name in ("hdim_q", "hdim_v")}
+        row = launches.row(registries.ATTENTION_FORWARD, launches.key | widths)
     if decodes or serves or launches.op.has_blocks:  # a serving loop keeps to one code object
         return row
     try:
         large = launches.row(registries.ATTENTION_LARGE, launches.key)
     except Unsupported:
         return row
-    # A user's or a bundle's row gives way only to one from the same folder. Ours suit only their own heads.
-    folder, other = (Path(each.location.file).parents[1] for each in (row, large))
+    # A user's or a bundle's row gives way only to one from the same folder. A built-in large row does not
+    # replace a row for narrower heads, which it would pad.
+    other = Path(large.location.file).parents[1]
     if folder not in (BUILT_IN, other) or (other == BUILT_IN and large["hdim_q"] > row["hdim_q"]):
         return row
     return large if percent_filled(launches, large, packs_heads) >= large["fill"] else row
