@@ -1,6 +1,7 @@
 """Checks tile ops, which MLIR itself does not know, against their definitions."""
 
 import dataclasses
+import functools
 import re
 import typing
 from types import UnionType
@@ -39,6 +40,7 @@ def _verify(op: ir.Operation, kind: type[Op]) -> None:
             refuse(f"{op.name} gives {wanted}, not {result.type}")
 
 
+@functools.cache
 def _classes(annotation: typing.Any) -> tuple[type, ...]:
     """Those that a value of a type such as `tuple[int, ...] | None` may have."""
     choices = typing.get_args(annotation) if isinstance(annotation, UnionType) else [annotation]

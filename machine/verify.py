@@ -7,7 +7,7 @@ from operator import attrgetter
 from wavec.errors import CompileError
 from wavec.machine.flow import Dominators, Flow
 from wavec.machine.ir import AGPR, SGPR, VGPR, Bank, Block, Function, Instruction, Operand, Value
-from wavec.machine.opcodes import MFMA, SALU, SMEM, VALU, Opcode
+from wavec.machine.opcodes import CONTROL, MFMA, SALU, SMEM, VALU, Opcode
 
 _EDGE_COUNTS = {"s_endpgm": 0, "s_branch": 1, "s_cbranch": 2}  # by how a terminator's name starts
 _BANK = attrgetter("bank")
@@ -50,7 +50,8 @@ def _check_ending(block: Block, blocks: set[Block]) -> _Problems:
     *body, last = block.instructions
     if not ends_properly(block):
         yield last, f"ends a block with {len(block.edges)} edges"
-    for early in (each for each in body if each.opcode.name.startswith(tuple(_EDGE_COUNTS))):
+    control = [each for each in body if each.opcode.unit is CONTROL]
+    for early in (each for each in control if each.opcode.name.startswith(tuple(_EDGE_COUNTS))):
         yield early, "is not last in its block"
     for edge in block.edges:
         if edge.target not in blocks:
@@ -70,7 +71,8 @@ def _check_special_registers(block: Block, written: set[object]) -> _Problems:
             name = "scc" if opcode.reads_scc else "m0" if opcode.reads_m0 else "vcc"
             if name not in written:
                 yield instruction, f"reads {name.upper()}, which has not been written for it"
-        written.update(instruction.defs, ["scc"] * opcode.writes_scc)
+        if opcode.writes_scc or instruction.uses_special:
+            written.update(instruction.defs, ["scc"] * opcode.writes_scc)
 
 
 @lru_cache(maxsize=1 << 14)  # most passes leave most operands alone; a value's bank may change in place

@@ -88,10 +88,11 @@ class _Checker:
         gains: dict[_Symbol, list[Value]] = {}
         for parameter, argument in zip(parameters, self.original.arguments[edge], strict=True):
             gains.setdefault(self._symbol(argument), []).append(parameter)
-        stale = frozenset(parameters)
-        return {
+        stale, affected = frozenset(parameters), {*parameters, *gains}
+        return state | {
             place: (held - stale).union(*[gains[symbol] for symbol in held if symbol in gains])
             for place, held in state.items()
+            if not held.isdisjoint(affected)
         }
 
     def _run_block(self, number: int, entering: _State) -> _State:
