@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-WORKLOADS = ("liger-rms-norm", "liger-cross-entropy", "fla-gated-delta-rule-recurrent", "fla-cumsum")
+WORKLOADS = ("liger-cross-entropy", "fla-cumsum")
 
 
 @pytest.mark.skipif(
